@@ -1,0 +1,127 @@
+#pragma once
+
+#include <unbent/error.h>
+#include <unbent/tensor.h>
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <optional>
+
+namespace unbent {
+
+enum class Precision : uint8_t {
+  Fp32,
+  /// Operands of products and convolutions may be narrowed to fp16-grade accuracy.
+  Fp16,
+};
+
+struct SessionOptions {
+  /// 0 means as many as the process's affinity and cgroup allow.
+  int threads = 0;
+  Precision precision = Precision::Fp32;
+  /// Run every operator's plain definition, with no rewrite and no tuned kernel.
+  bool reference = false;
+  /// Bytes that the tensors of one run may take; 0 means what the machine or cgroup has.
+  size_t memory_limit = 0;
+  /// 0 verbose, 1 info, 2 warning, 3 error, 4 fatal. Messages go to standard error.
+  int log_severity = 2;
+  /// Time candidate tilings on the first run of each shape, and keep the fastest.
+  bool tune = false;
+  /// File that holds tuning results. Empty means $UNBENT_TIMING_CACHE, or none.
+  std::string timing_cache;
+};
+
+/// One execution of one kernel.
+struct KernelEvent {
+  /// The same for every execution of the same step of a program.
+  int64_t step = 0;
+  std::string kernel;
+  /// The model's nodes that the kernel computes.
+  std::vector<std::string> sources;
+  double start_seconds = 0;
+  double seconds = 0;
+  double flops = 0;
+};
+
+struct RunOptions {
+  /// Set from any thread, or from a signal handler, to stop the run with Cancelled.
+  const std::atomic<bool>* terminate = nullptr;
+  /// Asked on the calling thread about every 50 ms of a long run; true stops it with Cancelled.
+  std::function<bool()> interrupted;
+  /// 0 means none.
+  double timeout_seconds = 0;
+  /// If set, receives an event for each kernel that runs.
+  std::vector<KernelEvent>* profile = nullptr;
+};
+
+/// An input or output as the model declares it.
+struct ValueInfo {
+  /// Unknown, fixed or named.
+  using Dimension = std::variant<std::monostate, int64_t, std::string>;
+
+  std::string name;
+  /// Missing only for an output whose type the file leaves out.
+  std::optional<DType> dtype;
+  /// Missing if the rank is not declared. For a sequence, the shape of its elements.
+  std::optional<std::vector<Dimension>> shape;
+  bool is_sequence = false;
+  bool is_optional = false;
+};
+
+struct ModelMetadata {
+  std::string producer;
+  std::string graph_name;
+  std::string domain;
+  std::string description;
+  int64_t version = 0;
+  std::map<std::string, std::string> properties;
+};
+
+/// What the compiler made of a model.
+struct Inspection {
+  struct Miss {
+    std::string node;
+    std::string reason;
+  };
+
+  /// The optimised graph as text.
+  std::string graph;
+  std::map<std::string, int> operator_counts;
+  int fused_attention = 0;
+  std::vector<Miss> missed_attention;
+  /// The instruction set that the kernels use.
+  std::string target;
+  int threads = 0;
+};
+
+using Feed = std::map<std::string, Datum>;
+
+/// A compiled model. Any number of threads may run one session at once.
+class Session {
+ public:
+  /// Both throw Error if the model is malformed or uses an unsupported operator.
+  static Session from_file(const std::string& path, const SessionOptions& options = {});
+  static Session from_bytes(std::string bytes, const SessionOptions& options = {});
+
+  /// Inputs that have no default value.
+  const std::vector<ValueInfo>& inputs() const;
+  /// Inputs that have an initializer as their default; a feed may override them.
+  const std::vector<ValueInfo>& overridable_inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+  const ModelMetadata& metadata() const;
+  Inspection inspect() const;
+
+  /// Returns the named outputs, or all of them in order if `names` is empty. Inputs are never
+  /// changed; outputs are dense and share memory with nothing else.
+  std::vector<Datum> run(const Feed& feed, const std::vector<std::string>& names = {},
+                         const RunOptions& options = {}) const;
+
+ private:
+  struct Impl;
+  explicit Session(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace unbent

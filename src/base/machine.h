@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+namespace unbent {
+
+/// Physical cores that this process may use, by its affinity and its cgroup's quota.
+int usable_cores();
+
+/// Bytes of memory that the machine or this process's cgroup has.
+size_t usable_memory();
+
+struct CgroupLimits {
+  std::optional<double> cores;
+  std::optional<double> bytes;
+};
+
+/// The tightest limits, in cgroup v1 or v2, on the groups that the file `membership` lists
+/// (in the form of /proc/self/cgroup) and on their ancestors under `mount`.
+CgroupLimits read_cgroup_limits(const std::string& membership, const std::string& mount);
+
+}  // namespace unbent

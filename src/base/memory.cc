@@ -1,0 +1,80 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "base/check.h"
+#include "base/machine.h"
+
+namespace unbent {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kExactSizes = true;  // so that the sanitizer sees every overrun
+#else
+constexpr bool kExactSizes = false;
+#endif
+
+std::shared_ptr<std::byte> map_huge(size_t bytes) {
+  size_t span = bytes + kHugePage;
+  void* start = mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail("out of memory: could not allocate {} bytes", bytes);
+  void* aligned = start;
+  size_t space = span;
+  std::align(kHugePage, bytes, aligned, space);
+  madvise(aligned, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(aligned), [start, span](std::byte*) { munmap(start, span); }};
+}
+
+struct ScratchStack {
+  struct Level {
+    std::shared_ptr<std::byte> data;
+    size_t bytes = 0;
+  };
+  std::vector<Level> levels;
+  size_t depth = 0;
+};
+
+thread_local ScratchStack scratch_stack;
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate(size_t bytes) {
+  if (bytes >= kHugePage) {
+    if (bytes > usable_memory()) {
+      fail("out of memory: {} bytes are needed and this machine has {}", bytes, usable_memory());
+    }
+    if (!kExactSizes) return map_huge(bytes);
+  }
+  void* data = nullptr;
+  if (posix_memalign(&data, kAlignment, bytes == 0 ? 1 : bytes) != 0) {
+    fail("out of memory: could not allocate {} bytes", bytes);
+  }
+  return {static_cast<std::byte*>(data), std::free};
+}
+
+Scratch::Scratch(size_t bytes) {
+  ScratchStack& stack = scratch_stack;
+  if (stack.depth == stack.levels.size()) stack.levels.emplace_back();
+  ScratchStack::Level& level = stack.levels[stack.depth];
+  if (level.bytes < bytes) {
+    level = {};
+    const size_t capacity = kExactSizes ? bytes : bytes + bytes / 4;
+    level = {allocate(capacity), capacity};
+  }
+  data_ = level.data.get();
+  ++stack.depth;
+}
+
+Scratch::~Scratch() {
+  constexpr size_t kLargestKept = size_t{32} << 20;
+  ScratchStack& stack = scratch_stack;
+  ScratchStack::Level& level = stack.levels[--stack.depth];
+  if (level.bytes > kLargestKept) level = {};
+}
+
+}  // namespace unbent

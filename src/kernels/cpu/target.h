@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace unbent::kernels {
+
+enum class Target : uint8_t { Baseline, Avx2, Avx512, Neon };
+
+std::string_view name_of(Target target);
+
+/// The targets that this build and this processor both have, lowest first.
+std::vector<Target> available_targets();
+
+/// The target of this process, fixed at first use: $UNBENT_CPU_TARGET, or else the best one whose
+/// tests have been run. Throws Error if the variable names a target that is not available.
+Target active_target();
+
+}  // namespace unbent::kernels
