@@ -14,7 +14,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -fno-math-errno
-                    -fno-semantic-interposition -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+                    -fno-semantic-interposition)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
