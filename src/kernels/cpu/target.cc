@@ -5,7 +5,6 @@
 #include "base/check.h"
 
 namespace unbent::kernels {
-namespace {
 
 Target choose_target() {
   std::vector<Target> targets = available_targets();
@@ -22,8 +21,6 @@ Target choose_target() {
   }
   fail("UNBENT_CPU_TARGET is '{}', but this machine has: {}", wanted, names);
 }
-
-}  // namespace
 
 std::string_view name_of(Target target) {
   switch (target) {
@@ -55,11 +52,6 @@ std::vector<Target> available_targets() {
   targets.push_back(Target::Neon);
 #endif
   return targets;
-}
-
-Target active_target() {
-  static const Target target = choose_target();
-  return target;
 }
 
 }  // namespace unbent::kernels

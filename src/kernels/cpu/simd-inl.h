@@ -1,0 +1,88 @@
+// Float vectors of the current target. Include after <hwy/foreach_target.h>.
+
+#if defined(UNBENT_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef UNBENT_SIMD_INL_H
+#undef UNBENT_SIMD_INL_H
+#else
+#define UNBENT_SIMD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using IntTag = hn::RebindToSigned<FloatTag>;
+using Floats = hn::Vec<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+
+/// Every target that we compile has vectors of a fixed width.
+inline constexpr int64_t kFloatLanes = hn::MaxLanes(FloatTag());
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
+HWY_INLINE Floats load_floats(const float* from) { return hn::LoadU(FloatTag(), from); }
+HWY_INLINE void store_floats(Floats v, float* to) { hn::StoreU(v, FloatTag(), to); }
+HWY_INLINE float sum_of_lanes(Floats v) { return hn::GetLane(hn::SumOfLanes(FloatTag(), v)); }
+
+/// Reads only `count` floats, from 0 to kFloatLanes; the other lanes are zero.
+HWY_INLINE Floats load_first(const float* from, int64_t count) {
+#if HWY_TARGET <= HWY_AVX2
+  return hn::MaskedLoad(hn::FirstN(FloatTag(), count), FloatTag(), from);
+#else
+  float lanes[kFloatLanes] = {};
+  for (int64_t i = 0; i < kFloatLanes; ++i) lanes[i] = i < count ? from[i] : 0.0F;
+  return load_floats(lanes);
+#endif
+}
+
+/// Writes only `count` floats, from 0 to kFloatLanes.
+HWY_INLINE void store_first(Floats v, float* to, int64_t count) {
+#if HWY_TARGET <= HWY_AVX3
+  hn::BlendedStore(v, hn::FirstN(FloatTag(), count), FloatTag(), to);
+#else
+  // AVX2's masked store is microcoded on AMD processors.
+  float lanes[kFloatLanes];
+  store_floats(v, lanes);
+  for (int64_t i = 0; i < kFloatLanes; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
+#endif
+}
+
+/// Max and min that keep a NaN in `x`; Highway's own differ between targets.
+HWY_INLINE Floats at_least(Floats x, Floats low) {
+#if HWY_TARGET <= HWY_AVX2
+  return hn::Max(low, x);
+#else
+  return hn::IfThenElse(hn::Lt(x, low), low, x);
+#endif
+}
+
+HWY_INLINE Floats at_most(Floats x, Floats high) {
+#if HWY_TARGET <= HWY_AVX2
+  return hn::Min(high, x);
+#else
+  return hn::IfThenElse(hn::Gt(x, high), high, x);
+#endif
+}
+
+/// out[i] = function(in[i]); `out` may be `in`. A lambda must be marked HWY_ATTR.
+template <class Function>
+HWY_INLINE void transform_floats(const float* in, float* out, int64_t count, Function function) {
+  int64_t i = 0;
+  for (; i + kFloatLanes <= count; i += kFloatLanes) store_floats(function(load_floats(in + i)), out + i);
+  if (kFloatLanes > 1 && i < count) store_first(function(load_first(in + i, count - i)), out + i, count - i);
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
