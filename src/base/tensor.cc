@@ -9,35 +9,43 @@
 namespace unbent {
 namespace {
 
-template <class Word>
-void copy_elements(const Tensor& from, Word* to) {
-  if (from.is_dense()) {
-    std::copy_n(from.data<Word>(), from.count(), to);
-    return;
-  }
+/// Goes through memcpy because weights in a mapped file may be unaligned.
+template <size_t kSize>
+void copy_elements(const Tensor& from, std::byte* to) {
+  constexpr auto kStep = static_cast<int64_t>(kSize);
   const int64_t length = from.shape().back();
-  const int64_t step = from.strides().back();
+  const int64_t step = from.strides().back() * kStep;
   for_each_index(Extents(from.shape()).first(from.shape().size() - 1), [&](Extents index) {
-    const Word* row = from.data<Word>();
-    for (size_t axis = 0; axis < index.size(); ++axis) row += index[axis] * from.strides()[axis];
-    for (int64_t i = 0; i < length; ++i) *to++ = row[i * step];
+    const std::byte* row = from.data();
+    for (size_t axis = 0; axis < index.size(); ++axis) row += index[axis] * from.strides()[axis] * kStep;
+    if (step == kStep) {
+      std::memcpy(to, row, length * kSize);
+    } else {
+      for (int64_t i = 0; i < length; ++i) std::memcpy(to + i * kStep, row + i * step, kSize);
+    }
+    to += length * kStep;
   });
 }
 
 Tensor dense_copy(const Tensor& from) {
   Tensor to(from.dtype(), from.shape());
+  if (to.count() == 0) return to;
+  if (from.is_dense()) {
+    std::memcpy(to.data(), from.data(), to.bytes());
+    return to;
+  }
   switch (size_of(from.dtype())) {
     case 1:
-      copy_elements(from, to.data<uint8_t>());
+      copy_elements<1>(from, to.data());
       break;
     case 2:
-      copy_elements(from, to.data<uint16_t>());
+      copy_elements<2>(from, to.data());
       break;
     case 4:
-      copy_elements(from, to.data<uint32_t>());
+      copy_elements<4>(from, to.data());
       break;
     default:
-      copy_elements(from, to.data<uint64_t>());
+      copy_elements<8>(from, to.data());
   }
   return to;
 }
@@ -93,7 +101,10 @@ void Tensor::expect_count(size_t count) const {
 
 bool Tensor::is_dense() const { return unbent::is_dense(shape_, strides_); }
 
-Tensor Tensor::dense() const { return is_dense() ? view(dtype_, shape_, data_, {}, owner_) : clone(); }
+Tensor Tensor::dense() const {
+  const bool aligned = reinterpret_cast<uintptr_t>(data_) % size_of(dtype_) == 0;
+  return aligned && is_dense() ? view(dtype_, shape_, data_, {}, owner_) : clone();
+}
 
 Tensor Tensor::clone() const {
   Tensor copy = dense_copy(*this);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "runtime/executable.h"
+
+namespace unbent {
+
+/// Turns graphs into executables for one session, which share its threads and packed weights.
+/// Any number of threads may use it at once.
+class Compiler {
+ public:
+  explicit Compiler(const SessionOptions& options);
+  ~Compiler();
+
+  /// Unless on the reference path, the result holds nothing of the model's file.
+  std::shared_ptr<const Executable> compile(std::unique_ptr<Graph> graph) const;
+
+  /// What `compile` would make of the graph.
+  Inspection inspect(std::unique_ptr<Graph> graph) const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace unbent

@@ -1,0 +1,91 @@
+#pragma once
+
+#include "ir/op.h"
+
+// The ops that the IR itself makes or must understand.
+
+namespace unbent {
+
+/// Ends a region; its inputs are the region's results.
+struct Yield final : Op {
+  std::string_view name() const override { return "Yield"; }
+  Facts infer(Inference& /*in*/) const override { return {}; }
+  bool has_effect() const override { return true; }
+};
+
+/// Throws Error unless a condition on sizes holds. No inputs or outputs.
+struct Require final : Op {
+  explicit Require(Check check) : check(std::move(check)) {}
+
+  std::string_view name() const override { return "Require"; }
+  std::string attributes() const override { return to_string(check.condition); }
+  Dims sizes() const override;
+  Facts infer(Inference& /*in*/) const override { return {}; }
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool can_fail() const override { return true; }
+  bool has_effect() const override { return true; }
+
+  Check check;
+};
+
+/// Sizes as a tensor of int64, int32 or bool. No inputs.
+struct SizeTensor final : Op {
+  SizeTensor(DType dtype, Dims shape, Dims contents)
+      : dtype(dtype), shape(std::move(shape)), contents(std::move(contents)) {}
+
+  std::string_view name() const override { return "SizeTensor"; }
+  std::string attributes() const override;
+  Dims sizes() const override { return contents; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+
+  DType dtype;
+  Dims shape;
+  Dims contents;
+};
+
+/// Gives its input back, with a fresh symbol for each element.
+struct ReadSizes final : Op {
+  std::string_view name() const override { return "ReadSizes"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override { return {call.inputs[0]}; }
+};
+
+/// Runs its first region if `condition` is not zero, else its second, and gives that region's
+/// results. It has no inputs and its regions no parameters. Added by `Graph::insert`, with a fresh
+/// symbol for each size on which the branches disagree or that is bound inside one.
+struct If final : Op {
+  explicit If(Dim condition) : condition(std::move(condition)) {}
+
+  std::string_view name() const override { return "If"; }
+  std::string attributes() const override { return to_string(condition); }
+  Dims sizes() const override { return {condition}; }
+  Facts infer(Inference& in) const override;
+
+  Dim condition;
+};
+
+/// `for (iteration = 0, go = enter; go && iteration < trips; ++iteration, go = repeat) states = body(states)`
+///
+/// Inputs, the body's parameters, its results and the outputs are the states, one for one, with the
+/// same dtypes and ranks. `repeat` may use symbols of the body. Added by `Graph::insert`, with a
+/// fresh symbol on parameter and output for each size that may change.
+struct Loop final : Op {
+  Loop(Dim iteration, Dim trips, Dim enter, Dim repeat)
+      : iteration(std::move(iteration)),
+        trips(std::move(trips)),
+        enter(std::move(enter)),
+        repeat(std::move(repeat)) {}
+
+  std::string_view name() const override { return "Loop"; }
+  std::string attributes() const override;
+  Dims sizes() const override { return {trips, enter, repeat}; }
+  Facts infer(Inference& in) const override;
+
+  Dim iteration;
+  Dim trips;
+  Dim enter;
+  Dim repeat;
+};
+
+}  // namespace unbent

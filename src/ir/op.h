@@ -1,0 +1,122 @@
+#pragma once
+
+#include "ir/fact.h"
+
+namespace unbent {
+
+class Builder;
+class Graph;
+class Op;
+struct Value;
+
+using OpPtr = std::shared_ptr<const Op>;
+using Values = std::vector<Value*>;
+using Facts = std::vector<Fact>;
+
+/// A condition on sizes that could not be proved, to be checked when the graph runs.
+struct Check {
+  Dim condition;
+  /// Has a "{}" for each of `sizes`.
+  std::string message;
+  Dims sizes;
+};
+
+/// `check.message` with the value of each size in its place.
+std::string explain(const Check& check, FunctionRef<std::string(const Dim&)> text_of);
+
+/// What an op sees while it works out the facts of its outputs.
+class Inference {
+ public:
+  Inference(Graph& graph, const Values& inputs) : graph_(graph), inputs_(inputs) {}
+
+  size_t size() const { return inputs_.size(); }
+  const Fact& operator[](size_t input) const;
+
+  /// Throws Error if `condition` is provably false; else, unless it is provably true, has it
+  /// checked before the op runs. Kernels rely on these checks for memory safety.
+  void require(const Dim& condition, std::string_view message, Dims sizes = {});
+
+  /// A symbol for a number that only running the op tells. It must stand alone as a size, or as
+  /// an element of the contents, of some output.
+  Dim fresh(Bounds bounds = {.low = 0});
+
+ private:
+  friend class Builder;
+
+  Graph& graph_;
+  const Values& inputs_;
+  std::vector<Check> checks_;
+  Dims fresh_;
+};
+
+/// What an op sees while it computes its outputs plainly.
+struct Evaluation {
+  std::span<const Datum> inputs;
+  /// The facts of the outputs.
+  std::span<const Fact> outputs;
+  /// The value of a size that was known before the op ran.
+  FunctionRef<int64_t(const Dim&)> size;
+
+  /// As it is: maybe strided or unaligned.
+  const Tensor& tensor(size_t input) const { return std::get<Tensor>(inputs[input]); }
+  Tensor dense(size_t input) const { return tensor(input).dense(); }
+  /// The shape of an output that has no fresh symbol.
+  Shape shape(size_t output = 0) const;
+  /// Such an output, uninitialised.
+  Tensor allocate(size_t output = 0) const { return {outputs[output].dtype, shape(output)}; }
+};
+
+/// An operation and its attributes. Immutable, and shared between nodes.
+class Op {
+ public:
+  /// From `input_axis`: the input is the same all along the output's axis.
+  static constexpr int kUnrelated = -1;
+  /// From `input_axis`: the output's axis cannot be computed a piece at a time.
+  static constexpr int kMixed = -2;
+
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  /// Exact: two ops with the same name and attributes are interchangeable.
+  virtual std::string attributes() const { return {}; }
+  /// Every Dim among the attributes.
+  virtual Dims sizes() const { return {}; }
+
+  /// Throws Error, with expected and found, for inputs that the op cannot take.
+  virtual Facts infer(Inference& in) const = 0;
+
+  /// The plain definition: the oracle, the constant folder, and the last resort of a backend. By
+  /// default it evaluates the decomposition. An output may be a view of an input, but one that is
+  /// not must own its strings.
+  virtual std::vector<Datum> evaluate(const Evaluation& call) const;
+
+  /// The same work in simpler ops; empty for a primitive.
+  virtual Values decompose(Builder& /*b*/, const Values& /*inputs*/) const { return {}; }
+
+  /// Whether this input's elements are only copied to the output, whatever their dtype. The other
+  /// inputs say where they go.
+  virtual bool moves(size_t /*input*/) const { return false; }
+  /// Whether `evaluate` gives a view and does no work.
+  virtual bool is_view() const { return false; }
+  /// Whether some data, such as an index out of range, makes it throw.
+  virtual bool can_fail() const { return false; }
+  /// False if two runs may differ: such an op is never folded, merged or hoisted.
+  virtual bool is_deterministic() const { return true; }
+  /// Whether it runs even if nothing uses its outputs.
+  virtual bool has_effect() const { return false; }
+  /// False if its result must not replace it, as when that would widen quantised weights.
+  virtual bool may_fold() const { return true; }
+
+  /// The axis of an input that runs along `output_axis` of every output: this same op, on inputs
+  /// sliced along those axes (except where their size of 1 is broadcast), gives the sliced outputs.
+  virtual int input_axis(const Values& /*inputs*/, size_t /*input*/, int /*output_axis*/) const {
+    return kMixed;
+  }
+
+  /// The op that, on inputs transposed by `order`, gives the outputs transposed by `order`; null
+  /// if there is none. Only inputs for which `permutes` holds are transposed.
+  virtual OpPtr permuted(const Values& /*inputs*/, std::span<const int> /*order*/) const { return nullptr; }
+  virtual bool permutes(size_t /*input*/) const { return true; }
+};
+
+}  // namespace unbent

@@ -1,0 +1,132 @@
+#pragma once
+
+#include "ops/reduction.h"
+
+// Indices are int64. A negative one counts from the end, and one out of range throws Error.
+
+namespace unbent::ops {
+
+/// Joins inputs of one rank along an axis.
+struct Concat final : Op {
+  explicit Concat(int axis) : axis(axis) {}
+
+  std::string_view name() const override { return "Concat"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t /*input*/) const override { return true; }
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  OpPtr permuted(const Values& inputs, std::span<const int> order) const override;
+
+  int axis;
+};
+
+/// Surrounds the first input with the second, a scalar. One amount for each axis, none negative.
+struct Pad final : Op {
+  Pad(Dims before, Dims after) : before(std::move(before)), after(std::move(after)) {}
+
+  std::string_view name() const override { return "Pad"; }
+  std::string attributes() const override;
+  Dims sizes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t /*input*/) const override { return true; }
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  OpPtr permuted(const Values& inputs, std::span<const int> order) const override;
+  bool permutes(size_t input) const override { return input == 0; }
+
+  Dims before;
+  Dims after;
+};
+
+/// Replaces an axis of the first input by the axes of the second, which holds indices into it.
+struct Gather final : Op {
+  explicit Gather(int axis) : axis(axis) {}
+
+  std::string_view name() const override { return "Gather"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t input) const override { return input == 0; }
+  bool can_fail() const override { return true; }
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  OpPtr permuted(const Values& inputs, std::span<const int> order) const override;
+  bool permutes(size_t input) const override { return input == 0; }
+
+  int axis;
+};
+
+/// Inputs: a table [rows, width], int64 indices [count] and a scalar. Gives [count, width]: the indexed rows,
+/// and a row of the scalar for an index of -1. Made only by passes, so every index is valid.
+struct GatherRows final : Op {
+  std::string_view name() const override { return "GatherRows"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t input) const override { return input != 1; }
+};
+
+/// As in ONNX: inputs are data and indices of one rank.
+struct GatherElements final : Op {
+  explicit GatherElements(int axis) : axis(axis) {}
+
+  std::string_view name() const override { return "GatherElements"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t input) const override { return input == 0; }
+  bool can_fail() const override { return true; }
+
+  int axis;
+};
+
+/// As in ONNX: inputs are data and indices.
+struct GatherND final : Op {
+  explicit GatherND(int batch_axes = 0) : batch_axes(batch_axes) {}
+
+  std::string_view name() const override { return "GatherND"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t input) const override { return input == 0; }
+  bool can_fail() const override { return true; }
+
+  int batch_axes;
+};
+
+/// As in ONNX: inputs are data, indices and updates. Updates apply in row-major order.
+struct ScatterElements final : Op {
+  ScatterElements(int axis, Reduction reduction) : axis(axis), reduction(reduction) {}
+
+  std::string_view name() const override { return "ScatterElements"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t input) const override { return input != 1 && reduction == Reduction::None; }
+  bool can_fail() const override { return true; }
+
+  int axis;
+  Reduction reduction;
+};
+
+/// As in ONNX: inputs are data, indices and updates. Updates apply in row-major order.
+struct ScatterND final : Op {
+  explicit ScatterND(Reduction reduction) : reduction(reduction) {}
+
+  std::string_view name() const override { return "ScatterND"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool moves(size_t input) const override { return input != 1 && reduction == Reduction::None; }
+  bool can_fail() const override { return true; }
+
+  Reduction reduction;
+};
+
+/// The int64 coordinates, as [rank, count], of the true elements of a Bool tensor.
+struct NonZero final : Op {
+  std::string_view name() const override { return "NonZero"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+};
+
+}  // namespace unbent::ops

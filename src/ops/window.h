@@ -1,0 +1,94 @@
+#pragma once
+
+#include "ir/op.h"
+
+// Channels come last: importers transpose, and passes cancel the transposes between layers.
+
+namespace unbent::ops {
+
+/// A sliding window, with one entry for each spatial axis.
+struct Window {
+  Shape size;
+  Shape strides;
+  Shape dilations;
+  Dims pad_before;
+  Dims pad_after;
+};
+
+/// Inputs: x [N, spatial..., C] and weights [O, C / groups, size...]. Gives [N, spatial..., O].
+struct Conv final : Op {
+  Conv(Window window, int64_t groups) : window(std::move(window)), groups(groups) {}
+
+  std::string_view name() const override { return "Conv"; }
+  std::string attributes() const override;
+  Dims sizes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  Window window;
+  int64_t groups;
+};
+
+/// Inputs: x [N, spatial..., C] and weights [C, O / groups, size...]. Gives [N, spatial..., O], where a
+/// spatial size is (n - 1) * stride + (size - 1) * dilation + 1 - pad_before - pad_after. A pad may be
+/// negative.
+struct ConvTranspose final : Op {
+  ConvTranspose(Window window, int64_t groups) : window(std::move(window)), groups(groups) {}
+
+  std::string_view name() const override { return "ConvTranspose"; }
+  std::string attributes() const override;
+  Dims sizes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  Window window;
+  int64_t groups;
+};
+
+enum class PoolKind : uint8_t {
+  Max,
+  /// Max, and as a second output the int64 row-major spatial position of the first maximum.
+  MaxWithIndex,
+  /// Divides by the number of cells that lie in the input.
+  Average,
+  /// Divides by the number of cells that lie in the padded input.
+  AverageWithPads,
+};
+
+/// Pools x [N, spatial..., C] to [N, positions..., C]. The last window on an axis may pass the padding.
+struct Pool final : Op {
+  Pool(PoolKind kind, Window window, Dims positions)
+      : kind(kind), window(std::move(window)), positions(std::move(positions)) {}
+
+  std::string_view name() const override { return "Pool"; }
+  std::string attributes() const override;
+  Dims sizes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  PoolKind kind;
+  Window window;
+  Dims positions;
+};
+
+/// Inputs: x, int64 indices [count, taps] and weights [count, taps] of the dtype of x. Along `axis`, output i
+/// is the sum over t of weights[i, t] * x[indices[i, t]].
+struct Resample final : Op {
+  explicit Resample(int axis) : axis(axis) {}
+
+  std::string_view name() const override { return "Resample"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool can_fail() const override { return true; }
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  OpPtr permuted(const Values& inputs, std::span<const int> order) const override;
+  bool permutes(size_t input) const override { return input == 0; }
+
+  int axis;
+};
+
+}  // namespace unbent::ops

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/run_control.h"
+
+namespace unbent {
+
+/// A compiled graph. Any number of threads may run one at once.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// The inputs must be aligned to their element size, and agree with the facts of the graph's
+  /// parameters. Outputs are dense and share memory with nothing else.
+  virtual std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const = 0;
+};
+
+}  // namespace unbent
