@@ -1,0 +1,35 @@
+#include "onnx/operators/families.h"
+
+#include <unordered_map>
+
+namespace unbent::onnx {
+namespace {
+
+// clang-format off
+constexpr Operators (*kFamilies[])() = {
+    optional_operators,
+};
+// clang-format on
+
+auto index_by_name() {
+  std::unordered_multimap<std::string_view, const Operator*> index;
+  for (const auto family : kFamilies) {
+    for (const Operator& entry : family()) index.emplace(entry.name, &entry);
+  }
+  return index;
+}
+
+}  // namespace
+
+const Operator* find_operator(std::string_view domain, std::string_view name, int opset) {
+  static const auto index = index_by_name();
+  const Operator* best = nullptr;
+  for (auto [at, end] = index.equal_range(name); at != end; ++at) {
+    const Operator* entry = at->second;
+    if (entry->domain != domain || entry->first_opset > opset) continue;
+    if (best == nullptr || entry->first_opset > best->first_opset) best = entry;
+  }
+  return best;
+}
+
+}  // namespace unbent::onnx
