@@ -1,0 +1,71 @@
+#include "kernels/cpu/gemm/batched_gemm.h"
+
+#include <algorithm>
+
+#include "base/memory.h"
+#include "kernels/cpu/gemm/gemm.h"
+
+namespace unbent::kernels {
+namespace {
+
+constexpr int64_t kWorkPerTask = 1 << 17;
+
+StridedMatrix matrix_at(MatrixBatch batch, Extents shape, int64_t index) {
+  const size_t rank = shape.size();
+  StridedMatrix matrix{batch.data, batch.strides[rank - 2], batch.strides[rank - 1]};
+  for (size_t axis = rank - 2; index > 0 && axis-- > 0; index /= shape[axis]) {
+    matrix.data += index % shape[axis] * batch.strides[axis];
+  }
+  return matrix;
+}
+
+void pack(StridedMatrix b, int64_t depth, int64_t columns, float* panels, ThreadPool& pool) {
+  const int64_t width = panel_width();
+  pool.for_ranges(
+      ceil_div(columns, width), kWorkPerTask / 16 / (depth * width + 1) + 1, [&](int64_t begin, int64_t end) {
+        for (int64_t first = begin * width; first < end * width; first += width) {
+          pack_panel(b.from(0, first), depth, std::min(width, columns - first), panels + first * depth);
+        }
+      });
+}
+
+void multiply(StridedMatrix a, int64_t rows, const PackedMatrix& b, const Epilogue& epilogue, OutputRows out,
+              ThreadPool& pool) {
+  if (a.column_stride == 1 || b.depth() <= 1)
+    return gemm({a.data, a.row_stride}, rows, b, epilogue, out, pool);
+  const auto write_rows = [&](int64_t first, int64_t count, OutputRows to) {
+    copy_matrix(a.from(first, 0), count, b.depth(), to);
+  };
+  gemm(write_rows, rows, b, epilogue, out, pool);
+}
+
+}  // namespace
+
+void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, const Epilogue& epilogue,
+                  float* out, ThreadPool& pool) {
+  if (count_of(shape) == 0) return;
+  const int64_t rows = shape[shape.size() - 2];
+  const int64_t columns = shape.back();
+  const int64_t matrices = count_of(shape.first(shape.size() - 2));
+  const int64_t packed_floats = depth * round_up(columns, panel_width());
+  const auto multiply_range = [&](int64_t begin, int64_t end, ThreadPool& helpers) {
+    const Scratch panels(packed_floats * sizeof(float));
+    const PackedMatrix packed = PackedMatrix::borrow(panels.as<float>(), depth, columns);
+    const float* packed_from = nullptr;
+    for (int64_t index = begin; index < end; ++index) {
+      const StridedMatrix right = matrix_at(b, shape, index);
+      if (right.data != packed_from) pack(right, depth, columns, panels.as<float>(), helpers);
+      packed_from = right.data;
+      multiply(matrix_at(a, shape, index), rows, packed, epilogue.from(index * rows, 0),
+               {out + index * rows * columns, columns}, helpers);
+    }
+  };
+
+  const int64_t work = (rows + 16) * (packed_floats + 16);
+  const bool shares_evenly = matrices % pool.size() == 0 || matrices >= 4 * int64_t{pool.size()};
+  if (!shares_evenly && work >= 8 * kWorkPerTask) return multiply_range(0, matrices, pool);
+  pool.for_ranges(matrices, ceil_div(kWorkPerTask, work),
+                  [&](int64_t begin, int64_t end) { multiply_range(begin, end, ThreadPool::serial()); });
+}
+
+}  // namespace unbent::kernels

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/cpu/gemm/epilogue.h"
+
+namespace unbent::kernels {
+
+/// Rows of a full register tile, on every target.
+inline constexpr int64_t kTileRows = 6;
+
+/// A product that one thread computes.
+struct Block {
+  Rows a;
+  /// Panels of [depth, panel_width()], `panel_stride` floats apart.
+  const float* panels = nullptr;
+  int64_t panel_stride = 0;
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t columns = 0;
+  Epilogue epilogue;
+  OutputRows out;
+  /// The panel that the caller needs next, which is fetched while the last one here is in use.
+  const float* next_panel = nullptr;
+};
+
+void multiply_block(const Block& block);
+
+}  // namespace unbent::kernels

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+namespace unbent::kernels {
+
+/// A matrix whose rows are contiguous and `stride` elements apart.
+template <class T>
+struct RowsOf {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  T* row(int64_t index) const { return data + index * stride; }
+
+  /// The part that starts at this element; a missing matrix stays missing.
+  RowsOf from(int64_t first_row, int64_t first_column) const {
+    return {data == nullptr ? nullptr : row(first_row) + first_column, stride};
+  }
+};
+
+using Rows = RowsOf<const float>;
+using OutputRows = RowsOf<float>;
+
+/// Element (i, j) is data[i * row_stride + j * column_stride]. Strides may be zero or negative.
+struct StridedMatrix {
+  const float* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+
+  StridedMatrix from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+void copy_matrix(StridedMatrix source, int64_t rows, int64_t columns, OutputRows to);
+
+/// The compiler's own vector, for moving data in code that is compiled only once.
+using Quad = float __attribute__((vector_size(16)));
+inline constexpr int64_t kQuad = 4;
+
+inline Quad load_quad(const float* from) {
+  Quad quad;
+  std::memcpy(&quad, from, sizeof(quad));
+  return quad;
+}
+
+inline void store_quad(Quad quad, float* to) { std::memcpy(to, &quad, sizeof(quad)); }
+
+}  // namespace unbent::kernels

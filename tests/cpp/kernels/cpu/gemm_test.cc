@@ -1,0 +1,121 @@
+#include "kernels/cpu/gemm/gemm.h"
+
+#include "kernels/cpu/dense_support.h"
+#include "kernels/cpu/gemm/batched_gemm.h"
+
+namespace unbent::kernels::dense_test {
+namespace {
+
+struct Sizes {
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+};
+
+void append_product(StridedMatrix a, StridedMatrix b, Sizes sizes, std::vector<double>& sums) {
+  for (int64_t i = 0; i < sizes.rows; ++i) {
+    for (int64_t j = 0; j < sizes.columns; ++j) {
+      double sum = 0;
+      for (int64_t k = 0; k < sizes.depth; ++k) {
+        sum += double{a.data[i * a.row_stride + k * a.column_stride]} *
+               b.data[k * b.row_stride + j * b.column_stride];
+      }
+      sums.push_back(sum);
+    }
+  }
+}
+
+/// Row-major, transposed, or with every other column left out; `values` holds twice the elements.
+StridedMatrix any_layout(Dice& dice, const std::vector<float>& values, int64_t rows, int64_t columns) {
+  const StridedMatrix layouts[] = {
+      {values.data(), columns, 1}, {values.data(), 1, rows}, {values.data(), 2 * columns, 2}};
+  return layouts[dice.between(0, 2)];
+}
+
+void check_gemm(int seed, Sizes sizes, ThreadPool& pool) {
+  Dice dice(seed);
+  const auto [rows, depth, columns] = sizes;
+  const int64_t a_stride = depth + dice.between(0, 3);
+  const std::vector<float> a = dice.floats(rows * a_stride);
+  const std::vector<float> b = dice.floats(2 * depth * columns);
+  const std::vector<float> scales = dice.floats(columns);
+  const StridedMatrix right = any_layout(dice, b, depth, columns);
+  const bool scaled = dice.one_in(3);
+  const PackedMatrix packed(right, depth, columns, pool, scaled ? scales.data() : nullptr);
+
+  CheckedOutput out(dice, rows, columns, dice.between(0, 5));
+  const StridedMatrix left{a.data(), a_stride, 1};
+  const auto write_rows = [&](int64_t first, int64_t count, OutputRows to) {
+    copy_matrix(left.from(first, 0), count, sizes.depth, to);
+  };
+  dice.one_in(3) ? gemm(write_rows, rows, packed, out.epilogue, out.rows(), pool)
+                 : gemm({a.data(), a_stride}, rows, packed, out.epilogue, out.rows(), pool);
+
+  std::vector<double> sums;
+  append_product(left, right, sizes, sums);
+  for (size_t i = 0; scaled && i < sums.size(); ++i) sums[i] *= scales[i % columns];
+  EXPECT_TRUE(out.matches(sums, 1e-7 * static_cast<double>(depth + 10))) << "seed " << seed;
+}
+
+TEST(Gemm, MatchesPlainLoopsOnSmallAndEmptySizes) {
+  Dice dice(1);
+  for (int seed = 1; seed <= 400; ++seed) {
+    check_gemm(seed, {dice.between(0, 20), dice.between(0, 21), dice.between(0, 70)}, ThreadPool::serial());
+  }
+}
+
+TEST(Gemm, MatchesPlainLoopsWhenCutIntoBlocks) {
+  ThreadPool pool(3);
+  int seed = 0;
+  for (const Sizes sizes :
+       {Sizes{1, 515, 530}, {3, 2100, 67}, {49, 130, 200}, {601, 37, 41}, {13, 2103, 275}, {200, 1100, 9}}) {
+    for (int round = 0; round < 3; ++round)
+      check_gemm(++seed, sizes, round == 0 ? ThreadPool::serial() : pool);
+  }
+}
+
+TEST(Gemm, KeepsNaNThroughAClampAndOutOfOtherRows) {
+  const std::vector<float> a = {NAN, 1, 2, INFINITY};
+  const std::vector<float> b(19, -1);
+  std::vector<float> out(4 * 19);
+  const PackedMatrix packed({b.data(), 19, 1}, 1, 19, ThreadPool::serial());
+  gemm({a.data(), 1}, 4, packed, {.activation = Activation::relu()}, {out.data(), 19}, ThreadPool::serial());
+  for (size_t i = 0; i < out.size(); ++i) EXPECT_TRUE(i < 19 ? std::isnan(out[i]) : out[i] == 0) << i;
+}
+
+TEST(BatchedGemm, MatchesPlainLoopsOnTransposedAndBroadcastOperands) {
+  ThreadPool pool(2);
+  for (int seed = 1; seed <= 120; ++seed) {
+    Dice dice(seed);
+    const int64_t largest = seed % 30 == 0 ? 130 : 20;
+    const Sizes sizes{dice.between(1, largest), dice.between(0, largest), dice.between(1, largest)};
+    const Shape shape{dice.between(0, 3), dice.between(1, 3), sizes.rows, sizes.columns};
+    const auto operand = [&](int64_t rows, int64_t columns, std::vector<float>& values) {
+      const int64_t step = 2 * rows * columns;
+      values = dice.floats(9 * step);
+      const StridedMatrix layout = any_layout(dice, values, rows, columns);
+      return Shape{dice.between(0, 1) * 3 * step, dice.between(0, 1) * step, layout.row_stride,
+                   layout.column_stride};
+    };
+    std::vector<float> a;
+    std::vector<float> b;
+    const Shape a_strides = operand(sizes.rows, sizes.depth, a);
+    const Shape b_strides = operand(sizes.depth, sizes.columns, b);
+    CheckedOutput out(dice, shape[0] * shape[1] * sizes.rows, sizes.columns, 0);
+    batched_gemm({a.data(), a_strides}, {b.data(), b_strides}, shape, sizes.depth, out.epilogue,
+                 out.rows().data, pool);
+
+    std::vector<double> sums;
+    for_each_index(Extents(shape).first(2), [&](Extents index) {
+      const auto matrix = [&](const std::vector<float>& values, const Shape& strides) {
+        return StridedMatrix{values.data() + index[0] * strides[0] + index[1] * strides[1], strides[2],
+                             strides[3]};
+      };
+      append_product(matrix(a, a_strides), matrix(b, b_strides), sizes, sums);
+    });
+    EXPECT_TRUE(out.matches(sums, 2e-5)) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace unbent::kernels::dense_test
