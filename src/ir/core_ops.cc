@@ -1,0 +1,59 @@
+#include "ir/core_ops.h"
+
+#include "base/shape.h"
+
+namespace unbent {
+
+Dims Require::sizes() const {
+  Dims all = check.sizes;
+  all.push_back(check.condition);
+  return all;
+}
+
+std::vector<Datum> Require::evaluate(const Evaluation& call) const {
+  if (call.size(check.condition) != 0) return {};
+  throw Error(explain(check, [&](const Dim& size) { return std::to_string(call.size(size)); }));
+}
+
+std::string SizeTensor::attributes() const {
+  return fmt::format("{}{} {}", dtype, to_string(shape), to_string(contents));
+}
+
+Facts SizeTensor::infer(Inference& /*in*/) const {
+  UNBENT_CHECK(can_have_contents(dtype, shape) && product(shape) == std::ssize(contents));
+  return {{.dtype = dtype, .shape = shape, .contents = contents}};
+}
+
+std::vector<Datum> SizeTensor::evaluate(const Evaluation& call) const {
+  const Tensor result = call.allocate();
+  for (size_t i = 0; i < contents.size(); ++i) {
+    const int64_t value = call.size(contents[i]);
+    if (dtype == DType::I64) result.data<int64_t>()[i] = value;
+    if (dtype == DType::I32) result.data<int32_t>()[i] = static_cast<int32_t>(value);
+    if (dtype == DType::Bool) result.data<bool>()[i] = value != 0;
+  }
+  return {result};
+}
+
+Facts ReadSizes::infer(Inference& in) const {
+  const Fact& source = in[0];
+  if (source.elements || !can_have_contents(source.dtype, source.shape)) {
+    fail("expected at most {} sizes of int64, int32 or bool, found {}", kMaxContents, to_string(source));
+  }
+  const Bounds bounds = source.dtype == DType::Bool  ? Bounds{0, 1}
+                        : source.dtype == DType::I32 ? Bounds{INT32_MIN, INT32_MAX}
+                                                     : Bounds{};
+  Dims contents(product(source.shape).value());
+  for (Dim& element : contents) element = in.fresh(bounds);
+  return {{.dtype = source.dtype, .shape = source.shape, .contents = std::move(contents)}};
+}
+
+Facts If::infer(Inference& /*in*/) const { throw InternalError("an If takes its facts from its regions"); }
+
+std::string Loop::attributes() const {
+  return fmt::format("{} below {}, enter if {}, repeat if {}", iteration, trips, enter, repeat);
+}
+
+Facts Loop::infer(Inference& /*in*/) const { throw InternalError("a Loop takes its facts from its body"); }
+
+}  // namespace unbent
