@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "base/shape.h"
+#include "base/thread_pool.h"
+
+namespace unbent::kernels {
+
+/// A matrix for each index of the batch. There is a stride for each batch axis, then for rows and
+/// for columns. A zero stride broadcasts, which is also how grouped queries share keys.
+struct Matrices {
+  const float* data = nullptr;
+  const int64_t* strides = nullptr;
+};
+
+/// A [queries, keys] term of the scores.
+struct ScoreBias {
+  Matrices values;
+  /// Each value other than zero takes the place of its score, and is not added to it.
+  bool replaces = false;
+};
+
+inline constexpr size_t kMaxScoreBiases = 4;
+
+/// out = softmax(scale q k' + biases) v, for each index of the batch.
+///
+/// A row whose scores are all -inf is NaN, and one whose scores are all hugely negative is the mean
+/// of the values, as in the plain formula. Weights below e^-80 of a row's largest count as zero.
+struct Attention {
+  Extents batch;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t width = 0;
+  int64_t value_width = 0;
+
+  Matrices q;  ///< [queries, width]
+  Matrices k;  ///< [keys, width]
+  Matrices v;  ///< [keys, value_width]
+  float* out = nullptr;
+  /// For each batch axis and for rows; the elements of a row are adjacent.
+  const int64_t* out_strides = nullptr;
+
+  float scale = 1;
+  /// If present, a further [1, 1] factor of the scores.
+  Matrices head_scale;
+  /// If set, rows of q and k are divided by their L2 norm, or by this if it is larger.
+  std::optional<float> least_norm;
+  /// Applied in order.
+  std::span<const ScoreBias> biases;
+  /// If set, -inf is added, last, where key > query + offset.
+  std::optional<int64_t> causal_offset;
+  /// Rows whose weights are NaN give zero.
+  bool zero_nan_rows = false;
+};
+
+/// Holds no [queries, keys] buffer, and skips keys that a mask provably removes. The result does not
+/// depend on the number of threads.
+void attend(const Attention& attention, ThreadPool& pool);
+
+}  // namespace unbent::kernels

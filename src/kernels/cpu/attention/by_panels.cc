@@ -1,0 +1,286 @@
+#include "kernels/cpu/attention/survey.h"
+#include "kernels/cpu/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention/by_panels.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/attention/panel-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kVectors = Panels::kMostVectors;
+/// A panel's scores for a block of keys stay in the first cache.
+constexpr int64_t kBlockKeys = 128;
+/// The panels of a task take turns on each block, while it is in the second cache.
+constexpr int64_t kTaskPanels = 8;
+
+struct Panel {
+  int64_t first_query, queries, vectors;
+  Floats* q;
+  Floats* mixed;
+  /// Keys from here on have no weight.
+  int64_t key_limit;
+  const Strip* strips;
+  bool skips_low_strips;
+  bool started;
+  Floats peaks[kVectors];
+  Floats sums[kVectors];
+};
+
+Floats inverse_norm(Floats sum_of_squares, float least) {
+  return hn::Div(splat(1), at_least(hn::Sqrt(sum_of_squares), splat(least)));
+}
+
+/// Some panels of one head.
+class Task {
+ public:
+  Task(const Attention& attention, const Survey& survey, int64_t head)
+      : attention_(attention),
+        survey_(survey),
+        index_(head),
+        head_(attention, head),
+        scratch_((kScoreVectors + kTaskPanels * panel_vectors()) * sizeof(Floats)),
+        scores_(scratch_.as<Floats>()) {}
+
+  void run(const Panels& layout, int64_t first_panel, int64_t count) {
+    Panel panels[kTaskPanels];
+    int64_t key_limit = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      open(panels[i], layout, first_panel + i, scores_ + kScoreVectors + i * panel_vectors());
+      key_limit = std::max(key_limit, panels[i].key_limit);
+    }
+    for (int64_t block = 0; block < key_limit; block += kBlockKeys) {
+      if (attention_.least_norm) measure_keys(block);
+      for (int64_t i = 0; i < count; ++i) visit(panels[i], block);
+    }
+    for (int64_t i = 0; i < count; ++i) close(panels[i]);
+  }
+
+ private:
+  static constexpr int64_t kScoreVectors = (kBlockKeys + kSpareRows) * kVectors;
+
+  int64_t panel_vectors() const {
+    return (attention_.width + attention_.value_width + kSpareRows) * kVectors;
+  }
+
+  void open(Panel& panel, const Panels& layout, int64_t index, Floats* memory) const {
+    panel.first_query = layout.first_query(index);
+    panel.queries = layout.first_query(index + 1) - panel.first_query;
+    panel.vectors = ceil_div(panel.queries, kFloatLanes);
+    panel.q = memory;
+    panel.mixed = memory + attention_.width * kVectors;
+    panel.started = false;
+    std::fill_n(panel.mixed + attention_.value_width * panel.vectors, kSpareRows * panel.vectors, splat(0));
+    for (int64_t i = 0; i < panel.vectors; ++i) {
+      pack_queries(panel, i);
+      // A finite peak keeps the weights of -inf at zero until a real score comes.
+      panel.peaks[i] = splat(std::numeric_limits<float>::lowest());
+      panel.sums[i] = splat(0);
+    }
+    const Survey::PanelMask mask = survey_.mask(index_, index);
+    // Two scores differ by twice the bound at most; the rest covers exp's range and rounding.
+    const float reach = 4 * score_bound(panel) - 2 * kExpCutoff;
+    panel.strips = mask.strips;
+    panel.skips_low_strips = reach < mask.depth;
+    panel.key_limit =
+        reach < kInfinity ? visible_keys(attention_, panel.first_query + panel.queries - 1) : attention_.keys;
+  }
+
+  void pack_queries(const Panel& panel, int64_t vector) const {
+    const int64_t skipped = vector * kFloatLanes;
+    const int64_t step = panel.vectors;
+    const int64_t width = attention_.width;
+    Floats* q = panel.q + vector;
+    const Floats scale = splat(attention_.least_norm ? 1 : head_.scale);
+    load_columns(head_.q.from(panel.first_query + skipped), panel.queries - skipped, width,
+                 [=](int64_t column, Floats x) HWY_ATTR { q[column * step] = hn::Mul(x, scale); });
+    if (!attention_.least_norm) return;
+    Floats squares = splat(0);
+    for (int64_t i = 0; i < width; ++i) squares = hn::Add(squares, hn::Mul(q[i * step], q[i * step]));
+    const Floats factor = hn::Mul(inverse_norm(squares, *attention_.least_norm), splat(head_.scale));
+    for (int64_t i = 0; i < width; ++i) q[i * step] = hn::Mul(q[i * step], factor);
+  }
+
+  /// No score is larger in magnitude before the biases. Infinite or NaN if that is not known.
+  float score_bound(const Panel& panel) const {
+    const float key_bound = survey_.key_bound(index_);
+    if (key_bound == kInfinity || attention_.least_norm) return kInfinity;
+    float largest = 0;
+    for (int64_t i = 0; i < panel.vectors; ++i) {
+      Floats total = splat(0);
+      for (int64_t column = 0; column < attention_.width; ++column) {
+        total = hn::Add(total, hn::Abs(panel.q[column * panel.vectors + i]));
+      }
+      if (!hn::AllTrue(FloatTag(), hn::IsFinite(total))) return kInfinity;
+      largest = std::max(largest, max_of_lanes(total));
+    }
+    return largest * key_bound;
+  }
+
+  void measure_keys(int64_t block) {
+    const int64_t keys = std::min(attention_.keys - block, kBlockKeys);
+    for (int64_t key = 0; key < keys; key += kFloatLanes) {
+      const StridedMatrix rows = head_.k.from(block + key);
+      Floats squares = splat(0);
+      if (rows.column_stride == 1) {
+        squares = reduce_rows(rows, keys - key, attention_.width,
+                              [](Floats x, int64_t, Floats sum) HWY_ATTR { return hn::MulAdd(x, x, sum); });
+      } else {
+        load_columns(rows, keys - key, attention_.width,
+                     [&](int64_t, Floats x) HWY_ATTR { squares = hn::MulAdd(x, x, squares); });
+      }
+      store_floats(inverse_norm(squares, *attention_.least_norm), key_factors_ + key);
+    }
+  }
+
+  void visit(Panel& panel, int64_t block) {
+    int64_t begin = block;
+    int64_t end = std::min(block + kBlockKeys, panel.key_limit);
+    if (panel.skips_low_strips) {
+      const auto low = [&](int64_t key) { return panel.strips[key / kStripKeys] == Strip::Low; };
+      while (begin < end && low(begin)) begin += kStripKeys;
+      while (begin < end && low(end - 1)) end = (end - 1) / kStripKeys * kStripKeys;
+    }
+    if (begin >= end) return;
+    if (panel.vectors == 3) {
+      accumulate<3>(panel, begin, end);
+    } else if (panel.vectors == 2) {
+      accumulate<2>(panel, begin, end);
+    } else {
+      accumulate<1>(panel, begin, end);
+    }
+  }
+
+  template <int kCount>
+  void accumulate(Panel& panel, int64_t begin, int64_t end) {
+    const int64_t keys = end - begin;
+    multiply_panel<kCount>(head_.k.from(begin), keys, attention_.width, panel.q, nullptr, scores_);
+    if (attention_.least_norm) {
+      for (int64_t key = 0; key < keys; ++key) {
+        const Floats factor = splat(key_factors_[begin % kBlockKeys + key]);
+        HWY_UNROLL(16)
+        for (int i = 0; i < kCount; ++i)
+          scores_[key * kCount + i] = hn::Mul(scores_[key * kCount + i], factor);
+      }
+    }
+    apply_biases(panel, begin, end);
+    hide_future(panel, begin, end);
+    Floats kept[kCount];
+    weigh_panel<kCount>(scores_, keys, panel.peaks, panel.sums, kept);
+    multiply_panel<kCount>(head_.v.from(begin).transposed(), attention_.value_width, keys, scores_,
+                           panel.started ? kept : nullptr, panel.mixed);
+    panel.started = true;
+  }
+
+  void apply_biases(const Panel& panel, int64_t begin, int64_t end) const {
+    for (size_t i = 0; i < attention_.biases.size(); ++i) {
+      const Strip* strips = i + 1 == attention_.biases.size() ? panel.strips : nullptr;
+      for (int64_t first = begin; first < end;) {
+        int64_t last = strips ? first : end;
+        while (last < end && strips[last / kStripKeys] != Strip::Zero) last += kStripKeys;
+        if (last > first) {
+          apply_bias(panel, i, first, std::min(last, end) - first, scores_ + (first - begin) * panel.vectors);
+        }
+        first = last + kStripKeys;
+      }
+    }
+  }
+
+  HWY_NOINLINE void apply_bias(const Panel& panel, size_t bias, int64_t first_key, int64_t keys,
+                               Floats* scores) const {
+    const int64_t step = panel.vectors;
+    for (int64_t skipped = 0; skipped < panel.queries; skipped += kFloatLanes, ++scores) {
+      const StridedMatrix values = head_.biases[bias].from(panel.first_query + skipped, first_key);
+      if (attention_.biases[bias].replaces) {
+        load_columns(values, panel.queries - skipped, keys, [=](int64_t key, Floats x) HWY_ATTR {
+          scores[key * step] = hn::IfThenElse(hn::Eq(x, splat(0)), scores[key * step], x);
+        });
+      } else {
+        load_columns(values, panel.queries - skipped, keys, [=](int64_t key, Floats x) HWY_ATTR {
+          scores[key * step] = hn::Add(scores[key * step], x);
+        });
+      }
+    }
+  }
+
+  void hide_future(const Panel& panel, int64_t begin, int64_t end) const {
+    const int64_t seen_by_all = visible_keys(attention_, panel.first_query);
+    if (seen_by_all >= end) return;
+    const int64_t offset = std::max(*attention_.causal_offset, -attention_.queries);
+    for (int64_t key = std::max(begin, seen_by_all); key < end; ++key) {
+      const int64_t blind = key - offset - panel.first_query;
+      for (int64_t i = 0; i < panel.vectors; ++i) {
+        // Spare lanes follow the last query.
+        const int64_t lanes = blind >= panel.queries ? kFloatLanes : blind - i * kFloatLanes;
+        const auto hidden = hn::FirstN(FloatTag(), std::clamp<int64_t>(lanes, 0, kFloatLanes));
+        Floats& score = scores_[(key - begin) * panel.vectors + i];
+        score = hn::Add(score, hn::IfThenElseZero(hidden, splat(-kInfinity)));
+      }
+    }
+  }
+
+  void close(const Panel& panel) const {
+    const int64_t step = panel.vectors;
+    if (!panel.started) std::fill_n(panel.mixed, attention_.value_width * step, splat(0));
+    for (int64_t i = 0; i < step; ++i) {
+      const int64_t skipped = i * kFloatLanes;
+      const Floats* mixed = panel.mixed + i;
+      const Floats sum = panel.sums[i];
+      Floats factor = hn::Div(splat(1), sum);
+      auto spoilt = hn::FirstN(FloatTag(), 0);
+      if (attention_.zero_nan_rows) {
+        factor = hn::IfThenZeroElse(hn::Eq(sum, splat(0)), factor);
+        spoilt = hn::IsNaN(sum);
+      }
+      store_columns(head_.out + (panel.first_query + skipped) * head_.out_stride, head_.out_stride,
+                    panel.queries - skipped, attention_.value_width, [=](int64_t column) HWY_ATTR {
+                      return hn::IfThenZeroElse(spoilt, hn::Mul(mixed[column * step], factor));
+                    });
+    }
+  }
+
+  const Attention& attention_;
+  const Survey& survey_;
+  int64_t index_;
+  Head head_;
+  Scratch scratch_;
+  Floats* scores_;
+  float key_factors_[kBlockKeys];
+};
+
+}  // namespace
+
+void attend_panels(const Attention& attention, ThreadPool& shared_pool) {
+  constexpr int64_t kLeastSharedWork = 200'000;
+  constexpr int64_t kTasksPerThread = 12;
+  const int64_t heads = count_of(attention.batch);
+  const double work = static_cast<double>(heads * round_up(attention.queries, kFloatLanes)) *
+                      static_cast<double>(attention.keys * (attention.width + attention.value_width));
+  ThreadPool& pool = work < kLeastSharedWork ? ThreadPool::serial() : shared_pool;
+  const Panels panels(attention.queries, kFloatLanes);
+  const Survey survey(attention, panels, pool);
+  const int64_t wanted = pool.size() == 1 ? 1 : ceil_div(kTasksPerThread * pool.size(), heads);
+  const int64_t parts = std::clamp(wanted, ceil_div(panels.count(), kTaskPanels), panels.count());
+  pool.for_each(heads * parts, [&](int64_t task) HWY_ATTR {
+    // Late queries see more keys, so they go first.
+    const int64_t part = parts - 1 - task % parts;
+    const int64_t first = panels.count() * part / parts;
+    Task(attention, survey, task / parts).run(panels, first, panels.count() * (part + 1) / parts - first);
+  });
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+void attend_by_panels(const Attention& attention, ThreadPool& pool) {
+  UNBENT_DISPATCH(attend_panels)(attention, pool);
+}
+
+}  // namespace unbent::kernels
+#endif

@@ -1,0 +1,133 @@
+#include "base/memory.h"
+#include "kernels/cpu/attention/head.h"
+#include "kernels/cpu/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention/by_rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/attention/lanes-inl.h"
+#include "kernels/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+namespace {
+
+/// `scaled` has room for a row of q, and `scores` for one for each key, in whole vectors.
+void score_row(const Attention& attention, const Head& head, int64_t query, float* scaled, float* scores) {
+  const int64_t width = attention.width;
+  const float* q = head.q.at(query);
+  for (int64_t i = 0; i < width; i += kFloatLanes) {
+    const int64_t count = std::min(width - i, kFloatLanes);
+    const Floats product = hn::Mul(load_first(q + i, count), splat(head.scale));
+    store_floats(hn::IfThenElseZero(hn::FirstN(FloatTag(), count), product), scaled + i);
+  }
+  const auto dot = [=](Floats k, int64_t column, Floats sum)
+                       HWY_ATTR { return hn::MulAdd(k, load_floats(scaled + column), sum); };
+  for (int64_t key = 0; key < attention.keys; key += kFloatLanes) {
+    store_floats(reduce_rows(head.k.from(key), attention.keys - key, width, dot), scores + key);
+  }
+}
+
+void bias_row(StridedMatrix bias, bool replaces, int64_t keys, float* scores) {
+  int64_t key = 0;
+  for (; bias.column_stride == 1 && !replaces && key + kFloatLanes <= keys; key += kFloatLanes) {
+    store_floats(hn::Add(load_floats(scores + key), load_floats(bias.data + key)), scores + key);
+  }
+  for (; key < keys; ++key) {
+    const float value = *bias.at(0, key);
+    scores[key] = replaces && value != 0 ? value : scores[key] + value;
+  }
+}
+
+/// Turns scores into weights, and returns their sum. If all are -inf, they become zeros.
+float weigh_row(int64_t keys, float* scores) {
+  store_floats(splat(-kInfinity), scores + keys);
+  Floats peaks = splat(std::numeric_limits<float>::lowest());
+  for (int64_t key = 0; key < keys; key += kFloatLanes) peaks = hn::Max(peaks, load_floats(scores + key));
+  const Floats peak = hn::MaxOfLanes(FloatTag(), peaks);
+  Floats sum = splat(0);
+  for (int64_t key = 0; key < keys; key += kFloatLanes) {
+    const Floats weights = exp_nonpositive(hn::Sub(load_floats(scores + key), peak));
+    store_floats(weights, scores + key);
+    sum = hn::Add(sum, weights);
+  }
+  return sum_of_lanes(sum);
+}
+
+template <int kVectors>
+HWY_INLINE void mix_vectors(StridedMatrix v, const float* weights, int64_t keys, float factor, float* out) {
+  Floats sums[kVectors];
+  HWY_UNROLL(16)
+  for (Floats& sum : sums) sum = splat(0);
+  for (int64_t key = 0; key < keys; ++key) {
+    const float* row = v.at(key);
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i) {
+      sums[i] = hn::MulAdd(splat(weights[key]), load_floats(row + i * kFloatLanes), sums[i]);
+    }
+  }
+  HWY_UNROLL(16)
+  for (int i = 0; i < kVectors; ++i) store_floats(hn::Mul(sums[i], splat(factor)), out + i * kFloatLanes);
+}
+
+void mix_row(StridedMatrix v, const float* weights, int64_t keys, int64_t width, float factor, float* out) {
+  int64_t column = 0;
+  for (; column + 8 * kFloatLanes <= width; column += 8 * kFloatLanes) {
+    mix_vectors<8>(v.from(0, column), weights, keys, factor, out + column);
+  }
+  for (; column + 4 * kFloatLanes <= width; column += 4 * kFloatLanes) {
+    mix_vectors<4>(v.from(0, column), weights, keys, factor, out + column);
+  }
+  for (; column < width; column += kFloatLanes) {
+    const int64_t count = std::min(width - column, kFloatLanes);
+    Floats sum = splat(0);
+    for (int64_t key = 0; key < keys; ++key) {
+      sum = hn::MulAdd(splat(weights[key]), load_first(v.at(key, column), count), sum);
+    }
+    store_first(hn::Mul(sum, splat(factor)), out + column, count);
+  }
+}
+
+}  // namespace
+
+void attend_rows_of_heads(const Attention& attention, int64_t begin, int64_t end) {
+  const int64_t keys = attention.keys;
+  const int64_t padded_width = round_up(attention.width, kFloatLanes);
+  const Scratch scratch((padded_width + keys + kFloatLanes) * sizeof(float));
+  auto* scaled = scratch.as<float>();
+  float* scores = scaled + padded_width;
+  for (int64_t index = begin; index < end; ++index) {
+    const Head head(attention, index);
+    for (int64_t query = 0; query < attention.queries; ++query) {
+      score_row(attention, head, query, scaled, scores);
+      for (size_t i = 0; i < attention.biases.size(); ++i) {
+        bias_row(head.biases[i].from(query), attention.biases[i].replaces, keys, scores);
+      }
+      for (int64_t key = visible_keys(attention, query); key < keys; ++key) scores[key] -= kInfinity;
+      float sum = weigh_row(keys, scores);
+      if (attention.zero_nan_rows && !(sum > 0)) {
+        std::fill_n(scores, keys, 0.0F);
+        sum = 1;
+      }
+      mix_row(head.v, scores, keys, attention.value_width, 1 / sum, head.out + query * head.out_stride);
+    }
+  }
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+void attend_by_rows(const Attention& attention, ThreadPool& pool) {
+  constexpr int64_t kLeastTaskWork = 12'000;
+  const int64_t work = attention.queries * attention.keys * (attention.width + attention.value_width);
+  pool.for_ranges(count_of(attention.batch), ceil_div(kLeastTaskWork, work), [&](int64_t begin, int64_t end) {
+    UNBENT_DISPATCH(attend_rows_of_heads)(attention, begin, end);
+  });
+}
+
+}  // namespace unbent::kernels
+#endif

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/attention/attention.h"
+
+namespace unbent::kernels {
+
+struct StridedMatrix {
+  const float* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  const float* at(int64_t row, int64_t column = 0) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  StridedMatrix from(int64_t row, int64_t column = 0) const {
+    return {at(row, column), row_stride, column_stride};
+  }
+  StridedMatrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// The operands at one index of an attention's batch.
+struct Head {
+  Head(const Attention& attention, int64_t flat_index);
+
+  StridedMatrix q, k, v;
+  std::array<StridedMatrix, kMaxScoreBiases> biases;
+  float* out;
+  int64_t out_stride;
+  float scale;
+};
+
+/// How many keys, from the first, the causal mask leaves to `query`.
+inline int64_t visible_keys(const Attention& attention, int64_t query) {
+  if (!attention.causal_offset) return attention.keys;
+  return std::clamp(*attention.causal_offset, -query - 1, attention.keys - query - 1) + query + 1;
+}
+
+/// Takes each query alone, with vectors along the width. Rows of q, k and v must be contiguous.
+void attend_by_rows(const Attention& attention, ThreadPool& pool);
+
+/// Takes panels of queries, with a query in each lane.
+void attend_by_panels(const Attention& attention, ThreadPool& pool);
+
+}  // namespace unbent::kernels

@@ -1,0 +1,99 @@
+// The arithmetic on a panel of queries. Include after <hwy/foreach_target.h>.
+//
+// Each lane holds a query, so every buffer is transposed: a row of kVectors vectors for each column of
+// q, each key, or each column of the output. Softmax then needs no sum across lanes, and both
+// products read k and v in place, an element at a time.
+
+#if defined(UNBENT_ATTENTION_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef UNBENT_ATTENTION_PANEL_INL_H
+#undef UNBENT_ATTENTION_PANEL_INL_H
+#else
+#define UNBENT_ATTENTION_PANEL_INL_H
+#endif
+
+#include "kernels/cpu/attention/lanes-inl.h"
+#include "kernels/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+
+/// out = a b + out kept, for up to kRows rows of `a`; `kept` is a row of factors, or null for zero.
+/// Always writes kRows rows.
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_tile(StridedMatrix a, int64_t rows, int64_t depth, const Floats* b,
+                              const Floats* kept, Floats* out) {
+  Floats sums[kRows][kVectors];
+  const float* starts[kRows];
+  HWY_UNROLL(16)
+  for (int r = 0; r < kRows; ++r) {
+    starts[r] = a.at(std::min<int64_t>(r, rows - 1));
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i) sums[r][i] = kept ? hn::Mul(out[r * kVectors + i], kept[i]) : splat(0);
+  }
+  int64_t offset = 0;
+  for (const Floats* end = b + depth * kVectors; b != end; b += kVectors, offset += a.column_stride) {
+    HWY_UNROLL(16)
+    for (int r = 0; r < kRows; ++r) {
+      const Floats element = splat(starts[r][offset]);
+      HWY_UNROLL(16)
+      for (int i = 0; i < kVectors; ++i) sums[r][i] = hn::MulAdd(element, b[i], sums[r][i]);
+    }
+  }
+  HWY_UNROLL(16)
+  for (int r = 0; r < kRows; ++r) {
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i) out[r * kVectors + i] = sums[r][i];
+  }
+}
+
+/// A product may write this many rows past its last.
+inline constexpr int64_t kSpareRows = 3;
+
+template <int kVectors>
+HWY_NOINLINE void multiply_panel(StridedMatrix a, int64_t rows, int64_t depth, const Floats* b,
+                                 const Floats* kept, Floats* out) {
+  constexpr int kShort = kSpareRows + 1;
+  constexpr int kTall = kVectors == 1 ? 8 : 12 / kVectors;
+  int64_t row = 0;
+  for (; rows - row >= kTall && rows - row != kTall + 2; row += kTall) {
+    multiply_tile<kTall, kVectors>(a.from(row), kTall, depth, b, kept, out + row * kVectors);
+  }
+  for (; row < rows; row += kShort) {
+    multiply_tile<kShort, kVectors>(a.from(row), rows - row, depth, b, kept, out + row * kVectors);
+  }
+}
+
+/// One step of the online softmax: turns a block of scores into weights, updates each query's
+/// largest score and sum of weights, and gives the factor by which earlier weights shrink.
+template <int kVectors>
+HWY_NOINLINE void weigh_panel(Floats* scores, int64_t keys, Floats* peaks, Floats* sums, Floats* kept) {
+  Floats peak[kVectors];
+  Floats sum[kVectors];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kVectors; ++i) peak[i] = peaks[i];
+  for (int64_t key = 0; key < keys; ++key) {
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i) peak[i] = hn::Max(peak[i], scores[key * kVectors + i]);
+  }
+  HWY_UNROLL(16)
+  for (int i = 0; i < kVectors; ++i) sum[i] = splat(0);
+  for (int64_t key = 0; key < keys; ++key) {
+    HWY_UNROLL(16)
+    for (int i = 0; i < kVectors; ++i) {
+      Floats& score = scores[key * kVectors + i];
+      score = exp_nonpositive(hn::Sub(score, peak[i]));
+      sum[i] = hn::Add(sum[i], score);
+    }
+  }
+  HWY_UNROLL(16)
+  for (int i = 0; i < kVectors; ++i) {
+    kept[i] = exp_nonpositive(hn::Sub(peaks[i], peak[i]));
+    sums[i] = hn::MulAdd(sums[i], kept[i], sum[i]);
+    peaks[i] = peak[i];
+  }
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
