@@ -3,6 +3,8 @@ project(unbent VERSION 0.1.0 LANGUAGES CXX)
 
 option(UNBENT_TESTS "Build the C++ tests and kernel benchmarks" OFF)
 option(UNBENT_AVX512 "Compile the AVX-512 kernels" ON)
+include(CMakeDependentOption)
+cmake_dependent_option(UNBENT_PYTHON "Build the Python package" ON Python_EXECUTABLE OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -16,9 +18,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -fno-math-errno
                     -fno-semantic-interposition)
 
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
+include(cmake/dependencies.cmake)
 
 # One static library for each layer, so that a test builds only what it uses.
 function(unbent_layer name folder)
@@ -44,8 +44,6 @@ endfunction()
 
 if(UNBENT_TESTS)
   enable_testing()
-  find_package(GTest REQUIRED)
-  find_package(benchmark REQUIRED)
 endif()
 
 unbent_layer(base base fmt::fmt Threads::Threads)
@@ -57,7 +55,7 @@ unbent_layer(passes passes unbent_ops)
 unbent_layer(kernels kernels/cpu unbent_base hwy::hwy)
 unbent_layer(runtime runtime unbent_sym)
 unbent_layer(cpu backends/cpu unbent_passes unbent_runtime unbent_kernels)
-unbent_layer(api api unbent_cpu unbent_onnx)
+unbent_layer(api api unbent_cpu unbent_onnx ${ZIP_LIBRARY})
 
 if(UNBENT_AVX512)
   target_compile_definitions(unbent_kernels PRIVATE UNBENT_AVX512)
@@ -70,4 +68,9 @@ if(UNBENT_TESTS)
     add_executable(${name} EXCLUDE_FROM_ALL ${source})
     target_link_libraries(${name} PRIVATE unbent_kernels benchmark::benchmark_main)
   endforeach()
+endif()
+
+include(cmake/product.cmake)
+if(UNBENT_PYTHON)
+  include(cmake/python.cmake)
 endif()

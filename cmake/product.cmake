@@ -1,0 +1,37 @@
+# libunbent.so, the command, and how they are installed.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# The linker takes from the other layers only what these two reach.
+add_library(unbent_library SHARED $<TARGET_OBJECTS:unbent_api> $<TARGET_OBJECTS:unbent_base>)
+add_library(unbent::unbent ALIAS unbent_library)
+set_target_properties(unbent_library PROPERTIES OUTPUT_NAME unbent EXPORT_NAME unbent LINKER_LANGUAGE CXX
+                                                LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_libraries(unbent_library PRIVATE unbent_api)
+target_link_options(unbent_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map
+                                           LINKER:-Bsymbolic-functions LINKER:--as-needed)
+target_compile_features(unbent_library INTERFACE cxx_std_20)
+target_include_directories(unbent_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
+add_executable(unbent_cli ${cli_sources})
+set_target_properties(unbent_cli PROPERTIES OUTPUT_NAME unbent)
+target_include_directories(unbent_cli PRIVATE src)
+target_compile_definitions(unbent_cli PRIVATE UNBENT_VERSION="${PROJECT_VERSION}")
+# Nothing here is hot, and optimising CLI11 and the JSON library would double the time to compile.
+target_compile_options(unbent_cli PRIVATE -O0)
+target_link_libraries(unbent_cli PRIVATE unbent::unbent fmt::fmt)
+
+if(NOT SKBUILD)
+  set_target_properties(unbent_library PROPERTIES VERSION ${PROJECT_VERSION}
+                                                  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(unbent_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  install(TARGETS unbent_cli)
+  install(TARGETS unbent_library EXPORT unbent)
+  install(DIRECTORY include/unbent TYPE INCLUDE)
+  install(EXPORT unbent FILE unbent-config.cmake NAMESPACE unbent:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/unbent)
+  write_basic_package_version_file(unbent-config-version.cmake COMPATIBILITY SameMinorVersion)
+  install(FILES ${PROJECT_BINARY_DIR}/unbent-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/unbent)
+endif()

@@ -1,0 +1,157 @@
+// The thin native half of the package. `_native.pyi` gives its contract.
+#include <unbent/session.h>
+#include <unistd.h>
+
+#include "values.h"
+
+namespace unbent::python {
+namespace {
+
+struct Flag {
+  std::atomic<bool> value = false;
+};
+
+SessionOptions to_options(const nb::dict& given) {
+  return {.threads = nb::cast<int>(given["threads"]),
+          .precision = nb::cast<bool>(given["fp16"]) ? Precision::Fp16 : Precision::Fp32,
+          .reference = nb::cast<bool>(given["reference"]),
+          .memory_limit = nb::cast<size_t>(given["memory_limit"]),
+          .log_severity = nb::cast<int>(given["log_severity"]),
+          .tune = nb::cast<bool>(given["tune"]),
+          .timing_cache = from_text(given["timing_cache"])};
+}
+
+Session load(nb::handle model, bool is_path, const nb::dict& given) {
+  const SessionOptions options = to_options(given);
+  std::string bytes = from_text(model);
+  const nb::gil_scoped_release release;
+  return is_path ? Session::from_file(bytes, options) : Session::from_bytes(std::move(bytes), options);
+}
+
+nb::object shape_to_python(const ValueInfo& value) {
+  if (!value.shape) return nb::none();
+  nb::list sizes;
+  for (const ValueInfo::Dimension& dimension : *value.shape) {
+    const auto* size = std::get_if<int64_t>(&dimension);
+    const auto* name = std::get_if<std::string>(&dimension);
+    sizes.append(size != nullptr   ? nb::cast(*size)
+                 : name != nullptr ? nb::object(to_text(*name))
+                                   : nb::object(nb::none()));
+  }
+  return sizes;
+}
+
+nb::list declared(const std::vector<ValueInfo>& values) {
+  nb::list list;
+  for (const ValueInfo& value : values) {
+    list.append(nb::make_tuple(to_text(value.name), value.dtype ? static_cast<int>(*value.dtype) : 0,
+                               shape_to_python(value), value.is_sequence, value.is_optional));
+  }
+  return list;
+}
+
+nb::tuple metadata(const Session& session) {
+  const ModelMetadata& model = session.metadata();
+  nb::dict properties;
+  for (const auto& [key, value] : model.properties) properties[to_text(key)] = to_text(value);
+  return nb::make_tuple(to_text(model.producer), to_text(model.graph_name), to_text(model.domain),
+                        to_text(model.description), model.version, properties);
+}
+
+nb::tuple inspect(const Session& session) {
+  const Inspection inspection = [&] {
+    const nb::gil_scoped_release release;
+    return session.inspect();
+  }();
+  nb::dict counts;
+  for (const auto& [name, count] : inspection.operator_counts) counts[to_text(name)] = count;
+  nb::list missed;
+  for (const auto& [node, reason] : inspection.missed_attention)
+    missed.append(nb::make_tuple(to_text(node), to_text(reason)));
+  return nb::make_tuple(to_text(inspection.graph), counts, inspection.fused_attention, missed,
+                        to_text(inspection.target), inspection.threads);
+}
+
+/// Runs Python's signal handlers, which belong to the main thread, and keeps what they raise.
+bool signal_raised(std::exception_ptr& raised) {
+  if (gettid() != getpid()) return false;
+  const nb::gil_scoped_acquire acquire;
+  if (!raised && PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
+  return raised != nullptr;
+}
+
+nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
+             const Flag* terminate, double timeout) {
+  Lender lender;
+  Feed feed;
+  for (const auto [name, value] : values) {
+    std::optional<Tensor> tensor = lender.try_view(value);
+    feed[from_text(name)] = tensor ? Datum(std::move(*tensor)) : lender.view_native(to_native(name, value));
+  }
+  std::vector<std::string> wanted;
+  for (const nb::handle name : names) wanted.push_back(from_text(name));
+
+  std::exception_ptr raised;
+  const RunOptions options{.terminate = terminate != nullptr ? &terminate->value : nullptr,
+                           .interrupted = [&raised] { return signal_raised(raised); },
+                           .timeout_seconds = timeout};
+  std::vector<Datum> outputs;
+  try {
+    const nb::gil_scoped_release release;
+    outputs = session.run(feed, wanted, options);
+  } catch (const Error&) {
+    if (!raised) throw;
+  }
+  if (raised) std::rethrow_exception(raised);
+  nb::list arrays;
+  for (Datum& output : outputs) arrays.append(to_python(std::move(output)));
+  return arrays;
+}
+
+void set_error(const char* type, std::string_view message) {
+  // A message may quote any bytes from a file.
+  const nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  PyErr_SetObject(nb::module_::import_("unbent._errors").attr(type).ptr(), text.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Cancelled& error) {
+    set_error("Cancelled", error.what());
+  } catch (const Error& error) {
+    set_error("Error", error.what());
+  } catch (const InternalError& error) {
+    set_error("InternalError", error.what());
+  }
+}
+
+void define(nb::module_& module) {
+  // Daemon threads and tracebacks may rightly hold a session at exit.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = UNBENT_VERSION;
+
+  nb::class_<Flag>(module, "Flag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "value", [](const Flag& flag) { return flag.value.load(); },
+          [](Flag& flag, bool value) { flag.value = value; });
+
+  nb::class_<Session>(module, "Session")
+      .def_static("load", load)
+      .def("inputs", [](const Session& session) { return declared(session.inputs()); })
+      .def("overridable_inputs",
+           [](const Session& session) { return declared(session.overridable_inputs()); })
+      .def("outputs", [](const Session& session) { return declared(session.outputs()); })
+      .def("metadata", metadata)
+      .def("inspect", inspect)
+      .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
+           nb::arg("timeout"));
+}
+
+}  // namespace
+}  // namespace unbent::python
+
+NB_MODULE(_native, module) { unbent::python::define(module); }

@@ -1,0 +1,167 @@
+#include "values.h"
+
+#include <nanobind/ndarray.h>
+#include <unbent/error.h>
+
+#include <algorithm>
+#include <array>
+
+namespace unbent::python {
+namespace {
+
+using nb::dlpack::dtype_code;
+
+struct BuiltIn {
+  DType type;
+  dtype_code code;
+  /// Letters of the buffer protocol; the element's size tells C's integers apart.
+  std::string_view formats;
+};
+
+constexpr std::array<BuiltIn, 12> kBuiltIns{{
+    {DType::F32, dtype_code::Float, "f"},
+    {DType::I64, dtype_code::Int, "lq"},
+    {DType::Bool, dtype_code::Bool, "?"},
+    {DType::F16, dtype_code::Float, "e"},
+    {DType::F64, dtype_code::Float, "d"},
+    {DType::I8, dtype_code::Int, "b"},
+    {DType::I16, dtype_code::Int, "h"},
+    {DType::I32, dtype_code::Int, "il"},
+    {DType::U8, dtype_code::UInt, "B"},
+    {DType::U16, dtype_code::UInt, "H"},
+    {DType::U32, dtype_code::UInt, "IL"},
+    {DType::U64, dtype_code::UInt, "LQ"},
+}};
+
+std::optional<DType> type_of(const Py_buffer& buffer) {
+  std::string_view format = buffer.format;
+  if (format.starts_with('<') || format.starts_with('=')) format.remove_prefix(1);
+  for (const BuiltIn& built_in : kBuiltIns) {
+    if (format.size() == 1 && built_in.formats.find(format[0]) != std::string_view::npos &&
+        size_of(built_in.type) == static_cast<size_t>(buffer.itemsize)) {
+      return built_in.type;
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_numpy_array(nb::handle value) {
+  static nb::handle array_type;
+  if (!array_type.is_valid())
+    array_type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(array_type.ptr())) != 0;
+}
+
+/// NumPy takes any byte but 0 for true, as in `bytes.view(bool)`; kernels count on 1.
+Tensor with_plain_booleans(const Tensor& tensor) {
+  const Tensor dense = tensor.dense();
+  uint8_t bits = 0;
+  for (const uint8_t byte : std::span(dense.data<uint8_t>(), dense.bytes())) bits |= byte;
+  if (bits <= 1) return dense;
+  Tensor copy = dense.clone();
+  for (uint8_t& byte : std::span(copy.data<uint8_t>(), copy.bytes())) byte = byte != 0 ? 1 : 0;
+  return copy;
+}
+
+nb::object helper(const char* name) { return nb::module_::import_("unbent._values").attr(name); }
+
+nb::object strings_to_python(const Tensor& tensor) {
+  nb::list strings;
+  for (const std::string* text : std::span(tensor.data<const std::string*>(), tensor.count())) {
+    strings.append(to_text(text != nullptr ? *text : ""));
+  }
+  nb::list shape;
+  for (const int64_t size : tensor.shape()) shape.append(size);
+  return helper("from_strings")(strings, shape);
+}
+
+nb::object tensor_to_python(Tensor tensor) {
+  const DType type = tensor.dtype();
+  if (type == DType::String) return strings_to_python(tensor);
+  std::array<size_t, kMaxRank> shape{};
+  std::ranges::copy(tensor.shape(), shape.begin());
+  const auto* built_in = std::ranges::find(kBuiltIns, type, &BuiltIn::type);
+  const dtype_code code = built_in != kBuiltIns.end() ? built_in->code : dtype_code::UInt;
+  const nb::dlpack::dtype element{static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+
+  auto* kept = new Tensor(std::move(tensor));
+  const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  nb::object array =
+      nb::cast(nb::ndarray<nb::numpy>(kept->data(), kept->rank(), shape.data(), owner, nullptr, element));
+  return built_in != kBuiltIns.end() ? array : helper("from_bits")(array, static_cast<int>(type));
+}
+
+}  // namespace
+
+std::string from_text(nb::handle text) {
+  nb::object bytes = nb::borrow(text);
+  if (nb::isinstance<nb::str>(text)) {
+    bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+    if (!bytes.is_valid()) throw nb::python_error();
+  } else if (!nb::isinstance<nb::bytes>(text)) {
+    throw Error(std::string("expected a string, found ") + Py_TYPE(text.ptr())->tp_name);
+  }
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+nb::str to_text(std::string_view bytes) {
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
+std::optional<Tensor> Lender::try_view(nb::handle value) {
+  if (!is_numpy_array(value)) return std::nullopt;
+  nb::object view = nb::steal(PyMemoryView_FromObject(value.ptr()));
+  if (!view.is_valid()) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
+  const std::optional<DType> type = type_of(buffer);
+  if (!type || reinterpret_cast<uintptr_t>(buffer.buf) % buffer.itemsize != 0) return std::nullopt;
+  Shape strides(buffer.strides, buffer.strides + buffer.ndim);
+  for (int64_t& stride : strides) {
+    if (stride % buffer.itemsize != 0) return std::nullopt;
+    stride /= buffer.itemsize;
+  }
+  const Tensor tensor =
+      Tensor::view(*type, {buffer.shape, buffer.shape + buffer.ndim}, buffer.buf, std::move(strides));
+  views_.push_back(std::move(view));
+  return *type == DType::Bool ? with_plain_booleans(tensor) : tensor;
+}
+
+Tensor Lender::view_tagged(nb::handle pair) {
+  const auto type = static_cast<DType>(nb::cast<int>(pair[0]));
+  const nb::object array = pair[1];
+  if (type == DType::String) {
+    Shape shape;
+    std::vector<std::string> strings;
+    for (const nb::handle size : array.attr("shape")) shape.push_back(nb::cast<int64_t>(size));
+    for (const nb::handle text : array.attr("flat")) strings.push_back(from_text(text));
+    return Tensor::of_strings(std::move(shape), std::move(strings));
+  }
+  const std::optional<Tensor> bits = try_view(array);
+  if (!bits || size_of(bits->dtype()) != size_of(type))
+    throw InternalError("an array was not prepared for viewing");
+  return Tensor::view(type, bits->shape(), bits->data(), bits->strides(), bits->owner());
+}
+
+Datum Lender::view_native(nb::handle value) {
+  if (value.is_none()) return {};
+  if (!nb::isinstance<nb::list>(value)) return view_tagged(value);
+  Sequence sequence;
+  for (const nb::handle element : value) sequence.push_back(view_tagged(element));
+  return sequence;
+}
+
+nb::object to_python(Datum value) {
+  if (auto* tensor = std::get_if<Tensor>(&value)) return tensor_to_python(std::move(*tensor));
+  auto* sequence = std::get_if<Sequence>(&value);
+  if (sequence == nullptr) return nb::none();
+  nb::list arrays;
+  for (Tensor& tensor : *sequence) arrays.append(tensor_to_python(std::move(tensor)));
+  return arrays;
+}
+
+}  // namespace unbent::python

@@ -1,0 +1,185 @@
+"""InferenceSession, shaped like ONNX Runtime's."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from unbent import _native
+from unbent._binding import IOBinding, OrtValue
+from unbent._dtypes import type_text
+from unbent._errors import Error
+from unbent._options import RunOptions, SessionOptions, native_options
+from unbent._providers import CPU, ProviderOptions, Providers, check_providers
+from unbent._values import to_native
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output as the model declares it."""
+
+    name: str
+    type: str
+    """Such as `tensor(float)` or `seq(tensor(int64))`."""
+    shape: list[int | str | None]
+    """Fixed, named and unknown sizes. Empty also if the rank is not declared."""
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+    graph_description: str = ""
+
+
+class Inspection(NamedTuple):
+    """What the compiler made of a model."""
+
+    graph: str
+    operator_counts: dict[str, int]
+    fused_attention: int
+    missed_attention: list[tuple[str, str]]
+    """Node and reason."""
+    target: str
+    threads: int
+
+
+def _node_args(declared: "list[_native._Declared]") -> list[NodeArg]:
+    return [
+        NodeArg(name, type_text(code, is_sequence, is_optional), [] if is_sequence else shape or [])
+        for name, code, shape, is_sequence, is_optional in declared
+    ]
+
+
+class InferenceSession:
+    """A compiled model. Any number of threads may run it at once, and it survives `fork` and pickling."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Other keywords tune ONNX Runtime's optimiser, and are ignored."""
+        check_providers(providers, provider_options)
+        # Libraries read these attributes of ONNX Runtime's session.
+        self._model_path: str | None = None
+        self._model_bytes: bytes | None = None
+        self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
+        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+            self._model_bytes = bytes(path_or_bytes)
+        elif isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = os.path.join(os.getcwd(), os.fsdecode(path_or_bytes))
+        else:
+            raise TypeError(f"expected a path or bytes, found {type(path_or_bytes).__name__}")
+        self._load()
+
+    def _load(self) -> None:
+        model = os.fsencode(self._model_path) if self._model_path else self._model_bytes or b""
+        self._sess = _native.Session.load(model, bool(self._model_path), native_options(self._sess_options))
+        inputs = self._sess.inputs() + self._sess.overridable_inputs()
+        declared = {name: (code, is_sequence) for name, code, _, is_sequence, _ in inputs}
+        self._to_native = partial(to_native, declared)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A session made from a path pickles as that path, and one made from bytes as those bytes."""
+        return {key: value for key, value in vars(self).items() if key not in ("_sess", "_to_native")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._load()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Gives the named outputs, or all of them, as NumPy arrays that no later run touches.
+
+        An input is a NumPy array, a DLPack tensor or a nested list; a list of those for a sequence;
+        or None for an optional. Inputs are never changed, and are copied only if their layout asks it.
+        """
+        if isinstance(output_names, str):
+            raise Error(f"output_names: expected a list or None, found '{output_names}'")
+        feed = input_feed if type(input_feed) is dict else dict(input_feed)
+        stop, timeout = (None, 0.0) if run_options is None else (run_options._stop, run_options.timeout)
+        return self._sess.run(output_names or (), feed, self._to_native, stop, timeout)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        feed = {name: value._value for name, value in input_dict_ort_values.items()}
+        return [OrtValue(value) for value in self.run(output_names, feed, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Calls `callback(outputs, user_data, error)` on another thread; the error is empty on success."""
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error)
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(self, run_options)
+
+    def inspect(self) -> Inspection:
+        return Inspection(*self._sess.inspect())
+
+    def get_inputs(self) -> list[NodeArg]:
+        return _node_args(self._sess.inputs())
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _node_args(self._sess.outputs())
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return _node_args(self._sess.overridable_inputs())
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(*self._sess.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return [CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        check_providers(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back to."""
+
+    enable_fallback = disable_fallback

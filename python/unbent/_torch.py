@@ -1,0 +1,63 @@
+"""From a PyTorch module to a session in one call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from unbent._dtypes import TYPES, code_of
+from unbent._errors import Error
+from unbent._options import SessionOptions
+from unbent._session import InferenceSession
+
+
+def _to_torch(value: Any) -> Any:
+    import torch
+
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_to_torch(element) for element in value]
+    if TYPES[code_of(value.dtype)].built_in:
+        return torch.from_dlpack(value)
+    return torch.from_dlpack(value.view(f"i{value.itemsize}")).view(getattr(torch, value.dtype.name))
+
+
+class TorchSession(InferenceSession):
+    """A session that can also be called as its module was, with PyTorch tensors in and out."""
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Gives the only output, or a tuple of them."""
+        names = [name for name, *_ in self._sess.inputs()]
+        if len(inputs) > len(names):
+            raise Error(f"expected at most {len(names)} inputs, found {len(inputs)}")
+        outputs = tuple(map(_to_torch, self.run(None, dict(zip(names, inputs, strict=False), **named))))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def from_torch(
+    module: Any,
+    example_inputs: Any | Sequence[Any],
+    sess_options: SessionOptions | None = None,
+    **export_options: Any,
+) -> TorchSession:
+    """Exports a module in evaluation mode, and loads the result.
+
+    Other keywords go to `torch.onnx.export`. Sizes are those of the example unless they name
+    `dynamic_shapes` or `dynamic_axes`. The model must be under 2 GB.
+    """
+    import tempfile
+    from pathlib import Path
+
+    import torch
+
+    inputs = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+    scripted = isinstance(module, torch.jit.ScriptModule)
+    options = {"dynamo": not scripted, "external_data": False, "verbose": False} | export_options
+    modes = [(layer, layer.training) for layer in module.modules()]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        try:
+            torch.onnx.export(module.eval(), inputs, path, **options)
+        finally:
+            for layer, training in modes:
+                layer.training = training
+        return TorchSession(path.read_bytes(), sess_options)

@@ -1,0 +1,86 @@
+"""Conversions for the values that the native module cannot view as they are."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbent._dtypes import CODES, STRING, TYPES, code_of, numpy_type
+from unbent._errors import Error
+
+Array = NDArray[Any]
+# An element type, and strings or aligned elements of a built-in type of that size.
+Tagged = tuple[int, Array]
+Native = Tagged | list[Tagged] | None
+
+
+def to_array(value: Any, code: int = 0) -> Array:
+    """Shares memory where it can. Only Python's own numbers and lists are converted to type `code`."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return _from_torch(value, torch)
+    if hasattr(value, "__array__"):
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    if code in (0, STRING):
+        return np.array(value, object if code else None)
+    given, array = np.array(value), np.array(value, numpy_type(code))
+    if given.dtype.kind in "OUS" or (array.dtype.kind in "iub" and not np.array_equal(given, array)):
+        raise Error(f"its values are not {array.dtype}")
+    return array
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    if tensor.device.type != "cpu":
+        raise Error(f"expected a tensor on the CPU, found one on {tensor.device}")
+    tensor = tensor.detach().resolve_neg()
+    code = CODES.get(str(tensor.dtype).removeprefix("torch."))
+    if code is None or TYPES[code].built_in:
+        return np.from_dlpack(tensor)
+    bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
+    return from_bits(np.from_dlpack(tensor.view(bits)), code)
+
+
+def _tagged(value: Any, declared: int) -> Tagged:
+    array = to_array(value, declared)
+    code = code_of(array.dtype)
+    if code == STRING:
+        strings = array.astype(object)
+        if not all(isinstance(text, str | bytes) for text in strings.flat):
+            raise Error("an array of objects must hold only strings")
+        return code, strings
+    if not array.dtype.isnative:
+        array = array.byteswap().view(array.dtype.newbyteorder())
+    if not array.flags.aligned or array.size == 0 or any(step % array.itemsize for step in array.strides):
+        array = array.copy()
+    element = TYPES[code]
+    if not element.built_in:
+        array = array.view(f"u{array.itemsize}")
+    if element.bits < 8:
+        array = np.asarray(array & np.uint8(2**element.bits - 1))
+    return code, array
+
+
+def to_native(declared: dict[str, tuple[int, bool]], name: str, value: Any) -> Native:
+    """`declared` has each input's element type, and whether it is a sequence."""
+    code, is_sequence = declared.get(name, (0, False))
+    try:
+        if value is None:
+            return None
+        if is_sequence and isinstance(value, list | tuple):
+            return [_tagged(element, code) for element in value]
+        return _tagged(value, code)
+    except (Error, TypeError, ValueError, OverflowError, BufferError) as error:
+        raise Error(f"input '{name}': {error}") from None
+
+
+def from_bits(bits: Array, code: int) -> Array:
+    return bits.view(numpy_type(code))
+
+
+def from_strings(strings: list[str], shape: list[int]) -> Array:
+    return np.array(strings, object).reshape(shape)

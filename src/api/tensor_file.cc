@@ -1,0 +1,171 @@
+#include <unbent/tensor_file.h>
+
+#include <algorithm>
+
+#include "api/files/npy.h"
+#include "api/files/zip.h"
+#include "base/check.h"
+#include "base/mapped_file.h"
+#include "base/shape.h"
+
+namespace unbent {
+namespace {
+
+constexpr std::string_view kNpyEnding = ".npy";
+
+std::string element_name(const std::string& sequence, size_t index) {
+  return fmt::format("{}[{}]", sequence, index);
+}
+
+Tensor read_npy_bytes(std::string_view bytes, std::optional<DType> opaque) {
+  const auto take = [&bytes](void* to, size_t count) {
+    std::memcpy(to, bytes.data(), count);
+    bytes.remove_prefix(count);
+  };
+  return files::read_npy(take, bytes.size(), opaque);
+}
+
+Shape raw_shape(const ValueInfo& wanted, size_t elements) {
+  if (!wanted.shape) fail("raw elements need a shape, and '{}' declares none", wanted.name);
+  Shape shape;
+  std::optional<size_t> open;
+  for (const ValueInfo::Dimension& dimension : *wanted.shape) {
+    const int64_t* size = std::get_if<int64_t>(&dimension);
+    if (size == nullptr && open)
+      fail("raw elements need a shape, and that of '{}' has several open sizes", wanted.name);
+    if (size == nullptr) open = shape.size();
+    shape.push_back(size != nullptr ? *size : 1);
+  }
+  if (open) shape[*open] = static_cast<int64_t>(elements) / std::max<int64_t>(checked_count(shape), 1);
+  return shape;
+}
+
+Tensor read_raw(std::string_view bytes, const ValueInfo& wanted) {
+  if (!wanted.dtype || wanted.dtype == DType::String)
+    fail("raw elements need a numeric type, and '{}' has none", wanted.name);
+  const DType type = *wanted.dtype;
+  const Shape shape = raw_shape(wanted, bytes.size() / size_of(type));
+  const size_t needed = static_cast<size_t>(checked_count(shape)) * size_of(type);
+  if (needed != bytes.size()) {
+    fail("expected {} bytes of raw {}{} for '{}', found {}", needed, type, to_string(shape), wanted.name,
+         bytes.size());
+  }
+  Tensor tensor(type, shape);
+  std::ranges::copy(bytes, tensor.data<char>());
+  files::normalize_elements(tensor);
+  return tensor;
+}
+
+}  // namespace
+
+struct TensorFile::Impl {
+  std::string_view bytes;
+  Format format;
+  std::string label;
+  std::shared_ptr<const void> owner;
+  std::optional<files::ZipReader> archive;
+  std::vector<std::string> names;
+  std::map<std::string, size_t> entries;
+  Tensor proto;
+
+  void open() {
+    if (format == Format::TensorProto) {
+      fail("TensorProto files cannot be read yet");
+    } else if (format == Format::Npz) {
+      names = archive.emplace(bytes).names();
+    }
+    for (size_t index = 0; index < names.size(); ++index) {
+      std::string& name = names[index];
+      if (archive && name.ends_with(kNpyEnding)) name.resize(name.size() - kNpyEnding.size());
+      entries[name] = index;
+    }
+  }
+
+  Tensor read_entry(const std::string& name, std::optional<DType> opaque) const {
+    const auto entry = entries.find(name);
+    if (!archive || entry == entries.end()) fail("there is no array '{}'", name);
+    Tensor tensor;
+    try {
+      archive->read(entry->second, [&](files::ReadBytes read, size_t size) {
+        tensor = files::read_npy(read, size, opaque);
+      });
+    } catch (const Error& error) {
+      fail("array '{}': {}", name, error.what());
+    }
+    return tensor;
+  }
+
+  Datum read_archive(const ValueInfo& wanted) const {
+    if (entries.contains(wanted.name)) return read_entry(wanted.name, wanted.dtype);
+    Sequence sequence;
+    while (entries.contains(element_name(wanted.name, sequence.size()))) {
+      sequence.push_back(read_entry(element_name(wanted.name, sequence.size()), wanted.dtype));
+    }
+    if (sequence.empty()) fail("there is no array '{}'", wanted.name);
+    return sequence;
+  }
+};
+
+TensorFile TensorFile::open(const std::string& path) {
+  const Format format = path.ends_with(".npz")       ? Format::Npz
+                        : path.ends_with(kNpyEnding) ? Format::Npy
+                        : path.ends_with(".pb")      ? Format::TensorProto
+                                                     : Format::Raw;
+  const MappedFile mapped(path);
+  TensorFile file(mapped.bytes(), format, path);
+  file.impl_->owner = mapped.owner();
+  return file;
+}
+
+TensorFile::TensorFile(std::string_view bytes, Format format, std::string label)
+    : impl_(std::make_shared<Impl>(Impl{bytes, format, std::move(label)})) {
+  try {
+    impl_->open();
+  } catch (const Error& error) {
+    fail("{}: {}", impl_->label, error.what());
+  }
+}
+
+TensorFile::Format TensorFile::format() const { return impl_->format; }
+
+const std::vector<std::string>& TensorFile::names() const { return impl_->names; }
+
+bool TensorFile::contains(const std::string& name) const {
+  return impl_->entries.contains(name) || (impl_->archive && impl_->entries.contains(element_name(name, 0)));
+}
+
+Datum TensorFile::read(const ValueInfo& wanted) const {
+  try {
+    switch (impl_->format) {
+      case Format::Npz:
+        return impl_->read_archive(wanted);
+      case Format::Npy:
+        return read_npy_bytes(impl_->bytes, wanted.dtype);
+      case Format::TensorProto:
+        return impl_->proto;
+      default:
+        return read_raw(impl_->bytes, wanted);
+    }
+  } catch (const Error& error) {
+    fail("{}: {}", impl_->label, error.what());
+  }
+}
+
+void save_npz(const std::string& path, const std::map<std::string, Datum>& values) {
+  std::map<std::string, std::string> entries;
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    if (!entries.try_emplace(name + std::string(kNpyEnding), files::write_npy(tensor)).second) {
+      fail("cannot write '{}': two arrays would be named '{}'", path, name);
+    }
+  };
+  for (const auto& [name, value] : values) {
+    if (const auto* tensor = std::get_if<Tensor>(&value)) add(name, *tensor);
+    if (const auto* sequence = std::get_if<Sequence>(&value)) {
+      for (size_t index = 0; index < sequence->size(); ++index)
+        add(element_name(name, index), (*sequence)[index]);
+    }
+  }
+  files::write_zip(path, entries);
+}
+
+}  // namespace unbent

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <unbent/session.h>
+
+#include "cli/flags.h"
+
+namespace unbent::cli {
+
+/// Reads the values of `wanted` from arguments of the form FILE or NAME=FILE, and leaves out those
+/// that no file has. An archive gives the arrays that are wanted. A file of one tensor that has no
+/// name goes to the first value that is still missing.
+Feed read_values(const std::vector<std::string>& arguments, const std::vector<ValueInfo>& wanted);
+
+/// --inputs and --shapes.
+class FeedFlags {
+ public:
+  void declare(Flags& flags);
+
+  /// What the files hold.
+  Feed read(const Session& session) const;
+  /// The same, with made-up values for the inputs that they lack.
+  Feed read_or_invent(const Session& session) const;
+
+ private:
+  /// The session's inputs, with the shapes that the user gave.
+  std::vector<ValueInfo> shaped_inputs(const Session& session) const;
+
+  std::vector<std::string> files_;
+  std::vector<std::string> shapes_;
+};
+
+/// Throws Error, listing the names, if none matches. `role` is "input" or "output".
+size_t index_of(const std::vector<ValueInfo>& values, const std::string& name, const char* role);
+
+std::vector<std::string> split(const std::string& text, char separator);
+
+}  // namespace unbent::cli

@@ -1,0 +1,52 @@
+#include "cli/model.h"
+
+#include <chrono>
+#include <csignal>
+
+namespace unbent::cli {
+namespace {
+
+std::atomic<bool> interrupted;
+
+}  // namespace
+
+void ModelFlags::declare(Flags& flags) {
+  flags.positional("MODEL", path_, "An ONNX file");
+  flags.option("--threads", "N", options_.threads,
+               "Threads to use (default: the cores that this process may use)");
+  flags.flag("--fp16", fp16_, "Allow fp16-grade accuracy in products and convolutions, for speed");
+  flags.flag("--reference", options_.reference, "Use each operator's plain definition: slow, for checking");
+  flags.flag("-v,--verbose", verbose_, "Log what the compiler does to standard error");
+}
+
+void ModelFlags::declare_running(Flags& flags) {
+  flags.flag("--tune", options_.tune, "Time candidate tilings on the first run, and keep the fastest");
+  flags.option("--timing-cache", "FILE", options_.timing_cache,
+               "Where tuning results live (default: $UNBENT_TIMING_CACHE)");
+  flags.option("--timeout", "SECONDS", timeout_, "Stop a run that takes longer, as an error");
+  flags.size("--memory-limit", options_.memory_limit,
+             "Memory for the tensors of a run, such as 512M (default: what the machine or cgroup has)");
+}
+
+Session ModelFlags::load() const {
+  SessionOptions options = options_;
+  options.precision = precision();
+  if (verbose_) options.log_severity = 0;
+  return Session::from_file(path_, options);
+}
+
+RunOptions ModelFlags::start_running() const {
+  struct sigaction action{};
+  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  return {.terminate = &interrupted, .timeout_seconds = timeout_};
+}
+
+bool was_interrupted() { return interrupted; }
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace unbent::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <unbent/session.h>
+
+#include "cli/flags.h"
+
+namespace unbent::cli {
+
+/// The arguments of every subcommand that loads a model.
+class ModelFlags {
+ public:
+  void declare(Flags& flags);
+  /// Adds the arguments that matter only to a subcommand that runs the model.
+  void declare_running(Flags& flags);
+
+  Precision precision() const { return fp16_ ? Precision::Fp16 : Precision::Fp32; }
+  Session load() const;
+  /// From this call on, a first Ctrl-C cancels the run and a second one ends the process.
+  RunOptions start_running() const;
+
+ private:
+  std::string path_;
+  SessionOptions options_;
+  double timeout_ = 0;
+  bool fp16_ = false;
+  bool verbose_ = false;
+};
+
+bool was_interrupted();
+
+/// Seconds on a steady clock.
+double now();
+
+}  // namespace unbent::cli

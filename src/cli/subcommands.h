@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/flags.h"
+
+namespace unbent::cli {
+
+// One file each; main.cc lists them.
+Action declare_run(Flags& flags);
+Action declare_bench(Flags& flags);
+Action declare_inspect(Flags& flags);
+
+}  // namespace unbent::cli
