@@ -13,15 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void add_product(Floats a, Floats b, Floats& sum) {
-#if HWY_TARGET == HWY_AVX2
-  // Left to order these itself, the compiler runs out of registers.
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
 template <int kRows, int kVectors>
 HWY_INLINE void add_outer_product(const float* const (&a)[kRows], int64_t k, const float* b,
                                   Sums<kRows, kVectors>& sums) {

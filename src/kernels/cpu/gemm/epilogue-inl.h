@@ -11,7 +11,7 @@
 #include "kernels/cpu/simd-inl.h"
 
 /// An array of vectors stays in registers only if every loop over it is unrolled.
-#define UNBENT_UNROLLED _Pragma("GCC unroll 16")
+#define UNBENT_UNROLLED _Pragma("GCC unroll 32")
 
 namespace unbent::kernels::HWY_NAMESPACE {
 

@@ -66,7 +66,7 @@ void multiply(Rows a, const RowWriter* write_rows, int64_t rows, const PackedMat
                 .out = out.from(row, column),
                 .next_panel = b.panel(row_part + 1 < tiling.row_parts ? column : round_up(end, width))};
     if (write_rows == nullptr) return multiply_block(block);
-    const int64_t stride = round_up(b.depth(), 8) + kRowSlack;
+    const int64_t stride = round_up(b.depth(), kQuad);
     const Scratch made(block.rows * stride * sizeof(float));
     (*write_rows)(row, block.rows, {made.as<float>(), stride});
     block.a = {made.as<float>(), stride};

@@ -10,10 +10,9 @@ namespace unbent::kernels {
 void gemm(Rows a, int64_t rows, const PackedMatrix& b, const Epilogue& epilogue, OutputRows out,
           ThreadPool& pool);
 
-/// Writes `count` rows of a left operand, from row `first` on. It may write up to kRowSlack floats
-/// past the end of a row. Several threads call it at once, perhaps for the same rows.
+/// Writes `count` rows of a left operand, from row `first` on. Several threads call it at once,
+/// perhaps for the same rows.
 using RowWriter = FunctionRef<void(int64_t first, int64_t count, OutputRows to)>;
-inline constexpr int64_t kRowSlack = 16;
 
 /// The same product, of rows that are made a few at a time and used while they are in cache.
 void gemm(RowWriter write_rows, int64_t rows, const PackedMatrix& b, const Epilogue& epilogue, OutputRows out,

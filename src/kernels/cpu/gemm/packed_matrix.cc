@@ -7,9 +7,7 @@
 #include "base/shape.h"
 
 namespace unbent::kernels {
-namespace {
-
-void scale_columns(const float* scales, int64_t rows, int64_t columns, float* panel) {
+void scale_panel(const float* scales, int64_t rows, int64_t columns, float* panel) {
   const int64_t width = panel_width();
   for (float* row = panel; row != panel + rows * width; row += width) {
     int64_t column = 0;
@@ -18,8 +16,6 @@ void scale_columns(const float* scales, int64_t rows, int64_t columns, float* pa
     for (; column < columns; ++column) row[column] *= scales[column];
   }
 }
-
-}  // namespace
 
 void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, float* panel) {
   const int64_t width = panel_width();
@@ -66,7 +62,7 @@ PackedMatrix::PackedMatrix(PanelWriter write, int64_t depth, int64_t columns, Th
                       const int64_t count = std::min(width, columns - first);
                       float* panel = panels + first * depth;
                       write(first, count, panel);
-                      if (column_scales != nullptr) scale_columns(column_scales + first, depth, count, panel);
+                      if (column_scales != nullptr) scale_panel(column_scales + first, depth, count, panel);
                     }
                   });
 }

@@ -13,6 +13,9 @@ int64_t panel_width();
 /// Writes `rows` rows of panel_width() floats: `columns` from `source`, then zeros.
 void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, float* panel);
 
+/// Multiplies each of the first `columns` columns by its scale.
+void scale_panel(const float* scales, int64_t rows, int64_t columns, float* panel);
+
 /// Memory for weights. Small blocks share huge pages, in the order in which they are asked for.
 std::shared_ptr<std::byte> allocate_weights(size_t bytes);
 

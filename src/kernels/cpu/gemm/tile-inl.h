@@ -41,6 +41,15 @@ using TileFunction = void(const Block&, const Tile&);
 template <int kRows, int kVectors>
 using Sums = Floats[kRows][kVectors];
 
+HWY_INLINE void add_product(Floats a, Floats b, Floats& sum) {
+#if HWY_TARGET == HWY_AVX2
+  // Left to order these itself, the compiler runs out of registers.
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <int kRows, int kVectors, class Visit>
 HWY_INLINE void for_each_sum(Visit visit) {
   UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {

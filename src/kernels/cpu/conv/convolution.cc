@@ -1,0 +1,151 @@
+#include "kernels/cpu/conv/convolution.h"
+
+#include <mutex>
+
+#include "base/memory.h"
+#include "kernels/cpu/conv/depthwise.h"
+#include "kernels/cpu/conv/patches.h"
+#include "kernels/cpu/conv/winograd.h"
+#include "kernels/cpu/gemm/gemm.h"
+
+namespace unbent::kernels {
+namespace {
+
+/// Packs `groups` matrices of `columns` columns, each from a new panel on.
+PackedMatrix pack_filter(const Filter& filter, int64_t groups, int64_t columns, const float* scales,
+                         ThreadPool& pool) {
+  const int64_t width = panel_width();
+  const int64_t depth = filter.inputs * filter.taps;
+  const int64_t padded = round_up(columns, width);
+  const auto write = [&](int64_t first, int64_t /*count*/, float* panel) {
+    const int64_t channel = first / padded * columns + first % padded;
+    const int64_t count = std::min(width, columns - first % padded);
+    const Scratch by_input(depth * width * sizeof(float));
+    pack_panel({filter.weights + channel * depth, 1, depth}, depth, count, by_input.as<float>());
+    if (scales != nullptr) scale_panel(scales + channel, depth, count, by_input.as<float>());
+    for (int64_t tap = 0; tap < filter.taps; ++tap) {
+      copy_matrix({by_input.as<float>() + tap * width, filter.taps * width}, filter.inputs, width,
+                  {panel + tap * filter.inputs * width, width});
+    }
+  };
+  return {write, depth, (groups - 1) * padded + columns, pool};
+}
+
+bool is_pointwise(const WindowAxis& axis) {
+  return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.output == axis.input;
+}
+
+/// Computes `count` output pixels from `first` on; `epilogue` and `out` start at pixel 0.
+void multiply_patches(Rows pixels, int64_t channels, const Geometry& geometry, int64_t first, int64_t count,
+                      const PackedMatrix& weights, const Epilogue& epilogue, OutputRows out,
+                      ThreadPool& pool) {
+  if (is_pointwise(geometry.z) && is_pointwise(geometry.y) && is_pointwise(geometry.x)) {
+    return gemm(pixels.from(first, 0), count, weights, epilogue.from(first, 0), out.from(first, 0), pool);
+  }
+  const auto write = [&](int64_t row, int64_t rows, OutputRows to) {
+    write_patches(pixels, channels, geometry, first + row, rows, to);
+  };
+  gemm(write, count, weights, epilogue.from(first, 0), out.from(first, 0), pool);
+}
+
+int side_of(ConvMethod method) { return method == ConvMethod::Winograd4 ? 4 : 2; }
+
+}  // namespace
+
+struct Convolution::Transformed {
+  std::once_flag made[2];
+  PackedMatrix weights[2];
+};
+
+Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& pool)
+    : filter_(filter), transformed_(std::make_unique<Transformed>()) {
+  weights_ = is_depthwise() ? pack_filter(filter, 1, filter.groups * filter.outputs, scales, pool)
+                            : pack_filter(filter, filter.groups, filter.outputs, scales, pool);
+  filter_.weights = nullptr;
+}
+
+Convolution::~Convolution() = default;
+
+bool Convolution::suits_winograd(const Geometry& geometry) const {
+  const auto is_plain = [](const WindowAxis& axis) {
+    return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  return filter_.groups == 1 && filter_.inputs > 0 && filter_.inputs % (panel_width() / 2) == 0 &&
+         is_pointwise(geometry.z) && geometry.z.input == 1 && is_plain(geometry.y) && is_plain(geometry.x);
+}
+
+ConvMethod Convolution::best_method(const Geometry& geometry) const {
+  // The direct method is more exact and needs no more weights, so it wins a close contest.
+  constexpr double kMargin = 0.8;
+  ConvMethod best = ConvMethod::Direct;
+  if (!suits_winograd(geometry)) return best;
+  double lowest = kMargin * static_cast<double>(geometry.pixels() * geometry.taps());
+  for (const ConvMethod method : {ConvMethod::Winograd2, ConvMethod::Winograd4}) {
+    const double cost = winograd_cost(side_of(method), geometry, filter_.inputs, filter_.outputs);
+    if (cost < lowest) best = method;
+    lowest = std::min(lowest, cost);
+  }
+  return best;
+}
+
+std::vector<ConvMethod> Convolution::methods(const Geometry& geometry) const {
+  if (!suits_winograd(geometry)) return {ConvMethod::Direct};
+  std::vector<ConvMethod> all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
+  std::swap(all[0], all[static_cast<size_t>(best_method(geometry))]);
+  return all;
+}
+
+void Convolution::run(ConvMethod method, const float* images, const Geometry& geometry,
+                      const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const {
+  if (geometry.pixels() == 0 || filter_.outputs == 0) return;
+  if (is_depthwise()) return run_depthwise(images, geometry, epilogue.simplified(), out, pool);
+  if (method == ConvMethod::Direct) return run_direct(images, geometry, epilogue, out, pool);
+  run_winograd(side_of(method), images, geometry, epilogue.simplified(), out, pool);
+}
+
+void Convolution::run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
+                             OutputRows out, ThreadPool& pool) const {
+  const Rows pixels{images, filter_.groups * filter_.inputs};
+  const int64_t count = geometry.pixels();
+  if (filter_.groups == 1) {
+    return multiply_patches(pixels, filter_.inputs, geometry, 0, count, weights_, epilogue, out, pool);
+  }
+  constexpr int64_t kPixelsPerTask = 192;
+  const int64_t padded = round_up(filter_.outputs, panel_width());
+  pool.for_each(ceil_div(count, kPixelsPerTask) * filter_.groups, [&](int64_t task) {
+    const int64_t group = task % filter_.groups;
+    const int64_t first = task / filter_.groups * kPixelsPerTask;
+    const int64_t column = group * filter_.outputs;
+    multiply_patches(pixels.from(0, group * filter_.inputs), filter_.inputs, geometry, first,
+                     std::min(kPixelsPerTask, count - first),
+                     PackedMatrix::borrow(weights_.panel(group * padded), weights_.depth(), filter_.outputs),
+                     epilogue.from(0, column), out.from(0, column), ThreadPool::serial());
+  });
+}
+
+void Convolution::run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue,
+                                OutputRows out, ThreadPool& pool) const {
+  const int64_t copies = filter_.outputs;
+  if (copies == 1) return depthwise(images, geometry, weights_, epilogue, out, pool);
+  const int64_t count =
+      geometry.batch * geometry.z.input * geometry.y.input * geometry.x.input * filter_.groups;
+  const Scratch repeated(count * copies * sizeof(float));
+  pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
+  });
+  depthwise(repeated.as<float>(), geometry, weights_, epilogue, out, pool);
+}
+
+void Convolution::run_winograd(int side, const float* images, const Geometry& geometry,
+                               const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const {
+  PackedMatrix& transformed = transformed_->weights[side / 4];
+  std::call_once(transformed_->made[side / 4], [&] { transformed = winograd_weights(side, weights_, pool); });
+  const auto directly = [&](Interval pixels, Interval columns) {
+    multiply_patches({images, filter_.inputs}, filter_.inputs, geometry, pixels.begin, pixels.size(),
+                     weights_.slice(columns.begin, columns.size()), epilogue.from(0, columns.begin),
+                     out.from(0, columns.begin), ThreadPool::serial());
+  };
+  winograd({side, images, filter_.inputs, geometry, transformed, epilogue, out, directly}, pool);
+}
+
+}  // namespace unbent::kernels

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kernels/cpu/conv/geometry.h"
+#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/gemm/packed_matrix.h"
+
+namespace unbent::kernels {
+
+/// Dense weights, in ONNX's order.
+struct Filter {
+  const float* weights = nullptr;
+  int64_t groups = 1;
+  /// Channels of one group.
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t taps = 1;
+};
+
+enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4 };
+
+/// A channels-last convolution, with its weights packed. Any number of threads may run it at once.
+class Convolution {
+ public:
+  /// Weights are [groups * outputs, inputs, taps]; each output channel is multiplied by its scale, if any.
+  Convolution(const Filter& filter, const float* scales, ThreadPool& pool);
+  ~Convolution();
+
+  /// The methods that can compute this geometry; the one that a cost model favours is first.
+  std::vector<ConvMethod> methods(const Geometry& geometry) const;
+  ConvMethod best_method(const Geometry& geometry) const;
+
+  /// Each output pixel is a row of `out` and of the epilogue.
+  void run(ConvMethod method, const float* images, const Geometry& geometry, const Epilogue& epilogue,
+           OutputRows out, ThreadPool& pool) const;
+
+ private:
+  struct Transformed;
+
+  bool is_depthwise() const { return filter_.inputs == 1 && filter_.groups > 1; }
+  bool suits_winograd(const Geometry& geometry) const;
+  void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
+                  ThreadPool& pool) const;
+  void run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
+                     ThreadPool& pool) const;
+  void run_winograd(int side, const float* images, const Geometry& geometry, const Epilogue& epilogue,
+                    OutputRows out, ThreadPool& pool) const;
+
+  Filter filter_;
+  /// Rows are [taps, inputs]. Each group starts a panel, unless the convolution is depthwise.
+  PackedMatrix weights_;
+  /// Winograd's weights are several times larger, so they are made only once a geometry needs them.
+  std::unique_ptr<Transformed> transformed_;
+};
+
+}  // namespace unbent::kernels

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernels/cpu/conv/convolution.h"
+
+namespace unbent::kernels {
+
+/// A channels-last transposed convolution: tap t of input i adds to output `axis.position(i, t)`.
+class TransposedConvolution {
+ public:
+  /// Weights are [groups * inputs, outputs, taps]; each output channel is multiplied by its scale, if any.
+  TransposedConvolution(const Filter& filter, const float* scales, ThreadPool& pool);
+
+  /// Each output pixel is a row of `out` and of the epilogue.
+  void run(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
+           ThreadPool& pool) const;
+
+ private:
+  Filter filter_;
+  /// For each group, [inputs, taps * outputs].
+  std::vector<PackedMatrix> weights_;
+};
+
+}  // namespace unbent::kernels

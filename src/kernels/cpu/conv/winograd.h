@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kernels/cpu/conv/geometry.h"
+#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/gemm/packed_matrix.h"
+
+// A 3x3 convolution of stride 1 by Winograd's method: each square of side x side outputs, where the
+// side is 2 or 4, takes (side + 2)^2 products for each pair of channels.
+
+namespace unbent::kernels {
+
+/// From rows of [9, channels] to rows of [(side + 2)^2, channels].
+PackedMatrix winograd_weights(int side, const PackedMatrix& weights, ThreadPool& pool);
+
+/// Estimated time, where the direct method takes 1 for each tap of each output pixel.
+double winograd_cost(int side, const Geometry& geometry, int64_t inputs, int64_t outputs);
+
+struct WinogradCall {
+  int side;
+  const float* images;
+  /// A multiple of half a panel's width.
+  int64_t channels;
+  const Geometry& geometry;
+  const PackedMatrix& weights;
+  const Epilogue& epilogue;
+  OutputRows out;
+  /// Computes these outputs by the direct method. It gets each square whose sums are not finite,
+  /// since the transforms spread an inf or NaN to outputs whose windows do not hold it.
+  FunctionRef<void(Interval pixels, Interval columns)> directly;
+};
+
+void winograd(const WinogradCall& call, ThreadPool& pool);
+
+}  // namespace unbent::kernels

@@ -1,0 +1,193 @@
+#include "kernels/cpu/conv/convolution.h"
+#include "kernels/cpu/conv/pooling.h"
+#include "kernels/cpu/conv/transposed.h"
+#include "kernels/cpu/dense_support.h"
+
+namespace unbent::kernels::dense_test {
+namespace {
+
+WindowAxis sliding(int64_t input, int64_t size, int64_t stride, int64_t dilation, int64_t before,
+                   int64_t after) {
+  const int64_t room = input + before + after - (size - 1) * dilation - 1;
+  return {input, room < 0 ? 0 : room / stride + 1, size, stride, dilation, before, after};
+}
+
+WindowAxis any_axis(Dice& dice, int64_t longest, int64_t widest) {
+  const int64_t size = dice.between(1, widest);
+  return sliding(dice.between(1, longest), size, dice.between(1, 3), dice.one_in(4) ? 2 : 1,
+                 dice.between(0, size), dice.between(0, size));
+}
+
+Geometry any_geometry(Dice& dice) {
+  const int64_t axes = dice.between(1, 3);
+  return {dice.between(1, 2), axes > 2 ? any_axis(dice, 3, 2) : WindowAxis{},
+          axes > 1 ? any_axis(dice, 5, 3) : WindowAxis{}, any_axis(dice, 24, 7)};
+}
+
+int64_t input_pixels(const Geometry& g) { return g.batch * g.z.input * g.y.input * g.x.input; }
+
+/// Calls visit(output pixel, tap, input pixel) for each tap that lies in the input.
+void for_each_tap(const Geometry& g, FunctionRef<void(int64_t, int64_t, int64_t)> visit) {
+  int64_t count = 0;
+  for_each_index(Shape{g.batch, g.z.output, g.y.output, g.x.output, g.z.size, g.y.size, g.x.size},
+                 [&](Extents index) {
+                   int64_t input = index[0];
+                   bool inside = true;
+                   int at = 1;
+                   for (const WindowAxis* axis : {&g.z, &g.y, &g.x}) {
+                     const int64_t position =
+                         index[at] * axis->stride + index[at + 3] * axis->dilation - axis->pad_before;
+                     inside = inside && position >= 0 && position < axis->input;
+                     input = input * axis->input + position;
+                     ++at;
+                   }
+                   if (inside) visit(count / g.taps(), count % g.taps(), input);
+                   ++count;
+                 });
+}
+
+void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, ThreadPool& pool,
+                       bool poisoned = false) {
+  filter.taps = geometry.taps();
+  const int64_t channels = filter.groups * filter.inputs;
+  const int64_t outputs = filter.groups * filter.outputs;
+  std::vector<float> images = dice.floats(input_pixels(geometry) * channels);
+  for (const float poison : {NAN, INFINITY}) {
+    if (poisoned) images[dice.between(0, std::ssize(images) - 1)] = poison;
+  }
+  const std::vector<float> weights = dice.floats(outputs * filter.inputs * filter.taps);
+  const std::vector<float> scales = dice.floats(outputs);
+  filter.weights = weights.data();
+
+  std::vector<double> sums(geometry.pixels() * outputs);
+  for_each_tap(geometry, [&](int64_t pixel, int64_t tap, int64_t input) {
+    for (int64_t o = 0; o < outputs; ++o) {
+      const float* from = images.data() + input * channels + o / filter.outputs * filter.inputs;
+      double sum = 0;
+      for (int64_t i = 0; i < filter.inputs; ++i)
+        sum += double{from[i]} * filter.weights[(o * filter.inputs + i) * filter.taps + tap];
+      sums[pixel * outputs + o] += sum * scales[o];
+    }
+  });
+  const Convolution convolution(filter, scales.data(), pool);
+  for (const ConvMethod method : convolution.methods(geometry)) {
+    CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 3));
+    convolution.run(method, images.data(), geometry, out.epilogue, out.rows(), pool);
+    EXPECT_TRUE(out.matches(sums, 3e-5)) << "method " << static_cast<int>(method);
+  }
+}
+
+void for_each_seed(int seeds, FunctionRef<void(Dice&, ThreadPool&)> check) {
+  ThreadPool pool(2);
+  for (int seed = 1; seed <= seeds; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed * 7919);
+    check(dice, pool);
+  }
+}
+
+TEST(Convolution, MatchesPlainLoops) {
+  for_each_seed(100, [](Dice& dice, ThreadPool& pool) {
+    check_convolution(dice, any_geometry(dice),
+                      {nullptr, dice.between(1, 3), dice.between(0, 5), dice.between(0, 18)}, pool);
+  });
+}
+
+TEST(Convolution, DepthwiseMatchesPlainLoops) {
+  for_each_seed(120, [](Dice& dice, ThreadPool& pool) {
+    check_convolution(dice, any_geometry(dice), {nullptr, dice.between(2, 150), 1, dice.one_in(8) ? 2 : 1},
+                      pool);
+  });
+}
+
+TEST(Convolution, WinogradMatchesPlainLoopsAndKeepsInfAndNaNInTheirWindows) {
+  for_each_seed(24, [](Dice& dice, ThreadPool& pool) {
+    const auto axis = [&](int64_t longest) {
+      return sliding(dice.between(3, longest), 3, 1, 1, dice.between(0, 2), dice.between(0, 2));
+    };
+    check_convolution(dice, {dice.between(1, 2), {}, axis(9), axis(30)},
+                      {nullptr, 1, 16, dice.between(1, 36)}, pool, dice.one_in(2));
+  });
+}
+
+TEST(Convolution, ChoosesWinogradOnlyWhereItsWeightsPayOff) {
+  const std::vector<float> weights(64 * 64 * 9);
+  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, ThreadPool::serial());
+  const auto method = [&](int64_t side) {
+    const WindowAxis axis = sliding(side, 3, 1, 1, 1, 1);
+    return convolution.best_method({1, {}, axis, axis});
+  };
+  EXPECT_EQ(method(2), ConvMethod::Direct);
+  EXPECT_EQ(method(64), ConvMethod::Winograd4);
+}
+
+void check_transposed(Dice& dice, const Geometry& forward, Filter filter, ThreadPool& pool) {
+  Geometry geometry = forward;
+  for (WindowAxis* axis : {&geometry.z, &geometry.y, &geometry.x}) std::swap(axis->input, axis->output);
+  filter.taps = geometry.taps();
+  const int64_t channels = filter.groups * filter.inputs;
+  const int64_t outputs = filter.groups * filter.outputs;
+  const std::vector<float> images = dice.floats(input_pixels(geometry) * channels);
+  const std::vector<float> weights = dice.floats(channels * filter.outputs * filter.taps);
+  const std::vector<float> scales = dice.floats(outputs);
+  filter.weights = weights.data();
+
+  std::vector<double> sums(geometry.pixels() * outputs);
+  for_each_tap(forward, [&](int64_t input, int64_t tap, int64_t pixel) {
+    for (int64_t c = 0; c < channels; ++c) {
+      for (int64_t j = 0; j < filter.outputs; ++j) {
+        const int64_t o = c / filter.inputs * filter.outputs + j;
+        sums[pixel * outputs + o] += double{images[input * channels + c]} *
+                                     weights[(c * filter.outputs + j) * filter.taps + tap] * scales[o];
+      }
+    }
+  });
+  CheckedOutput out(dice, geometry.pixels(), outputs, 1);
+  TransposedConvolution(filter, scales.data(), pool)
+      .run(images.data(), geometry, out.epilogue, out.rows(), pool);
+  EXPECT_TRUE(out.matches(sums, 1e-5));
+}
+
+TEST(TransposedConvolution, MatchesPlainLoops) {
+  for_each_seed(80, [](Dice& dice, ThreadPool& pool) {
+    check_transposed(dice, any_geometry(dice),
+                     {nullptr, dice.between(1, 2), dice.between(1, 4), dice.between(1, 9)}, pool);
+  });
+}
+
+TEST(TransposedConvolution, MatchesPlainLoopsInSeveralBands) {
+  Dice dice(1);
+  check_transposed(dice, {1, {}, sliding(60, 7, 2, 1, 3, 3), sliding(40, 7, 1, 1, 3, 3)}, {nullptr, 1, 1, 20},
+                   ThreadPool::serial());
+}
+
+TEST(Pooling, MatchesPlainLoops) {
+  for_each_seed(90, [](Dice& dice, ThreadPool& pool) {
+    const Geometry geometry = any_geometry(dice);
+    const auto kind = static_cast<Pooling>(dice.between(0, 2));
+    const int64_t channels = dice.between(1, 70);
+    std::vector<float> images = dice.floats(input_pixels(geometry) * channels);
+    images[dice.between(0, std::ssize(images) - 1)] = NAN;
+
+    std::vector<double> expected(geometry.pixels() * channels, kind == Pooling::Max ? -INFINITY : 0);
+    std::vector<double> cells(geometry.pixels());
+    for_each_tap(geometry, [&](int64_t pixel, int64_t /*tap*/, int64_t input) {
+      ++cells[pixel];
+      for (int64_t c = 0; c < channels; ++c) {
+        double& result = expected[pixel * channels + c];
+        const double value = images[input * channels + c];
+        result = kind == Pooling::Max && !std::isnan(value) ? std::max(result, value) : result + value;
+      }
+    });
+    for (size_t i = 0; kind != Pooling::Max && i < expected.size(); ++i) {
+      expected[i] /= kind == Pooling::Average ? cells[i / channels] : static_cast<double>(geometry.taps());
+    }
+    CheckedOutput out(dice, geometry.pixels(), channels, 0);
+    out.epilogue = {};
+    pool_windows(kind, images.data(), channels, geometry, out.rows().data, pool);
+    EXPECT_TRUE(out.matches(expected, 1e-6));
+  });
+}
+
+}  // namespace
+}  // namespace unbent::kernels::dense_test
