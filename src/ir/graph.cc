@@ -136,7 +136,7 @@ Dim Graph::new_symbol(std::string_view name, Bounds bounds) {
   constexpr size_t kLongestName = 32;
   std::string plain(name.substr(0, kLongestName));
   std::ranges::replace_if(plain, [](unsigned char c) { return c > 'z' || std::isalnum(c) == 0; }, '_');
-  if (plain.empty() || std::isdigit(plain[0]) != 0) plain.insert(0, "_");
+  if (plain.empty() || std::isdigit(plain[0]) != 0) plain.insert(plain.begin(), '_');
   if (const int earlier = symbol_names_[plain]++; earlier > 0) plain += fmt::format(".{}", earlier);
   symbol_homes_.emplace_back();
   return Dim::symbol(symbol_count() - 1, std::move(plain), bounds);

@@ -1,0 +1,88 @@
+// The last resort: an op's own `evaluate`, as a kernel.
+
+#include "backends/cpu/lowerings.h"
+
+namespace unbent::cpu {
+namespace {
+
+class PlainKernel final : public Kernel {
+ public:
+  PlainKernel(const Node& node, ScalarSource& sizes) : op_(node.op) {
+    for (const Value* input : node.inputs) takes_sequence_.push_back(input->is_sequence());
+    Dims known = op_->sizes();
+    for (const Value* output : node.outputs) {
+      outputs_.push_back(output->fact);
+      known.insert(known.end(), output->shape().begin(), output->shape().end());
+    }
+    for (const Value* input : node.inputs) {
+      if (!input->fact.elements) continue;
+      for (const std::optional<Dim>& size : input->fact.elements->shape) known.push_back(size.value_or(0));
+    }
+    for (const Dim& dim : known) note_symbols(dim, sizes);
+  }
+
+  void run(Call& call) const override {
+    std::vector<Datum> inputs;
+    for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(read(call.input(i), takes_sequence_[i]));
+    const auto size = [&](const Dim& dim) {
+      return dim.evaluate([&](int id) { return call.size(symbols_.at(id)); });
+    };
+    const std::vector<Datum> results = op_->evaluate({inputs, outputs_, size});
+    for (size_t i = 0; i < call.output_count(); ++i) write(results.at(i), call.output(i), call.blocks());
+  }
+
+ private:
+  void note_symbols(const Dim& dim, ScalarSource& sizes) {
+    for (const int id : dim.symbols()) symbols_[id] = sizes.symbol(id);
+  }
+
+  static Datum read(const View& view, bool is_sequence) {
+    if (!is_sequence) return borrow(view);
+    Sequence sequence;
+    for (int64_t i = 0; i < view.dim(0); ++i) {
+      LocalView element(view.dtype(), view.block->elements[i].rank);
+      BlockPool::peek(view.block, i, element);
+      sequence.push_back(borrow(element));
+    }
+    return sequence;
+  }
+
+  /// A result with no owner is a view of an input, and strings may point into one.
+  static Tensor detached(const Tensor& tensor) {
+    const bool own = tensor.owner() && tensor.owner().use_count() == 1 && tensor.dtype() != DType::String;
+    return own ? tensor.dense() : tensor.clone();
+  }
+
+  static void write(const Datum& result, View& output, BlockPool& blocks) {
+    if (const auto* tensor = std::get_if<Tensor>(&result)) {
+      UNBENT_CHECK(tensor->rank() == output.rank() && tensor->dtype() == output.dtype());
+      blocks.adopt(output, detached(*tensor));
+      return;
+    }
+    const auto& sequence = std::get<Sequence>(result);
+    const int64_t length = std::ssize(sequence);
+    output.set_dense_layout(&length);
+    blocks.assign(output, blocks.new_sequence());
+    for (const Tensor& tensor : sequence) {
+      HeldView element(blocks, tensor.dtype(), tensor.rank());
+      blocks.adopt(element, detached(tensor));
+      blocks.push(output.block, element);
+    }
+  }
+
+  OpPtr op_;
+  std::vector<bool> takes_sequence_;
+  Facts outputs_;
+  std::map<int, Scalar> symbols_;
+};
+
+}  // namespace
+
+Lowered lower_plainly(const Node& node, Lowering& with) {
+  return {.kernel = std::make_unique<PlainKernel>(node, with.sizes),
+          .inputs = operands_of(node),
+          .placement = Placement::Own,
+          .name = fmt::format("{} (plain)", node.op->name())};
+}
+
+}  // namespace unbent::cpu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "passes/rewriter.h"
+
+// Each pass is one function in a file of its name; pipeline.cc gives their order.
+
+namespace unbent::passes {
+
+/// Runs the portable pipeline.
+void optimise(Rewriter& rewriter);
+
+// Canonical forms.
+
+// Data movement.
+
+// Attention.
+
+// Products.
+
+// Precision.
+
+}  // namespace unbent::passes

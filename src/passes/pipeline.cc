@@ -1,0 +1,38 @@
+#include "passes/passes.h"
+
+namespace unbent::passes {
+namespace {
+
+using Pass = void (*)(Rewriter&);
+
+const std::vector<Pass> kPipeline = {
+    // Precision: quantised products are found, and half-precision graphs widened.
+
+    // Canonical forms: views merged, transposes sunk, norms, softmax and activations recognised.
+    // Each Map is still one function or one activation.
+
+    // Attention, while its element-wise steps are still apart.
+
+    // Less work: slices pushed up, shuffles made into row maps.
+
+    // Products: Linear, folded scales, merged projections, epilogues.
+
+    // The remaining Maps fused, and invariant work taken out of loops.
+};
+
+}  // namespace
+
+void optimise(Rewriter& rewriter) {
+  Graph& graph = rewriter.graph();
+  const auto settle = [&] {
+    sweep(graph);
+    if (verifier_enabled()) verify(graph);
+  };
+  settle();
+  for (const Pass pass : kPipeline) {
+    pass(rewriter);
+    settle();
+  }
+}
+
+}  // namespace unbent::passes

@@ -1,0 +1,137 @@
+#include "runtime/context.h"
+
+#include <algorithm>
+
+#include "runtime/memory_plan.h"
+
+namespace unbent {
+
+Context::Context(const Program& program)
+    : program_(program), blocks_(*program.device), scalars_(program.scalars) {
+  size_t room = 0;
+  for (const Program::Slot& slot : program.slots) room += size_t{2} * slot.rank;
+  layouts_.resize(room);
+  int64_t* layout = layouts_.data();
+  for (const Program::Slot& slot : program.slots) {
+    View& view = views_.emplace_back(slot.dtype, slot.rank, layout);
+    layout += ptrdiff_t{2} * slot.rank;
+    if (slot.constant) blocks_.share(view, LocalView(*slot.constant));
+  }
+  const auto views_of = [&](const std::vector<int>& slots) {
+    std::vector<View*> views(slots.size());
+    std::ranges::transform(slots, views.begin(), [&](int slot) { return &views_[slot]; });
+    return views;
+  };
+  for (const Program::Step& step : program.steps) {
+    calls_.emplace_back(views_of(step.inputs), views_of(step.outputs), scalars_.data(), &blocks_,
+                        *program.device);
+  }
+}
+
+bool Context::bind(View& view, const Datum& input) {
+  if (const auto* tensor = std::get_if<Tensor>(&input)) {
+    UNBENT_CHECK(tensor->rank() == view.rank() && tensor->dtype() == view.dtype());
+    const bool changed = !std::ranges::equal(view.shape(), tensor->shape());
+    view.set_layout(tensor->shape().data(), tensor->strides().data());
+    view.data = tensor->data();
+    return changed;
+  }
+  const auto& sequence = std::get<Sequence>(input);
+  const int64_t length = std::ssize(sequence);
+  const bool changed = view.dim(0) != length;
+  view.set_dense_layout(&length);
+  blocks_.assign(view, blocks_.new_sequence());
+  for (const Tensor& element : sequence) blocks_.push(view.block, LocalView(element));
+  return changed;
+}
+
+void Context::plan_arena() {
+  std::vector<size_t> sizes;
+  for (const Program::Reservation& reservation : program_.reservations) {
+    lay_out(reservation.slot);
+    sizes.push_back(views_[reservation.slot].bytes());
+  }
+  const MemoryPlan plan = plan_memory(program_.reservations, sizes);
+  if (plan.bytes > arena_bytes_) {
+    arena_.reset();
+    blocks_.refund(std::exchange(arena_bytes_, 0));
+    blocks_.charge(plan.bytes);
+    try {
+      arena_ = program_.device->allocate(plan.bytes);
+    } catch (...) {
+      blocks_.refund(plan.bytes);
+      throw;
+    }
+    arena_bytes_ = plan.bytes;
+  }
+  for (size_t i = 0; i < sizes.size(); ++i)
+    views_[program_.reservations[i].slot].data = arena_.get() + plan.offsets[i];
+}
+
+Tensor Context::export_tensor(View& view) {
+  if (view.dtype() == DType::String) return borrow(view).clone();
+  constexpr size_t kSmallestLent = 16384;
+  if (view.bytes() < kSmallestLent) {
+    const Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});
+    if (copy.count() > 0) program_.device->copy(view, LocalView(copy));
+    return copy;
+  }
+  const Block* block = view.block;
+  const bool whole = block != nullptr && block->size_class >= 0 && 2 * view.bytes() > block->bytes;
+  if (!whole || block->references > 1 || !view.is_dense()) copy_dense(view, view);
+  return blocks_.lend(view);
+}
+
+Datum Context::take_output(int slot) {
+  View& view = views_[slot];
+  if (!program_.slots[slot].is_sequence) return export_tensor(view);
+  Sequence sequence;
+  for (int64_t i = 0; i < view.dim(0); ++i) {
+    LocalView element(view.dtype(), view.block->elements[i].rank);
+    BlockPool::peek(view.block, i, element);
+    sequence.push_back(borrow(element).clone());
+  }
+  return sequence;
+}
+
+void Context::release_all() {
+  for (size_t slot = 0; slot < views_.size(); ++slot) {
+    if (!program_.slots[slot].persists) blocks_.release(views_[slot]);
+  }
+}
+
+std::vector<Datum> Context::run(std::span<const Datum> inputs, RunControl& control) {
+  UNBENT_CHECK(inputs.size() == program_.inputs.size());
+  blocks_.begin_run(control.memory_limit());
+  std::vector<Datum> outputs;
+  try {
+    const Phase due = std::exchange(due_, std::min(due_, Phase::PerShape));
+    bool changed = false;
+    for (size_t i = 0; i < inputs.size(); ++i) changed |= bind(views_[program_.inputs[i]], inputs[i]);
+    if (due == Phase::Once) {
+      execute(Phase::Once, control);
+      due_ = Phase::PerShape;
+    }
+    if (changed || due != Phase::PerRun) {
+      execute(Phase::PerShape, control);
+      plan_arena();
+    }
+    due_ = Phase::PerRun;
+    execute(Phase::PerRun, control);
+    outputs.reserve(program_.outputs.size());
+    for (const int slot : program_.outputs) {
+      outputs.push_back(take_output(slot));
+      blocks_.release(views_[slot]);
+    }
+  } catch (...) {
+    release_all();
+    for (Call& call : calls_) call.forget();
+    blocks_.begin_run(control.memory_limit());
+    blocks_.end_run();
+    throw;
+  }
+  blocks_.end_run();
+  return outputs;
+}
+
+}  // namespace unbent

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/program.h"
+
+namespace unbent {
+
+/// The registers and memory of one caller of a program.
+class Context {
+ public:
+  explicit Context(const Program& program);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  /// After an error the context is as good as before.
+  std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control);
+
+ private:
+  /// Returns whether the shape differs from that of the last run.
+  bool bind(View& view, const Datum& input);
+  void plan_arena();
+  Datum take_output(int slot);
+  Tensor export_tensor(View& view);
+  void release_all();
+
+  // In execute.cc.
+  void execute(Phase phase, RunControl& control);
+  void execute(const std::vector<Instruction>& code, const Instruction*& current, RunControl& control);
+  void run_profiled(int step, std::vector<KernelEvent>& events);
+  void lay_out(int slot);
+  void copy_dense(View& to, const View& from);
+
+  const Program& program_;
+  BlockPool blocks_;
+  std::vector<int64_t> scalars_;
+  std::vector<int64_t> layouts_;
+  std::vector<View> views_;
+  std::vector<Call> calls_;
+  std::shared_ptr<std::byte> arena_;
+  size_t arena_bytes_ = 0;
+  /// The first phase that has yet to run.
+  Phase due_ = Phase::Once;
+};
+
+}  // namespace unbent

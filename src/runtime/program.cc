@@ -1,0 +1,51 @@
+#include "runtime/program.h"
+
+#include "runtime/context.h"
+
+namespace unbent {
+namespace {
+
+class ProgramExecutable final : public Executable {
+ public:
+  explicit ProgramExecutable(Program program) : program_(std::move(program)) {}
+  ProgramExecutable(const ProgramExecutable&) = delete;
+  ProgramExecutable& operator=(const ProgramExecutable&) = delete;
+
+  ~ProgramExecutable() override {
+    for (const std::atomic<Context*>& place : idle_) delete place.load();
+  }
+
+  std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const override {
+    const auto put_back = [this](Context* context) { keep(context); };
+    const std::unique_ptr<Context, decltype(put_back)> context(take(), put_back);
+    return context->run(inputs, control);
+  }
+
+ private:
+  Context* take() const {
+    for (std::atomic<Context*>& place : idle_) {
+      if (Context* context = place.exchange(nullptr, std::memory_order_acquire)) return context;
+    }
+    return new Context(program_);
+  }
+
+  void keep(Context* context) const {
+    for (std::atomic<Context*>& place : idle_) {
+      Context* vacant = nullptr;
+      if (place.compare_exchange_strong(vacant, context, std::memory_order_release)) return;
+    }
+    delete context;
+  }
+
+  Program program_;
+  /// No lock, which a fork could leave held.
+  mutable std::array<std::atomic<Context*>, 64> idle_{};
+};
+
+}  // namespace
+
+std::shared_ptr<const Executable> make_executable(Program program) {
+  return std::make_shared<ProgramExecutable>(std::move(program));
+}
+
+}  // namespace unbent
