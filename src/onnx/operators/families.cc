@@ -7,7 +7,19 @@ namespace {
 
 // clang-format off
 constexpr Operators (*kFamilies[])() = {
+    activation_operators,
+    arithmetic_operators,
+    cast_operators,
+    convolution_operators,
+    generator_operators,
+    indexing_operators,
+    normalisation_operators,
     optional_operators,
+    pool_operators,
+    product_operators,
+    reduction_operators,
+    shape_operators,
+    slice_operators,
 };
 // clang-format on
 

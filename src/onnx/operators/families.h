@@ -9,6 +9,18 @@ namespace unbent::onnx {
 /// Null if the operator is not supported at this opset.
 const Operator* find_operator(std::string_view domain, std::string_view name, int opset);
 
+Operators activation_operators();
+Operators arithmetic_operators();
+Operators cast_operators();
+Operators convolution_operators();
+Operators generator_operators();
+Operators indexing_operators();
+Operators normalisation_operators();
 Operators optional_operators();
+Operators pool_operators();
+Operators product_operators();
+Operators reduction_operators();
+Operators shape_operators();
+Operators slice_operators();
 
 }  // namespace unbent::onnx

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "onnx/operators/expr.h"
+
+namespace unbent::onnx {
+
+/// An activation by its operator's name, as fused operators give it, with alpha and beta (or Clip's
+/// bounds) as `parameters`. Those left out take their defaults. Throws Error for an unknown name.
+Expr named_activation(std::string_view name, const Expr& x, std::span<const float> parameters);
+
+}  // namespace unbent::onnx

@@ -1,0 +1,50 @@
+#include "onnx/operators/activations.h"
+#include "onnx/operators/reading.h"
+
+namespace unbent::onnx {
+namespace {
+
+Expr scaled(const Expr& x, float factor) { return factor == 1 ? x : (x.floated() * factor).to(x->dtype()); }
+
+Expr transposed_if(bool wanted, const Expr& x) { return wanted && x->rank() > 1 ? x.move_axis(-1, -2) : x; }
+
+void matmul(Context& c) { c.set_output(input(c, 0).matmul(c.input(1))); }
+
+Expr general_product(const Context& c) {
+  const Expr left = transposed_if(c.flag("transA"), input(c, 0, 2));
+  const Expr y = scaled(left.matmul(transposed_if(c.flag("transB"), input(c, 1, 2))), c.real("alpha", 1));
+  const float beta = c.real("beta", 1);
+  return c.has_input(2) && beta != 0 ? y + scaled(input(c, 2).with_rank(2), beta) : y;
+}
+
+void gemm(Context& c) { c.set_output(general_product(c)); }
+
+void fused_gemm(Context& c) {
+  std::vector<float> parameters;
+  if (c.has("activation_alpha")) parameters.push_back(c.real("activation_alpha"));
+  if (c.has("activation_alpha") && c.has("activation_beta")) parameters.push_back(c.real("activation_beta"));
+  const Expr y = general_product(c);
+  c.set_output(c.has("activation") ? named_activation(c.text("activation"), y, parameters) : y);
+}
+
+void fused_matmul(Context& c) {
+  const auto operand = [&](size_t index, std::string_view batch_flag, std::string_view matrix_flag) {
+    const Expr x = input(c, index);
+    return transposed_if(c.flag(matrix_flag), c.flag(batch_flag) ? x.move_axis(0, -2) : x);
+  };
+  const Expr left = operand(0, "transBatchA", "transA");
+  c.set_output(scaled(left.matmul(operand(1, "transBatchB", "transB")), c.real("alpha", 1)));
+}
+
+constexpr Operator kTable[] = {
+    {"Gemm", gemm},
+    {"MatMul", matmul},
+    {"FusedGemm", fused_gemm, 1, kMicrosoft},
+    {"FusedMatMul", fused_matmul, 1, kMicrosoft},
+};
+
+}  // namespace
+
+Operators product_operators() { return kTable; }
+
+}  // namespace unbent::onnx

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/operators/reading.h"
+#include "ops/norms.h"
+
+namespace unbent::onnx {
+namespace {
+
+using ops::Reduction;
+using Axes = std::vector<int>;
+
+/// Takes sorted axes.
+Expr without_kept_axes(const Context& c, const Expr& y, const Axes& axes) {
+  if (c.flag("keepdims", true)) return y;
+  Dims shape = y->shape();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return y.reshape(std::move(shape));
+}
+
+template <Expr (*kReduce)(const Expr&, const Axes&)>
+void reduce(Context& c) {
+  const Expr x = input(c, 0);
+  Axes axes = axes_of(c, 1, x->rank());
+  if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axes_between(0, x->rank());
+  std::sort(axes.begin(), axes.end());
+  c.set_output(without_kept_axes(c, kReduce(x, axes).to(x->dtype()), axes));
+}
+
+template <Reduction kReduction>
+Expr plain(const Expr& x, const Axes& axes) {
+  return x.reduce(kReduction, axes);
+}
+
+Expr l1(const Expr& x, const Axes& axes) { return x.apply(Fn::Abs).sum(axes); }
+Expr sum_square(const Expr& x, const Axes& axes) { return (x.widened() * x.widened()).sum(axes); }
+Expr l2(const Expr& x, const Axes& axes) { return sum_square(x.floated(), axes).apply(Fn::Sqrt); }
+Expr log_sum(const Expr& x, const Axes& axes) { return x.floated().sum(axes).apply(Fn::Log); }
+
+Expr log_sum_exp(const Expr& x, const Axes& axes) {
+  const Expr largest = x.floated().reduce(Reduction::Max, axes);
+  const Expr shift = where(largest.apply(Fn::Abs) < HUGE_VAL, largest, 0);
+  return (x.floated() - shift).apply(Fn::Exp).sum(axes).apply(Fn::Log) + shift;
+}
+
+Expr position_of(const Expr& x, Reduction reduction, int axis, bool last) {
+  return x.with(x.builder().add_all(std::make_shared<ops::ArgReduce>(reduction, axis, last), {x})[1]);
+}
+
+template <Reduction kReduction>
+void arg_reduce(Context& c) {
+  const int axis = axis_of(c, c.input(0)->rank(), 0);
+  c.set_output(
+      without_kept_axes(c, position_of(input(c, 0), kReduction, axis, c.flag("select_last_index")), {axis}));
+}
+
+/// Before opset 13, all the axes from "axis" on count as one.
+template <Expr (*kAlong)(const Expr&, int axis)>
+void along_axis(Context& c) {
+  const Expr x = input(c, 0);
+  const int axis = axis_of(c, x->rank(), c.opset() < 13 ? 1 : -1);
+  if (c.opset() >= 13) return c.set_output(kAlong(x, axis));
+  const Expr rows = x.reshape(joined(dims_between(x, 0, axis), {product(dims_between(x, axis, x->rank()))}));
+  c.set_output(kAlong(rows, axis).reshape(x->shape()));
+}
+
+template <bool kLogarithm>
+Expr softmax(const Expr& x, int axis) {
+  return x.with(x.builder().add(ops::Softmax(axis, kLogarithm), {x}));
+}
+
+Expr hardmax(const Expr& x, int axis) {
+  const Expr positions = counting(x.builder(), x->dim(axis), axis, x->rank());
+  return equals(positions, position_of(x, Reduction::Max, axis, false)).to(x->dtype());
+}
+
+/// A running sum of Bool is outside the standard, but exporters emit it, and it can only mean a count.
+template <Reduction kReduction>
+void cumulate(Context& c) {
+  const Expr x = input(c, 0);
+  const int axis = ops::normal_axis(c.concrete(c.size(1)), x->rank());
+  const ops::PrefixScan scan(kReduction, axis, c.flag("exclusive"), c.flag("reverse"));
+  c.set_output(c.b.add(scan, {x->dtype() == DType::Bool ? x.to(DType::I64) : x}));
+}
+
+void top_k(Context& c) {
+  const int axis = axis_of(c, c.input(0)->rank(), -1);
+  const Dim count = c.has_input(1) ? c.size(1) : c.integer("k");
+  c.set_outputs(c.b.add_all(std::make_shared<ops::TopK>(axis, count, c.flag("largest", true)), {c.input(0)}));
+}
+
+constexpr Operator kTable[] = {
+    {"ArgMax", arg_reduce<Reduction::Max>},
+    {"ArgMin", arg_reduce<Reduction::Min>},
+    {"CumProd", cumulate<Reduction::Product>},
+    {"CumSum", cumulate<Reduction::Sum>},
+    {"Hardmax", along_axis<hardmax>},
+    {"LogSoftmax", along_axis<softmax<true>>},
+    {"ReduceL1", reduce<l1>},
+    {"ReduceL2", reduce<l2>},
+    {"ReduceLogSum", reduce<log_sum>},
+    {"ReduceLogSumExp", reduce<log_sum_exp>},
+    {"ReduceMax", reduce<plain<Reduction::Max>>},
+    {"ReduceMean", reduce<plain<Reduction::Mean>>},
+    {"ReduceMin", reduce<plain<Reduction::Min>>},
+    {"ReduceProd", reduce<plain<Reduction::Product>>},
+    {"ReduceSum", reduce<plain<Reduction::Sum>>},
+    {"ReduceSumSquare", reduce<sum_square>},
+    {"Softmax", along_axis<softmax<false>>},
+    {"TopK", top_k},
+};
+
+}  // namespace
+
+Operators reduction_operators() { return kTable; }
+
+}  // namespace unbent::onnx
