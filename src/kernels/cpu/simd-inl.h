@@ -74,12 +74,39 @@ HWY_INLINE Floats at_most(Floats x, Floats high) {
 #endif
 }
 
-/// out[i] = function(in[i]); `out` may be `in`. A lambda must be marked HWY_ATTR.
+/// How the body of `for_vectors` reaches memory: a whole vector, or the lanes that are left.
+struct WholeVector {
+  HWY_INLINE Floats load(const float* from) const { return load_floats(from); }
+  HWY_INLINE void store(Floats v, float* to) const { store_floats(v, to); }
+  /// `v`, with `padding` in the lanes past the end.
+  HWY_INLINE Floats padded(Floats v, float /*padding*/) const { return v; }
+  static constexpr int64_t count = kFloatLanes;
+};
+
+struct PartVector {
+  HWY_INLINE Floats load(const float* from) const { return load_first(from, count); }
+  HWY_INLINE void store(Floats v, float* to) const { store_first(v, to, count); }
+  HWY_INLINE Floats padded(Floats v, float padding) const {
+    return hn::IfThenElse(hn::FirstN(FloatTag(), count), v, splat(padding));
+  }
+  int64_t count;
+};
+
+/// Calls body(i, part) for the vectors that cover `count` floats. A lambda must be marked HWY_ATTR.
+template <class Body>
+HWY_INLINE HWY_FLATTEN void for_vectors(int64_t count, Body body) {
+  int64_t i = 0;
+  for (; i + kFloatLanes <= count; i += kFloatLanes) body(i, WholeVector());
+  if constexpr (kFloatLanes > 1) {
+    if (i < count) body(i, PartVector{count - i});
+  }
+}
+
+/// out[i] = function(in[i]); `out` may be `in`.
 template <class Function>
 HWY_INLINE void transform_floats(const float* in, float* out, int64_t count, Function function) {
-  int64_t i = 0;
-  for (; i + kFloatLanes <= count; i += kFloatLanes) store_floats(function(load_floats(in + i)), out + i);
-  if (kFloatLanes > 1 && i < count) store_first(function(load_first(in + i, count - i)), out + i, count - i);
+  for_vectors(count,
+              [=](int64_t i, auto part) HWY_ATTR { part.store(function(part.load(in + i)), out + i); });
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "base/elements.h"
+#include "kernels/cpu/map/loops.h"
+
+namespace unbent::kernels {
+namespace {
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value != value) return 0;
+  }
+  return static_cast<To>(value);
+}
+
+/// Gives use(T{}) for the dtypes that are common enough to have loops of their own, else null.
+template <class Use>
+StepLoop with_common_type(DType dtype, Use use) {
+  switch (dtype) {
+    case DType::F32:
+      return use(float{});
+    case DType::F64:
+      return use(double{});
+    case DType::I32:
+      return use(int32_t{});
+    case DType::I64:
+      return use(int64_t{});
+    case DType::I8:
+      return use(int8_t{});
+    case DType::U8:
+    case DType::Bool:
+      return use(uint8_t{});
+    default:
+      return nullptr;
+  }
+}
+
+template <class Wide>
+void cast_through(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  constexpr int64_t kBatch = 128;
+  const Column in = columns[step.args[0]];
+  const auto from_size = static_cast<int64_t>(size_of(step.from));
+  for (int64_t i = 0; i < count; i += kBatch) {
+    Wide batch[kBatch];
+    const std::span<Wide> wide(batch, std::min(kBatch, count - i));
+    load(step.from, in.at<std::byte>(i * from_size), in.mask & 1, wide);
+    store(step.to, std::span<const Wide>(wide), static_cast<std::byte*>(out) + i * size_of(step.to));
+  }
+}
+
+uint16_t to_bfloat(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
+  return static_cast<uint16_t>((value != value ? bits | 0x400000 : rounded) >> 16);
+}
+
+}  // namespace
+
+StepLoop cast_loop(DType from, DType to) {
+  if (from == DType::BF16 && to == DType::F32) {
+    return loop_of<uint16_t>([](uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); });
+  }
+  if (from == DType::F32 && to == DType::BF16)
+    return loop_of<float>([](float value) { return to_bfloat(value); });
+  const StepLoop loop = with_common_type(from, [=]<class From>(From) {
+    if (to == DType::Bool) return loop_of<From>([](From value) -> Flag { return value != 0; });
+    return with_common_type(
+        to, []<class To>(To) { return loop_of<From>([](From value) { return convert<To>(value); }); });
+  });
+  if (loop != nullptr) return loop;
+  if (is_float(from)) return &cast_through<double>;
+  // An integer that is too long for a double would be rounded twice on its way to a float.
+  if (is_float(to) && from == DType::U64) return to == DType::F64 ? &cast_through<double> : nullptr;
+  return &cast_through<int64_t>;
+}
+
+}  // namespace unbent::kernels

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "kernels/cpu/map/steps.h"
+
+namespace unbent::kernels {
+
+/// A formula as loops over blocks that fit in the L1 cache. Immutable.
+///
+/// Columns are numbered: the inputs, the output, the temporaries, then the literals. All but the
+/// literals have a buffer in the workspace.
+struct MapProgram {
+  static constexpr int64_t kWorkspaceBytes = int64_t{32} << 10;
+  static constexpr size_t kMostColumns = 256;
+
+  /// Nothing if the formula has strings, arithmetic on uint64 or a CastUnsaturated to float8, or keeps
+  /// well over a hundred values at once.
+  static std::optional<MapProgram> compile(const Formula& formula, std::span<const DType> inputs);
+
+  size_t input_count() const { return element_sizes.size() - 1; }
+
+  std::vector<MapStep> steps;
+  /// Of the inputs, then the output.
+  std::vector<int64_t> element_sizes;
+  std::vector<std::array<uint64_t, kUniformCopies>> literals;
+  size_t first_literal = 0;
+  /// The most elements in a block.
+  int64_t block = 0;
+  int64_t buffer_bytes = 0;
+  /// The bytes that take as long to stream as one element takes.
+  int64_t cost = 0;
+};
+
+}  // namespace unbent::kernels

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "base/formula.h"
+
+// The loops that a MapProgram is made of. Each applies one function to a block of elements.
+
+namespace unbent::kernels {
+
+/// A uniform column holds this many copies of its value, or the whole block if that is shorter.
+inline constexpr int64_t kUniformCopies = 16;
+
+/// The elements of one value in a block. The chunk at i starts at element `i & mask`.
+struct Column {
+  static constexpr int64_t kUniform = 0;
+  static constexpr int64_t kVarying = -1;
+
+  const void* data;
+  int64_t mask;
+
+  template <class T>
+  const T* at(int64_t i) const {
+    return static_cast<const T*>(data) + (i & mask);
+  }
+};
+
+struct MapStep;
+
+/// `out` may be the memory of a varying operand with elements of the same size.
+using StepLoop = void (*)(const MapStep& step, const Column* columns, void* out, int64_t count);
+
+struct MapStep {
+  StepLoop loop;
+  /// Columns; a step with fewer operands repeats its first.
+  std::array<uint8_t, 3> args;
+  uint8_t result;
+  Fn fn;
+  /// The dtypes of the last operand and of the result.
+  DType from;
+  DType to;
+};
+
+// Each of these gives null if it has no such loop. `from` is the dtype of the last operand.
+
+/// Float32 work in the vectors of the active target.
+StepLoop vector_loop(Fn fn, DType from, DType to);
+/// Bool, int32, int64 and float64, the cheap functions of float32, and Select and Bitcast of any dtype.
+StepLoop plain_loop(Fn fn, DType from);
+/// Between any two numeric dtypes, but from uint64 to no float other than float64.
+StepLoop cast_loop(DType from, DType to);
+
+}  // namespace unbent::kernels

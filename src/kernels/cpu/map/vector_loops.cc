@@ -1,0 +1,216 @@
+#include <algorithm>
+
+#include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/map/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/map/vector_loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/activation-inl.h"
+#include "kernels/cpu/reduce/fold-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+
+#if HWY_TARGET == HWY_SCALAR
+
+/// One lane is no better than the plain loops.
+StepLoop find_loop(Fn /*fn*/, DType /*from*/, DType /*to*/) { return nullptr; }
+
+#else
+namespace {
+
+using FlagTag = hn::Rebind<Flag, FloatTag>;
+using HalfTag = hn::Rebind<hwy::float16_t, FloatTag>;
+using Mask = hn::Mask<FloatTag>;
+
+template <Floats (*kFunction)(Floats)>
+void unary(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column a = columns[step.args[0]];
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    part.store(kFunction(part.load(a.at<float>(i))), static_cast<float*>(out) + i);
+  });
+}
+
+/// For functions so cheap that the loop itself would be the limit, were it not unrolled.
+template <Floats (*kFunction)(Floats, Floats)>
+void binary(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column a = columns[step.args[0]];
+  const Column b = columns[step.args[1]];
+  auto* to = static_cast<float*>(out);
+  int64_t i = 0;
+  for (; i + kUniformCopies <= count; i += kUniformCopies) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kUniformCopies; j += kFloatLanes) {
+      store_floats(kFunction(load_floats(a.at<float>(i) + j), load_floats(b.at<float>(i) + j)), to + i + j);
+    }
+  }
+  for_vectors(count - i, [=](int64_t j, auto part) HWY_ATTR {
+    part.store(kFunction(part.load(a.at<float>(i + j)), part.load(b.at<float>(i + j))), to + i + j);
+  });
+}
+
+/// A vector of narrow elements, of which `part` tells how many may be touched.
+template <class Tag, class Part>
+HWY_INLINE auto load_narrow(Tag tag, Part part, const hn::TFromD<Tag>* from) {
+  if (part.count == kFloatLanes) return hn::LoadU(tag, from);
+  hn::TFromD<Tag> lanes[kFloatLanes] = {};
+  std::copy_n(from, part.count, lanes);
+  return hn::LoadU(tag, lanes);
+}
+
+template <class Tag, class Part>
+HWY_INLINE void store_narrow(hn::Vec<Tag> v, Tag tag, Part part, hn::TFromD<Tag>* to) {
+  if (part.count == kFloatLanes) return hn::StoreU(v, tag, to);
+  hn::TFromD<Tag> lanes[kFloatLanes];
+  hn::StoreU(v, tag, lanes);
+  std::copy_n(lanes, part.count, to);
+}
+
+template <Mask (*kFunction)(Floats, Floats)>
+void compare(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column a = columns[step.args[0]];
+  const Column b = columns[step.args[1]];
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Floats truth =
+        hn::VecFromMask(FloatTag(), kFunction(part.load(a.at<float>(i)), part.load(b.at<float>(i))));
+    const auto ones = hn::ShiftRight<31>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), truth));
+    store_narrow(hn::U8FromU32(ones), FlagTag(), part, static_cast<Flag*>(out) + i);
+  });
+}
+
+void select(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column flags = columns[step.args[0]];
+  const Column a = columns[step.args[1]];
+  const Column b = columns[step.args[2]];
+  if (flags.mask == Column::kUniform) {
+    const Column chosen = *flags.at<Flag>(0) != 0 ? a : b;
+    for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+      part.store(part.load(chosen.at<float>(i)), static_cast<float*>(out) + i);
+    });
+    return;
+  }
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Ints wide = hn::PromoteTo(IntTag(), load_narrow(FlagTag(), part, flags.at<Flag>(i)));
+    const Mask is_false = hn::RebindMask(FloatTag(), hn::Eq(wide, hn::Zero(IntTag())));
+    part.store(hn::IfThenElse(is_false, part.load(b.at<float>(i)), part.load(a.at<float>(i))),
+               static_cast<float*>(out) + i);
+  });
+}
+
+template <class Tag>
+void widen(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column a = columns[step.args[0]];
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const auto narrow = load_narrow(Tag(), part, a.at<hn::TFromD<Tag> >(i));
+    if constexpr (std::is_same_v<Tag, HalfTag>) {
+      part.store(hn::PromoteTo(FloatTag(), narrow), static_cast<float*>(out) + i);
+    } else {
+      part.store(hn::ConvertTo(FloatTag(), hn::PromoteTo(IntTag(), narrow)), static_cast<float*>(out) + i);
+    }
+  });
+}
+
+template <class Tag>
+void narrow(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  using T = hn::TFromD<Tag>;
+  const Column a = columns[step.args[0]];
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Floats x = part.load(a.at<float>(i));
+    if constexpr (std::is_same_v<Tag, HalfTag>) {
+      store_narrow(hn::DemoteTo(Tag(), x), Tag(), part, static_cast<T*>(out) + i);
+    } else {
+      const Floats bounded = at_most(at_least(x, splat(hwy::LimitsMin<T>())), splat(hwy::LimitsMax<T>()));
+      const Ints whole = hn::ConvertTo(IntTag(), hn::IfThenZeroElse(hn::IsNaN(x), bounded));
+      store_narrow(hn::DemoteTo(Tag(), whole), Tag(), part, static_cast<T*>(out) + i);
+    }
+  });
+}
+
+Floats negate(Floats x) { return hn::Neg(x); }
+Floats magnitude(Floats x) { return hn::Abs(x); }
+Floats floor(Floats x) { return hn::Floor(x); }
+Floats ceil(Floats x) { return hn::Ceil(x); }
+Floats round(Floats x) { return hn::Round(x); }
+Floats sqrt(Floats x) { return hn::Sqrt(x); }
+Floats hard_swish(Floats x) { return hn::Mul(x, hard_sigmoid(x, splat(1.0F / 6), splat(0.5F))); }
+Floats subtract(Floats a, Floats b) { return hn::Sub(a, b); }
+Floats multiply(Floats a, Floats b) { return hn::Mul(a, b); }
+Floats divide(Floats a, Floats b) { return hn::Div(a, b); }
+Mask equal(Floats a, Floats b) { return hn::Eq(a, b); }
+Mask less(Floats a, Floats b) { return hn::Lt(a, b); }
+Mask less_equal(Floats a, Floats b) { return hn::Le(a, b); }
+
+HWY_INLINE Floats softplus(Floats x) {
+  const Floats e = exp_nonpositive(hn::Or(x, splat(-0.0F)));
+  const Floats sum = hn::Add(splat(1), e);
+  // The second term restores what rounding the sum lost.
+  const Floats log1p = hn::Add(log(sum), hn::Div(hn::Sub(e, hn::Sub(sum, splat(1))), sum));
+  return hn::Add(at_least(x, splat(0)), log1p);
+}
+
+StepLoop find_cast(DType from, DType to) {
+  using SignedTag = hn::Rebind<int8_t, FloatTag>;
+  if (to == DType::F32) {
+    if (from == DType::F16) return &widen<HalfTag>;
+    if (from == DType::U8 || from == DType::Bool) return &widen<FlagTag>;
+    if (from == DType::I8) return &widen<SignedTag>;
+  } else if (from == DType::F32) {
+    if (to == DType::F16) return &narrow<HalfTag>;
+    if (to == DType::U8) return &narrow<FlagTag>;
+    if (to == DType::I8) return &narrow<SignedTag>;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+StepLoop find_loop(Fn fn, DType from, DType to) {
+  if (fn == Fn::Cast) return find_cast(from, to);
+  if (from != DType::F32) return nullptr;
+  switch (fn) {
+      // clang-format off
+    case Fn::Neg: return &unary<negate>;
+    case Fn::Abs: return &unary<magnitude>;
+    case Fn::Floor: return &unary<floor>;
+    case Fn::Ceil: return &unary<ceil>;
+    case Fn::Round: return &unary<round>;
+    case Fn::Sqrt: return &unary<sqrt>;
+    case Fn::Exp: return &unary<exp>;
+    case Fn::Log: return &unary<log>;
+    case Fn::Erf: return &unary<erf>;
+    case Fn::Tanh: return &unary<tanh>;
+    case Fn::Sigmoid: return &unary<sigmoid>;
+    case Fn::Softplus: return &unary<softplus>;
+    case Fn::Gelu: return &unary<gelu>;
+    case Fn::GeluTanh: return &unary<gelu_tanh>;
+    case Fn::Silu: return &unary<silu>;
+    case Fn::HardSwish: return &unary<hard_swish>;
+    case Fn::Add: return &binary<fold<Combine::Sum>>;
+    case Fn::Sub: return &binary<subtract>;
+    case Fn::Mul: return &binary<multiply>;
+    case Fn::Div: return &binary<divide>;
+    case Fn::Min: return &binary<fold<Combine::Min>>;
+    case Fn::Max: return &binary<fold<Combine::Max>>;
+    case Fn::Equal: return &compare<equal>;
+    case Fn::Less: return &compare<less>;
+    case Fn::LessEqual: return &compare<less_equal>;
+    case Fn::Select: return &select;
+    default: return nullptr;
+      // clang-format on
+  }
+}
+
+#endif
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+StepLoop vector_loop(Fn fn, DType from, DType to) { return UNBENT_DISPATCH(find_loop)(fn, from, to); }
+
+}  // namespace unbent::kernels
+#endif

@@ -1,0 +1,107 @@
+#include "kernels/cpu/move/copy.h"
+
+namespace unbent::kernels {
+namespace {
+
+constexpr int64_t kTileBytes = int64_t{16} << 10;
+constexpr int64_t kZeros[kMaxRank] = {};
+
+/// The loop that a tile should span besides `inner`: the one along which the source is contiguous.
+Nest<2>::Axis pop_rows(Nest<2>& nest, const Nest<2>::Axis& inner) {
+  for (int axis = 0; std::abs(inner.strides[0]) > 1 && axis < nest.rank(); ++axis) {
+    if (nest[axis].strides[0] == 1) return nest.pop(axis);
+  }
+  return nest.pop();
+}
+
+}  // namespace
+
+void CopyPlan::prepare(int64_t element_size, Extents shape, Extents from_strides, Extents to_strides) {
+  planes_.clear();
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    planes_.push(shape[axis], {from_strides[axis], to_strides[axis]});
+  element_size_ = element_size;
+  bytes_ = planes_.count() * element_size;
+  planes_.follow(1);
+  const auto inner = planes_.pop();
+  contiguous_ =
+      bytes_ <= element_size || (planes_.rank() == 0 && inner.strides[0] == 1 && inner.strides[1] == 1);
+  if (contiguous_) return;
+
+  const auto outer = pop_rows(planes_, inner);
+  copy_ = {element_size, {outer.strides[0], inner.strides[0]}, {outer.strides[1], inner.strides[1]}};
+  tile_rows_ = rows_ = outer.size;
+  tile_columns_ = columns_ = inner.size;
+  if (rows_ * columns_ * element_size <= kTileBytes) return;
+  constexpr int64_t kTransposedRows = 64;
+  const bool transposes = outer.strides[0] == 1 && std::abs(inner.strides[0]) > 1;
+  const int64_t elements = kTileBytes / element_size;
+  tile_columns_ =
+      std::min(columns_, transposes ? round_up(elements / std::min(rows_, kTransposedRows), 16) : elements);
+  tile_rows_ = std::min(rows_, round_up(ceil_div(elements, tile_columns_), transposes ? 16 : 1));
+}
+
+void CopyPlan::run(const void* from, void* to, ThreadPool& pool) const {
+  const auto* source = static_cast<const std::byte*>(from);
+  auto* target = static_cast<std::byte*>(to);
+  if (contiguous_) {
+    pool.for_ranges(bytes_, kTaskBytes, [=](int64_t begin, int64_t end) {
+      std::memcpy(target + begin, source + begin, end - begin);
+    });
+  } else if (planes_.rank() == 0 && bytes_ <= kTileBytes) {
+    copy_(source, target, rows_, columns_);
+  } else {
+    const int64_t tiles = planes_.count() * ceil_div(rows_, tile_rows_) * ceil_div(columns_, tile_columns_);
+    pool.for_ranges(tiles, grain_for(bytes_ / tiles),
+                    [&](int64_t begin, int64_t end) { copy_tiles(source, target, begin, end); });
+  }
+}
+
+void CopyPlan::copy_tiles(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const {
+  const int64_t across = ceil_div(columns_, tile_columns_);
+  planes_.visit_runs(
+      begin, end, across * ceil_div(rows_, tile_rows_), [&](auto plane, int64_t first, int64_t count) {
+        for (int64_t tile = first; tile < first + count; ++tile) {
+          const int64_t row = tile == 0 ? 0 : tile / across * tile_rows_;
+          const int64_t column = tile == 0 ? 0 : tile % across * tile_columns_;
+          copy_(from + (plane[0] + row * copy_.from().row + column * copy_.from().column) * element_size_,
+                to + (plane[1] + row * copy_.to().row + column * copy_.to().column) * element_size_,
+                std::min(tile_rows_, rows_ - row), std::min(tile_columns_, columns_ - column));
+        }
+      });
+}
+
+void copy(const Strided& from, const Strided& to, ThreadPool& pool) {
+  CopyPlan(to.element_size(), to.shape, from.strides, to.strides).run(from.data, to.data, pool);
+}
+
+void fill(const void* value, const Strided& to, ThreadPool& pool) {
+  CopyPlan(to.element_size(), to.shape, kZeros, to.strides).run(value, to.data, pool);
+}
+
+void pad(const Strided& from, Extents before, const void* value, const Strided& to, ThreadPool& pool) {
+  if (from.count() == 0) return fill(value, to, pool);
+  // Each axis in turn fills the two ends of what is left, and narrows it.
+  int64_t shape[kMaxRank];
+  std::copy(to.shape.begin(), to.shape.end(), shape);
+  Strided rest{to.data, to.dtype, {shape, to.shape.size()}, to.strides};
+  for (int axis = 0; axis < to.rank(); ++axis) {
+    const int64_t step = to.strides[axis] * to.element_size();
+    shape[axis] = before[axis];
+    if (shape[axis] > 0) fill(value, rest, pool);
+    rest.data = rest.as() + before[axis] * step;
+    shape[axis] = to.shape[axis] - before[axis] - from.shape[axis];
+    if (shape[axis] > 0)
+      fill(value, {rest.as() + from.shape[axis] * step, to.dtype, rest.shape, to.strides}, pool);
+    shape[axis] = from.shape[axis];
+  }
+  copy(from, rest, pool);
+}
+
+Densified::Densified(const Strided& array, ThreadPool& pool) : data_(array.data) {
+  if (is_dense(array.shape, array.strides)) return;
+  data_ = scratch_.emplace(array.count() * array.element_size()).as<void>();
+  copy(array, {data_, array.dtype, array.shape, DenseStrides(array.shape)}, pool);
+}
+
+}  // namespace unbent::kernels

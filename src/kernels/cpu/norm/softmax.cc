@@ -1,0 +1,125 @@
+#include "kernels/cpu/norm/softmax.h"
+
+#include <cmath>
+
+#include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/move/copy.h"
+#include "kernels/cpu/reduce/panels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/norm/softmax.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/math-inl.h"
+#include "kernels/cpu/reduce/fold-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+namespace {
+
+/// The sum of e^(x - peak) over a row; the terms go to `out` if `kKeep`.
+template <bool kKeep>
+float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
+  double total = 0;
+  for (int64_t first = 0; first < length; first += kRunLength / 4) {
+    Floats sum = splat(0);
+    for_vectors(std::min(kRunLength / 4, length - first), [&](int64_t i, auto part) HWY_ATTR {
+      const Floats e =
+          exp_nonpositive(part.padded(hn::Sub(part.load(x + first + i), splat(peak)), -kInfinity));
+      if constexpr (kKeep) part.store(e, out + first + i);
+      sum = hn::Add(sum, e);
+    });
+    total += sum_of_lanes(sum);
+  }
+  return static_cast<float>(total);
+}
+
+void softmax_row(const float* x, int64_t length, bool logarithm, float* out) {
+  const float peak = fold_row<Combine::Max>(x, length);
+  if (logarithm) {
+    const Floats shift = splat(std::log(sum_of_exponentials<false>(x, length, peak, out)));
+    transform_floats(x, out, length,
+                     [=](Floats v) HWY_ATTR { return hn::Sub(hn::Sub(v, splat(peak)), shift); });
+  } else {
+    const Floats factor = splat(1 / sum_of_exponentials<true>(x, length, peak, out));
+    transform_floats(out, out, length, [=](Floats e) HWY_ATTR { return hn::Mul(e, factor); });
+  }
+}
+
+constexpr int64_t kStrip = 128;
+
+/// For at most kStrip columns.
+void softmax_columns(const Panel& panel, const float* x, int64_t width, bool logarithm, float* out) {
+  float peaks[kStrip];
+  float sums[kStrip] = {};
+  float lost[kStrip] = {};
+  std::fill_n(peaks, kStrip, -kInfinity);
+  const auto for_elements = [&](auto body) HWY_ATTR {
+    for (int64_t row = 0; row < panel.length; ++row) {
+      for_vectors(width, [&](int64_t c, auto part) HWY_ATTR {
+        body(x + row * panel.in.along + c, out + row * panel.out.along + c, c, part);
+      });
+    }
+  };
+  for_elements([&](const float* from, float* /*to*/, int64_t c, auto part)
+                   HWY_ATTR { store_floats(hn::Max(load_floats(peaks + c), part.load(from)), peaks + c); });
+  for_elements([&](const float* from, float* to, int64_t c, auto part) HWY_ATTR {
+    const Floats shifted = hn::Sub(part.load(from), load_floats(peaks + c));
+    const Floats e = exp_nonpositive(shifted);
+    part.store(logarithm ? shifted : e, to);
+    // Kahan's summation, for long columns.
+    const Floats term = hn::Add(e, load_floats(lost + c));
+    const Floats sum = hn::Add(load_floats(sums + c), term);
+    store_floats(hn::Sub(term, hn::Sub(sum, load_floats(sums + c))), lost + c);
+    store_floats(sum, sums + c);
+  });
+  for (int64_t c = 0; c < width; c += kFloatLanes) {
+    store_floats(logarithm ? log(load_floats(sums + c)) : hn::Div(splat(1), load_floats(sums + c)), sums + c);
+  }
+  for_elements([&](const float* /*from*/, float* to, int64_t c, auto part) HWY_ATTR {
+    const Floats total = load_floats(sums + c);
+    part.store(logarithm ? hn::Sub(part.load(to), total) : hn::Mul(part.load(to), total), to);
+  });
+}
+
+}  // namespace
+
+void softmax_panel(const Panel& panel, const float* x, bool logarithm, float* out) {
+  if (panel.has_columns()) {
+    for (int64_t c = 0; c < panel.width; c += kStrip) {
+      softmax_columns(panel, x + c, std::min(kStrip, panel.width - c), logarithm, out + c);
+    }
+  } else {
+    for (int64_t row = 0; row < panel.width; ++row) {
+      softmax_row(x + row * panel.in.across, panel.length, logarithm, out + row * panel.out.across);
+    }
+  }
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+void softmax(const Strided& in, const Strided& out, int axis, bool logarithm, ThreadPool& pool) {
+  if (in.count() == 0) return;
+  Panels panels;
+  panels.prepare(in.shape, in.strides, out.strides, 1U << axis);
+  const auto suits_vectors = [&panel = panels.panel()] {
+    return panel.has_columns() || panel.length == 1 || (panel.has_rows() && panel.out.along == 1);
+  };
+  const float* x = in.as<float>();
+  if (!suits_vectors()) {
+    copy(in, out, pool);
+    x = out.as<float>();
+    panels.prepare(in.shape, out.strides, out.strides, 1U << axis);
+    UNBENT_CHECK(suits_vectors());
+  }
+  panels.run(24, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
+    UNBENT_DISPATCH(softmax_panel)(panel, x + in_offset, logarithm, out.as<float>() + out_offset);
+  });
+}
+
+}  // namespace unbent::kernels
+#endif

@@ -1,0 +1,146 @@
+#include "kernels/cpu/reduce/reduce.h"
+
+#include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/move/copy.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/reduce/reduce.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/reduce/fold-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+namespace {
+
+template <Combine kCombine>
+void reduce_rows(const Panel& panel, const void* in, void* out, double factor) {
+  for (int64_t i = 0; i < panel.width; ++i) {
+    const float result =
+        fold_row<kCombine>(static_cast<const float*>(in) + i * panel.in.across, panel.length);
+    static_cast<float*>(out)[i * panel.out.across] = static_cast<float>(result * factor);
+  }
+}
+
+constexpr int64_t kStrip = 512;
+
+/// Writes whole vectors of `totals`.
+template <Combine kCombine>
+void fold_columns(const float* x, int64_t length, int64_t stride, int64_t width, float* totals) {
+  constexpr int64_t kLongestRun = 256;
+  if (length > kLongestRun) {
+    float others[kStrip];
+    fold_columns<kCombine>(x, length / 2, stride, width, totals);
+    fold_columns<kCombine>(x + length / 2 * stride, length - length / 2, stride, width, others);
+    for (int64_t c = 0; c < width; c += kFloatLanes) {
+      store_floats(fold<kCombine>(load_floats(totals + c), load_floats(others + c)), totals + c);
+    }
+    return;
+  }
+  for (int64_t c = 0; c < width; c += kFloatLanes)
+    store_floats(splat(identity<kCombine, float>()), totals + c);
+  int64_t row = 0;
+  for (; row + 4 <= length; row += 4) {
+    const float* top = x + row * stride;
+    for_vectors(width, [=](int64_t c, auto part) HWY_ATTR {
+      const Floats upper = fold<kCombine>(part.load(top + c), part.load(top + stride + c));
+      const Floats lower = fold<kCombine>(part.load(top + 2 * stride + c), part.load(top + 3 * stride + c));
+      store_floats(fold<kCombine>(load_floats(totals + c), fold<kCombine>(upper, lower)), totals + c);
+    });
+  }
+  for (; row < length; ++row) {
+    for_vectors(width, [=](int64_t c, auto part) HWY_ATTR {
+      store_floats(fold<kCombine>(load_floats(totals + c), part.load(x + row * stride + c)), totals + c);
+    });
+  }
+}
+
+template <Combine kCombine>
+void reduce_columns(const Panel& panel, const void* in, void* out, double factor) {
+  for (int64_t first = 0; first < panel.width; first += kStrip) {
+    const int64_t width = std::min(kStrip, panel.width - first);
+    float totals[kStrip];
+    fold_columns<kCombine>(static_cast<const float*>(in) + first, panel.length, panel.in.along, width,
+                           totals);
+    for_vectors(width, [&](int64_t c, auto part) HWY_ATTR {
+      part.store(hn::Mul(load_floats(totals + c), splat(static_cast<float>(factor))),
+                 static_cast<float*>(out) + first + c);
+    });
+  }
+}
+
+}  // namespace
+
+ReducePlan::Kernel float_reducer(Combine combine, bool rows) {
+  if (combine == Combine::Max) return rows ? &reduce_rows<Combine::Max> : &reduce_columns<Combine::Max>;
+  if (combine == Combine::Min) return rows ? &reduce_rows<Combine::Min> : &reduce_columns<Combine::Min>;
+  return rows ? &reduce_rows<Combine::Sum> : &reduce_columns<Combine::Sum>;
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+namespace {
+
+template <Combine kCombine, class T>
+void reduce_plainly(const Panel& panel, const void* in, void* out, double factor) {
+  using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+  for (int64_t i = 0; i < panel.width; ++i) {
+    Total total = identity<kCombine, Total>();
+    for (int64_t j = 0; j < panel.length; ++j) {
+      total = combine<kCombine, Total>(total,
+                                       static_cast<const T*>(in)[i * panel.in.across + j * panel.in.along]);
+    }
+    if constexpr (std::is_floating_point_v<T>) total *= factor;
+    static_cast<T*>(out)[i * panel.out.across] = static_cast<T>(total);
+  }
+}
+
+ReducePlan::Kernel pick_kernel(DType dtype, Combine combine, const Panel& panel) {
+  // A product of floats keeps its order and takes double, so that it does not overflow on the way.
+  if (dtype == DType::F32 && combine != Combine::Product && (panel.has_rows() || panel.has_columns())) {
+    return UNBENT_DISPATCH(float_reducer)(combine, panel.has_rows());
+  }
+  if (dtype == DType::Bool) {
+    return combine == Combine::Max ? &reduce_plainly<Combine::Max, bool>
+                                   : &reduce_plainly<Combine::Min, bool>;
+  }
+  return with_native_type(dtype, [&]<class T>(T) {
+    return with_combine(combine, []<Combine kCombine>() { return &reduce_plainly<kCombine, T>; });
+  });
+}
+
+}  // namespace
+
+bool ReducePlan::supports(DType dtype, Combine combine) {
+  if (dtype == DType::Bool) return combine == Combine::Max || combine == Combine::Min;
+  return is_native(dtype) && (combine != Combine::Mean || is_float(dtype));
+}
+
+void ReducePlan::prepare(Combine combine, const Strided& in, const Strided& out, AxisSet axes) {
+  copies_ = !panels_.prepare(in.shape, in.strides, out.strides, axes);
+  if (copies_) {
+    strides_with_axes_inside(in.shape, axes, copy_strides_);
+    panels_.prepare(in.shape, copy_strides_, out.strides, axes);
+  }
+  kernel_ = pick_kernel(in.dtype, combine, panels_.panel());
+  factor_ = combine == Combine::Mean ? 1.0 / static_cast<double>(panels_.panel().length) : 1.0;
+}
+
+void ReducePlan::run(const Strided& in, const Strided& out, ThreadPool& pool) const {
+  const int64_t size = in.element_size();
+  const std::byte* from = in.as();
+  std::optional<Scratch> scratch;
+  if (copies_) {
+    from = scratch.emplace(in.count() * size).as<std::byte>();
+    copy(in, {scratch->as<void>(), in.dtype, in.shape, copy_strides_}, pool);
+  }
+  panels_.run(size, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
+    kernel_(panel, from + in_offset * size, out.as() + out_offset * size, factor_);
+  });
+}
+
+}  // namespace unbent::kernels
+#endif

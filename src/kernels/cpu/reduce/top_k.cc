@@ -1,0 +1,84 @@
+#include <bit>
+
+#include "base/memory.h"
+#include "kernels/cpu/reduce/reduce.h"
+
+namespace unbent::kernels {
+namespace {
+
+struct Candidate {
+  /// Lower is better.
+  int64_t key;
+  int64_t index;
+
+  bool operator<(const Candidate& other) const {
+    return key != other.key ? key < other.key : index < other.index;
+  }
+};
+
+/// An integer that is ordered as the value is, with NaN above all and the two zeros equal.
+template <class T>
+int64_t key_of(T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (value != value) return INT64_MAX;
+    const auto bits = std::bit_cast<int64_t>(static_cast<double>(value));
+    return bits < 0 ? -(bits & INT64_MAX) : bits;
+  } else {
+    return value;
+  }
+}
+
+/// Moves the best `count` to the front, and gives the key of the worst of them.
+int64_t keep_best(Candidate* candidates, int64_t held, int64_t count) {
+  std::nth_element(candidates, candidates + count - 1, candidates + held);
+  return candidates[count - 1].key;
+}
+
+/// Candidates that beat the last cut are gathered until there is no more room, then cut again.
+template <class T>
+void select_best(const T* x, int64_t stride, int64_t length, bool largest, int64_t count,
+                 std::span<Candidate> candidates) {
+  const int64_t flip = largest ? -1 : 0;
+  int64_t held = std::ssize(candidates);
+  for (int64_t i = 0; i < held; ++i) candidates[i] = {key_of(x[i * stride]) ^ flip, i};
+  int64_t cut = INT64_MAX;
+  for (int64_t i = held; i < length; ++i) {
+    const int64_t key = key_of(x[i * stride]) ^ flip;
+    if (key >= cut) continue;
+    if (held == std::ssize(candidates)) {
+      cut = keep_best(candidates.data(), held, count);
+      held = count;
+    }
+    candidates[held++] = {key, i};
+  }
+  keep_best(candidates.data(), held, count);
+  std::sort(candidates.data(), candidates.data() + count);
+}
+
+}  // namespace
+
+void top_k(bool largest, const Strided& in, const Strided& values, int64_t* indices, int axis,
+           ThreadPool& pool) {
+  if (values.count() == 0) return;
+  const int64_t count = values.shape[axis];
+  Panels panels;
+  panels.prepare(in.shape, in.strides, values.strides, 1U << axis);
+  panels.run(64, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
+    const auto room = static_cast<size_t>(std::min(panel.length, 2 * count + 8));
+    const Scratch scratch(room * sizeof(Candidate));
+    const std::span<Candidate> candidates(scratch.as<Candidate>(), room);
+    with_native_type(in.dtype, [&]<class T>(T) {
+      for (int64_t fibre = 0; fibre < panel.width; ++fibre) {
+        const T* x = in.as<T>() + in_offset + fibre * panel.in.across;
+        select_best(x, panel.in.along, panel.length, largest, count, candidates);
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t to = out_offset + fibre * panel.out.across + i * panel.out.along;
+          indices[to] = candidates[i].index;
+          values.as<T>()[to] = x[candidates[i].index * panel.in.along];
+        }
+      }
+    });
+  });
+}
+
+}  // namespace unbent::kernels
