@@ -12,6 +12,7 @@ void optimise(Rewriter& rewriter);
 // Canonical forms.
 
 // Data movement.
+void index_by_masks(Rewriter& rewriter);
 
 // Attention.
 

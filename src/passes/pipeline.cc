@@ -14,6 +14,7 @@ const std::vector<Pass> kPipeline = {
     // Attention, while its element-wise steps are still apart.
 
     // Less work: slices pushed up, shuffles made into row maps.
+    index_by_masks,
 
     // Products: Linear, folded scales, merged projections, epilogues.
 

@@ -9,8 +9,28 @@ const std::map<std::string_view, Lower> kLowerings = {
     // Products and windows.
 
     // Element-wise work and reductions.
+    {"Map", lower_map},
+    {"Iota", lower_iota},
+    {"Reduce", lower_reduce},
+    {"ArgReduce", lower_arg_reduce},
+    {"PrefixScan", lower_prefix_scan},
+    {"TopK", lower_top_k},
+    {"Softmax", lower_softmax},
+    {"Norm", lower_norm},
 
     // Data movement.
+    {"Concat", lower_concat},
+    {"Pad", lower_pad},
+    {"Gather", lower_gather},
+    {"GatherRows", lower_gather_rows},
+    {"GatherElements", lower_gather_elements},
+    {"GatherND", lower_gather_nd},
+    {"ScatterElements", lower_scatter_elements},
+    {"ScatterND", lower_scatter_nd},
+    {"Resample", lower_resample},
+    {"NonZero", lower_non_zero},
+    {"MaskedSelect", lower_masked_select},
+    {"MaskedScatter", lower_masked_scatter},
 
     // Attention and recurrence.
 

@@ -12,8 +12,28 @@ Lowered lower_plainly(const Node& node, Lowering& with);
 // Products and windows.
 
 // Element-wise work and reductions.
+std::optional<Lowered> lower_map(const Node& node, Lowering& with);
+std::optional<Lowered> lower_iota(const Node& node, Lowering& with);
+std::optional<Lowered> lower_reduce(const Node& node, Lowering& with);
+std::optional<Lowered> lower_arg_reduce(const Node& node, Lowering& with);
+std::optional<Lowered> lower_prefix_scan(const Node& node, Lowering& with);
+std::optional<Lowered> lower_top_k(const Node& node, Lowering& with);
+std::optional<Lowered> lower_softmax(const Node& node, Lowering& with);
+std::optional<Lowered> lower_norm(const Node& node, Lowering& with);
 
 // Data movement.
+std::optional<Lowered> lower_concat(const Node& node, Lowering& with);
+std::optional<Lowered> lower_pad(const Node& node, Lowering& with);
+std::optional<Lowered> lower_gather(const Node& node, Lowering& with);
+std::optional<Lowered> lower_gather_rows(const Node& node, Lowering& with);
+std::optional<Lowered> lower_gather_elements(const Node& node, Lowering& with);
+std::optional<Lowered> lower_gather_nd(const Node& node, Lowering& with);
+std::optional<Lowered> lower_scatter_elements(const Node& node, Lowering& with);
+std::optional<Lowered> lower_scatter_nd(const Node& node, Lowering& with);
+std::optional<Lowered> lower_resample(const Node& node, Lowering& with);
+std::optional<Lowered> lower_non_zero(const Node& node, Lowering& with);
+std::optional<Lowered> lower_masked_select(const Node& node, Lowering& with);
+std::optional<Lowered> lower_masked_scatter(const Node& node, Lowering& with);
 
 // Attention and recurrence.
 

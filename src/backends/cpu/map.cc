@@ -1,0 +1,71 @@
+#include "kernels/cpu/map/map.h"
+
+#include <numeric>
+
+#include "backends/cpu/arrays.h"
+#include "backends/cpu/lowerings.h"
+#include "ops/map.h"
+
+namespace unbent::cpu {
+namespace {
+
+class MapKernel final : public Kernel {
+ public:
+  explicit MapKernel(kernels::MapProgram program) : program_(std::move(program)) {}
+
+  void run(Call& call) const override {
+    auto& state = call.state<State>();
+    const size_t inputs = call.input_count();
+    if (call.layout_changed()) {
+      state.arrays.resize(inputs + 1);
+      for (size_t i = 0; i < inputs; ++i) state.arrays[i] = strided(call.input(i));
+      state.arrays[inputs] = strided(call.output());
+      state.plan.prepare(program_, state.arrays);
+    }
+    void* data[kernels::MapProgram::kMostColumns];
+    for (size_t i = 0; i < inputs; ++i) data[i] = call.input(i).data;
+    data[inputs] = call.output().data;
+    state.plan.run(data, call.pool());
+  }
+
+ private:
+  struct State {
+    std::vector<kernels::Strided> arrays;
+    kernels::MapPlan plan;
+  };
+
+  kernels::MapProgram program_;
+};
+
+/// For profiles.
+std::string describe(const Formula& formula) {
+  constexpr size_t kLongest = 40;
+  std::string name = "Map";
+  for (const Step& step : formula) {
+    if (arity(step.fn) > 0 && name.size() < kLongest) name.append(" ").append(name_of(step.fn));
+  }
+  return name;
+}
+
+}  // namespace
+
+std::optional<Lowered> lower_map(const Node& node, Lowering& /*with*/) {
+  const Formula& formula = node.as<ops::Map>()->formula;
+  std::vector<DType> dtypes;
+  dtypes.reserve(node.inputs.size());
+  for (const Value* input : node.inputs) dtypes.push_back(input->dtype());
+  std::optional<kernels::MapProgram> program = kernels::MapProgram::compile(formula, dtypes);
+  if (!program) return std::nullopt;
+  return Lowered{.kernel = std::make_unique<MapKernel>(std::move(*program)),
+                 .inputs = operands_of(node),
+                 .name = describe(formula)};
+}
+
+std::optional<Lowered> lower_iota(const Node& node, Lowering& /*with*/) {
+  return lowered_as(node, [](Call& call) {
+    auto* first = call.output().as<int64_t>();
+    std::iota(first, first + call.output().count(), int64_t{0});
+  });
+}
+
+}  // namespace unbent::cpu

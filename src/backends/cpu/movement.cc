@@ -1,0 +1,108 @@
+#include "ops/movement.h"
+
+#include "backends/cpu/arrays.h"
+#include "backends/cpu/lowerings.h"
+#include "kernels/cpu/move/copy.h"
+#include "kernels/cpu/move/gather.h"
+#include "kernels/cpu/move/resample.h"
+#include "kernels/cpu/move/scatter.h"
+#include "ops/window.h"
+
+namespace unbent::cpu {
+namespace {
+
+bool can_scatter(const Node& node, ops::Reduction reduction) {
+  return reduction == ops::Reduction::None ||
+         (reduction != ops::Reduction::Mean && kernels::is_native(node.output()->dtype()));
+}
+
+}  // namespace
+
+std::optional<Lowered> lower_concat(const Node& node, Lowering& /*with*/) {
+  return lowered_as(node, [axis = node.as<ops::Concat>()->axis](Call& call) {
+    const View& out = call.output();
+    if (out.count() == 0) return;
+    const auto size = static_cast<int64_t>(size_of(out.dtype()));
+    auto& plans = call.state<std::vector<kernels::CopyPlan>>();
+    if (call.layout_changed()) {
+      plans.resize(call.input_count());
+      for (size_t i = 0; i < plans.size(); ++i) {
+        plans[i].prepare(size, call.input(i).shape(), call.input(i).strides(), out.strides());
+      }
+    }
+    std::byte* to = out.data;
+    for (size_t i = 0; i < plans.size(); ++i) {
+      plans[i].run(call.input(i).data, to, call.pool());
+      to += call.input(i).dim(axis) * out.stride(axis) * size;
+    }
+  });
+}
+
+std::optional<Lowered> lower_pad(const Node& node, Lowering& with) {
+  return lowered_as(node, [amounts = with.sizes.scalars(node.as<ops::Pad>()->before)](Call& call) {
+    int64_t before[kMaxRank];
+    for (size_t axis = 0; axis < amounts.size(); ++axis) before[axis] = call.size(amounts[axis]);
+    kernels::pad(strided(call.input(0)), {before, amounts.size()}, call.input(1).data, strided(call.output()),
+                 call.pool());
+  });
+}
+
+std::optional<Lowered> lower_gather(const Node& node, Lowering& /*with*/) {
+  return lowered_as(node, [axis = node.as<ops::Gather>()->axis](Call& call) {
+    kernels::gather(strided(call.input(0)), strided(call.input(1)), axis, call.output().data, call.pool());
+  });
+}
+
+std::optional<Lowered> lower_gather_rows(const Node& node, Lowering& /*with*/) {
+  Lowered lowered = lowered_as(node, [](Call& call) {
+    const View& rows = call.input(1);
+    kernels::gather_rows(strided(call.input(0)), {rows.as<int64_t>(), static_cast<size_t>(rows.count())},
+                         call.input(2).data, call.output().data, call.pool());
+  });
+  lowered.inputs[1].layout = Layout::Dense;
+  return lowered;
+}
+
+std::optional<Lowered> lower_gather_elements(const Node& node, Lowering& /*with*/) {
+  return lowered_as(node, [axis = node.as<ops::GatherElements>()->axis](Call& call) {
+    kernels::gather_elements(strided(call.input(0)), strided(call.input(1)), axis, call.output().data,
+                             call.pool());
+  });
+}
+
+std::optional<Lowered> lower_gather_nd(const Node& node, Lowering& /*with*/) {
+  return lowered_as(node, [batch_rank = node.as<ops::GatherND>()->batch_axes](Call& call) {
+    kernels::gather_nd(strided(call.input(0)), strided(call.input(1)), batch_rank, call.output().data,
+                       call.pool());
+  });
+}
+
+std::optional<Lowered> lower_scatter_elements(const Node& node, Lowering& /*with*/) {
+  const auto& op = *node.as<ops::ScatterElements>();
+  if (!can_scatter(node, op.reduction)) return std::nullopt;
+  const auto run = [axis = op.axis, combine = combine_of(op.reduction)](Call& call) {
+    kernels::scatter_elements(strided(call.output()), strided(call.input(0)), strided(call.input(1)), axis,
+                              combine);
+  };
+  return lowered_as(node, run, Placement::InPlace);
+}
+
+std::optional<Lowered> lower_scatter_nd(const Node& node, Lowering& /*with*/) {
+  const auto& op = *node.as<ops::ScatterND>();
+  if (!can_scatter(node, op.reduction)) return std::nullopt;
+  const auto run = [combine = combine_of(op.reduction)](Call& call) {
+    kernels::scatter_nd(strided(call.output()), strided(call.input(0)), strided(call.input(1)), combine,
+                        call.pool());
+  };
+  return lowered_as(node, run, Placement::InPlace);
+}
+
+std::optional<Lowered> lower_resample(const Node& node, Lowering& /*with*/) {
+  if (node.output()->dtype() != DType::F32) return std::nullopt;
+  return lowered_as(node, [axis = node.as<ops::Resample>()->axis](Call& call) {
+    kernels::resample(strided(call.input(0)), strided(call.input(1)), strided(call.input(2)), axis,
+                      call.output().as<float>(), call.pool());
+  });
+}
+
+}  // namespace unbent::cpu
