@@ -69,6 +69,8 @@ if(UNBENT_TESTS)
     add_executable(${name} EXCLUDE_FROM_ALL ${source})
     target_link_libraries(${name} PRIVATE unbent_kernels benchmark::benchmark_main)
   endforeach()
+  add_executable(fma_peak bench/fma_peak.cc)
+  target_link_libraries(fma_peak PRIVATE Threads::Threads)
 endif()
 
 include(cmake/product.cmake)
