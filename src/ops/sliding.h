@@ -1,0 +1,42 @@
+#pragma once
+
+#include "base/shape.h"
+#include "ops/window.h"
+
+// What convolutions and pools share.
+
+namespace unbent::ops {
+
+std::string to_string(const Window& window);
+
+/// Checks a window over x [N, spatial..., C], with no pad below `lowest_pad`.
+void check_window(Inference& in, const Window& window, const Fact& x, int64_t lowest_pad = 0);
+
+/// The distance from a window's first cell to just past its last.
+inline int64_t span_of(const Window& window, size_t axis) {
+  return (window.size[axis] - 1) * window.dilations[axis] + 1;
+}
+
+/// A window as it slides over an image [N, spatial..., C] in one run.
+class Slider {
+ public:
+  Slider(const Evaluation& call, const Window& window, const Shape& image);
+
+  /// Visits the cells of the window at `place` [n, position...] that lie in the image. `tap` counts in the
+  /// window and `pixel` in [N, spatial...], both in row-major order.
+  void for_each_cell(Extents place, FunctionRef<void(int64_t tap, int64_t pixel)> visit) const;
+
+  /// How many cells of that window lie in the padded image.
+  double padded_cells(Extents place) const;
+
+ private:
+  /// The first tap along `axis` that lies at `coordinate` or later, or the window's size.
+  int64_t first_tap(size_t axis, int64_t position, int64_t coordinate) const;
+
+  const Window& window_;
+  Shape sizes_;
+  Shape before_;
+  Shape after_;
+};
+
+}  // namespace unbent::ops
