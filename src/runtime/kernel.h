@@ -88,4 +88,15 @@ class Kernel {
   virtual double flops(Call& /*call*/) const { return 0; }
 };
 
+/// A kernel from a callable that takes a Call.
+template <class Run>
+std::unique_ptr<const Kernel> make_kernel(Run run) {
+  struct Adapter final : Kernel {
+    explicit Adapter(Run body) : body(std::move(body)) {}
+    void run(Call& call) const override { body(call); }
+    Run body;
+  };
+  return std::make_unique<Adapter>(std::move(run));
+}
+
 }  // namespace unbent

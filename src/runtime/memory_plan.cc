@@ -5,6 +5,77 @@
 #include "base/memory.h"
 
 namespace unbent {
+namespace {
+
+/// Follows, through views, the memory of each candidate to its last use.
+class Lifetimes {
+ public:
+  Lifetimes(size_t slots, const std::vector<int>& candidates) : sees_(slots), spans_(slots) {
+    for (const int slot : candidates) sees_[slot] = {slot};
+  }
+
+  /// The instruction is at `time`, and no loop around it goes on past `until`.
+  void note(const Program& program, const Instruction& i, int time, int until) {
+    if (i.opcode == Opcode::Allocate && !sees_[i.a].empty()) spans_[i.a] = {i.a, time, time};
+    if (i.opcode == Opcode::ReadElement) use(i.b, until);
+    if (i.opcode == Opcode::Share || i.opcode == Opcode::Move) lose(i.b);
+    if (i.opcode == Opcode::MakeDense || i.opcode == Opcode::MakeRows) sees_[i.a] = sees_[i.b];
+    if (i.opcode != Opcode::Run) return;
+    const Program::Step& step = program.steps[i.a];
+    for (const int output : step.outputs) use(output, until);
+    for (const int input : step.inputs) {
+      step.keeps ? lose(input) : use(input, until);
+      for (size_t k = 0; step.aliases && k < step.outputs.size(); ++k) {
+        sees_[step.outputs[k]].insert(sees_[step.outputs[k]].end(), sees_[input].begin(), sees_[input].end());
+      }
+    }
+  }
+
+  const std::optional<Program::Reservation>& of(int slot) const { return spans_[slot]; }
+
+ private:
+  void use(int slot, int time) {
+    for (const int owner : sees_[slot]) {
+      if (std::optional<Program::Reservation>& span = spans_[owner]) span->last = std::max(span->last, time);
+    }
+  }
+
+  void lose(int slot) {
+    for (const int owner : sees_[slot]) spans_[owner].reset();
+  }
+
+  std::vector<std::vector<int>> sees_;
+  std::vector<std::optional<Program::Reservation>> spans_;
+};
+
+bool is_jump(const Instruction& i) { return i.opcode == Opcode::Jump || i.opcode == Opcode::JumpUnless; }
+
+}  // namespace
+
+void reserve_arena(Program& program, const std::vector<int>& candidates) {
+  std::vector<Instruction>& code = program.code[static_cast<size_t>(Phase::PerRun)];
+  Lifetimes lifetimes(program.slots.size(), candidates);
+  // A loop starts with a jump past its end.
+  for (int time = 0, until = 0; time < std::ssize(code); ++time) {
+    until = std::max({until, time, is_jump(code[time]) ? code[time].b - 1 : 0});
+    lifetimes.note(program, code[time], time, until);
+  }
+  for (const int slot : candidates) {
+    if (const std::optional<Program::Reservation>& span = lifetimes.of(slot))
+      program.reservations.push_back(*span);
+  }
+
+  std::vector<Instruction> kept;
+  std::vector<int> new_place;
+  for (const Instruction& i : code) {
+    new_place.push_back(static_cast<int>(kept.size()));
+    if ((i.opcode != Opcode::Allocate && i.opcode != Opcode::Release) || !lifetimes.of(i.a))
+      kept.push_back(i);
+  }
+  new_place.push_back(static_cast<int>(kept.size()));
+  for (Instruction& i : kept) i.b = is_jump(i) ? new_place[i.b] : i.b;
+  code = std::move(kept);
+}
 
 MemoryPlan plan_memory(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
   struct Taken {

@@ -4,6 +4,10 @@
 
 namespace unbent {
 
+/// Of the `candidates`, slots whose shapes are known before the code of a run starts, gives places
+/// in the arena to those whose lifetimes the code shows, and drops their Allocate and Release.
+void reserve_arena(Program& program, const std::vector<int>& candidates);
+
 struct MemoryPlan {
   std::vector<size_t> offsets;
   size_t bytes = 0;

@@ -89,6 +89,9 @@ struct Program {
     std::vector<int> outputs;
     std::string name;
     std::vector<int> sources;
+    /// Whether the outputs may share the inputs' memory: as views, or for longer than can be told.
+    bool aliases = false;
+    bool keeps = false;
   };
 
   struct Failure {

@@ -23,15 +23,4 @@ struct Lowering {
 /// Any operand may be empty, and no node that is lowered has a string or a sequence among them.
 using Lower = std::optional<Lowered> (*)(const Node& node, Lowering& with);
 
-/// A kernel from a callable that takes a Call.
-template <class Run>
-std::unique_ptr<const Kernel> make_kernel(Run run) {
-  struct Adapter final : Kernel {
-    explicit Adapter(Run body) : body(std::move(body)) {}
-    void run(Call& call) const override { body(call); }
-    Run body;
-  };
-  return std::make_unique<Adapter>(std::move(run));
-}
-
 }  // namespace unbent::cpu

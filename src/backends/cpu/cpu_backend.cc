@@ -1,0 +1,54 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include "backends/cpu/lowerings.h"
+#include "base/machine.h"
+#include "kernels/cpu/move/copy.h"
+#include "kernels/cpu/target.h"
+
+namespace unbent::cpu {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : pool_(threads) {}
+
+  std::shared_ptr<std::byte> allocate(size_t bytes) const override { return unbent::allocate(bytes); }
+
+  void copy(const View& from, const View& to) const override {
+    constexpr size_t kWorthThreads = 1 << 17;
+    if (from.is_dense() && to.is_dense() && from.bytes() < kWorthThreads) {
+      std::memcpy(to.data, from.data, from.bytes());
+      return;
+    }
+    const auto size = static_cast<int64_t>(size_of(from.dtype()));
+    kernels::CopyPlan(size, from.shape(), from.strides(), to.strides()).run(from.data, to.data, pool_);
+  }
+
+  ThreadPool& pool() const override { return pool_; }
+
+ private:
+  mutable ThreadPool pool_;
+};
+
+}  // namespace
+
+CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
+  if (options_.threads < 0 || options_.threads > kMostThreads) {
+    fail("expected from 0 to {} threads, found {}", kMostThreads, options_.threads);
+  }
+  kernels::active_target();  // a wrong $UNBENT_CPU_TARGET is refused at load
+  device_ = std::make_shared<CpuDevice>(options_.threads > 0 ? options_.threads : usable_cores());
+}
+
+void CpuBackend::optimise(passes::Rewriter& /*rewriter*/) {}
+
+std::string_view CpuBackend::target() { return name_of(kernels::active_target()); }
+
+Lowered CpuBackend::lower(const Node& node, ScalarSource& sizes) {
+  Lowering with{sizes, weights_, device_->pool(), options_};
+  return cpu::lower(node, with);
+}
+
+}  // namespace unbent::cpu

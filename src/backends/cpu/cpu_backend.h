@@ -1,0 +1,28 @@
+#pragma once
+
+#include "backends/common/backend.h"
+#include "backends/common/weight_cache.h"
+#include "passes/rewriter.h"
+
+namespace unbent::cpu {
+
+/// The threads and packed weights of one session.
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(SessionOptions options);
+
+  /// The CPU's own rewrites, for after the portable ones.
+  static void optimise(passes::Rewriter& rewriter);
+  static std::string_view target();
+
+  std::shared_ptr<const Device> device() const override { return device_; }
+  Lowered lower(const Node& node, ScalarSource& sizes) override;
+  Tensor resident(const Tensor& constant) override { return weights_.resident(constant); }
+
+ private:
+  SessionOptions options_;
+  std::shared_ptr<const Device> device_;
+  WeightCache weights_;
+};
+
+}  // namespace unbent::cpu
