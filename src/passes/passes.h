@@ -17,6 +17,9 @@ void index_by_masks(Rewriter& rewriter);
 // Attention.
 
 // Products.
+void find_products(Rewriter& rewriter);
+void fuse_epilogues(Rewriter& rewriter);
+void merge_projections(Rewriter& rewriter);
 
 // Precision.
 

@@ -17,6 +17,7 @@ const std::vector<Pass> kPipeline = {
     index_by_masks,
 
     // Products: Linear, folded scales, merged projections, epilogues.
+    find_products, fuse_epilogues, merge_projections,
 
     // The remaining Maps fused, and invariant work taken out of loops.
 };

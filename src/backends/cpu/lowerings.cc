@@ -7,6 +7,12 @@ namespace {
 
 const std::map<std::string_view, Lower> kLowerings = {
     // Products and windows.
+    {"Conv", lower_conv},
+    {"ConvTranspose", lower_conv},
+    {"FusedConv", lower_conv},
+    {"Linear", lower_linear},
+    {"MatMul", lower_matmul},
+    {"Pool", lower_pool},
 
     // Element-wise work and reductions.
     {"Map", lower_map},

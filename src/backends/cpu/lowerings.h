@@ -10,6 +10,10 @@ Lowered lower(const Node& node, Lowering& with);
 Lowered lower_plainly(const Node& node, Lowering& with);
 
 // Products and windows.
+std::optional<Lowered> lower_conv(const Node& node, Lowering& with);
+std::optional<Lowered> lower_linear(const Node& node, Lowering& with);
+std::optional<Lowered> lower_matmul(const Node& node, Lowering& with);
+std::optional<Lowered> lower_pool(const Node& node, Lowering& with);
 
 // Element-wise work and reductions.
 std::optional<Lowered> lower_map(const Node& node, Lowering& with);

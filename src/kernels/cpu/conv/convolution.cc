@@ -58,13 +58,11 @@ struct Convolution::Transformed {
 };
 
 Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& pool)
-    : filter_(filter), transformed_(std::make_unique<Transformed>()) {
+    : filter_(filter), transformed_(std::make_shared<Transformed>()) {
   weights_ = is_depthwise() ? pack_filter(filter, 1, filter.groups * filter.outputs, scales, pool)
                             : pack_filter(filter, filter.groups, filter.outputs, scales, pool);
   filter_.weights = nullptr;
 }
-
-Convolution::~Convolution() = default;
 
 bool Convolution::suits_winograd(const Geometry& geometry) const {
   const auto is_plain = [](const WindowAxis& axis) {

@@ -23,7 +23,6 @@ class Convolution {
  public:
   /// Weights are [groups * outputs, inputs, taps]; each output channel is multiplied by its scale, if any.
   Convolution(const Filter& filter, const float* scales, ThreadPool& pool);
-  ~Convolution();
 
   /// The methods that can compute this geometry; the one that a cost model favours is first.
   std::vector<ConvMethod> methods(const Geometry& geometry) const;
@@ -49,7 +48,7 @@ class Convolution {
   /// Rows are [taps, inputs]. Each group starts a panel, unless the convolution is depthwise.
   PackedMatrix weights_;
   /// Winograd's weights are several times larger, so they are made only once a geometry needs them.
-  std::unique_ptr<Transformed> transformed_;
+  std::shared_ptr<Transformed> transformed_;
 };
 
 }  // namespace unbent::kernels

@@ -44,7 +44,10 @@ void transpose(Rows from, int64_t rows, int64_t columns, OutputRows to) {
 
 void copy_elements(StridedMatrix source, int64_t rows, int64_t columns, OutputRows to) {
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) to.row(row)[column] = *source.from(row, column).data;
+    for (int64_t column = 0; column < columns; ++column) {
+      const void* from = source.from(row, column).data;
+      std::memcpy(to.row(row) + column, from, sizeof(float));
+    }
   }
 }
 

@@ -33,13 +33,14 @@ struct StridedMatrix {
   }
 };
 
+/// The source need not be aligned.
 void copy_matrix(StridedMatrix source, int64_t rows, int64_t columns, OutputRows to);
 
 /// The compiler's own vector, for moving data in code that is compiled only once.
 using Quad = float __attribute__((vector_size(16)));
 inline constexpr int64_t kQuad = 4;
 
-inline Quad load_quad(const float* from) {
+inline Quad load_quad(const void* from) {
   Quad quad;
   std::memcpy(&quad, from, sizeof(quad));
   return quad;

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backends/cpu/lowering.h"
+#include "kernels/cpu/gemm/epilogue.h"
+#include "ops/linear.h"
+
+namespace unbent::cpu {
+
+inline kernels::Rows rows_of(const View& view) { return {view.as<const float>(), view.row_stride()}; }
+inline kernels::OutputRows output_rows_of(const View& view) { return {view.as<float>(), view.row_stride()}; }
+
+/// A node's epilogue in the kernels' terms. Its scale is for the weights to take in.
+class LoweredEpilogue {
+ public:
+  /// One that does nothing.
+  LoweredEpilogue() = default;
+  /// Adds the gate and residual to `inputs`, of which they must stay the last.
+  LoweredEpilogue(const ops::Epilogue& epilogue, const Node& node, std::vector<Operand>& inputs);
+
+  /// Null if all are 1.
+  const float* scales() const { return scales_.empty() ? nullptr : scales_.data(); }
+  /// Stands for the scales in a recipe of the weight cache.
+  std::string recipe() const;
+
+  kernels::Epilogue bind(const Call& call) const;
+
+ private:
+  ops::Epilogue epilogue_;
+  kernels::Activation activation_;
+  std::vector<float> scales_;
+  std::vector<float> bias_;
+};
+
+}  // namespace unbent::cpu

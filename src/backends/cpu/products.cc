@@ -1,0 +1,102 @@
+#include <algorithm>
+
+#include "backends/cpu/epilogue.h"
+#include "backends/cpu/lowerings.h"
+#include "base/mapped_file.h"
+#include "kernels/cpu/gemm/batched_gemm.h"
+#include "kernels/cpu/gemm/gemm.h"
+
+namespace unbent::cpu {
+namespace {
+
+using kernels::PackedMatrix;
+
+/// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
+PackedMatrix pack_side_by_side(std::span<Value* const> parts, int64_t columns, const float* scales,
+                               ThreadPool& pool) {
+  const int64_t depth = parts[0]->dim(0).value();
+  const int64_t width = kernels::panel_width();
+  const auto write = [&](int64_t first, int64_t count, float* panel) {
+    if (count < width) std::fill_n(panel, depth * width, 0.0F);
+    int64_t start = 0;
+    for (const Value* part : parts) {
+      const Tensor& tensor = *part->constant();
+      const kernels::StridedMatrix matrix{tensor.data<float>(), tensor.strides()[0], tensor.strides()[1]};
+      const int64_t begin = std::max(first, start);
+      const int64_t end = std::min(first + count, start + tensor.shape()[1]);
+      if (begin < end)
+        copy_matrix(matrix.from(0, begin - start), depth, end - begin, {panel + begin - first, width});
+      start += tensor.shape()[1];
+    }
+  };
+  PackedMatrix packed(write, depth, columns, pool, scales);
+  for (const Value* part : parts) release_pages(*part->constant());
+  return packed;
+}
+
+double product_flops(const Call& call) {
+  return 2 * static_cast<double>(call.output().count()) * static_cast<double>(call.input(0).dim(-1));
+}
+
+class LinearKernel final : public Kernel {
+ public:
+  LinearKernel(std::shared_ptr<const PackedMatrix> weights, LoweredEpilogue epilogue)
+      : weights_(std::move(weights)), epilogue_(std::move(epilogue)) {}
+
+  void run(Call& call) const override {
+    const View& x = call.input(0);
+    gemm(rows_of(x), x.row_count(), *weights_, epilogue_.bind(call), output_rows_of(call.output()),
+         call.pool());
+  }
+
+  double flops(Call& call) const override { return product_flops(call); }
+
+ private:
+  std::shared_ptr<const PackedMatrix> weights_;
+  LoweredEpilogue epilogue_;
+};
+
+class MatMulKernel final : public Kernel {
+ public:
+  void run(Call& call) const override {
+    int64_t strides[2][kMaxRank];
+    const auto batch = [&](size_t input) {
+      const View& view = call.input(input);
+      for (int axis = 0; axis < view.rank(); ++axis)
+        strides[input][axis] = view.dim(axis) == 1 ? 0 : view.stride(axis);
+      return kernels::MatrixBatch{view.as<float>(), Extents(strides[input], view.rank())};
+    };
+    const View& out = call.output();
+    batched_gemm(batch(0), batch(1), out.shape(), call.input(0).dim(-1), {}, out.as<float>(), call.pool());
+  }
+
+  double flops(Call& call) const override { return product_flops(call); }
+};
+
+}  // namespace
+
+std::optional<Lowered> lower_linear(const Node& node, Lowering& with) {
+  const auto& op = *node.as<ops::Linear>();
+  const std::span<Value* const> parts = op.weights(node.inputs);
+  if (!std::ranges::all_of(std::span(node.inputs).subspan(1, parts.size() + 2), &Value::constant))
+    return std::nullopt;
+  const int64_t columns = node.output()->dim(-1).value();
+  Lowered lowered{.inputs = {{node.inputs[0], Layout::Rows}},
+                  .name = fmt::format("linear {}x{} {}", parts[0]->dim(0), columns, op.attributes())};
+  LoweredEpilogue epilogue(op.epilogue, node, lowered.inputs);
+
+  std::string recipe = "linear " + epilogue.recipe();
+  for (const Value* part : parts) recipe += WeightCache::fingerprint(*part->constant());
+  auto weights = with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) {
+    return pack_side_by_side(parts, columns, epilogue.scales(), with.pool);
+  });
+  lowered.kernel = std::make_unique<LinearKernel>(std::move(weights), std::move(epilogue));
+  return lowered;
+}
+
+std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
+  if (node.output()->dtype() != DType::F32) return std::nullopt;
+  return Lowered{.kernel = std::make_unique<MatMulKernel>(), .inputs = operands_of(node), .name = "matmul"};
+}
+
+}  // namespace unbent::cpu

@@ -1,0 +1,144 @@
+#include <algorithm>
+
+#include "backends/cpu/epilogue.h"
+#include "backends/cpu/lowerings.h"
+#include "kernels/cpu/conv/convolution.h"
+#include "kernels/cpu/conv/pooling.h"
+#include "kernels/cpu/conv/transposed.h"
+
+namespace unbent::cpu {
+namespace {
+
+using kernels::Convolution;
+using kernels::TransposedConvolution;
+
+bool has_kernel(const Node& node, const ops::Window& window) {
+  constexpr size_t kMostAxes = 3;
+  return node.output()->dtype() == DType::F32 && window.size.size() <= kMostAxes;
+}
+
+/// A window whose pads are in registers.
+class LoweredWindow {
+ public:
+  LoweredWindow(const ops::Window& window, ScalarSource& sizes)
+      : size_(window.size),
+        strides_(window.strides),
+        dilations_(window.dilations),
+        before_(sizes.scalars(window.pad_before)),
+        after_(sizes.scalars(window.pad_after)) {}
+
+  kernels::Geometry bind(const Call& call) const {
+    kernels::Geometry geometry{call.output().dim(0)};
+    kernels::WindowAxis* axes[] = {&geometry.z, &geometry.y, &geometry.x};
+    for (size_t i = 0; i < size_.size(); ++i) {
+      *axes[std::size(axes) - size_.size() + i] = {
+          call.input(0).shape()[i + 1], call.output().shape()[i + 1], size_[i], strides_[i], dilations_[i],
+          call.size(before_[i]),        call.size(after_[i])};
+    }
+    return geometry;
+  }
+
+ private:
+  Shape size_;
+  Shape strides_;
+  Shape dilations_;
+  std::vector<Scalar> before_;
+  std::vector<Scalar> after_;
+};
+
+/// `Packed` is Convolution or TransposedConvolution. Weights that are not constant are packed at each call.
+template <class Packed>
+class ConvKernel final : public Kernel {
+ public:
+  ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<Operand>& inputs)
+      : window_(op.window, with.sizes), groups_(op.groups), taps_(count_of(op.window.size)) {
+    inputs = {{node.inputs[0], Layout::Dense}};
+    const Tensor* weights = node.inputs[1]->constant();
+    if (weights == nullptr) inputs.push_back({node.inputs[1], Layout::Dense});
+    if (node.as<ops::FusedConv>() != nullptr) epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
+    if (weights == nullptr) return;
+    const std::string recipe = fmt::format("convolution {} {} {}", kTransposed, groups_, epilogue_.recipe());
+    packed_ = with.weights.get(*weights, recipe, [&](const Tensor& aligned) {
+      const Tensor dense = aligned.dense();
+      return pack(LocalView(dense), with.pool);
+    });
+  }
+
+  void run(Call& call) const override {
+    if (call.output().count() == 0) return;
+    packed_ ? convolve(*packed_, call) : convolve(pack(call.input(1), call.pool()), call);
+  }
+
+  double flops(Call& call) const override {
+    const View& positions = kTransposed ? call.input(0) : call.output();
+    const int64_t per_element = (kTransposed ? call.output() : call.input(0)).dim(-1) / groups_ * taps_;
+    return 2 * static_cast<double>(positions.count()) * static_cast<double>(per_element);
+  }
+
+ private:
+  static constexpr bool kTransposed = std::is_same_v<Packed, TransposedConvolution>;
+
+  Packed pack(const View& weights, ThreadPool& pool) const {
+    kernels::Filter filter{weights.as<float>(), groups_, weights.dim(1), weights.dim(0) / groups_, taps_};
+    if (kTransposed) std::swap(filter.inputs, filter.outputs);
+    return {filter, epilogue_.scales(), pool};
+  }
+
+  void convolve(const Packed& packed, Call& call) const {
+    const kernels::Geometry geometry = window_.bind(call);
+    const auto* images = call.input(0).as<const float>();
+    const kernels::OutputRows out{call.output().as<float>(), call.output().dim(-1)};
+    if constexpr (kTransposed) {
+      packed.run(images, geometry, epilogue_.bind(call), out, call.pool());
+    } else {
+      packed.run(packed.best_method(geometry), images, geometry, epilogue_.bind(call), out, call.pool());
+    }
+  }
+
+  LoweredWindow window_;
+  int64_t groups_;
+  int64_t taps_;
+  LoweredEpilogue epilogue_;
+  std::shared_ptr<const Packed> packed_;
+};
+
+std::optional<Lowered> lower_convolution(const Node& node, const ops::FusedConv& op, Lowering& with) {
+  if (!has_kernel(node, op.window)) return std::nullopt;
+  const bool depthwise = op.groups > 1 && node.inputs[0]->dim(-1) == op.groups;
+  Lowered lowered{.name = fmt::format("{} {} by {}",
+                                      op.transposed ? "transposed_conv" : (depthwise ? "depthwise" : "conv"),
+                                      to_string(node.inputs[1]->shape()), to_string(op.window.strides))};
+  if (op.transposed) {
+    lowered.kernel = std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs);
+  } else {
+    lowered.kernel = std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs);
+  }
+  return lowered;
+}
+
+}  // namespace
+
+std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
+  if (const auto* op = node.as<ops::Conv>())
+    return lower_convolution(node, {op->window, op->groups, false}, with);
+  if (const auto* op = node.as<ops::ConvTranspose>())
+    return lower_convolution(node, {op->window, op->groups, true}, with);
+  return lower_convolution(node, *node.as<ops::FusedConv>(), with);
+}
+
+std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
+  const auto& op = *node.as<ops::Pool>();
+  if (!has_kernel(node, op.window) || op.kind == ops::PoolKind::MaxWithIndex) return std::nullopt;
+  kernels::Pooling kind = kernels::Pooling::Max;
+  if (op.kind == ops::PoolKind::Average) kind = kernels::Pooling::Average;
+  if (op.kind == ops::PoolKind::AverageWithPads) kind = kernels::Pooling::AverageWithPads;
+  const auto run = [kind, window = LoweredWindow(op.window, with.sizes)](Call& call) {
+    const View& x = call.input(0);
+    pool_windows(kind, x.as<float>(), x.dim(-1), window.bind(call), call.output().as<float>(), call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run),
+                 .inputs = operands_of(node, Layout::Dense),
+                 .name = "pool " + to_string(op.window.size)};
+}
+
+}  // namespace unbent::cpu

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <limits>
+
+#include "base/formula.h"
+#include "ops/window.h"
+
+// Products with constant float32 weights, and the element-wise work that follows them.
+
+namespace unbent::ops {
+
+enum class Activation : uint8_t { None, Clamp, Leaky, Gelu, GeluTanh, Silu, HardSwish, Sigmoid, Tanh };
+
+/// The activations that are one function of a Map.
+inline constexpr std::pair<Activation, Fn> kPlainActivations[] = {
+    {Activation::Gelu, Fn::Gelu},       {Activation::GeluTanh, Fn::GeluTanh},
+    {Activation::Silu, Fn::Silu},       {Activation::HardSwish, Fn::HardSwish},
+    {Activation::Sigmoid, Fn::Sigmoid}, {Activation::Tanh, Fn::Tanh}};
+
+struct Range {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  bool operator==(const Range&) const = default;
+};
+
+/// result = clamp(activation(sums * scale + bias) * gate + residual)
+///
+/// Its operands are the last inputs of a node: `scale` and `bias`, constants with one element for each
+/// column of the result, then `gate` and `residual` if it has them, in the shape of the result.
+struct Epilogue {
+  Activation activation = Activation::None;
+  /// Of Activation::Clamp.
+  Range bounds;
+  /// Of Activation::Leaky, below zero.
+  float slope = 0;
+  bool has_gate = false;
+  bool has_residual = false;
+  Range clamp;
+
+  bool operator==(const Epilogue&) const = default;
+  size_t operand_count() const { return 2 + (has_gate ? 1 : 0) + (has_residual ? 1 : 0); }
+};
+
+/// Inputs: x [..., K], one or more constants [K, N_i] that stand side by side, and the epilogue's. Gives
+/// [..., the sum of N_i].
+struct Linear final : Op {
+  explicit Linear(Epilogue epilogue = {}) : epilogue(epilogue) {}
+
+  std::string_view name() const override { return "Linear"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  Values decompose(Builder& b, const Values& inputs) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  std::span<Value* const> weights(const Values& inputs) const {
+    return std::span(inputs).subspan(1, inputs.size() - 1 - epilogue.operand_count());
+  }
+
+  Epilogue epilogue;
+};
+
+/// Inputs: those of a Conv, or of a ConvTranspose if `transposed`, then the epilogue's.
+struct FusedConv final : Op {
+  FusedConv(Window window, int64_t groups, bool transposed, Epilogue epilogue = {})
+      : window(std::move(window)), groups(groups), transposed(transposed), epilogue(epilogue) {}
+
+  std::string_view name() const override { return "FusedConv"; }
+  std::string attributes() const override;
+  Dims sizes() const override;
+  Facts infer(Inference& in) const override;
+  Values decompose(Builder& b, const Values& inputs) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  Window window;
+  int64_t groups;
+  bool transposed;
+  Epilogue epilogue;
+};
+
+}  // namespace unbent::ops
