@@ -1,5 +1,11 @@
 #include "base/check.h"
 
+#include <fmt/format.h>
+
+// Our formatters build on this one, which the light <fmt/core.h> only declares.
+template auto fmt::formatter<fmt::string_view>::format(const fmt::string_view&, fmt::format_context&) const
+    -> fmt::appender;
+
 namespace unbent {
 
 void throw_error(fmt::string_view format, fmt::format_args args) { throw Error(fmt::vformat(format, args)); }
