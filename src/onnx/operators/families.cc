@@ -15,6 +15,7 @@ constexpr Operators (*kFamilies[])() = {
     indexing_operators,
     normalisation_operators,
     optional_operators,
+    sequence_operators,
     pool_operators,
     product_operators,
     reduction_operators,

@@ -17,6 +17,7 @@ Operators generator_operators();
 Operators indexing_operators();
 Operators normalisation_operators();
 Operators optional_operators();
+Operators sequence_operators();
 Operators pool_operators();
 Operators product_operators();
 Operators reduction_operators();

@@ -17,7 +17,6 @@ void get_element(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Identity", pass_on},
     {"Optional", pass_on, 15},
     {"OptionalHasElement", has_element, 15},
     {"OptionalGetElement", get_element, 15},

@@ -1,0 +1,74 @@
+#include <unbent/session.h>
+
+#include <algorithm>
+
+#include "api/driver.h"
+#include "api/feed.h"
+#include "api/float_mode.h"
+#include "onnx/reader.h"
+
+namespace unbent {
+namespace {
+
+Datum deep_copy(Datum datum) {
+  if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = tensor->clone();
+  if (auto* sequence = std::get_if<Sequence>(&datum)) {
+    for (Tensor& element : *sequence) element = element.clone();
+  }
+  return datum;
+}
+
+}  // namespace
+
+struct Session::Impl {
+  Impl(onnx::Model model, const SessionOptions& options)
+      : stages(std::move(model), options), memory_limit(options.memory_limit) {
+    for (const auto& [id, declared] : stages.model().graph.inputs) {
+      (stages.model().values[id].overridable ? overridable_inputs : inputs).push_back(declared);
+    }
+    for (const onnx::Port& output : stages.model().graph.outputs) outputs.push_back(output.declared);
+  }
+
+  Stages stages;
+  size_t memory_limit;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> overridable_inputs;
+  std::vector<ValueInfo> outputs;
+};
+
+Session Session::from_file(const std::string& path, const SessionOptions& options) {
+  const DefaultFloatMode mode;
+  return Session(std::make_shared<Impl>(onnx::read_model_file(path), options));
+}
+
+Session Session::from_bytes(std::string bytes, const SessionOptions& options) {
+  const DefaultFloatMode mode;
+  return Session(std::make_shared<Impl>(onnx::read_model_bytes(std::move(bytes)), options));
+}
+
+const std::vector<ValueInfo>& Session::inputs() const { return impl_->inputs; }
+const std::vector<ValueInfo>& Session::overridable_inputs() const { return impl_->overridable_inputs; }
+const std::vector<ValueInfo>& Session::outputs() const { return impl_->outputs; }
+const ModelMetadata& Session::metadata() const { return impl_->stages.model().metadata; }
+
+Inspection Session::inspect() const {
+  const DefaultFloatMode mode;
+  return impl_->stages.inspect();
+}
+
+std::vector<Datum> Session::run(const Feed& feed, const std::vector<std::string>& names,
+                                const RunOptions& options) const {
+  const DefaultFloatMode mode;
+  const std::vector<size_t> positions = find_outputs(impl_->outputs, names);
+  RunControl control(options, impl_->memory_limit);
+  std::vector<Datum> outputs = run_stages(impl_->stages, order_feed(impl_->stages.model(), feed), control);
+  if (names.empty()) return outputs;
+  std::vector<Datum> selected;
+  for (auto position = positions.begin(); position != positions.end(); ++position) {
+    const bool asked_again = std::find(position + 1, positions.end(), *position) != positions.end();
+    selected.push_back(asked_again ? deep_copy(outputs[*position]) : std::move(outputs[*position]));
+  }
+  return selected;
+}
+
+}  // namespace unbent

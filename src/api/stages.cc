@@ -1,0 +1,175 @@
+#include "api/stages.h"
+
+#include <pthread.h>
+
+#include <cstdio>
+#include <mutex>
+#include <thread>
+
+#include "base/thread_pool.h"
+
+namespace unbent {
+namespace {
+
+using onnx::Evidence;
+using Ending = onnx::StagePlan::Ending;
+
+/// For each stage.
+constexpr size_t kMaxVariants = 32;
+
+/// Guards the lists of stages and variants of all sessions. It is held briefly, and across a fork.
+std::mutex list_mutex;
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { list_mutex.lock(); }, [] { list_mutex.unlock(); }, [] { list_mutex.unlock(); });
+
+std::shared_ptr<const Variants> variants_of(const Stage& stage) {
+  const std::scoped_lock lock(list_mutex);
+  return stage.variants;
+}
+
+std::shared_ptr<const Variant> find_variant(const Stage& stage, std::span<const Datum> inputs) {
+  const std::shared_ptr<const Variants> variants = variants_of(stage);
+  for (const std::shared_ptr<const Variant>& variant : *variants) {
+    if (variant->plan.guards.hold_for(inputs)) return variant;
+  }
+  return nullptr;
+}
+
+/// Lets one thread compile at a time. Unlike with a mutex, the others can be cancelled as they wait.
+class Claim {
+ public:
+  Claim(std::atomic<uint32_t>& holder, RunControl& control) : holder_(holder) {
+    while (holder_.exchange(process_generation(), std::memory_order_acquire) == process_generation()) {
+      control.poll();
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  }
+  ~Claim() { holder_.store(0, std::memory_order_release); }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+ private:
+  std::atomic<uint32_t>& holder_;
+};
+
+std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& graph,
+                            const onnx::StagePlan& plan) {
+  if (plan.ending == Ending::Finished) return "runs to the end";
+  return fmt::format("{} node '{}': {}", plan.ending == Ending::Cut ? "stops before" : "steps through",
+                     model.name_of(graph.nodes[plan.end]), plan.reason);
+}
+
+void merge(Inspection& all, Inspection part) {
+  all.graph += part.graph;
+  for (const auto& [name, count] : part.operator_counts) all.operator_counts[name] += count;
+  all.fused_attention += part.fused_attention;
+  all.missed_attention.insert(all.missed_attention.end(), part.missed_attention.begin(),
+                              part.missed_attention.end());
+}
+
+}  // namespace
+
+Stages::Stages(onnx::Model model, const SessionOptions& options)
+    : model_(std::move(model)),
+      declared_(onnx::declared_hints(model_)),
+      compiler_(options),
+      logs_(options.log_severity <= 1),
+      first_(&stage_at(model_.graph, 0)) {
+  std::optional<onnx::ImportedStage> imported;
+  try {
+    imported = import_declared(Evidence::Declared);
+  } catch (const Error&) {
+    // The fault may lie in what was guessed, so only one that remains without guesses counts.
+    import_declared(Evidence::Doubted);
+  }
+  if (imported) add_variant(*first_, std::move(*imported));
+}
+
+std::optional<onnx::ImportedStage> Stages::import_declared(Evidence evidence) const {
+  const std::vector<Datum> data = onnx::make_up_data(model_, first_->inputs, declared_);
+  try {
+    return onnx::import_stage({model_, model_.graph, 0, first_->inputs, data, declared_, evidence});
+  } catch (const onnx::NeedsInputs&) {
+    return std::nullopt;
+  }
+}
+
+Stage& Stages::stage_at(const onnx::SourceGraph& graph, size_t position) {
+  Stage stage{&graph, position};
+  if (position == 0) {
+    for (const onnx::Port& input : graph.inputs) stage.inputs.push_back(input.id);
+    stage.inputs.insert(stage.inputs.end(), graph.captures.begin(), graph.captures.end());
+  } else {
+    stage.inputs = onnx::live_values(model_, graph, position);
+  }
+  const std::scoped_lock lock(list_mutex);
+  return stages_.try_emplace({&graph, position}, std::move(stage)).first->second;
+}
+
+void Stages::expect_files_unchanged() const {
+  for (const MappedFile& file : model_.mapped_files) file.expect_unchanged();
+}
+
+std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, onnx::ImportedStage imported) {
+  const double start = now_seconds();
+  const auto variant = std::make_shared<Variant>(Variant{.plan = std::move(imported.plan)});
+  const onnx::StagePlan& plan = variant->plan;
+  if (plan.ending != Ending::Control || !imported.graph->root()->results().empty()) {
+    variant->executable = compiler_.compile(std::move(imported.graph));
+  }
+  if (plan.ending == Ending::Cut) variant->next = &stage_at(*stage.graph, plan.end);
+  if (plan.ending == Ending::Control) {
+    const onnx::SourceNode& node = stage.graph->nodes[plan.end];
+    variant->next = &stage_at(*stage.graph, plan.end + 1);
+    variant->node_name = model_.name_of(node);
+    for (const onnx::SourceGraph& graph : node.graphs) variant->subgraphs.push_back(&stage_at(graph, 0));
+  }
+
+  const std::shared_ptr<const Variants> before = variants_of(stage);
+  auto after =
+      std::make_shared<Variants>(before->begin() + (before->size() < kMaxVariants ? 0 : 1), before->end());
+  after->push_back(variant);
+  if (logs_) {
+    fmt::print(stderr, "unbent: compiled variant {} of the stage at node {} of {} in {:.1f} ms; it {}\n",
+               after->size(), stage.position,
+               stage.graph->role.empty() ? "the main graph" : stage.graph->role,
+               1e3 * (now_seconds() - start), describe_ending(model_, *stage.graph, plan));
+  }
+  const std::scoped_lock lock(list_mutex);
+  stage.variants = std::move(after);
+  return variant;
+}
+
+std::shared_ptr<const Variant> Stages::variant_for(Stage& stage, std::span<const Datum> inputs,
+                                                   const onnx::Hints& hints, RunControl& control) {
+  if (auto variant = find_variant(stage, inputs)) return variant;
+  const Claim claim(compiling_, control);
+  if (auto variant = find_variant(stage, inputs)) return variant;
+  expect_files_unchanged();
+  return add_variant(stage,
+                     onnx::import_stage({model_, *stage.graph, stage.position, stage.inputs, inputs, hints}));
+}
+
+Inspection Stages::inspect() const {
+  expect_files_unchanged();
+  Inspection all = compiler_.inspect(std::make_unique<Graph>());
+  all.graph.clear();
+  onnx::StagePlan plan{.hints = declared_};
+  try {
+    for (onnx::ValueIds ids = first_->inputs;; ids = onnx::live_values(model_, model_.graph, plan.end)) {
+      const std::vector<Datum> data = onnx::make_up_data(model_, ids, plan.hints);
+      onnx::ImportedStage stage = onnx::import_stage({model_, model_.graph, plan.end, ids, data, plan.hints});
+      plan = std::move(stage.plan);
+      if (plan.ending != Ending::Control) merge(all, compiler_.inspect(std::move(stage.graph)));
+      if (plan.ending != Ending::Finished)
+        all.graph += fmt::format("# This stage {}\n", describe_ending(model_, model_.graph, plan));
+      if (plan.ending != Ending::Cut) break;
+    }
+  } catch (const Error& error) {
+    all.graph +=
+        fmt::format("# The rest is compiled for the inputs of a run. With made-up ones: {}\n", error.what());
+  }
+  return all;
+}
+
+}  // namespace unbent

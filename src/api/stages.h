@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+
+#include "api/compiler.h"
+#include "onnx/stage.h"
+
+namespace unbent {
+
+struct Stage;
+
+/// A stage, compiled for the inputs that its guards admit.
+struct Variant {
+  onnx::StagePlan plan;
+  /// Null if there is nothing to compute.
+  std::shared_ptr<const Executable> executable;
+  /// Null if the graph is finished.
+  Stage* next = nullptr;
+  /// For a node that runs on its own: its name, and the first stage of each of its graphs.
+  std::string node_name;
+  std::vector<Stage*> subgraphs;
+};
+
+using Variants = std::vector<std::shared_ptr<const Variant>>;
+
+struct Stage {
+  const onnx::SourceGraph* graph = nullptr;
+  size_t position = 0;
+  /// At position 0, the graph's inputs and then its captures; elsewhere the live values.
+  onnx::ValueIds inputs;
+  /// Oldest first. Replaced, never changed.
+  std::shared_ptr<const Variants> variants = std::make_shared<Variants>();
+};
+
+/// The stages of a model and a bounded cache of their variants. Safe to share between threads, and to
+/// use on both sides of a fork.
+class Stages {
+ public:
+  /// Throws Error for what is wrong with the model whatever its inputs, and compiles the first variant
+  /// if declarations alone tell what it must be.
+  Stages(onnx::Model model, const SessionOptions& options);
+
+  const onnx::Model& model() const { return model_; }
+  Stage& first() const { return *first_; }
+  const onnx::Hints& declared() const { return declared_; }
+
+  /// A variant that takes these inputs, compiled now if there is none.
+  std::shared_ptr<const Variant> variant_for(Stage& stage, std::span<const Datum> inputs,
+                                             const onnx::Hints& hints, RunControl& control);
+
+  /// Shows the main graph's stages as they are compiled for sizes that are neither 1 nor equal by chance.
+  Inspection inspect() const;
+
+ private:
+  Stage& stage_at(const onnx::SourceGraph& graph, size_t position);
+  std::optional<onnx::ImportedStage> import_declared(onnx::Evidence evidence) const;
+  std::shared_ptr<const Variant> add_variant(Stage& stage, onnx::ImportedStage imported);
+  void expect_files_unchanged() const;
+
+  onnx::Model model_;
+  onnx::Hints declared_;
+  Compiler compiler_;
+  bool logs_;
+  std::map<std::pair<const onnx::SourceGraph*, size_t>, Stage> stages_;
+  Stage* first_;
+  /// The generation of the process in which a thread is compiling, or 0: a claim does not survive a fork.
+  std::atomic<uint32_t> compiling_{0};
+};
+
+}  // namespace unbent

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "onnx/model.h"
+
+namespace unbent::onnx {
+
+/// Sorts the nodes of each graph, drops Identity nodes and what no output needs, sets the static
+/// nodes aside and finds captures. Throws Error for a cycle, and lists every unsupported operator.
+void normalise(Model& model);
+
+}  // namespace unbent::onnx

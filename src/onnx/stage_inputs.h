@@ -1,0 +1,88 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "onnx/guards.h"
+#include "onnx/model.h"
+
+namespace unbent::onnx {
+
+/// What values are expected to be like, by their declarations or by the stage that made them. A hint
+/// says which sizes to fix and which to share a symbol; it is followed only where the data agree.
+using Hints = std::map<ValueId, Fact>;
+
+/// Ends an import: it needs to know something that only running the graph so far would tell.
+struct Undecidable {
+  std::string reason;
+};
+
+/// Ends an import that has no real inputs: it needs to know something about them.
+struct NeedsInputs {};
+
+enum class Evidence : uint8_t {
+  /// The data are those of a run.
+  Actual,
+  /// The data are made up from the hints, and only their forms and sizes are to be used.
+  Declared,
+  /// As Declared, but a size may be 0, and sizes with one name may differ.
+  Doubted,
+};
+
+/// What a variant of a stage is made from.
+struct StageRequest {
+  const Model& model;
+  const SourceGraph& graph;
+  /// Of the first node.
+  size_t position;
+  std::span<const ValueId> ids;
+  /// One for each of `ids`. An overridable input is absent if it keeps its default.
+  std::span<const Datum> data;
+  const Hints& hints;
+  Evidence evidence = Evidence::Actual;
+};
+
+/// Turns the inputs of a stage into parameters of its graph, and records all that is assumed of them.
+class StageInputs {
+ public:
+  /// Inputs among `pinned` that are small become constants.
+  StageInputs(const StageRequest& request, Graph& graph, ValueIds pinned);
+
+  /// The position of a value among the inputs, or -1.
+  int find(ValueId id) const;
+  /// Null for an absent optional. Call it once for each input.
+  Value* import(int input);
+
+  /// Both throw Undecidable for what depends on computed data.
+  int64_t concrete(const Dim& size);
+  Tensor concrete(Value* value);
+
+  /// The input that each parameter of the graph takes.
+  const std::vector<int>& parameters() const { return parameters_; }
+  const Guards& guards() const { return guards_; }
+
+ private:
+  struct SharedSymbol {
+    Dim hint;
+    int64_t number;
+    Dim symbol;
+  };
+
+  void expect_actual() const;
+  Tensor pin(int input);
+  Dim generalise(const Place& place, const std::optional<Dim>& hint, Bounds bounds);
+  Dim import_size(const Place& place, const std::optional<Dim>& hint);
+  Value* import_tensor(int input, const Fact* hint);
+  Value* import_sequence(int input, const Form& form, const Fact* hint);
+  Value* add_parameter(int input, Fact fact);
+  int input_of(const Value* value) const;
+  bool is_computed(const Dim& size);
+
+  const StageRequest& request_;
+  Graph& graph_;
+  ValueIds pinned_;
+  std::map<ValueId, int> positions_;
+  std::vector<int> parameters_;
+  std::vector<SharedSymbol> shared_;
+  Guards guards_;
+};
+
+}  // namespace unbent::onnx
