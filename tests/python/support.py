@@ -1,0 +1,94 @@
+"""What the test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import answers
+import onnx
+
+import unbent
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+COMMAND = Path(os.environ["UNBENT_BUILD"]).resolve() / "unbent"
+# Seconds after which a process counts as hung.
+PATIENCE = 120
+
+# With `go` set, neither ends by itself.
+ENDLESS_LOOP = """g (bool go, float[1] x) => (float[1] y) {
+    y = Loop("", go, x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {
+        d = Identity(c)  t = Sin(s) }> }"""
+ENDLESS_DOUBLING = """g (bool go, float[1] x) => (float[?] y) {
+    y = Loop("", go, x) <body = b (int64 i, bool c, float[?] s) => (bool d, float[?] t) {
+        d = Identity(c)  t = Concat<axis = 0>(s, s) }> }"""
+
+
+def parse_model(graph, opset=21):
+    """A model from a graph in ONNX's text syntax."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "other": 1]>\n{graph}')
+
+
+def identity_model(element_type, shape=None, source="x", result="y"):
+    value = onnx.helper.make_tensor_value_info
+    node = onnx.helper.make_node("Identity", [source], [result])
+    graph = onnx.helper.make_graph(
+        [node], "g", [value(source, element_type, shape)], [value(result, element_type, shape)]
+    )
+    return onnx.helper.make_model(graph)
+
+
+def make_session(model, **options):
+    """From a path, a ModelProto or a graph in text; the keywords are those of SessionOptions."""
+    if isinstance(model, str):
+        model = parse_model(model)
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return unbent.InferenceSession(source, unbent.SessionOptions(**options))
+
+
+def assert_right(found, answer, precision="fp32"):
+    fault = answers.mismatch(found, answer, answers.TOLERANCE[precision])
+    assert fault is None, fault
+
+
+def runs_of(folder):
+    """The inputs and answers of each io file of a case."""
+    runs = [answers.load(path) for path in sorted(folder.glob("io*.npz"))]
+    assert runs
+    return runs
+
+
+def feed_of(session, arrays):
+    return {value.name: arrays[value.name] for value in session.get_inputs()}
+
+
+def assert_runs_right(session, arrays, precision="fp32"):
+    outputs = session.run(None, feed_of(session, arrays))
+    for value, found in zip(session.get_outputs(), outputs, strict=True):
+        assert_right(found, arrays[value.name], precision)
+
+
+def execute(*arguments, status=0, env=None, timeout=PATIENCE, **options):
+    """Runs a program, and asserts its exit status."""
+    result = subprocess.run(
+        [str(argument) for argument in arguments],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        env=os.environ | (env or {}),
+        **options,
+    )
+    assert result.returncode == status, result.stdout[-4000:] + result.stderr[-4000:]
+    return result
+
+
+def command(*arguments, **options):
+    return execute(COMMAND, *arguments, **options)
+
+
+def python(source, *arguments, **options):
+    """Runs code in a new interpreter, for what would disturb this one."""
+    return execute(sys.executable, "-c", textwrap.dedent(source), *arguments, **options)
