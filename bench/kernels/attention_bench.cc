@@ -57,6 +57,9 @@ void attention(benchmark::State& state, Layer layer) {
                  {data + 2 * row, strides},
                  out.data<float>(),
                  out_strides};
+  const int64_t broadcast[4] = {};
+  const float scale = 0.125F;
+  call.scale = {&scale, broadcast};
   call.biases = std::span(biases, mask == Mask::Windows ? 2 : mask == Mask::ExplicitCausal ? 1 : 0);
   if (mask == Mask::Causal) call.causal_offset = 0;
   if (mask == Mask::Windows) call.least_norm = 1e-12F;

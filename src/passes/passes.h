@@ -15,6 +15,8 @@ void optimise(Rewriter& rewriter);
 void index_by_masks(Rewriter& rewriter);
 
 // Attention.
+void fuse_attention(Rewriter& rewriter);
+void unfold_uncommon_cells(Rewriter& rewriter);
 
 // Products.
 void find_products(Rewriter& rewriter);

@@ -12,6 +12,7 @@ const std::vector<Pass> kPipeline = {
     // Each Map is still one function or one activation.
 
     // Attention, while its element-wise steps are still apart.
+    fuse_attention, unfold_uncommon_cells,
 
     // Less work: slices pushed up, shuffles made into row maps.
     index_by_masks,

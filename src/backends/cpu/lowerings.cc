@@ -39,6 +39,9 @@ const std::map<std::string_view, Lower> kLowerings = {
     {"MaskedScatter", lower_masked_scatter},
 
     // Attention and recurrence.
+    {"Attention", lower_attention},
+    {"Recurrent", lower_recurrent},
+    {"Rotary", lower_rotary},
 
     // Quantised products.
 };

@@ -11,15 +11,18 @@ const Operator* find_operator(std::string_view domain, std::string_view name, in
 
 Operators activation_operators();
 Operators arithmetic_operators();
+Operators attention_operators();
 Operators cast_operators();
 Operators convolution_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators microsoft_attention_operators();
 Operators normalisation_operators();
 Operators optional_operators();
 Operators sequence_operators();
 Operators pool_operators();
 Operators product_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators shape_operators();
 Operators slice_operators();

@@ -26,7 +26,7 @@ Head::Head(const Attention& attention, int64_t flat_index) {
   for (size_t i = 0; i < attention.biases.size(); ++i) biases[i] = matrix(attention.biases[i].values);
   out = attention.out + offset(attention.out_strides);
   out_stride = attention.out_strides[rank];
-  scale = attention.head_scale.data ? attention.scale * *matrix(attention.head_scale).data : attention.scale;
+  scale = *matrix(attention.scale).data;
 }
 
 void attend(const Attention& attention, ThreadPool& pool) {

@@ -42,16 +42,16 @@ struct Attention {
   /// For each batch axis and for rows; the elements of a row are adjacent.
   const int64_t* out_strides = nullptr;
 
-  float scale = 1;
-  /// If present, a further [1, 1] factor of the scores.
-  Matrices head_scale;
+  Matrices scale;  ///< [1, 1]
   /// If set, rows of q and k are divided by their L2 norm, or by this if it is larger.
   std::optional<float> least_norm;
   /// Applied in order.
   std::span<const ScoreBias> biases;
   /// If set, -inf is added, last, where key > query + offset.
   std::optional<int64_t> causal_offset;
-  /// Rows whose weights are NaN give zero.
+  /// Rows whose scores are all -inf give zero.
+  bool zero_empty_rows = false;
+  /// So do rows that a score of NaN or +inf spoils.
   bool zero_nan_rows = false;
 };
 

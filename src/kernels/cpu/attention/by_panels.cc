@@ -230,11 +230,8 @@ class Task {
       const Floats* mixed = panel.mixed + i;
       const Floats sum = panel.sums[i];
       Floats factor = hn::Div(splat(1), sum);
-      auto spoilt = hn::FirstN(FloatTag(), 0);
-      if (attention_.zero_nan_rows) {
-        factor = hn::IfThenZeroElse(hn::Eq(sum, splat(0)), factor);
-        spoilt = hn::IsNaN(sum);
-      }
+      if (attention_.zero_empty_rows) factor = hn::IfThenZeroElse(hn::Eq(sum, splat(0)), factor);
+      const auto spoilt = hn::IsNaN(attention_.zero_nan_rows ? sum : splat(0));
       store_columns(head_.out + (panel.first_query + skipped) * head_.out_stride, head_.out_stride,
                     panel.queries - skipped, attention_.value_width, [=](int64_t column) HWY_ATTR {
                       return hn::IfThenZeroElse(spoilt, hn::Mul(mixed[column * step], factor));

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/memory.h"
 #include "kernels/cpu/attention/head.h"
 #include "kernels/cpu/dispatch.h"
@@ -106,7 +108,7 @@ void attend_rows_of_heads(const Attention& attention, int64_t begin, int64_t end
       }
       for (int64_t key = visible_keys(attention, query); key < keys; ++key) scores[key] -= kInfinity;
       float sum = weigh_row(keys, scores);
-      if (attention.zero_nan_rows && !(sum > 0)) {
+      if ((attention.zero_empty_rows && sum == 0) || (attention.zero_nan_rows && std::isnan(sum))) {
         std::fill_n(scores, keys, 0.0F);
         sum = 1;
       }

@@ -105,7 +105,9 @@ class Runner {
     }
   }
 
-  int64_t length(int64_t row) const { return layer_.lengths ? layer_.lengths[first_ + row] : layer_.steps; }
+  int64_t length(int64_t row) const {
+    return layer_.lengths ? std::min(layer_.lengths[first_ + row], layer_.steps) : layer_.steps;
+  }
 
   template <class Visit>
   HWY_INLINE void for_each_row(int64_t step, Visit visit) {

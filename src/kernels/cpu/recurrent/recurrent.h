@@ -52,7 +52,7 @@ struct Recurrence {
   const float* packed_weights = nullptr;
   /// For Gru: [directions, hidden], the bias that r scales.
   const float* candidate_bias = nullptr;
-  /// If present, [batch], each from 0 to `steps`. Later outputs are zero, and the state stays.
+  /// If present, [batch], clamped to `steps`. Later outputs are zero, and the state stays.
   const int64_t* lengths = nullptr;
 
   StepRows<float> outputs;

@@ -54,7 +54,7 @@ class AttentionCase {
     batch_ = {1 + chance_.upto(1), 1 + chance_.upto(1)};
     call = {.batch = batch_, .queries = queries, .keys = keys, .width = width};
     call.value_width = chance_.one_in(2) ? width : 1 + chance_.upto(9);
-    call.scale = 0.7F;
+    scale = operand(1, 1, chance_.upto(3));
     q = operand(queries, width, 0);
     k = operand(keys, width, chance_.upto(3));
     v = operand(keys, call.value_width, chance_.upto(3));
@@ -99,7 +99,7 @@ class AttentionCase {
     call.q = q.matrices();
     call.k = k.matrices();
     call.v = v.matrices();
-    if (!head_scale.data.empty()) call.head_scale = head_scale.matrices();
+    call.scale = scale.matrices();
     call.biases = terms_;
     call.out_strides = out.strides.data();
     call.out = out.data.data();
@@ -124,7 +124,7 @@ class AttentionCase {
   }
 
   Attention call;
-  Operand q, k, v, head_scale;
+  Operand q, k, v, scale;
 
  private:
   double dot(const float* x, int64_t x_step, const float* y, int64_t y_step) const {
@@ -136,12 +136,12 @@ class AttentionCase {
   float plain_score(int64_t a, int64_t b, int64_t query, int64_t key) {
     const float* x = q.data.data() + a * q.strides[0] + b * q.strides[1] + query * q.strides[2];
     const float* y = k.data.data() + a * k.strides[0] + b * k.strides[1] + key * k.strides[2];
-    double product = call.scale * dot(x, q.strides[3], y, k.strides[3]);
+    double product = scale.at(a, b, 0, 0) * dot(x, q.strides[3], y, k.strides[3]);
     if (call.least_norm) {
       product /= std::max<double>(std::sqrt(dot(x, q.strides[3], x, q.strides[3])), *call.least_norm) *
                  std::max<double>(std::sqrt(dot(y, k.strides[3], y, k.strides[3])), *call.least_norm);
     }
-    auto score = static_cast<float>(head_scale.data.empty() ? product : product * head_scale.at(a, b, 0, 0));
+    auto score = static_cast<float>(product);
     for (size_t i = 0; i < terms_.size(); ++i) {
       const float bias = biases_[i].at(a, b, query, key);
       score = terms_[i].replaces && bias != 0 ? bias : score + bias;
@@ -152,13 +152,17 @@ class AttentionCase {
   std::vector<double> plain_weights(int64_t a, int64_t b, int64_t query) {
     std::vector<double> weights(call.keys);
     double peak = -kInf;
+    bool spoilt = false;
     for (int64_t key = 0; key < call.keys; ++key) {
       weights[key] = plain_score(a, b, query, key);
       peak = std::max(peak, weights[key]);
+      spoilt = spoilt || std::isnan(weights[key]);
     }
     for (double& weight : weights) weight = std::exp(weight - peak);
     const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
-    for (double& weight : weights) weight = call.zero_nan_rows && std::isnan(sum) ? 0 : weight / sum;
+    const bool empty = peak == -kInf && !spoilt;
+    const bool zero = std::isnan(sum) && (empty ? call.zero_empty_rows : call.zero_nan_rows);
+    for (double& weight : weights) weight = zero ? 0 : weight / sum;
     return weights;
   }
 
@@ -177,9 +181,8 @@ TEST(AttentionKernel, EqualsThePlainFormulaOnRandomViews) {
     AttentionCase test(seed, queries, keys, sizes.one_in(8) ? 32 * (1 + sizes.upto(2)) : sizes.upto(19));
     for (int64_t count = sizes.upto(2); count > 0; --count) test.add_bias(sizes.upto(15));
     if (sizes.one_in(4)) test.call.least_norm = sizes.among({1e-12F, 2.0F});
-    if (sizes.one_in(3)) test.head_scale = test.operand(1, 1, sizes.upto(3));
     if (sizes.one_in(3)) test.call.causal_offset = sizes.upto(keys + 6) - 3;
-    test.call.zero_nan_rows = sizes.one_in(2);
+    test.call.zero_empty_rows = sizes.one_in(2);
     ASSERT_NO_FATAL_FAILURE(test.check());
   }
 }
@@ -202,7 +205,7 @@ TEST(AttentionKernel, SkipsNothingThatAMaskKeeps) {
     });
     if (sizes.one_in(3)) test.call.causal_offset = sizes.upto(keys) - 9;
     if (sizes.one_in(6)) test.call.least_norm = 1e-12F;
-    test.call.zero_nan_rows = sizes.one_in(2);
+    test.call.zero_empty_rows = sizes.one_in(2);
     ASSERT_NO_FATAL_FAILURE(test.check());
   }
 }
@@ -216,6 +219,7 @@ TEST(AttentionKernel, HiddenKeysStillCountIfHugeOrNotFinite) {
     if (seed % 3 == 0) test.k.at(0, 0, 140, 0) = 1e9F;
     if (seed % 3 == 1) test.k.at(0, 0, 140, 0) = std::nanf("");
     if (seed % 3 == 2) test.v.at(0, 0, 140, 0) = kInf;
+    test.call.zero_empty_rows = seed % 4 < 2;
     test.call.zero_nan_rows = seed % 4 == 1;
     ASSERT_NO_FATAL_FAILURE(test.check());
   }

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "ir/op.h"
+
+namespace unbent::ops {
+
+/// Which rows of an attention give zero where the plain formula gives NaN.
+enum class ZeroRows : uint8_t {
+  None,
+  /// Those whose scores are all -inf.
+  Empty,
+  /// All of them.
+  AnyNan,
+};
+
+/// softmax(scale q k' + biases) v
+///
+/// Inputs, of one float dtype and one rank: q [..., queries, width], k [..., keys, width],
+/// v [..., keys, value width], scale [..., 1, 1] and biases [..., queries, keys]. A size of 1
+/// broadcasts on the leading axes, and on any axis of a bias.
+struct Attention final : Op {
+  static constexpr size_t kFirstBias = 4;
+  static constexpr size_t kMostBiases = 4;
+
+  std::string_view name() const override { return "Attention"; }
+  std::string attributes() const override;
+  Dims sizes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  Values decompose(Builder& b, const Values& inputs) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  // The stages of the decomposition.
+  Value* products(Builder& b, const Values& inputs) const;
+  Value* masked(Builder& b, Value* sums, const Values& inputs) const;
+  Value* weights(Builder& b, Value* scores) const;
+
+  /// Which axis of [..., queries, value width] each axis of the output is.
+  std::vector<int> output_order(int rank) const;
+
+  /// If set, rows of q and k are first divided by their L2 norm, or by this if it is larger.
+  std::optional<float> least_norm;
+  /// For each bias, in the order in which they apply: whether a value other than zero takes the
+  /// place of its score, and is not added to it.
+  std::vector<bool> replaces;
+  /// If set, -inf is added, last, where key > query + offset.
+  std::optional<Dim> causal_offset;
+  ZeroRows zero_rows = ZeroRows::None;
+  /// The output has its axis of queries before this many of the leading axes, so that merging
+  /// heads afterwards needs no copy.
+  int inner_axes = 0;
+};
+
+/// Turns pairs of elements at the start of the last axis. Inputs, of one float dtype and one rank:
+/// x, and the cosine and sine [..., pairs] of each angle, whose leading axes broadcast to those of x.
+struct Rotary final : Op {
+  explicit Rotary(bool interleaved) : interleaved(interleaved) {}
+
+  std::string_view name() const override { return "Rotary"; }
+  std::string attributes() const override { return interleaved ? "interleaved" : ""; }
+  Facts infer(Inference& in) const override;
+  Values decompose(Builder& b, const Values& inputs) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+
+  /// Pair i is elements 2i and 2i + 1, and not i and i + pairs.
+  bool interleaved;
+};
+
+}  // namespace unbent::ops

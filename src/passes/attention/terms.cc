@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/build.h"
+#include "ops/map.h"
+#include "ops/views.h"
+#include "passes/attention/pattern.h"
+
+namespace unbent::passes::attention {
+namespace {
+
+/// Empty unless each axis of `coarse` is provably a run of adjacent axes of `fine`.
+std::vector<size_t> borders_in(const Dims& fine, const Dims& coarse) {
+  std::vector<size_t> borders = {0};
+  size_t next = 0;
+  for (const Dim& size : coarse) {
+    // An axis that is the same in both, as one of size 1 often is, stays as it is.
+    Dim covered = next < fine.size() && fine[next] == size ? fine[next++] : 1;
+    while (covered != size && next < fine.size()) covered = covered * fine[next++];
+    if (covered != size) return {};
+    borders.push_back(next);
+  }
+  return product(std::span(fine).subspan(next)) == 1 ? borders : std::vector<size_t>();
+}
+
+}  // namespace
+
+std::optional<Applied> applied(Builder& b, const Value* value) {
+  const auto* map = value->made_by<ops::Map>();
+  if (map == nullptr || arity(map->formula.back().fn) == 0) return std::nullopt;
+  const Step& last = map->formula.back();
+  Applied result{last.fn};
+  for (int i = 0; i < arity(last.fn); ++i) {
+    const Step& step = map->formula[last.args[i]];
+    if (arity(step.fn) != 0) return std::nullopt;
+    result.operands.push_back(step.fn == Fn::Input   ? value->producer->inputs[step.args[0]]
+                              : is_float(step.dtype) ? ops::scalar(b, step.dtype, step.real)
+                                                     : ops::integer(b, step.dtype, step.integer));
+  }
+  return result;
+}
+
+Dims leading_axes(const Value* value) { return {value->shape().begin(), value->shape().end() - 2}; }
+
+bool BatchAxes::adopt(const Dims& frame) {
+  if (!borders_in(sizes_, frame).empty()) return true;
+  if (borders_in(frame, sizes_).empty()) return false;
+  sizes_ = frame;
+  return true;
+}
+
+std::vector<size_t> BatchAxes::borders(const Dims& frame) const {
+  std::vector<size_t> found = borders_in(sizes_, frame);
+  UNBENT_CHECK(!found.empty());
+  return found;
+}
+
+Value* BatchAxes::refine(Builder& b, Value* matrices, const Dims& frame) const {
+  const std::vector<size_t> border = borders(frame);
+  Dims coarse = matrices->shape();
+  Dims fine(sizes_.size(), 1);
+  for (size_t axis = 0; axis < frame.size(); ++axis) {
+    if (border[axis + 1] == border[axis] + 1) {
+      fine[border[axis]] = coarse[axis];
+    } else if (coarse[axis] != 1) {
+      coarse[axis] = frame[axis];
+      for (size_t i = border[axis]; i < border[axis + 1]; ++i) fine[i] = sizes_[i];
+    }
+  }
+  fine.insert(fine.end(), coarse.end() - 2, coarse.end());
+  return ops::reshape(b, ops::expand(b, matrices, coarse), fine);
+}
+
+Term Term::of(Value* value, Dims frame, bool swapped) {
+  std::vector<int> order(value->rank());
+  std::iota(order.begin(), order.end(), 0);
+  if (swapped) std::swap(order.back(), order[order.size() - 2]);
+  return {value, std::move(order), std::move(frame)};
+}
+
+bool Term::is_scalar() const {
+  return value->rank() == 0 || (value->dim(order.back()) == 1 && value->dim(order[order.size() - 2]) == 1);
+}
+
+bool Term::look_through_view(BatchAxes& axes) {
+  if (const auto* transpose = value->made_by<ops::Transpose>()) {
+    for (int& axis : order) axis = transpose->order[axis];
+    value = value->producer->inputs[0];
+    return true;
+  }
+  if (value->made_by<ops::Reshape>() == nullptr) return false;
+  Value* source = value->producer->inputs[0];
+  const bool swapped = order.back() != value->rank() - 1;
+  if (source->rank() < 2 || source->dim(-1) != value->dim(-1) || source->dim(-2) != value->dim(-2) ||
+      order != of(value, {}, swapped).order || leading_axes(value) != frame ||
+      !axes.adopt(leading_axes(source))) {
+    return false;
+  }
+  *this = of(source, leading_axes(source), swapped);
+  return true;
+}
+
+Value* Term::build(Builder& b, const BatchAxes& axes) const {
+  return axes.refine(b, ops::transpose(b, ops::with_rank(b, value, static_cast<int>(order.size())), order),
+                     frame);
+}
+
+bool Pattern::take_factor(const Applied& step, size_t kept, const Term& of) {
+  const bool divides = step.fn == Fn::Div && kept == 0;
+  if (step.fn != Fn::Mul && !divides) return false;
+  const Term factor = of.beside(step.operands[1 - kept]);
+  if (!factor.is_scalar()) return false;
+  if (const std::optional<double> number = ops::uniform_value(factor.value)) {
+    // Past this range the order of the multiplications decides what overflows.
+    const double total = divides ? gain / *number : gain * *number;
+    if (!(std::abs(total) > 1e-12 && std::abs(total) < 1e12)) return false;
+    gain = total;
+  } else {
+    factors.push_back({factor, divides});
+  }
+  return true;
+}
+
+}  // namespace unbent::passes::attention
