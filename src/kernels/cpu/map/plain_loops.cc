@@ -53,6 +53,8 @@ StepLoop float_loop(Fn fn) {
       return loop_of<T>([](T a) -> Flag { return a != a; });
     case Fn::Div:
       return loop_of<T, T>([](T a, T b) { return a / b; });
+    case Fn::Pow:
+      return loop_of<T, T>([](T a, T b) { return std::pow(a, b); });
     default:
       return common_loop<T>(fn);
   }
@@ -112,8 +114,6 @@ StepLoop double_loop(Fn fn) {
           [](double a, double b) { return with_divisor_sign(std::fmod(a, b), b); });
     case Fn::Rem:
       return loop_of<double, double>([](double a, double b) { return std::fmod(a, b); });
-    case Fn::Pow:
-      return loop_of<double, double>([](double a, double b) { return std::pow(a, b); });
     default:
       return library_function(fn) != nullptr ? &library_loop : float_loop<double>(fn);
   }

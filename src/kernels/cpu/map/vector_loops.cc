@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/map/loops.h"
@@ -150,6 +151,35 @@ HWY_INLINE Floats softplus(Floats x) {
   return hn::Add(at_least(x, splat(0)), log1p);
 }
 
+/// The sine or cosine of an angle that is not huge.
+template <bool kCosine>
+HWY_INLINE Floats reduced_sine(Floats x) {
+  // x = r + n pi / 2, with pi / 2 in three parts.
+  const Floats rounded = hn::MulAdd(x, splat(0.636619772F), splat(kRounder));
+  const Floats n = hn::Sub(rounded, splat(kRounder));
+  const Floats r =
+      hn::NegMulAdd(n, splat(-1.71512451e-15F),
+                    hn::NegMulAdd(n, splat(-4.37113883e-08F), hn::NegMulAdd(n, splat(1.57079637F), x)));
+  const Floats square = hn::Mul(r, r);
+  const Floats odd = hn::Mul(r, polynomial(square, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F));
+  const Floats even = polynomial(square, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  const Ints quadrant = hn::Add(hn::BitCast(IntTag(), rounded), hn::Set(IntTag(), kCosine ? 1 : 0));
+  const Mask swapped = hn::RebindMask(FloatTag(), hn::TestBit(quadrant, hn::Set(IntTag(), 1)));
+  const Floats sign = hn::And(hn::BitCast(FloatTag(), hn::ShiftLeft<30>(quadrant)), splat(-0.0F));
+  return hn::Xor(hn::IfThenElse(swapped, even, odd), sign);
+}
+
+template <bool kCosine>
+HWY_INLINE Floats sine(Floats x) {
+  const Mask moderate = hn::Lt(hn::Abs(x), splat(1e5F));
+  const Floats result = reduced_sine<kCosine>(x);
+  if (hn::AllTrue(FloatTag(), moderate)) return result;
+  float lanes[kFloatLanes];
+  store_floats(x, lanes);
+  for (float& lane : lanes) lane = kCosine ? std::cos(lane) : std::sin(lane);
+  return hn::IfThenElse(moderate, result, load_floats(lanes));
+}
+
 StepLoop find_cast(DType from, DType to) {
   using SignedTag = hn::Rebind<int8_t, FloatTag>;
   if (to == DType::F32) {
@@ -187,6 +217,8 @@ StepLoop find_loop(Fn fn, DType from, DType to) {
     case Fn::GeluTanh: return &unary<gelu_tanh>;
     case Fn::Silu: return &unary<silu>;
     case Fn::HardSwish: return &unary<hard_swish>;
+    case Fn::Sin: return &unary<sine<false>>;
+    case Fn::Cos: return &unary<sine<true>>;
     case Fn::Add: return &binary<fold<Combine::Sum>>;
     case Fn::Sub: return &binary<subtract>;
     case Fn::Mul: return &binary<multiply>;
