@@ -20,6 +20,10 @@ struct Block {
   OutputRows out;
   /// The panel that the caller needs next, which is fetched while the last one here is in use.
   const float* next_panel = nullptr;
+  /// If set, each float of `a` and the panels holds two int16, and the int32 sums are multiplied by
+  /// these. The column scales fill whole panels.
+  const float* row_scales = nullptr;
+  const float* column_scales = nullptr;
 };
 
 void multiply_block(const Block& block);

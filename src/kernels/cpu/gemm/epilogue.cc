@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/activation-inl.h"
+#include "kernels/cpu/gemm/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -14,7 +15,17 @@ namespace {
 
 template <class Activate>
 HWY_INLINE void activate_rows(Activate activate, Rows sums, int64_t rows, int64_t columns, OutputRows out) {
-  for (int64_t row = 0; row < rows; ++row) transform_floats(sums.row(row), out.row(row), columns, activate);
+  for (int64_t row = 0; row < rows; ++row) {
+    if (columns != kPanelWidth) {
+      transform_floats(sums.row(row), out.row(row), columns, activate);
+      continue;
+    }
+    Floats values[kPanelVectors];
+    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) values[v] =
+        activate(load_floats(sums.row(row) + v * kFloatLanes));
+    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v)
+        store_floats(values[v], out.row(row) + v * kFloatLanes);
+  }
 }
 
 template <class Activate>

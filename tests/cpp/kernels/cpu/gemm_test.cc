@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/dense_support.h"
 #include "kernels/cpu/gemm/batched_gemm.h"
+#include "kernels/cpu/gemm/int16_gemm.h"
 
 namespace unbent::kernels::dense_test {
 namespace {
@@ -48,8 +49,9 @@ void check_gemm(int seed, Sizes sizes, ThreadPool& pool) {
   const auto write_rows = [&](int64_t first, int64_t count, OutputRows to) {
     copy_matrix(left.from(first, 0), count, sizes.depth, to);
   };
-  dice.one_in(3) ? gemm(write_rows, rows, packed, out.epilogue, out.rows(), pool)
-                 : gemm({a.data(), a_stride}, rows, packed, out.epilogue, out.rows(), pool);
+  const auto tiling = static_cast<Tiling>(seed % kTilingCount);
+  dice.one_in(3) ? gemm(write_rows, rows, packed, out.epilogue, out.rows(), pool, tiling)
+                 : gemm({a.data(), a_stride}, rows, packed, out.epilogue, out.rows(), pool, tiling);
 
   std::vector<double> sums;
   append_product(left, right, sizes, sums);
@@ -81,6 +83,88 @@ TEST(Gemm, KeepsNaNThroughAClampAndOutOfOtherRows) {
   const PackedMatrix packed({b.data(), 19, 1}, 1, 19, ThreadPool::serial());
   gemm({a.data(), 1}, 4, packed, {.activation = Activation::relu()}, {out.data(), 19}, ThreadPool::serial());
   for (size_t i = 0; i < out.size(); ++i) EXPECT_TRUE(i < 19 ? std::isnan(out[i]) : out[i] == 0) << i;
+}
+
+/// Operands that a test may alter before it checks their int16 product.
+struct NarrowProduct {
+  NarrowProduct(int seed, Sizes sizes)
+      : dice(seed),
+        sizes(sizes),
+        a(dice.floats(sizes.rows * sizes.depth)),
+        b(dice.floats(sizes.depth * sizes.columns)) {}
+
+  std::optional<Int16Matrix> narrow() const {
+    return Int16Matrix::narrow(
+        {{b.data(), sizes.columns, 1}, sizes.depth, sizes.columns, ThreadPool::serial()},
+        ThreadPool::serial());
+  }
+
+  testing::AssertionResult is_within(double tolerance, ThreadPool& pool = ThreadPool::serial()) {
+    const std::optional<Int16Matrix> weights = narrow();
+    if (!weights) return testing::AssertionFailure() << "the weights were refused";
+    CheckedOutput out(dice, sizes.rows, sizes.columns, 2);
+    gemm({a.data(), sizes.depth}, sizes.rows, *weights, out.epilogue, out.rows(), pool);
+    std::vector<double> sums;
+    append_product({a.data(), sizes.depth, 1}, {b.data(), sizes.columns, 1}, sizes, sums);
+    return out.matches(sums, tolerance);
+  }
+
+  Dice dice;
+  Sizes sizes;
+  std::vector<float> a;
+  std::vector<float> b;
+};
+
+TEST(Int16Gemm, IsWithinItsRoundingError) {
+  ThreadPool pool(2);
+  Dice dice(5);
+  for (int seed = 1; seed <= 40; ++seed) {
+    const Sizes sizes{dice.between(1, seed % 10 == 0 ? 200 : 14), dice.between(8, 300), dice.between(8, 90)};
+    // Six standard deviations of the error, which is 1e-5 of the product of the two norms.
+    EXPECT_TRUE(NarrowProduct(seed, sizes).is_within(6e-5 * static_cast<double>(sizes.depth) / 3 * 1.5, pool))
+        << seed;
+  }
+}
+
+TEST(Int16Gemm, DoesNotOverflowOnParallelOperands) {
+  for (const int64_t depth : {1, 2, 4, 5, 777, 8192}) {
+    NarrowProduct product(1, {2, depth, 3});
+    std::ranges::fill(product.a, -1.0F);
+    std::ranges::fill(product.b, 1.0F / static_cast<float>(depth));
+    EXPECT_TRUE(product.is_within(2.5e-3)) << depth;
+  }
+}
+
+TEST(Int16Gemm, BalancesHugeChannelsThatMeetTinyWeights) {
+  NarrowProduct product(2, {12, 128, 40});
+  for (size_t i = 3; i < product.a.size(); i += 32) product.a[i] *= 1000;
+  for (size_t i = 0; i < product.b.size(); ++i) product.b[i] /= i / 40 % 32 == 3 ? 1000 : 1;
+  EXPECT_TRUE(product.is_within(3e-3));
+}
+
+TEST(Int16Gemm, ComputesOddRowsExactly) {
+  for (const int64_t rows : {1, 20}) {
+    for (const float odd : {NAN, INFINITY, 1e4F, 1e30F}) {
+      NarrowProduct product(3, {rows, 128, 40});
+      // Rounded beside the odd element, the rest of its row would be lost; most columns see only that rest.
+      product.a[rows / 2 * 128] = odd;
+      std::fill_n(product.b.begin(), 40, 0.0F);
+      product.b[0] = 0x1p-3F;
+      for (int64_t k = 1; k < 128; ++k) product.b[k * 40] = 0;
+      EXPECT_TRUE(product.is_within(3e-3)) << rows << " " << odd;
+    }
+  }
+}
+
+TEST(Int16Gemm, RefusesWeightsThatItCannotHold) {
+  for (const float odd : {NAN, INFINITY, 1e30F}) {
+    NarrowProduct product(4, {1, 64, 20});
+    product.b[77] = odd;
+    EXPECT_FALSE(product.narrow()) << odd;
+  }
+  NarrowProduct peaked(4, {1, 64, 20});
+  for (size_t i = 20; i < peaked.b.size(); i += 20) peaked.b[i] *= 1e-5F;
+  EXPECT_FALSE(peaked.narrow());
 }
 
 TEST(BatchedGemm, MatchesPlainLoopsOnTransposedAndBroadcastOperands) {

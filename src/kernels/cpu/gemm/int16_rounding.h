@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernels/cpu/gemm/packed_matrix.h"
+
+// Rounds the operands of an int16 product. Depths are padded to whole groups of panel_width(), in which
+// depth i is paired with depth i + panel_width() / 2.
+//
+// A row or column meets the bound if a quarter of its nonzero elements become 128 or more in size.
+
+namespace unbent::kernels {
+
+/// norms[k] = the L2 norm of the weights at depth k, for k in [begin, end).
+void measure_depths(const PackedMatrix& weights, int64_t begin, int64_t end, float* norms);
+
+/// Rounds a panel divided by `balance`, and tells whether all its columns meet the bound.
+bool round_panel(const float* panel, int64_t depth, const float* balance, float* pairs, float* scales);
+
+/// Rounds rows multiplied by `balance`. Lists those that miss the bound or are not finite in `missed`,
+/// and returns their number.
+int64_t round_rows(Rows a, int64_t rows, int64_t depth, const float* balance, OutputRows pairs, float* scales,
+                   int64_t* missed);
+
+}  // namespace unbent::kernels
