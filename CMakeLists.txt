@@ -3,6 +3,7 @@ project(unbent VERSION 0.1.0 LANGUAGES CXX)
 
 option(UNBENT_TESTS "Build the C++ tests and kernel benchmarks" OFF)
 option(UNBENT_AVX512 "Compile the AVX-512 kernels" ON)
+set(UNBENT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 include(CMakeDependentOption)
 cmake_dependent_option(UNBENT_PYTHON "Build the Python package" ON Python_EXECUTABLE OFF)
 
@@ -17,6 +18,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -fno-math-errno
                     -fno-semantic-interposition)
+
+if(UNBENT_SANITIZE)
+  # Optimising instrumented code takes longer than the tests run, except in the kernels.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")
+  add_compile_options(-fsanitize=${UNBENT_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${UNBENT_SANITIZE})
+endif()
 
 include(cmake/dependencies.cmake)
 
@@ -38,12 +46,14 @@ function(unbent_layer name folder)
     target_include_directories(${name}_test PRIVATE tests/cpp)
     target_compile_options(${name}_test PRIVATE -O0)
     target_link_libraries(${name}_test PRIVATE unbent_${name} GTest::gtest_main)
-    add_test(NAME ${name} COMMAND ${name}_test)
+    add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    add_dependencies(cpp_tests ${name}_test)
   endif()
 endfunction()
 
 if(UNBENT_TESTS)
   enable_testing()
+  add_custom_target(cpp_tests)
 endif()
 
 unbent_layer(base base fmt::fmt Threads::Threads)
@@ -58,6 +68,9 @@ unbent_layer(lowering backends/common unbent_passes unbent_runtime)
 unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
 unbent_layer(api api unbent_cpu unbent_onnx ${ZIP_LIBRARY})
 
+if(UNBENT_SANITIZE)
+  target_compile_options(unbent_kernels PRIVATE -O1)
+endif()
 if(UNBENT_AVX512)
   target_compile_definitions(unbent_kernels PRIVATE UNBENT_AVX512)
 endif()
@@ -69,6 +82,9 @@ if(UNBENT_TESTS)
     add_executable(${name} EXCLUDE_FROM_ALL ${source})
     target_link_libraries(${name} PRIVATE unbent_kernels benchmark::benchmark_main)
   endforeach()
+  # A process keeps one target, and the default one is tested above.
+  add_test(NAME kernels_baseline COMMAND kernels_test)
+  set_tests_properties(kernels_baseline PROPERTIES ENVIRONMENT UNBENT_CPU_TARGET=baseline)
   add_executable(fma_peak bench/fma_peak.cc)
   target_link_libraries(fma_peak PRIVATE Threads::Threads)
 endif()

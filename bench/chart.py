@@ -38,7 +38,7 @@ def svg(report: Report) -> str:
         text(10, 42, f"{report.processor}, threads: {report.settings.threads}", style='fill="#666"'),
     ]
     for index, name in enumerate(report.ours):
-        x = WIDTH - 220 + 90 * index
+        x = WIDTH - 220.0 + 90 * index
         parts += [box(x, 32, 11, 11, COLORS[index]), text(x + 16, 42, ENGINES[name].title)]
     for tick in (tick for tick in TICKS if low <= tick <= high):
         line = box(place(tick) - 0.5, TOP - 6, 1, bottom - TOP + 6, "#333" if tick == 1 else "#e2e2e2")

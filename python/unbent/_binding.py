@@ -118,7 +118,8 @@ def _at_address(address: int, element_type: int | DTypeLike, shape: Sequence[int
         return OrtValue(np.empty(shape, dtype))
     if not address or dtype.hasobject or min(shape, default=0) < 0:
         raise Error(f"cannot view address {address} as {dtype}{list(shape)}")
-    return OrtValue(np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape))
+    memory = memoryview((ctypes.c_char * size).from_address(address))
+    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
 
 
 class IOBinding:

@@ -57,7 +57,8 @@ def numpy_type(element_type: int | DTypeLike) -> np.dtype[Any]:
         return np.dtype(element.numpy)
     import ml_dtypes  # slow to import, and few models need it
 
-    return np.dtype(getattr(ml_dtypes, element.numpy))
+    scalar: type[np.generic] = getattr(ml_dtypes, element.numpy)
+    return np.dtype(scalar)
 
 
 def code_of(dtype: np.dtype[Any]) -> int:

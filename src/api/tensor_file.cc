@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "base/mapped_file.h"
 #include "base/shape.h"
+#include "onnx/tensor_proto.h"
 
 namespace unbent {
 namespace {
@@ -70,7 +71,9 @@ struct TensorFile::Impl {
 
   void open() {
     if (format == Format::TensorProto) {
-      fail("TensorProto files cannot be read yet");
+      auto [name, tensor] = onnx::read_tensor_proto(bytes);
+      names = {name};
+      proto = std::move(tensor);
     } else if (format == Format::Npz) {
       names = archive.emplace(bytes).names();
     }

@@ -1,0 +1,7 @@
+# A project that knows Unbent only as it is installed.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+find_package(unbent 0.1 REQUIRED)
+add_executable(consumer main.cc)
+target_link_libraries(consumer PRIVATE unbent::unbent)

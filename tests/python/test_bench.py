@@ -1,0 +1,39 @@
+"""The benchmark's harness, on the miniature exports."""
+
+import json
+import shutil
+import sys
+from xml.etree import ElementTree
+
+import answers
+import numpy as np
+import pytest
+from support import COMMAND, FIXTURES, ROOT, execute
+
+
+def compare(zoo, folder, *arguments, **options):
+    tools = ["--zoo", zoo, "--fma-peak", COMMAND.parent / "fma_peak", "--json", folder / "out.json"]
+    brief = ["--peers", "onnxruntime", "--rounds", 2, "--seconds", 0.01, "--patience", 120]
+    text = execute(sys.executable, ROOT / "bench/compare.py", *tools, *brief, *arguments, **options).stdout
+    return text, json.loads((folder / "out.json").read_text())["cases"]
+
+
+@pytest.mark.parametrize("workload", ["timed", "batch8", "varying"])
+def test_engines_are_timed_in_rounds(tmp_path, workload):
+    text, cases = compare(
+        FIXTURES, tmp_path, "viterbi", "--workload", workload, "--chart", tmp_path / "chart.svg"
+    )
+    ours, peer = cases["viterbi"]["unbent"], cases["viterbi"]["onnxruntime"]
+    assert len(ours["round_ms"]) == len(peer["round_ms"]) == 2
+    ratio = f"{peer['ms'] / ours['ms']:.2f}"
+    assert f"{ratio}×" in text
+    assert ratio in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+
+
+def test_a_wrong_answer_gets_no_time(tmp_path):
+    folder = shutil.copytree(FIXTURES / "doubling", tmp_path / "doubling")
+    arrays = answers.load(folder / "io.npz")
+    np.savez(folder / "io.npz", x=arrays["x"], grown=arrays["grown"] + 1)
+    text, cases = compare(tmp_path, tmp_path, "doubling", status=1)
+    assert "doubling, Unbent: wrong: grown" in text
+    assert not cases["doubling"]["unbent"]["round_ms"]

@@ -1,0 +1,61 @@
+"""Pretrained models from the Hugging Face hub, on real input."""
+
+import os
+from pathlib import Path
+
+import answers
+import numpy as np
+import onnxruntime
+import pytest
+from support import assert_right, assert_runs_right, execute, make_session
+
+pytestmark = pytest.mark.full
+
+SENTENCES = [
+    "A cat is asleep on the warm windowsill.",
+    "The kitten dozes in the sun by the window.",
+    "Interest rates rose by half a point on Tuesday, to the surprise of most economists.",
+    "Oui.",
+]
+EXPORT_A_CLASSIFIER = """
+import sys, numpy, PIL.Image, timm, torch
+name, photograph = sys.argv[1:]
+model = timm.create_model(name, pretrained=True).eval()
+transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+images = transform(PIL.Image.open(photograph).convert("RGB"))[None]
+torch.onnx.export(model, (images,), "model.onnx", input_names=["images"], output_names=["logits"])
+numpy.savez("io.npz", images=images.numpy(), logits=model(images).detach().numpy())
+"""
+
+
+def test_minilm_embeds_sentences_as_onnx_runtime_does():
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    model, vocabulary = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", file) for file in ("onnx/model.onnx", "tokenizer.json")
+    )
+    tokenizer = Tokenizer.from_file(vocabulary)
+    tokenizer.enable_padding()
+    texts = tokenizer.encode_batch(SENTENCES)
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    feed = {name: np.array([getattr(text, field) for text in texts]) for name, field in fields.items()}
+
+    session = make_session(Path(model))
+    (hidden,) = session.run(None, feed)
+    assert_right(hidden, onnxruntime.InferenceSession(model).run(None, feed)[0])
+    assert session.inspect().fused_attention == 6
+    embeddings = (hidden * feed["attention_mask"][..., None]).sum(1)
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    assert np.argmax(embeddings[1:] @ embeddings[0]) == 0
+
+
+def test_resnet18_sees_a_photograph_as_pytorch_does(tmp_path):
+    from matplotlib.cbook import get_sample_data
+
+    photograph = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    script = [os.environ["UNBENT_TORCH_PYTHON"], "-c", EXPORT_A_CLASSIFIER, "resnet18.a1_in1k", photograph]
+    execute(*script, env={"PYTHONPATH": ""}, cwd=tmp_path, timeout=900)
+    for precision in ("fp32", "fp16"):
+        session = make_session(tmp_path / "model.onnx", precision=precision)
+        assert_runs_right(session, answers.load(tmp_path / "io.npz"), precision)
