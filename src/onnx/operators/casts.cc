@@ -1,4 +1,5 @@
 #include "onnx/operators/reading.h"
+#include "ops/text.h"
 
 namespace unbent::onnx {
 namespace {
@@ -19,6 +20,8 @@ Expr to_exponent(const Context& c, const Expr& x) {
 
 Expr converted(const Context& c, const Expr& x, DType dtype) {
   if (x->dtype() == dtype) return x;
+  if (x->dtype() == DType::String || dtype == DType::String)
+    return x.with(c.b.add(ops::CastText(dtype), {x}));
   if (dtype == DType::F8E8M0) return to_exponent(c, x);
   // Past their range, integers narrower than a byte wrap, as in ONNX's reference.
   if (is_integer(dtype) && dtype > DType::BF16 && is_float(x->dtype())) return x.to(DType::I32).to(dtype);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/keys.h"
+#include "ops/movement.h"
+
 namespace unbent::onnx {
 namespace {
 
@@ -73,6 +76,16 @@ Expr stack(Builder& b, const Values& parts, const Dims& shape) {
   Values columns;
   for (Value* part : parts) columns.push_back(Expr(b, part).expand(shape).unsqueeze(-1));
   return {b, ops::concat(b, columns, -1)};
+}
+
+Expr true_positions(const Expr& truths) {
+  return truths.with(truths.builder().add(ops::NonZero(), {truths})).squeeze(0);
+}
+
+Expr find_rows(const Tensor& keys, const Expr& x) {
+  if (keys.rank() == 1) return find_rows(keys.reshaped({keys.count(), 1}), x.unsqueeze(-1));
+  const Dims rows(x->shape().begin(), x->shape().end() - 1);
+  return x.with(x.builder().add(ops::FindRows(keys), {x.reshape({product(rows), x->dim(-1)})})).reshape(rows);
 }
 
 }  // namespace unbent::onnx

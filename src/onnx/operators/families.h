@@ -14,17 +14,27 @@ Operators arithmetic_operators();
 Operators attention_operators();
 Operators cast_operators();
 Operators convolution_operators();
+Operators detection_operators();
+Operators einsum_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators learning_operators();
+Operators loss_operators();
 Operators microsoft_attention_operators();
 Operators normalisation_operators();
 Operators optional_operators();
-Operators sequence_operators();
+Operators packing_operators();
 Operators pool_operators();
 Operators product_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
+Operators resize_operators();
+Operators sampling_operators();
+Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
 Operators slice_operators();
+Operators string_operators();
 
 }  // namespace unbent::onnx

@@ -1,4 +1,5 @@
 #include "onnx/operators/reading.h"
+#include "ops/keys.h"
 #include "ops/movement.h"
 
 namespace unbent::onnx {
@@ -86,8 +87,17 @@ void non_zero(Context& c) {
 void compress(Context& c) {
   Expr x = input(c, 0);
   if (!c.has("axis")) x = x.reshape({product(x->shape())});
-  const Expr kept = x.with(c.b.add(ops::NonZero(), {input(c, 1, 1)})).squeeze(0);
-  c.set_output(x.gather(kept, axis_of(c, x->rank(), 0)));
+  c.set_output(x.gather(true_positions(input(c, 1, 1)), axis_of(c, x->rank(), 0)));
+}
+
+void unique(Context& c) {
+  Expr x = input(c, 0);
+  if (!c.has("axis")) x = x.reshape({product(x->shape())});
+  const int axis = axis_of(c, x->rank(), 0);
+  const Expr moved = x.move_axis(axis, 0);
+  const Expr rows = moved.reshape({x->dim(axis), product(dims_between(moved, 1, x->rank()))});
+  const Values found = c.b.add_all(std::make_shared<ops::UniqueRows>(c.flag("sorted", true)), {rows});
+  c.set_outputs({x.gather(found[0], axis), found[0], found[1], found[2]});
 }
 
 void trilu(Context& c) {
@@ -122,6 +132,7 @@ constexpr Operator kTable[] = {
     {"ScatterND", scatter_nd},
     {"TensorScatter", tensor_scatter},
     {"Trilu", trilu},
+    {"Unique", unique},
     {"Trilu", trilu, 1, kMicrosoft},
 };
 

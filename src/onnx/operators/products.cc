@@ -1,5 +1,7 @@
 #include "onnx/operators/activations.h"
 #include "onnx/operators/reading.h"
+#include "ops/movement.h"
+#include "ops/numerics.h"
 
 namespace unbent::onnx {
 namespace {
@@ -36,8 +38,31 @@ void fused_matmul(Context& c) {
   c.set_output(scaled(left.matmul(operand(1, "transBatchB", "transB")), c.real("alpha", 1)));
 }
 
+/// Each group multiplies only the rows that chose it.
+void grouped_matmul(Context& c) {
+  constexpr int64_t kMostGroups = 4096;
+  const Expr x = input(c, 0, 2);
+  const Expr weights = transposed_if(c.flag("transB"), input(c, 1, 3));
+  const Dim choices = input(c, 2, 2)->dim(1);
+  const Expr chosen = index_input(c, 2).reshape({x->dim(0) * choices});
+  const int64_t groups = c.concrete(weights->dim(0));
+  if (groups > kMostGroups) fail("at most {} groups are supported, but there are {}", kMostGroups, groups);
+  Expr y = zero(c.b, x->dtype()).expand({chosen->dim(0), weights->dim(2)});
+  for (int64_t group = 0; group < groups; ++group) {
+    const Expr places = true_positions(equals(chosen, group));
+    Expr rows = x.gather(places / choices, 0).matmul(weights.at(0, group));
+    if (c.has_input(3)) rows = rows + input(c, 3, 2).at(0, group);
+    y = y.with(c.b.add(ops::ScatterND(ops::Reduction::None), {y, places.unsqueeze(1), rows}));
+  }
+  c.set_output(y.reshape({x->dim(0), choices, weights->dim(2)}));
+}
+
+void determinant(Context& c) { c.set_output(c.b.add(ops::Determinant(), {c.input(0)})); }
+
 constexpr Operator kTable[] = {
+    {"Det", determinant},
     {"Gemm", gemm},
+    {"GroupedMatMul", grouped_matmul},
     {"MatMul", matmul},
     {"FusedGemm", fused_gemm, 1, kMicrosoft},
     {"FusedMatMul", fused_matmul, 1, kMicrosoft},

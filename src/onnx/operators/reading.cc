@@ -69,6 +69,18 @@ int64_t positive(const Context& c, std::string_view name, int64_t fallback) {
   return c.has(name) ? positive(c, name) : fallback;
 }
 
+Tensor integer_list(const Context& c, std::string_view name) {
+  return Tensor::of({std::ssize(c.integers(name))}, c.integers(name));
+}
+
+Tensor real_list(const Context& c, std::string_view name) {
+  return Tensor::of({std::ssize(c.reals(name))}, c.reals(name));
+}
+
+Tensor text_list(const Context& c, std::string_view name) {
+  return Tensor::of_strings({std::ssize(c.texts(name))}, {c.texts(name).begin(), c.texts(name).end()});
+}
+
 int axis_of(const Context& c, int rank, int64_t fallback) {
   return ops::normal_axis(c.integer("axis", fallback), rank);
 }

@@ -33,6 +33,11 @@ std::string_view choice(const Context& c, std::string_view name,
 int64_t positive(const Context& c, std::string_view name);
 int64_t positive(const Context& c, std::string_view name, int64_t fallback);
 
+/// List attributes as vectors.
+Tensor integer_list(const Context& c, std::string_view name);
+Tensor real_list(const Context& c, std::string_view name);
+Tensor text_list(const Context& c, std::string_view name);
+
 /// The attribute "axis", counted from the front.
 int axis_of(const Context& c, int rank, int64_t fallback);
 /// Counted from the front, in the given order, with none repeated.

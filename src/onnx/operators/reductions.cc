@@ -3,6 +3,7 @@
 
 #include "onnx/operators/reading.h"
 #include "ops/norms.h"
+#include "ops/numerics.h"
 
 namespace unbent::onnx {
 namespace {
@@ -83,6 +84,12 @@ void cumulate(Context& c) {
   c.set_output(c.b.add(scan, {x->dtype() == DType::Bool ? x.to(DType::I64) : x}));
 }
 
+void log_cum_sum_exp(Context& c) {
+  const Expr x = input(c, 0);
+  const int axis = axis_of(c, x->rank(), 0);
+  c.set_output(x.with(c.b.add(ops::RunningLogSumExp(), {x.move_axis(axis, -1)})).move_axis(-1, axis));
+}
+
 void top_k(Context& c) {
   const int axis = axis_of(c, c.input(0)->rank(), -1);
   const Dim count = c.has_input(1) ? c.size(1) : c.integer("k");
@@ -95,6 +102,7 @@ constexpr Operator kTable[] = {
     {"CumProd", cumulate<Reduction::Product>},
     {"CumSum", cumulate<Reduction::Sum>},
     {"Hardmax", along_axis<hardmax>},
+    {"LogCumSumExp", log_cum_sum_exp},
     {"LogSoftmax", along_axis<softmax<true>>},
     {"ReduceL1", reduce<l1>},
     {"ReduceL2", reduce<l2>},

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ir/op.h"
+
+namespace unbent::ops {
+
+/// Float64 numbers, uniform in [0, 1) or standard normal. No inputs. Each evaluation continues one stream,
+/// which a seed makes repeatable from session to session.
+class Random final : public Op {
+ public:
+  enum class Distribution : uint8_t { Uniform, Normal };
+
+  Random(Distribution distribution, Dims shape, std::optional<uint32_t> seed);
+
+  std::string_view name() const override { return "Random"; }
+  std::string attributes() const override;
+  Dims sizes() const override { return shape_; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool is_deterministic() const override { return false; }
+
+ private:
+  struct Stream;
+
+  Distribution distribution_;
+  Dims shape_;
+  std::shared_ptr<Stream> stream_;
+};
+
+}  // namespace unbent::ops

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "ir/op.h"
+
+// Ops on strings, which are UTF-8.
+
+namespace unbent::ops {
+
+/// An element of a dense tensor of strings.
+inline std::string_view text_at(const Tensor& tensor, int64_t offset) {
+  const std::string* text = tensor.data<const std::string*>()[offset];
+  return text != nullptr ? *text : std::string_view();
+}
+
+/// By Unicode's simple mappings. A string that is not UTF-8 throws Error.
+std::string with_case(std::string_view text, bool upper);
+
+/// From numbers to strings, or from strings to `dtype`; a string that is no number throws Error.
+struct CastText final : Op {
+  explicit CastText(DType dtype) : dtype(dtype) {}
+
+  std::string_view name() const override { return "CastText"; }
+  std::string attributes() const override { return std::string(name_of(dtype)); }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool can_fail() const override { return true; }
+
+  DType dtype;
+};
+
+/// Applies `with_case` to each element.
+struct ChangeCase final : Op {
+  explicit ChangeCase(bool upper) : upper(upper) {}
+
+  std::string_view name() const override { return "ChangeCase"; }
+  std::string attributes() const override { return upper ? "upper" : "lower"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool can_fail() const override { return true; }
+
+  bool upper;
+};
+
+/// Joins the elements of two tensors of one rank, in which a size of 1 broadcasts.
+struct JoinText final : Op {
+  std::string_view name() const override { return "JoinText"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+};
+
+/// Cuts each element at `delimiter`, or at runs of white space if that is empty, at most `limit` times unless
+/// that is negative. Gives the pieces along a new last axis, padded with empty strings, and their int64
+/// number.
+struct SplitText final : Op {
+  SplitText(std::string delimiter, int64_t limit) : delimiter(std::move(delimiter)), limit(limit) {}
+
+  std::string_view name() const override { return "SplitText"; }
+  std::string attributes() const override { return fmt::format("'{}' {}", delimiter, limit); }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+
+  std::string delimiter;
+  int64_t limit;
+};
+
+/// Whether each whole element matches a pattern in RE2's syntax.
+class MatchText final : public Op {
+ public:
+  /// Throws Error for a malformed pattern.
+  explicit MatchText(std::string_view pattern);
+
+  std::string_view name() const override { return "MatchText"; }
+  std::string attributes() const override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+
+ private:
+  struct Pattern;
+
+  std::shared_ptr<const Pattern> pattern_;
+};
+
+}  // namespace unbent::ops
