@@ -1,6 +1,7 @@
 """The Python package: values in and out, errors, and ways to stop a run."""
 
 import gc
+import re
 import threading
 
 import numpy as np
@@ -10,6 +11,7 @@ from support import (
     ENDLESS_DOUBLING,
     ENDLESS_LOOP,
     FIXTURES,
+    ROOT,
     identity_model,
     make_session,
     parse_model,
@@ -255,3 +257,8 @@ def test_onnx_backend():
     np.testing.assert_array_equal(unbent.backend.prepare(parse_model(AFFINE)).run([X])["z"], -X)
     (found,) = unbent.backend.run_node(onnx.helper.make_node("Sub", ["a", "b"], ["c"]), [X, X[0]])
     np.testing.assert_array_equal(found, X - X[0])
+
+
+def test_the_manuals_examples_run():
+    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())
+    assert "['batch', 3, 32, 128]" in python("\n".join(examples), cwd=ROOT).stdout
