@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/lowerings.h"
+#include "backends/cpu/tuner.h"
 #include "base/machine.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/target.h"
@@ -40,6 +41,7 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
   }
   kernels::active_target();  // a wrong $UNBENT_CPU_TARGET is refused at load
   device_ = std::make_shared<CpuDevice>(options_.threads > 0 ? options_.threads : usable_cores());
+  tuner_ = Tuner::open(options_);
 }
 
 void CpuBackend::optimise(passes::Rewriter& /*rewriter*/) {}
@@ -47,7 +49,7 @@ void CpuBackend::optimise(passes::Rewriter& /*rewriter*/) {}
 std::string_view CpuBackend::target() { return name_of(kernels::active_target()); }
 
 Lowered CpuBackend::lower(const Node& node, ScalarSource& sizes) {
-  Lowering with{sizes, weights_, device_->pool(), options_};
+  Lowering with{sizes, weights_, device_->pool(), options_, tuner_};
   return cpu::lower(node, with);
 }
 

@@ -6,6 +6,8 @@
 
 namespace unbent::cpu {
 
+class Tuner;
+
 /// The threads and packed weights of one session.
 class CpuBackend final : public Backend {
  public:
@@ -23,6 +25,7 @@ class CpuBackend final : public Backend {
   SessionOptions options_;
   std::shared_ptr<const Device> device_;
   WeightCache weights_;
+  std::shared_ptr<Tuner> tuner_;
 };
 
 }  // namespace unbent::cpu

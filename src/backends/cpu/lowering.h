@@ -6,6 +6,8 @@
 
 namespace unbent::cpu {
 
+class Tuner;
+
 /// What a lowering may use. Its kernel must keep nothing of the graph, which is then dropped.
 struct Lowering {
   ScalarSource& sizes;
@@ -13,6 +15,8 @@ struct Lowering {
   /// For packing.
   ThreadPool& pool;
   const SessionOptions& options;
+  /// Null unless the session tunes or has a timing cache.
+  std::shared_ptr<Tuner> tuner;
 };
 
 /// Chooses the kernel for a node, or gives nothing (for a dtype without one, say) to have the op's

@@ -2,9 +2,10 @@
 
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowerings.h"
+#include "backends/cpu/tuner.h"
 #include "base/mapped_file.h"
 #include "kernels/cpu/gemm/batched_gemm.h"
-#include "kernels/cpu/gemm/gemm.h"
+#include "kernels/cpu/gemm/int16_gemm.h"
 
 namespace unbent::cpu {
 namespace {
@@ -38,22 +39,47 @@ double product_flops(const Call& call) {
   return 2 * static_cast<double>(call.output().count()) * static_cast<double>(call.input(0).dim(-1));
 }
 
+struct LinearWeights {
+  PackedMatrix exact;
+  /// Present if the session allows half precision, and these weights suit it.
+  std::optional<kernels::Int16Matrix> narrow;
+};
+
 class LinearKernel final : public Kernel {
  public:
-  LinearKernel(std::shared_ptr<const PackedMatrix> weights, LoweredEpilogue epilogue)
-      : weights_(std::move(weights)), epilogue_(std::move(epilogue)) {}
+  LinearKernel(std::shared_ptr<const LinearWeights> weights, LoweredEpilogue epilogue,
+               std::shared_ptr<Tuner> tuner)
+      : weights_(std::move(weights)), epilogue_(std::move(epilogue)), tuner_(std::move(tuner)) {}
 
-  void run(Call& call) const override {
-    const View& x = call.input(0);
-    gemm(rows_of(x), x.row_count(), *weights_, epilogue_.bind(call), output_rows_of(call.output()),
-         call.pool());
-  }
+  void run(Call& call) const override { multiply(call, tuner_ ? tuned_tiling(call) : 0); }
 
   double flops(Call& call) const override { return product_flops(call); }
 
  private:
-  std::shared_ptr<const PackedMatrix> weights_;
+  void multiply(Call& call, int tiling) const {
+    const View& x = call.input(0);
+    const auto by = [&](const auto& weights) {
+      gemm(rows_of(x), x.row_count(), weights, epilogue_.bind(call), output_rows_of(call.output()),
+           call.pool(), static_cast<kernels::Tiling>(tiling));
+    };
+    weights_->narrow ? by(*weights_->narrow) : by(weights_->exact);
+  }
+
+  int tuned_tiling(Call& call) const {
+    // Few rows leave nothing to choose, and nor does one thread's tile of a chain.
+    const int64_t rows = call.input(0).row_count();
+    if (rows <= 2 * kernels::kTileRows || &call.pool() == &ThreadPool::serial()) return 0;
+    const PackedMatrix& exact = weights_->exact;
+    const std::string key = fmt::format("linear {} {}x{}x{}", weights_->narrow ? "int16" : "float32", rows,
+                                        exact.depth(), exact.columns());
+    const int64_t bytes = exact.depth() * exact.columns() * int64_t{sizeof(float)};
+    return tuner_->choose({key, kernels::kTilingCount, bytes, call.pool()},
+                          [&](int tiling) { multiply(call, tiling); });
+  }
+
+  std::shared_ptr<const LinearWeights> weights_;
   LoweredEpilogue epilogue_;
+  std::shared_ptr<Tuner> tuner_;
 };
 
 class MatMulKernel final : public Kernel {
@@ -81,16 +107,22 @@ std::optional<Lowered> lower_linear(const Node& node, Lowering& with) {
   if (!std::ranges::all_of(std::span(node.inputs).subspan(1, parts.size() + 2), &Value::constant))
     return std::nullopt;
   const int64_t columns = node.output()->dim(-1).value();
-  Lowered lowered{.inputs = {{node.inputs[0], Layout::Rows}},
-                  .name = fmt::format("linear {}x{} {}", parts[0]->dim(0), columns, op.attributes())};
+  const int64_t depth = parts[0]->dim(0).value();
+  Lowered lowered{.inputs = {{node.inputs[0], Layout::Rows}}};
   LoweredEpilogue epilogue(op.epilogue, node, lowered.inputs);
 
   std::string recipe = "linear " + epilogue.recipe();
   for (const Value* part : parts) recipe += WeightCache::fingerprint(*part->constant());
   auto weights = with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) {
-    return pack_side_by_side(parts, columns, epilogue.scales(), with.pool);
+    LinearWeights made{pack_side_by_side(parts, columns, epilogue.scales(), with.pool)};
+    if (with.options.precision == Precision::Fp16 && kernels::Int16Matrix::pays_off(depth, columns)) {
+      made.narrow = kernels::Int16Matrix::narrow(made.exact, with.pool);
+    }
+    return made;
   });
-  lowered.kernel = std::make_unique<LinearKernel>(std::move(weights), std::move(epilogue));
+  lowered.name =
+      fmt::format("linear{} {}x{} {}", weights->narrow ? "_int16" : "", depth, columns, op.attributes());
+  lowered.kernel = std::make_unique<LinearKernel>(std::move(weights), std::move(epilogue), with.tuner);
   return lowered;
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowerings.h"
+#include "backends/cpu/tuner.h"
 #include "kernels/cpu/conv/convolution.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
@@ -9,6 +10,7 @@
 namespace unbent::cpu {
 namespace {
 
+using kernels::ConvMethod;
 using kernels::Convolution;
 using kernels::TransposedConvolution;
 
@@ -51,7 +53,10 @@ template <class Packed>
 class ConvKernel final : public Kernel {
  public:
   ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<Operand>& inputs)
-      : window_(op.window, with.sizes), groups_(op.groups), taps_(count_of(op.window.size)) {
+      : window_(op.window, with.sizes),
+        groups_(op.groups),
+        taps_(count_of(op.window.size)),
+        tuner_(with.tuner) {
     inputs = {{node.inputs[0], Layout::Dense}};
     const Tensor* weights = node.inputs[1]->constant();
     if (weights == nullptr) inputs.push_back({node.inputs[1], Layout::Dense});
@@ -91,13 +96,27 @@ class ConvKernel final : public Kernel {
     if constexpr (kTransposed) {
       packed.run(images, geometry, epilogue_.bind(call), out, call.pool());
     } else {
-      packed.run(packed.best_method(geometry), images, geometry, epilogue_.bind(call), out, call.pool());
+      const auto by = [&](ConvMethod method) {
+        packed.run(method, images, geometry, epilogue_.bind(call), out, call.pool());
+      };
+      by(tuner_ && packed_ ? tuned_method(packed.methods(geometry), call, by) : packed.best_method(geometry));
     }
+  }
+
+  ConvMethod tuned_method(const std::vector<ConvMethod>& methods, Call& call,
+                          FunctionRef<void(ConvMethod)> run) const {
+    if (methods.size() == 1) return methods[0];
+    const std::string key =
+        fmt::format("conv {} to {}", to_string(call.input(0).shape()), to_string(call.output().shape()));
+    const int64_t bytes = call.input(0).dim(-1) * call.output().dim(-1) * taps_ * int64_t{sizeof(float)};
+    return methods[tuner_->choose({key, static_cast<int>(methods.size()), bytes, call.pool()},
+                                  [&](int candidate) { run(methods[candidate]); })];
   }
 
   LoweredWindow window_;
   int64_t groups_;
   int64_t taps_;
+  std::shared_ptr<Tuner> tuner_;
   LoweredEpilogue epilogue_;
   std::shared_ptr<const Packed> packed_;
 };

@@ -58,13 +58,20 @@ HWY_INLINE void for_each_sum(Sums<kRows, kVectors>& sums, Visit visit) {
 template <int kVectors>
 HWY_INLINE void add_pair_products(Floats a, const Floats (&b)[kVectors], Floats (&sums)[kVectors]) {
 #if HWY_TARGET <= HWY_AVX2
-  Floats products[kVectors];
-  UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-    asm volatile("vpmaddwd %2, %1, %0" : "=v"(products[v].raw) : "v"(a.raw), "v"(b[v].raw));
-  }
-  UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-    asm volatile("vpaddd %1, %0, %0" : "+v"(sums[v].raw) : "v"(products[v].raw));
-  }
+  static_assert(kVectors == 2);
+  // An array whose elements are operands of assembly would stay in memory.
+  Floats first = sums[0];
+  Floats second = sums[1];
+  Floats product;
+  asm volatile(
+      "vpmaddwd %4, %2, %3\n\t"
+      "vpmaddwd %5, %2, %2\n\t"
+      "vpaddd %3, %0, %0\n\t"
+      "vpaddd %2, %1, %1"
+      : "+x"(first.raw), "+x"(second.raw), "+x"(a.raw), "=&x"(product.raw)
+      : "x"(b[0].raw), "x"(b[1].raw));
+  sums[0] = first;
+  sums[1] = second;
 #else
   const auto high = [](Floats pairs) HWY_ATTR { return hn::ShiftRight<16>(hn::BitCast(IntTag(), pairs)); };
   const auto low = [](Floats pairs) HWY_ATTR {
