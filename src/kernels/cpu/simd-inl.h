@@ -43,17 +43,29 @@ HWY_INLINE Floats load_first(const float* from, int64_t count) {
 #endif
 }
 
+/// Writes the first `count` lanes, fewer than all, by halves.
+template <class Tag>
+HWY_INLINE void store_halves(hn::Vec<Tag> v, Tag /*tag*/, float* to, int64_t count) {
+  if constexpr (hn::MaxLanes(Tag()) > 1) {
+    const hn::Half<Tag> half;
+    constexpr int64_t kHalf = hn::MaxLanes(hn::Half<Tag>());
+    auto rest = hn::LowerHalf(v);
+    if ((count & kHalf) != 0) {
+      hn::StoreU(rest, half, to);
+      to += kHalf;
+      rest = UpperHalf(half, v);
+    }
+    store_halves(rest, half, to, count);
+  }
+}
+
 /// Writes only `count` floats, from 0 to kFloatLanes.
 HWY_INLINE void store_first(Floats v, float* to, int64_t count) {
 #if HWY_TARGET <= HWY_AVX3
   hn::BlendedStore(v, hn::FirstN(FloatTag(), count), FloatTag(), to);
 #else
   // AVX2's masked store is microcoded on AMD processors.
-  float lanes[kFloatLanes];
-  store_floats(v, lanes);
-  for (int64_t i = 0; i < kFloatLanes; ++i) {
-    if (i < count) to[i] = lanes[i];
-  }
+  count == kFloatLanes ? store_floats(v, to) : store_halves(v, FloatTag(), to, count);
 #endif
 }
 

@@ -5,6 +5,18 @@
 namespace unbent::kernels {
 namespace {
 
+/// An element that is found through an index costs about as much as this many bytes that are streamed.
+constexpr int64_t kLookupBytes = 16;
+
+/// Takes its arguments by value, so that its stores cannot seem to change them.
+template <class T, class OffsetOf>
+void read_elements(const std::byte* data, int64_t begin, int64_t end, OffsetOf offset_of, std::byte* out) {
+#pragma GCC unroll 4
+  for (int64_t i = begin; i < end; ++i) {
+    std::memcpy(out + (i - begin) * sizeof(T), data + offset_of(i) * int64_t{sizeof(T)}, sizeof(T));
+  }
+}
+
 /// Copies the slices of `data` that span its axes from `first_axis` on, to dense memory.
 class SliceReader {
  public:
@@ -15,17 +27,14 @@ class SliceReader {
               DenseStrides(data.shape.subspan(first_axis))) {}
 
   int64_t bytes() const { return plan_.bytes(); }
+  int64_t grain() const { return grain_for(bytes() + kLookupBytes); }
 
   /// Writes the slices at offset_of(begin) to offset_of(end - 1), one after another.
   template <class OffsetOf>
   void read(int64_t begin, int64_t end, OffsetOf offset_of, std::byte* out, ThreadPool& pool) const {
     if (bytes() == element_size_) {
-      with_element_size(element_size_, [&]<class T>(T) {
-        const std::byte* data = data_;
-        for (int64_t i = begin; i < end; ++i, out += sizeof(T)) {
-          std::memcpy(out, data + offset_of(i) * int64_t{sizeof(T)}, sizeof(T));
-        }
-      });
+      with_element_size(element_size_,
+                        [&]<class T>(T) { read_elements<T>(data_, begin, end, offset_of, out); });
       return;
     }
     for (int64_t i = begin; i < end; ++i, out += bytes()) {
@@ -51,34 +60,26 @@ Nest<1> leading_axes(const Strided& data, int count) {
   return nest;
 }
 
-/// An element that is found through an index costs about as much as this many that are streamed.
-constexpr int64_t kLookupBytes = 16;
-
 }  // namespace
 
 void gather(const Strided& data, const Strided& indices, int axis, void* out, ThreadPool& pool) {
   const int64_t count = indices.count();
   if (count == 0) return;
   const Indices index(indices);
-  const int64_t size = data.shape[axis];
-  const int64_t stride = data.strides[axis];
+  const Scratch offsets(count * sizeof(int64_t));
+  auto* offset = offsets.as<int64_t>();
+  for (int64_t i = 0; i < count; ++i)
+    offset[i] = checked_index(index[i], data.shape[axis]) * data.strides[axis];
+  if (data.count() == 0) return;
   const SliceReader slices(data, axis + 1);
-  if (data.count() == 0) {
-    for (int64_t i = 0; i < count; ++i) checked_index(index[i], size);
-    return;
-  }
   const Nest<1> outer = leading_axes(data, axis);
-  pool.for_ranges(outer.count() * count, grain_for(slices.bytes() + kLookupBytes),
-                  [&](int64_t begin, int64_t end) {
-                    std::byte* to = static_cast<std::byte*>(out) + begin * slices.bytes();
-                    outer.visit_runs(begin, end, count, [&](auto base, int64_t first, int64_t run) {
-                      const auto offset_of = [=, &index](int64_t i) {
-                        return base[0] + checked_index(index[i], size) * stride;
-                      };
-                      slices.read(first, first + run, offset_of, to, pool);
-                      to += run * slices.bytes();
-                    });
-                  });
+  pool.for_ranges(outer.count() * count, slices.grain(), [&](int64_t begin, int64_t end) {
+    std::byte* to = static_cast<std::byte*>(out) + begin * slices.bytes();
+    outer.visit_runs(begin, end, count, [&](auto base, int64_t first, int64_t run) {
+      slices.read(first, first + run, [base, offset](int64_t i) { return base[0] + offset[i]; }, to, pool);
+      to += run * slices.bytes();
+    });
+  });
 }
 
 void gather_nd(const Strided& data, const Strided& indices, int batch_rank, void* out, ThreadPool& pool) {
@@ -90,16 +91,14 @@ void gather_nd(const Strided& data, const Strided& indices, int batch_rank, void
   const SliceReader slices(data, batch_rank + depth);
   if (depth == 0 && slices.bytes() == 0) return;
   const Nest<1> batches = leading_axes(data, batch_rank);
-  pool.for_ranges(
-      batches.count() * count, grain_for(slices.bytes() + kLookupBytes), [&](int64_t begin, int64_t end) {
-        int64_t next = begin;
-        batches.visit_runs(begin, end, count, [&](auto base, int64_t /*first*/, int64_t run) {
-          const auto offset_of = [=, &index](int64_t i) { return base[0] + index.offset(i, sizes, strides); };
-          slices.read(next, next + run, offset_of, static_cast<std::byte*>(out) + next * slices.bytes(),
-                      pool);
-          next += run;
-        });
-      });
+  pool.for_ranges(batches.count() * count, slices.grain(), [&](int64_t begin, int64_t end) {
+    int64_t next = begin;
+    batches.visit_runs(begin, end, count, [&](auto base, int64_t /*first*/, int64_t run) {
+      const auto offset_of = [=, &index](int64_t i) { return base[0] + index.offset(i, sizes, strides); };
+      slices.read(next, next + run, offset_of, static_cast<std::byte*>(out) + next * slices.bytes(), pool);
+      next += run;
+    });
+  });
 }
 
 void gather_elements(const Strided& data, const Strided& indices, int axis, void* out, ThreadPool& pool) {

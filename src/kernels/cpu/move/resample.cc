@@ -33,7 +33,9 @@ void blend_rows(const float* x, const int64_t* offsets, const float* weights, in
       for (int64_t t = 0; t < taps; ++t) {
         sum = hn::MulAdd(splat(weights[t]), load_first(x + offsets[t] + c, lanes), sum);
       }
-      store_first(sum, out + c, lanes);
+      // Lanes that spill into later rows are overwritten in their turn.
+      const bool has_room = c + kFloatLanes <= (count - i) * width;
+      has_room ? store_floats(sum, out + c) : store_first(sum, out + c, lanes);
     }
   }
 }

@@ -27,7 +27,7 @@ struct NormArrays {
   Strided out;
 };
 
-/// out = norm(x) * scale + bias, with statistics over `axes`; the variance is taken around the mean.
+/// out = norm(x) * scale + bias, with statistics over `axes`; the variance never cancels.
 /// Layer, instance and group norms run where the data lies, channels first or last.
 void normalise(const NormOptions& options, const NormArrays& arrays, AxisSet axes, ThreadPool& pool);
 

@@ -19,7 +19,7 @@ namespace {
 
 /// The sum of e^(x - peak) over a row; the terms go to `out` if `kKeep`.
 template <bool kKeep>
-float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
+HWY_INLINE float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
   double total = 0;
   for (int64_t first = 0; first < length; first += kRunLength / 4) {
     Floats sum = splat(0);
@@ -34,15 +34,32 @@ float sum_of_exponentials(const float* x, int64_t length, float peak, float* out
   return static_cast<float>(total);
 }
 
-void softmax_row(const float* x, int64_t length, bool logarithm, float* out) {
-  const float peak = fold_row<Combine::Max>(x, length);
-  if (logarithm) {
-    const Floats shift = splat(std::log(sum_of_exponentials<false>(x, length, peak, out)));
-    transform_floats(x, out, length,
-                     [=](Floats v) HWY_ATTR { return hn::Sub(hn::Sub(v, splat(peak)), shift); });
-  } else {
-    const Floats factor = splat(1 / sum_of_exponentials<true>(x, length, peak, out));
-    transform_floats(out, out, length, [=](Floats e) HWY_ATTR { return hn::Mul(e, factor); });
+/// Short rows go a few at a time through each stage, so that their long chains of latency overlap.
+template <bool kLogarithm>
+void softmax_rows(const Panel& panel, const float* first_in, float* first_out) {
+  constexpr int64_t kMostRows = 8;
+  const int64_t length = panel.length;
+  const int64_t batch = length <= 256 ? kMostRows : 1;
+  for (int64_t top = 0; top < panel.width; top += batch) {
+    const int64_t rows = std::min(batch, panel.width - top);
+    const auto in = [&](int64_t row) { return first_in + (top + row) * panel.in.across; };
+    const auto out = [&](int64_t row) { return first_out + (top + row) * panel.out.across; };
+    float peaks[kMostRows];
+    float sums[kMostRows];
+    for (int64_t r = 0; r < rows; ++r) peaks[r] = fold_row<Combine::Max>(in(r), length);
+    for (int64_t r = 0; r < rows; ++r)
+      sums[r] = sum_of_exponentials<!kLogarithm>(in(r), length, peaks[r], out(r));
+    for (int64_t r = 0; r < rows; ++r) {
+      if constexpr (kLogarithm) {
+        const Floats shift = splat(std::log(sums[r]));
+        const Floats peak = splat(peaks[r]);
+        transform_floats(in(r), out(r), length,
+                         [=](Floats v) HWY_ATTR { return hn::Sub(hn::Sub(v, peak), shift); });
+      } else {
+        const Floats factor = splat(1 / sums[r]);
+        transform_floats(out(r), out(r), length, [=](Floats e) HWY_ATTR { return hn::Mul(e, factor); });
+      }
+    }
   }
 }
 
@@ -90,9 +107,7 @@ void softmax_panel(const Panel& panel, const float* x, bool logarithm, float* ou
       softmax_columns(panel, x + c, std::min(kStrip, panel.width - c), logarithm, out + c);
     }
   } else {
-    for (int64_t row = 0; row < panel.width; ++row) {
-      softmax_row(x + row * panel.in.across, panel.length, logarithm, out + row * panel.out.across);
-    }
+    logarithm ? softmax_rows<true>(panel, x, out) : softmax_rows<false>(panel, x, out);
   }
 }
 
