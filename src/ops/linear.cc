@@ -6,31 +6,6 @@
 namespace unbent::ops {
 namespace {
 
-std::string describe(const Epilogue& epilogue) {
-  constexpr std::string_view kNames[] = {"",      " clamp",      " leaky",   " gelu", " gelu_tanh",
-                                         " silu", " hard_swish", " sigmoid", " tanh"};
-  const auto range = [](Range bounds) { return fmt::format("({}, {})", bounds.low, bounds.high); };
-  std::string text(kNames[static_cast<size_t>(epilogue.activation)]);
-  if (epilogue.activation == Activation::Clamp) text += range(epilogue.bounds);
-  if (epilogue.activation == Activation::Leaky) text += fmt::format("({})", epilogue.slope);
-  if (epilogue.has_gate) text += " gate";
-  if (epilogue.has_residual) text += " residual";
-  if (epilogue.clamp != Range{}) text += " limit" + range(epilogue.clamp);
-  return text;
-}
-
-void check_operands(const Epilogue& epilogue, Inference& in, const Dims& result) {
-  const size_t first = in.size() - epilogue.operand_count();
-  for (size_t i = first; i < in.size(); ++i) {
-    const Dims expected = i < first + 2 ? Dims{result.back()} : result;
-    UNBENT_CHECK(in[i].dtype == DType::F32 && in[i].shape.size() == expected.size());
-    for (size_t axis = 0; axis < expected.size(); ++axis) {
-      in.require(equal(in[i].shape[axis], expected[axis]), "expected a size of {}, found {}",
-                 {expected[axis], in[i].shape[axis]});
-    }
-  }
-}
-
 Value* clamp_to(Builder& b, Value* x, Range range) {
   if (range.low != Range().low) x = apply(b, Fn::Max, x, range.low);
   return range.high != Range().high ? apply(b, Fn::Min, x, range.high) : x;
@@ -50,14 +25,6 @@ Value* activate(Builder& b, const Epilogue& epilogue, Value* x) {
   }
 }
 
-Value* finish(Builder& b, const Epilogue& epilogue, Value* sums, const Values& inputs) {
-  const auto operands = std::span(inputs).last(epilogue.operand_count());
-  Value* y = activate(b, epilogue, apply(b, Fn::Add, {apply(b, Fn::Mul, {sums, operands[0]}), operands[1]}));
-  if (epilogue.has_gate) y = apply(b, Fn::Mul, {y, operands[2]});
-  if (epilogue.has_residual) y = apply(b, Fn::Add, {y, operands.back()});
-  return clamp_to(b, y, epilogue.clamp);
-}
-
 OpPtr unfused(const FusedConv& op) {
   if (op.transposed) return std::make_shared<ConvTranspose>(op.window, op.groups);
   return std::make_shared<Conv>(op.window, op.groups);
@@ -65,7 +32,40 @@ OpPtr unfused(const FusedConv& op) {
 
 }  // namespace
 
-std::string Linear::attributes() const { return describe(epilogue).erase(0, 1); }
+std::string FusedProduct::epilogue_text() const {
+  constexpr std::string_view kNames[] = {"",      " clamp",      " leaky",   " gelu", " gelu_tanh",
+                                         " silu", " hard_swish", " sigmoid", " tanh"};
+  const auto range = [](Range bounds) { return fmt::format("({}, {})", bounds.low, bounds.high); };
+  std::string text(kNames[static_cast<size_t>(epilogue.activation)]);
+  if (epilogue.activation == Activation::Clamp) text += range(epilogue.bounds);
+  if (epilogue.activation == Activation::Leaky) text += fmt::format("({})", epilogue.slope);
+  if (epilogue.has_gate) text += " gate";
+  if (epilogue.has_residual) text += " residual";
+  if (epilogue.clamp != Range{}) text += " limit" + range(epilogue.clamp);
+  return text;
+}
+
+void FusedProduct::check_epilogue(Inference& in, const Dims& result) const {
+  const size_t first = in.size() - epilogue.operand_count();
+  for (size_t i = first; i < in.size(); ++i) {
+    const Dims expected = i < first + 2 ? Dims{result.back()} : result;
+    UNBENT_CHECK(in[i].dtype == DType::F32 && in[i].shape.size() == expected.size());
+    for (size_t axis = 0; axis < expected.size(); ++axis) {
+      in.require(equal(in[i].shape[axis], expected[axis]), "expected a size of {}, found {}",
+                 {expected[axis], in[i].shape[axis]});
+    }
+  }
+}
+
+Value* FusedProduct::finish(Builder& b, Value* sums, const Values& inputs) const {
+  const auto operands = std::span(inputs).last(epilogue.operand_count());
+  Value* y = activate(b, epilogue, apply(b, Fn::Add, {apply(b, Fn::Mul, {sums, operands[0]}), operands[1]}));
+  if (epilogue.has_gate) y = apply(b, Fn::Mul, {y, operands[2]});
+  if (epilogue.has_residual) y = apply(b, Fn::Add, {y, operands.back()});
+  return clamp_to(b, y, epilogue.clamp);
+}
+
+std::string Linear::attributes() const { return epilogue_text().erase(0, 1); }
 
 Facts Linear::infer(Inference& in) const {
   UNBENT_CHECK(in.size() >= 2 + epilogue.operand_count() && in[0].dtype == DType::F32 &&
@@ -78,14 +78,14 @@ Facts Linear::infer(Inference& in) const {
                {in[i].shape[0], in[0].shape.back()});
     shape.back() = shape.back() + in[i].shape[1];
   }
-  check_operands(epilogue, in, shape);
+  check_epilogue(in, shape);
   return {{.dtype = DType::F32, .shape = shape}};
 }
 
 Values Linear::decompose(Builder& b, const Values& inputs) const {
   Values parts;
   for (Value* part : weights(inputs)) parts.push_back(matmul(b, inputs[0], part));
-  return {finish(b, epilogue, concat(b, parts, -1), inputs)};
+  return {finish(b, concat(b, parts, -1), inputs)};
 }
 
 int Linear::input_axis(const Values& inputs, size_t input, int output_axis) const {
@@ -97,7 +97,7 @@ int Linear::input_axis(const Values& inputs, size_t input, int output_axis) cons
 }
 
 std::string FusedConv::attributes() const {
-  return (transposed ? "transposed " : "") + unfused(*this)->attributes() + describe(epilogue);
+  return (transposed ? "transposed " : "") + unfused(*this)->attributes() + epilogue_text();
 }
 
 Dims FusedConv::sizes() const { return unfused(*this)->sizes(); }
@@ -105,12 +105,12 @@ Dims FusedConv::sizes() const { return unfused(*this)->sizes(); }
 Facts FusedConv::infer(Inference& in) const {
   UNBENT_CHECK(in.size() == 2 + epilogue.operand_count() && in[0].dtype == DType::F32);
   Facts facts = unfused(*this)->infer(in);
-  check_operands(epilogue, in, facts[0].shape);
+  check_epilogue(in, facts[0].shape);
   return facts;
 }
 
 Values FusedConv::decompose(Builder& b, const Values& inputs) const {
-  return {finish(b, epilogue, b.add_all(unfused(*this), {inputs[0], inputs[1]})[0], inputs)};
+  return {finish(b, b.add_all(unfused(*this), {inputs[0], inputs[1]})[0], inputs)};
 }
 
 int FusedConv::input_axis(const Values& /*inputs*/, size_t input, int output_axis) const {

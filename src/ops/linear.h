@@ -42,28 +42,46 @@ struct Epilogue {
   size_t operand_count() const { return 2 + (has_gate ? 1 : 0) + (has_residual ? 1 : 0); }
 };
 
+/// An op that ends in an epilogue.
+struct FusedProduct : Op {
+  explicit FusedProduct(Epilogue epilogue) : epilogue(epilogue) {}
+
+  virtual std::shared_ptr<FusedProduct> clone() const = 0;
+  /// Whether each row of the result comes from that row of the first input.
+  virtual bool is_row_wise() const = 0;
+
+  Epilogue epilogue;
+
+ protected:
+  /// Empty, or with a leading space.
+  std::string epilogue_text() const;
+  void check_epilogue(Inference& in, const Dims& result) const;
+  /// The epilogue's decomposition.
+  Value* finish(Builder& b, Value* sums, const Values& inputs) const;
+};
+
 /// Inputs: x [..., K], one or more constants [K, N_i] that stand side by side, and the epilogue's. Gives
 /// [..., the sum of N_i].
-struct Linear final : Op {
-  explicit Linear(Epilogue epilogue = {}) : epilogue(epilogue) {}
+struct Linear final : FusedProduct {
+  explicit Linear(Epilogue epilogue = {}) : FusedProduct(epilogue) {}
 
   std::string_view name() const override { return "Linear"; }
   std::string attributes() const override;
   Facts infer(Inference& in) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<Linear>(*this); }
+  bool is_row_wise() const override { return true; }
 
   std::span<Value* const> weights(const Values& inputs) const {
     return std::span(inputs).subspan(1, inputs.size() - 1 - epilogue.operand_count());
   }
-
-  Epilogue epilogue;
 };
 
 /// Inputs: those of a Conv, or of a ConvTranspose if `transposed`, then the epilogue's.
-struct FusedConv final : Op {
+struct FusedConv final : FusedProduct {
   FusedConv(Window window, int64_t groups, bool transposed, Epilogue epilogue = {})
-      : window(std::move(window)), groups(groups), transposed(transposed), epilogue(epilogue) {}
+      : FusedProduct(epilogue), window(std::move(window)), groups(groups), transposed(transposed) {}
 
   std::string_view name() const override { return "FusedConv"; }
   std::string attributes() const override;
@@ -71,11 +89,12 @@ struct FusedConv final : Op {
   Facts infer(Inference& in) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<FusedConv>(*this); }
+  bool is_row_wise() const override { return false; }
 
   Window window;
   int64_t groups;
   bool transposed;
-  Epilogue epilogue;
 };
 
 }  // namespace unbent::ops

@@ -1,4 +1,4 @@
-// The element-wise work after a Linear or a FusedConv moves into its epilogue, one step at a time.
+// The element-wise work after a FusedProduct moves into its epilogue, one step at a time.
 
 #include <algorithm>
 #include <cmath>
@@ -38,17 +38,17 @@ class Product {
  public:
   /// The product that gives `value`, perhaps through a Reshape of its rows, and is used for nothing else.
   static std::optional<Product> behind(const Value* value) {
-    const Value* source = value;
-    if (value->made_by<ops::Reshape>() != nullptr) {
-      source = value->producer->inputs[0];
-      if (source->made_by<ops::Linear>() == nullptr || sole_user(source) == nullptr) return std::nullopt;
+    const bool reshaped = value->made_by<ops::Reshape>() != nullptr;
+    const Value* source = reshaped ? value->producer->inputs[0] : value;
+    const auto* op = source->producer != nullptr
+                         ? dynamic_cast<const ops::FusedProduct*>(source->producer->op.get())
+                         : nullptr;
+    if (op == nullptr) return std::nullopt;
+    if (reshaped) {
+      if (!op->is_row_wise() || sole_user(source) == nullptr) return std::nullopt;
       if (value->rank() == 0 || value->dim(-1) != source->dim(-1)) return std::nullopt;
     }
-    if (const auto* linear = source->made_by<ops::Linear>())
-      return Product(*source->producer, linear->epilogue, value->shape());
-    if (const auto* conv = source->made_by<ops::FusedConv>())
-      return Product(*source->producer, conv->epilogue, value->shape());
-    return std::nullopt;
+    return Product(*source->producer, op->epilogue, value->shape());
   }
 
   bool add_activation(ops::Activation activation, float slope = 0) {
@@ -90,14 +90,14 @@ class Product {
       shape.back() = value->dim(-1);
       return ops::reshape(b, value, shape);
     };
-    const auto* conv = node_->as<ops::FusedConv>();
-    if (conv == nullptr) inputs[0] = in_new_rows(inputs[0]);
+    const auto op = dynamic_cast<const ops::FusedProduct&>(*node_->op).clone();
+    op->epilogue = epilogue_;
+    if (op->is_row_wise()) inputs[0] = in_new_rows(inputs[0]);
     for (const Columns* each : {&scale_, &bias_})
       inputs.push_back(b.constant(Tensor::of({std::ssize(*each)}, *each)));
     if (epilogue_.has_gate) inputs.push_back(in_new_rows(gate_));
     if (epilogue_.has_residual) inputs.push_back(in_new_rows(residual_));
-    if (conv == nullptr) return b.add(ops::Linear(epilogue_), inputs);
-    return b.add(ops::FusedConv(conv->window, conv->groups, conv->transposed, epilogue_), inputs);
+    return b.add_all(op, inputs)[0];
   }
 
  private:

@@ -3,6 +3,7 @@
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowerings.h"
 #include "backends/cpu/tuner.h"
+#include "backends/cpu/window.h"
 #include "kernels/cpu/conv/convolution.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
@@ -18,35 +19,6 @@ bool has_kernel(const Node& node, const ops::Window& window) {
   constexpr size_t kMostAxes = 3;
   return node.output()->dtype() == DType::F32 && window.size.size() <= kMostAxes;
 }
-
-/// A window whose pads are in registers.
-class LoweredWindow {
- public:
-  LoweredWindow(const ops::Window& window, ScalarSource& sizes)
-      : size_(window.size),
-        strides_(window.strides),
-        dilations_(window.dilations),
-        before_(sizes.scalars(window.pad_before)),
-        after_(sizes.scalars(window.pad_after)) {}
-
-  kernels::Geometry bind(const Call& call) const {
-    kernels::Geometry geometry{call.output().dim(0)};
-    kernels::WindowAxis* axes[] = {&geometry.z, &geometry.y, &geometry.x};
-    for (size_t i = 0; i < size_.size(); ++i) {
-      *axes[std::size(axes) - size_.size() + i] = {
-          call.input(0).shape()[i + 1], call.output().shape()[i + 1], size_[i], strides_[i], dilations_[i],
-          call.size(before_[i]),        call.size(after_[i])};
-    }
-    return geometry;
-  }
-
- private:
-  Shape size_;
-  Shape strides_;
-  Shape dilations_;
-  std::vector<Scalar> before_;
-  std::vector<Scalar> after_;
-};
 
 /// `Packed` is Convolution or TransposedConvolution. Weights that are not constant are packed at each call.
 template <class Packed>
