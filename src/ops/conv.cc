@@ -9,7 +9,6 @@ namespace {
 
 void check_weights(Inference& in, const Window& window, int64_t groups) {
   const Fact& weights = in[1];
-  expect_dtype(weights, in[0].dtype, "the weights");
   expect_rank(weights, rank_of(in[0]), "the weights");
   require_within(in, groups, 1, INT32_MAX, "the number of groups");
   in.require(equal(mod(weights.shape[0], groups), 0),
@@ -64,12 +63,7 @@ int convolution_axis(const Window& window, int64_t groups, size_t input, int out
 
 }  // namespace
 
-std::string Conv::attributes() const { return fmt::format("{} groups={}", to_string(window), groups); }
-
-Dims Conv::sizes() const { return joined(window.pad_before, window.pad_after); }
-
-Facts Conv::infer(Inference& in) const {
-  expect_tensors(in, 2);
+Dims convolved_shape(Inference& in, const Window& window, int64_t groups) {
   check_window(in, window, in[0]);
   check_weights(in, window, groups);
   Dims shape = in[0].shape;
@@ -83,7 +77,34 @@ Facts Conv::infer(Inference& in) const {
     shape[axis + 1] = floor_div(padded - span, window.strides[axis]) + 1;
   }
   shape.back() = in[1].shape[0];
-  return {tensor_fact(in[0].dtype, std::move(shape))};
+  return shape;
+}
+
+Dims transposed_convolved_shape(Inference& in, const Window& window, int64_t groups) {
+  check_window(in, window, in[0], -kMaxAmount);
+  check_weights(in, window, groups);
+  Dims shape = in[0].shape;
+  agree(in, in[1].shape[0], shape.back(), "the input channels");
+  for (size_t axis = 0; axis < window.size.size(); ++axis) {
+    Dim& size = shape[axis + 1];
+    require_within(in, size, 0, kMaxAmount / window.strides[axis], "a size of the input");
+    size = (size - 1) * window.strides[axis] + span_of(window, axis) - window.pad_before[axis] -
+           window.pad_after[axis];
+    require_not_negative(in, size, "a size of the output");
+  }
+  require_within(in, in[1].shape[1], 0, kMaxAmount / groups, "the output channels of a group");
+  shape.back() = in[1].shape[1] * groups;
+  return shape;
+}
+
+std::string Conv::attributes() const { return fmt::format("{} groups={}", to_string(window), groups); }
+
+Dims Conv::sizes() const { return joined(window.pad_before, window.pad_after); }
+
+Facts Conv::infer(Inference& in) const {
+  expect_tensors(in, 2);
+  expect_dtype(in[1], in[0].dtype, "the weights");
+  return {tensor_fact(in[0].dtype, convolved_shape(in, window, groups))};
 }
 
 std::vector<Datum> Conv::evaluate(const Evaluation& call) const {
@@ -102,20 +123,8 @@ Dims ConvTranspose::sizes() const { return joined(window.pad_before, window.pad_
 
 Facts ConvTranspose::infer(Inference& in) const {
   expect_tensors(in, 2);
-  check_window(in, window, in[0], -kMaxAmount);
-  check_weights(in, window, groups);
-  Dims shape = in[0].shape;
-  agree(in, in[1].shape[0], shape.back(), "the input channels");
-  for (size_t axis = 0; axis < window.size.size(); ++axis) {
-    Dim& size = shape[axis + 1];
-    require_within(in, size, 0, kMaxAmount / window.strides[axis], "a size of the input");
-    size = (size - 1) * window.strides[axis] + span_of(window, axis) - window.pad_before[axis] -
-           window.pad_after[axis];
-    require_not_negative(in, size, "a size of the output");
-  }
-  require_within(in, in[1].shape[1], 0, kMaxAmount / groups, "the output channels of a group");
-  shape.back() = in[1].shape[1] * groups;
-  return {tensor_fact(in[0].dtype, std::move(shape))};
+  expect_dtype(in[1], in[0].dtype, "the weights");
+  return {tensor_fact(in[0].dtype, transposed_convolved_shape(in, window, groups))};
 }
 
 std::vector<Datum> ConvTranspose::evaluate(const Evaluation& call) const {

@@ -2,6 +2,7 @@
 
 #include "ir/graph.h"
 #include "ops/build.h"
+#include "ops/sliding.h"
 
 namespace unbent::ops {
 namespace {
@@ -65,6 +66,11 @@ Value* FusedProduct::finish(Builder& b, Value* sums, const Values& inputs) const
   return clamp_to(b, y, epilogue.clamp);
 }
 
+Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns) {
+  for (const double value : {1, 0}) operands.push_back(expand(b, scalar(b, DType::F32, value), {columns}));
+  return operands;
+}
+
 std::string Linear::attributes() const { return epilogue_text().erase(0, 1); }
 
 Facts Linear::infer(Inference& in) const {
@@ -104,9 +110,9 @@ Dims FusedConv::sizes() const { return unfused(*this)->sizes(); }
 
 Facts FusedConv::infer(Inference& in) const {
   UNBENT_CHECK(in.size() == 2 + epilogue.operand_count() && in[0].dtype == DType::F32);
-  Facts facts = unfused(*this)->infer(in);
-  check_epilogue(in, facts[0].shape);
-  return facts;
+  const Dims shape = (transposed ? transposed_convolved_shape : convolved_shape)(in, window, groups);
+  check_epilogue(in, shape);
+  return {{.dtype = DType::F32, .shape = shape}};
 }
 
 Values FusedConv::decompose(Builder& b, const Values& inputs) const {

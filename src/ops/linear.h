@@ -60,6 +60,9 @@ struct FusedProduct : Op {
   Value* finish(Builder& b, Value* sums, const Values& inputs) const;
 };
 
+/// `operands` and those of an epilogue that does nothing.
+Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns);
+
 /// Inputs: x [..., K], one or more constants [K, N_i] that stand side by side, and the epilogue's. Gives
 /// [..., the sum of N_i].
 struct Linear final : FusedProduct {

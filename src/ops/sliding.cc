@@ -32,6 +32,14 @@ void check_window(Inference& in, const Window& window, const Fact& x, int64_t lo
   checked_count(window.size);
 }
 
+bool is_pointwise(const Window& window) {
+  const auto all_are = [](const auto& sizes, int64_t value) {
+    return std::ranges::all_of(sizes, [&](const auto& size) { return size == value; });
+  };
+  return all_are(window.size, 1) && all_are(window.strides, 1) && all_are(window.pad_before, 0) &&
+         all_are(window.pad_after, 0);
+}
+
 Slider::Slider(const Evaluation& call, const Window& window, const Shape& image)
     : window_(window), sizes_(image.begin() + 1, image.end() - 1) {
   for (const Dim& pad : window.pad_before) before_.push_back(call.size(pad));

@@ -12,6 +12,13 @@ std::string to_string(const Window& window);
 /// Checks a window over x [N, spatial..., C], with no pad below `lowest_pad`.
 void check_window(Inference& in, const Window& window, const Fact& x, int64_t lowest_pad = 0);
 
+/// Check the first two inputs as those of a Conv and a ConvTranspose, and give the shape of the result.
+Dims convolved_shape(Inference& in, const Window& window, int64_t groups);
+Dims transposed_convolved_shape(Inference& in, const Window& window, int64_t groups);
+
+/// Whether each output sees just the input at its own position.
+bool is_pointwise(const Window& window);
+
 /// The distance from a window's first cell to just past its last.
 inline int64_t span_of(const Window& window, size_t axis) {
   return (window.size[axis] - 1) * window.dilations[axis] + 1;

@@ -6,6 +6,7 @@
 #include "ops/linear.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/sliding.h"
 #include "passes/passes.h"
 
 namespace unbent::passes {
@@ -21,20 +22,13 @@ bool has_packable_weights(const Node& node) {
   return true;
 }
 
-Values with_neutral_epilogue(Builder& b, Value* x, Value* weights, int64_t columns) {
-  const auto filled = [&](float value) {
-    return b.constant(Tensor::of({columns}, std::vector(columns, value)));
-  };
-  return {x, weights, filled(1), filled(0)};
-}
-
 /// Sizes of 1 come and go in the view alone, so the weights are not copied.
 Value* linear(Builder& b, Value* x, const Value* weights, int depth_axis, int column_axis) {
   const Tensor& all = *weights->constant();
   const Shape shape{all.shape()[depth_axis], all.shape()[column_axis]};
   const Shape strides{all.strides()[depth_axis], all.strides()[column_axis]};
   Value* matrix = b.constant(Tensor::view(DType::F32, shape, all.data(), strides, all.owner()));
-  return b.add(ops::Linear(), with_neutral_epilogue(b, x, matrix, shape[1]));
+  return b.add(ops::Linear(), ops::with_neutral_epilogue(b, {x, matrix}, shape[1]));
 }
 
 Values matmul_to_linear(Builder& b, const Node& node) {
@@ -59,14 +53,6 @@ Values fold_padding(Builder& b, const Node& node) {
   return {b.add(ops::Conv(window, conv->groups), {padded[0], node.inputs[1]})};
 }
 
-bool is_pointwise(const ops::Window& window) {
-  const auto all_are = [](const auto& sizes, int64_t value) {
-    return std::ranges::all_of(sizes, [&](const auto& size) { return size == value; });
-  };
-  return all_are(window.size, 1) && all_are(window.strides, 1) && all_are(window.pad_before, 0) &&
-         all_are(window.pad_after, 0);
-}
-
 template <class Convolution>
 Values prepare_convolution(Builder& b, const Node& node) {
   constexpr bool kTransposed = std::is_same_v<Convolution, ops::ConvTranspose>;
@@ -76,7 +62,7 @@ Values prepare_convolution(Builder& b, const Node& node) {
     return {linear(b, node.inputs[0], node.inputs[1], kTransposed ? 0 : 1, kTransposed ? 1 : 0)};
   }
   return {b.add(ops::FusedConv(conv->window, conv->groups, kTransposed),
-                with_neutral_epilogue(b, node.inputs[0], node.inputs[1], node.output()->dim(-1).value()))};
+                ops::with_neutral_epilogue(b, node.inputs, node.output()->dim(-1)))};
 }
 
 }  // namespace
