@@ -22,6 +22,7 @@ std::atomic<uint32_t> generation{1};
 
 /// Longer than the serial gaps inside a run, and than a caller's pause between two runs in a loop.
 constexpr std::chrono::microseconds kSpinTime{500};
+constexpr std::chrono::milliseconds kMoveInterval{2};
 
 void relax() {
 #if defined(__x86_64__)
@@ -60,6 +61,7 @@ class ThreadPool::Crew {
 
   std::exception_ptr run(int64_t count, FunctionRef<void(int64_t)> task) {
     task_ = &task;
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     const auto threads = static_cast<int64_t>(shares_.size());
     for (int64_t t = 0; t < threads; ++t) {
       shares_[t].next.store(count * t / threads, std::memory_order_relaxed);
@@ -88,7 +90,10 @@ class ThreadPool::Crew {
 
   void announce() {
     job_.fetch_add(1);
-    if (sleepers_.load() > 0) futex(job_, FUTEX_WAKE_PRIVATE, INT_MAX);
+    if (sleepers_.load() > 0) {
+ futex(job_, FUTEX_WAKE_PRIVATE, INT_MAX);
+ std::this_thread::yield();  // lets a worker that woke on this core leave it
+}
   }
 
   void drain(size_t self) {
@@ -124,9 +129,24 @@ class ThreadPool::Crew {
     return job_.load(std::memory_order_acquire);
   }
 
+  /// Schedulers that pack threads onto few cores may leave a worker on the caller's for a second.
+  void leave_callers_cpu(std::chrono::steady_clock::time_point& not_before) const {
+    const int cpu = sched_getcpu();
+    if (cpu < 0 || cpu != caller_cpu_.load(std::memory_order_relaxed)) return;
+    const auto now = std::chrono::steady_clock::now();
+    cpu_set_t allowed;
+    if (now < not_before || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    not_before = now + kMoveInterval;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+
   void work(size_t self) {
+    std::chrono::steady_clock::time_point next_move;
     std::fesetenv(FE_DFL_ENV);
     for (uint32_t seen = await_job(0); !stopping_; seen = await_job(seen)) {
+      leave_callers_cpu(next_move);
       if ((gate_.fetch_add(1, std::memory_order_acquire) & kOpen) != 0) drain(self);
       gate_.fetch_sub(1, std::memory_order_release);
     }
@@ -136,6 +156,7 @@ class ThreadPool::Crew {
   /// kOpen while a job may be joined, plus the number of workers inside.
   std::atomic<uint32_t> gate_{0};
   std::atomic<uint32_t> sleepers_{0};
+  std::atomic<int> caller_cpu_{-1};
   std::atomic<bool> stopping_{false};
   std::atomic<bool> failed_{false};
   const FunctionRef<void(int64_t)>* task_ = nullptr;

@@ -35,13 +35,15 @@ class Builder {
   /// As `Inference::require`.
   void require(const Dim& condition, std::string_view message, Dims sizes = {});
 
+  /// An earlier node with this op and these inputs, or null.
+  Node* find_equal(const Op& op, const Values& inputs);
+
   /// Given to each new node.
   Sources sources;
   /// Whether to fold constants however large.
   bool fold_everything = false;
 
  private:
-  Node* find_equal(const Op& op, const Values& inputs);
   Values fold(const Op& op, const Values& inputs, const Facts& facts, const Digest& key);
 
   Graph& graph_;

@@ -65,6 +65,18 @@ struct If final : Op {
   Dim condition;
 };
 
+/// Runs its one region, which has no parameters, and gives its results. It has no inputs. A backend
+/// makes one of nodes that it runs as a single kernel.
+struct Group final : Op {
+  explicit Group(std::string label) : label(std::move(label)) {}
+
+  std::string_view name() const override { return "Group"; }
+  std::string attributes() const override { return label; }
+  Facts infer(Inference& in) const override;
+
+  std::string label;
+};
+
 /// `for (iteration = 0, go = enter; go && iteration < trips; ++iteration, go = repeat) states = body(states)`
 ///
 /// Inputs, the body's parameters, its results and the outputs are the states, one for one, with the

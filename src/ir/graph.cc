@@ -112,10 +112,11 @@ Value* Graph::add_param(Region* region, Fact fact) {
   return region->params.emplace_back(new_value(std::move(fact), region));
 }
 
-void Graph::set_results(Region* region, const Values& results) {
-  Node* yield = region->yield;
-  for (Value* result : std::exchange(yield->inputs, results)) remove_use(result, yield);
-  for (Value* result : yield->inputs) result->users.push_back(yield);
+void Graph::set_results(Region* region, const Values& results) { set_inputs(region->yield, results); }
+
+void Graph::set_inputs(Node* node, const Values& inputs) {
+  for (Value* input : std::exchange(node->inputs, inputs)) remove_use(input, node);
+  for (Value* input : node->inputs) input->users.push_back(node);
 }
 
 void Graph::discard(Region* region) {

@@ -133,6 +133,7 @@ class Graph {
                std::vector<Region*> regions = {});
   void move_before(Node* node, Node* before);
   void set_input(Node* node, size_t index, Value* value);
+  void set_inputs(Node* node, const Values& inputs);
   void replace_uses(Value* old_value, Value* new_value);
   /// Nothing may use its outputs.
   void erase(Node* node);

@@ -169,10 +169,10 @@ OpPtr Gather::permuted(const Values& inputs, std::span<const int> order) const {
 Facts GatherRows::infer(Inference& in) const {
   expect_indexing(in, 3);
   expect_rank(in[0], 2, "the table");
-  expect_rank(in[1], 1, "the indices");
+  expect_rank(in[1], 2, "the indices");
   expect_rank(in[2], 0, "the fill value");
   expect_dtype(in[2], in[0].dtype, "the fill value");
-  return {tensor_fact(in[0].dtype, {in[1].shape[0], in[0].shape[1]})};
+  return {tensor_fact(in[0].dtype, {in[1].shape[0], in[1].shape[1] * in[0].shape[1]})};
 }
 
 std::vector<Datum> GatherRows::evaluate(const Evaluation& call) const {

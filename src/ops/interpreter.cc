@@ -129,6 +129,8 @@ class Interpreter {
   void run(const Node* node) {
     if (const auto* branch = node->as<If>()) {
       define(node->outputs, run(node->regions[size(branch->condition) != 0 ? 0 : 1], {}), true);
+    } else if (node->as<Group>() != nullptr) {
+      define(node->outputs, run(node->regions[0], {}), true);
     } else if (const auto* loop = node->as<Loop>()) {
       define(node->outputs, iterate(*loop, node), true);
     } else {

@@ -56,8 +56,9 @@ struct Gather final : Op {
   int axis;
 };
 
-/// Inputs: a table [rows, width], int64 indices [count] and a scalar. Gives [count, width]: the indexed rows,
-/// and a row of the scalar for an index of -1. Made only by passes, so every index is valid.
+/// Inputs: a table [rows, width], int64 indices [count, segments] and a scalar. Gives
+/// [count, segments * width]: the indexed rows, and a row of the scalar for an index of -1. Made only by
+/// passes, so every index is valid.
 struct GatherRows final : Op {
   std::string_view name() const override { return "GatherRows"; }
   Facts infer(Inference& in) const override;

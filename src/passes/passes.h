@@ -10,8 +10,16 @@ namespace unbent::passes {
 void optimise(Rewriter& rewriter);
 
 // Canonical forms.
+void simplify(Rewriter& rewriter);
+void sink_transposes(Rewriter& rewriter);
+void find_activations(Rewriter& rewriter);
+void find_norms(Rewriter& rewriter);
+void fuse_maps(Rewriter& rewriter);
+void hoist_invariants(Rewriter& rewriter);
 
 // Data movement.
+void push_slices(Rewriter& rewriter);
+void map_rows(Rewriter& rewriter);
 void index_by_masks(Rewriter& rewriter);
 
 // Attention.

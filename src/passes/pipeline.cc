@@ -10,17 +10,20 @@ const std::vector<Pass> kPipeline = {
 
     // Canonical forms: views merged, transposes sunk, norms, softmax and activations recognised.
     // Each Map is still one function or one activation.
+    simplify, find_activations, find_norms, sink_transposes, simplify,
 
     // Attention, while its element-wise steps are still apart.
     fuse_attention, unfold_uncommon_cells,
 
     // Less work: slices pushed up, shuffles made into row maps.
+    push_slices, map_rows, hoist_invariants, simplify,
     index_by_masks,
 
     // Products: Linear, folded scales, merged projections, epilogues.
     find_products, fuse_epilogues, merge_projections,
 
     // The remaining Maps fused, and invariant work taken out of loops.
+    hoist_invariants, simplify, fuse_maps,
 };
 
 }  // namespace

@@ -62,6 +62,13 @@ void Rewriter::replace(Value* old_value, Value* new_value) {
   erase_if_unused(old_value->producer, heir != nullptr ? &heir->sources : nullptr);
 }
 
+void Rewriter::rewrite_in_place(Node* node, OpPtr op, const Values& inputs) {
+  const Values earlier = node->inputs;
+  node->op = std::move(op);
+  graph_.set_inputs(node, inputs);
+  for (const Value* input : earlier) erase_if_unused(input->producer, &node->sources);
+}
+
 bool Rewriter::try_rule(const NamedRule& rule, Node* node) {
   Builder builder = builder_at(node);
   const Node* earlier = node->previous;

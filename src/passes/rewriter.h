@@ -34,6 +34,9 @@ class Rewriter {
   /// Redirects the users, and erases what that leaves unused.
   void replace(Value* old_value, Value* new_value);
 
+  /// Gives a node another op and other inputs for the same outputs, and erases what that leaves unused.
+  void rewrite_in_place(Node* node, OpPtr op, const Values& inputs);
+
   /// Makes no rewrite past this many.
   int64_t limit = INT64_MAX;
   /// If set, hears of each rewrite that is made.

@@ -2,7 +2,9 @@
 
 #include "backends/cpu/lowerings.h"
 #include "backends/cpu/tuner.h"
+#include "backends/cpu/row_chain.h"
 #include "base/machine.h"
+#include "ir/core_ops.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/target.h"
 
@@ -44,13 +46,13 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
   tuner_ = Tuner::open(options_);
 }
 
-void CpuBackend::optimise(passes::Rewriter& /*rewriter*/) {}
+void CpuBackend::optimise(passes::Rewriter& rewriter) { chain_rows(rewriter); }
 
 std::string_view CpuBackend::target() { return name_of(kernels::active_target()); }
 
 Lowered CpuBackend::lower(const Node& node, ScalarSource& sizes) {
   Lowering with{sizes, weights_, device_->pool(), options_, tuner_};
-  return cpu::lower(node, with);
+  return node.as<Group>() != nullptr ? lower_row_chain(node, with) : cpu::lower(node, with);
 }
 
 }  // namespace unbent::cpu

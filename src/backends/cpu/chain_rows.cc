@@ -1,0 +1,144 @@
+#include <algorithm>
+
+#include "backends/cpu/row_chain.h"
+#include "ir/core_ops.h"
+#include "kernels/cpu/map/program.h"
+#include "ops/linear.h"
+#include "ops/map.h"
+#include "ops/movement.h"
+#include "ops/norms.h"
+#include "ops/views.h"
+#include "passes/variance.h"
+
+namespace unbent::cpu {
+namespace {
+
+/// With fewer rows, threads share each product's columns instead.
+constexpr int64_t kFewestRows = 32;
+
+std::span<const Dim> leading(const Value* value) { return std::span(value->shape()).first(std::max(value->rank() - 1, 0)); }
+
+bool has_rows(const Value* value) {
+  return !value->is_sequence() && value->dtype() == DType::F32 && value->rank() >= 2 && value->dim(-1).is_constant() && value->dim(-1) != 0;
+}
+
+bool is_row_wise(const Node& node) {
+  if (node.outputs.size() != 1 || !has_rows(node.output())) return false;
+  if (node.as<ops::GatherRows>() != nullptr || node.as<ops::Linear>() != nullptr) return true;
+  if (const auto* map = node.as<ops::Map>()) {
+    std::vector<DType> dtypes(node.inputs.size());
+    std::ranges::transform(node.inputs, dtypes.begin(), &Value::dtype);
+    if (!kernels::MapProgram::compile(map->formula, dtypes)) return false;
+  } else if (const auto* norm = node.as<ops::Norm>(); norm == nullptr || norm->axes != std::vector{node.output()->rank() - 1}) {
+    return false;
+  }
+  return std::ranges::all_of(node.inputs, [&](const Value* input) {
+    return input->dim(-1).is_constant() && (follows_rows(node, input) || product(leading(input)) == 1);
+  });
+}
+
+class Chains {
+ public:
+  Chains(passes::Rewriter& rewriter, const passes::Variance& variance) : rewriter_(rewriter), variance_(variance) {}
+
+  void find_in(const Region* region) {
+    for (Node* node : region->nodes()) {
+      const Values used = node->regions.empty() ? node->inputs : needs_of(rewriter_.graph(), node).values;
+      const bool row_wise = is_row_wise(*node) && variance_.varies(node->output());
+      // The latest chain is the one whose rows are still in cache.
+      int joined = -1;
+      for (const Value* input : used) {
+        if (const int chain = chain_of(input); chain > joined && can_join(*node, chain, row_wise)) joined = chain;
+      }
+      for (const Value* input : used) {
+        if (const int chain = chain_of(input); chain >= 0 && chain != joined) close(chain);
+      }
+      if (joined < 0 && !row_wise) continue;
+      if (joined < 0) joined = static_cast<int>(open_.size());
+      open_.resize(std::max<size_t>(open_.size(), joined + 1));
+      open_[joined].push_back(node);
+      chains_[node->output()] = joined;
+    }
+    for (int chain = 0; chain < std::ssize(open_); ++chain) close(chain);
+  }
+
+ private:
+  int chain_of(const Value* value) const {
+    const auto found = chains_.find(value);
+    return found == chains_.end() || open_[found->second].empty() ? -1 : found->second;
+  }
+
+  bool can_join(const Node& node, int chain, bool row_wise) const {
+    if (node.as<ops::Reshape>() != nullptr) return has_rows(node.output()) && node.output()->dim(-1) == node.inputs[0]->dim(-1) && !node.checked;
+    return row_wise && std::ranges::all_of(node.inputs, [&](const Value* input) { return chain_of(input) != chain || follows_rows(node, input); });
+  }
+
+  static bool is_worth_it(const std::vector<Node*>& nodes) {
+    const auto works = [](const Node* node) { return !node->op->is_view(); };
+    const auto multiplies = [](const Node* node) { return node->as<ops::Linear>() != nullptr; };
+    return std::ranges::count_if(nodes, works) > 1 && std::ranges::any_of(nodes, multiplies) &&
+           product(leading(nodes[0]->output())).bounds().high >= kFewestRows;
+  }
+
+  void close(int chain) {
+    std::vector<Node*> nodes = std::exchange(open_[chain], {});
+    if (nodes.empty() || !is_worth_it(nodes) || !rewriter_.admit("chain rows", *nodes[0])) return;
+    Graph& graph = rewriter_.graph();
+    Node* place = nodes.back()->next;
+    const auto is_inside = [&](const Node* user) { return std::ranges::count(nodes, user) > 0; };
+    const auto redirect_outside = [&](const Value* from, Value* to) {
+      for (Node* user : std::vector(from->users)) {
+        if (!is_inside(user)) graph.set_input(user, std::ranges::find(user->inputs, from) - user->inputs.begin(), to);
+      }
+    };
+    // The outside gets views of its own, so that each result is written once.
+    for (size_t i = nodes.size(); i-- > 0;) {
+      const Node* view = nodes[i];
+      if (!view->op->is_view() || std::ranges::all_of(view->output()->users, is_inside)) continue;
+      place = graph.insert(place, view->op, view->inputs, {view->output()->fact});
+      redirect_outside(view->output(), place->output());
+    }
+
+    Region* region = graph.new_region(place->parent);
+    Values results;
+    Facts facts;
+    Sources sources;
+    for (Node* node : nodes) {
+      graph.move_before(node, region->yield);
+      sources.insert(sources.end(), node->sources.begin(), node->sources.end());
+      if (std::ranges::all_of(node->output()->users, is_inside)) continue;
+      results.push_back(node->output());
+      facts.push_back(node->output()->fact);
+    }
+    Node* group = graph.insert(place, std::make_shared<Group>("row tiles"), {}, std::move(facts), {region});
+    group->sources = std::move(sources);
+    for (size_t i = 0; i < results.size(); ++i) redirect_outside(results[i], group->outputs[i]);
+    graph.set_results(region, results);
+  }
+
+  passes::Rewriter& rewriter_;
+  const passes::Variance& variance_;
+  /// The nodes of each chain, until it is closed.
+  std::vector<std::vector<Node*>> open_;
+  std::map<const Value*, int> chains_;
+};
+
+}  // namespace
+
+bool follows_rows(const Node& node, const Value* input) {
+  if (node.as<ops::GatherRows>() != nullptr) return input == node.inputs[1];
+  if (const auto* linear = node.as<ops::Linear>()) {
+    const size_t own = (linear->epilogue.has_gate ? 1 : 0) + (linear->epilogue.has_residual ? 1 : 0);
+    return input == node.inputs[0] || std::ranges::count(std::span(node.inputs).last(own), input) > 0;
+  }
+  return std::ranges::equal(leading(input), leading(node.output()));
+}
+
+void chain_rows(passes::Rewriter& rewriter) {
+  const passes::Variance variance(rewriter.graph());
+  std::vector<const Region*> regions{rewriter.graph().root()};
+  for_each_node(rewriter.graph().root(), [&](const Node* node) { regions.insert(regions.end(), node->regions.begin(), node->regions.end()); });
+  for (const Region* region : regions) Chains(rewriter, variance).find_in(region);
+}
+
+}  // namespace unbent::cpu

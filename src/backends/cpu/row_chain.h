@@ -1,0 +1,20 @@
+#pragma once
+
+#include "backends/cpu/lowering.h"
+#include "passes/rewriter.h"
+
+// A run of row-wise nodes (gather, norm, products, element-wise work) is one kernel: each thread
+// takes a tile of rows through all of them, in its own cache and with no barrier between.
+
+namespace unbent::cpu {
+
+/// Puts each such run in a Group.
+void chain_rows(passes::Rewriter& rewriter);
+
+Lowered lower_row_chain(const Node& group, Lowering& with);
+
+/// Whether a row-wise node reads a row of this input for each row of its output; if not, it reads
+/// all of it.
+bool follows_rows(const Node& node, const Value* input);
+
+}  // namespace unbent::cpu

@@ -1,0 +1,80 @@
+// A Map takes in the Maps that feed only it, so that their results never reach memory.
+
+#include <algorithm>
+
+#include "ops/build.h"
+#include "ops/map.h"
+#include "passes/passes.h"
+#include "passes/variance.h"
+
+namespace unbent::passes {
+namespace {
+
+constexpr size_t kMostSteps = 64;
+constexpr size_t kMostInputs = 12;
+
+/// Builds one formula from several, with each operand and each step once.
+class Fusion {
+ public:
+  /// Returns the step that holds the Map's result. The Map that makes `inlined` is added in its place.
+  int add(const Node& map, const Value* inlined) {
+    std::vector<int> places;
+    for (Step step : map.as<ops::Map>()->formula) {
+      Value* operand = step.fn == Fn::Input ? map.inputs[step.args[0]] : nullptr;
+      if (operand != nullptr && operand == inlined) {
+        places.push_back(add(*inlined->producer, nullptr));
+        continue;
+      }
+      if (operand != nullptr) step.args[0] = place_in(operands, operand);
+      for (int i = 0; i < arity(step.fn); ++i) step.args[i] = places[step.args[i]];
+      // Literals are never merged: 0 and -0 compare equal.
+      const bool is_last = inlined != nullptr && places.size() + 1 == map.as<ops::Map>()->formula.size();
+      if (step.fn == Fn::Literal || is_last) {
+        places.push_back(static_cast<int>(formula.size()));
+        formula.push_back(step);
+      } else {
+        places.push_back(place_in(formula, step));
+      }
+    }
+    return places.back();
+  }
+
+  Formula formula;
+  Values operands;
+
+ private:
+  template <class T>
+  static int place_in(std::vector<T>& list, const T& item) {
+    const auto place = static_cast<int>(std::ranges::find(list, item) - list.begin());
+    if (place == std::ssize(list)) list.push_back(item);
+    return place;
+  }
+};
+
+/// Repeating work for each element that it is broadcast to, or for each run, would cost more than it saves.
+bool is_worth_inlining(const Value* input, const Node& node, bool computed_earlier) {
+  return input->made_by<ops::Map>() != nullptr && sole_user(input) == &node && !computed_earlier &&
+         input->dtype() != DType::String && input->shape() == node.output()->shape();
+}
+
+}  // namespace
+
+void fuse_maps(Rewriter& rewriter) {
+  Graph& graph = rewriter.graph();
+  const Variance variance(graph);
+  for_each_node(graph.root(), [&](Node* node) {
+    if (node->as<ops::Map>() == nullptr) return;
+    const bool varies = variance.varies(node->output());
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      const Value* input = node->inputs[i];
+      if (!is_worth_inlining(input, *node, varies && !variance.varies(input))) continue;
+      Fusion fusion;
+      fusion.add(*node, input);
+      if (fusion.formula.size() > kMostSteps || fusion.operands.size() > kMostInputs || !rewriter.admit("fuse maps", *node)) continue;
+      rewriter.rewrite_in_place(node, std::make_shared<ops::Map>(std::move(fusion.formula)), fusion.operands);
+      i = SIZE_MAX;  // start again, on the new inputs
+    }
+  });
+}
+
+}  // namespace unbent::passes

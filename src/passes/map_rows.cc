@@ -1,0 +1,205 @@
+// A chain of data movement that keeps rows whole (padding, rolling, splitting into windows, merging
+// patches) becomes one GatherRows. Its indices are the same chain applied to row numbers, which
+// depend on sizes alone and so are computed once for each shape.
+
+#include <algorithm>
+
+#include "ops/build.h"
+#include "ops/map.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/views.h"
+#include "passes/passes.h"
+#include "passes/variance.h"
+
+namespace unbent::passes {
+namespace {
+
+/// Narrower rows cost more in indices than they save.
+constexpr int64_t kNarrowestRow = 8;
+
+/// The values that data movement makes of the rows of one source.
+class Chain {
+ public:
+  Chain(Value* source, const Variance& variance) : source_(source), width_(source->dim(-1).value()), members_{source} {
+    // In order, so that a Concat sees all its parts.
+    std::map<int64_t, Node*> pending;
+    const auto visit_users = [&](const Value* value) {
+      for (Node* user : value->users) {
+        if (user->parent == source->region) pending.emplace(user->order, user);
+      }
+    };
+    for (visit_users(source); !pending.empty();) {
+      const Node* node = pending.extract(pending.begin()).mapped();
+      if (!keeps_rows(*node, variance)) continue;
+      members_.push_back(node->output());
+      visit_users(node->output());
+    }
+  }
+
+  /// The members that something else uses, and that are worth a gather.
+  Values ends() const {
+    Values found;
+    for (Value* member : members_) {
+      const bool used_outside = std::ranges::any_of(member->users, [&](const Node* user) { return user->outputs.empty() || !holds(user->output()); });
+      if (used_outside && is_shuffle(member)) found.push_back(member);
+    }
+    return found;
+  }
+
+  Value* gather(Builder& b, const Value* end) const {
+    const Dim segments = floor_div(end->dim(-1), width_);
+    Dims leading(end->shape().begin(), end->shape().end() - 1);
+    std::map<const Value*, Value*> numbers;
+    Value* indices = ops::reshape(b, row_numbers(b, end, numbers), {product(leading), segments});
+    const bool grows = less(product(source_->shape()), product(end->shape())) == 1;
+    const bool only_drops_rows = segments == 1 && !grows && std::ranges::none_of(ancestors(end), is_pad);
+    return only_drops_rows ? gather_early(b, source_, indices, leading) : gather_now(b, source_, indices, leading, fill_);
+  }
+
+ private:
+  bool holds(const Value* value) const { return std::ranges::count(members_, value) > 0; }
+
+  bool keeps_rows(const Node& node, const Variance& variance) {
+    if (node.outputs.size() != 1 || node.output()->is_sequence() || node.output()->rank() < 2 || !holds(node.inputs.empty() ? nullptr : node.inputs[0])) return false;
+    const int last = node.inputs[0]->rank() - 1;
+    if (node.as<ops::Reshape>() != nullptr) return node.output()->dim(-1).is_constant() && mod(node.output()->dim(-1), width_) == 0;
+    if (const auto* transpose = node.as<ops::Transpose>()) return transpose->order.back() == last;
+    if (const auto* slice = node.as<ops::Slice>()) return slice->axis != last;
+    if (const auto* gather = node.as<ops::Gather>()) return gather->axis != last && !variance.varies(node.inputs[1]);
+    if (node.as<ops::Concat>() != nullptr) return std::ranges::all_of(node.inputs, [&](const Value* part) { return holds(part); });
+    const auto* pad = node.as<ops::Pad>();
+    if (pad == nullptr || pad->before.back() != 0 || pad->after.back() != 0) return false;
+    if (fill_ == nullptr && node.inputs[1]->constant() != nullptr) fill_ = node.inputs[1];
+    return fill_ == node.inputs[1];
+  }
+
+  /// The nodes between the source and a member.
+  std::vector<const Node*> ancestors(const Value* end) const {
+    std::vector<const Node*> nodes;
+    for (std::vector<const Value*> pending{end}; !pending.empty();) {
+      const Value* value = pending.back();
+      pending.pop_back();
+      if (value == source_ || !holds(value) || std::ranges::count(nodes, value->producer) > 0) continue;
+      nodes.push_back(value->producer);
+      pending.insert(pending.end(), value->producer->inputs.begin(), value->producer->inputs.end());
+    }
+    return nodes;
+  }
+
+  static bool is_pad(const Node* node) { return node->as<ops::Pad>() != nullptr; }
+
+  /// Whether it takes copies that one gather saves, or that a product could read through.
+  bool is_shuffle(const Value* end) const {
+    int copies = 0;
+    bool widens = false;
+    for (const Node* node : ancestors(end)) {
+      const bool joins_strided = node->as<ops::Reshape>() != nullptr && node->inputs[0]->made_by<ops::Transpose>() != nullptr && holds(node->inputs[0]->producer->inputs[0]);
+      copies += joins_strided || node->as<ops::Concat>() != nullptr || node->as<ops::Gather>() != nullptr ? 1 : 0;
+      widens |= joins_strided && node->output()->dim(-1) != width_;
+    }
+    // Merging heads is free: attention writes its output in the merged order.
+    const bool merges_heads = widens && copies == 1 && source_->producer != nullptr && source_->producer->op->name() == "Attention";
+    return copies > 0 && !merges_heads && end->made_by<ops::Transpose>() == nullptr;
+  }
+
+  /// The member, with each run of `width_` elements replaced by the number of its source row.
+  Value* row_numbers(Builder& b, const Value* value, std::map<const Value*, Value*>& known) const {
+    if (const auto found = known.find(value); found != known.end()) return found->second;
+    Dims shape = value->shape();
+    shape.back() = floor_div(shape.back(), width_);
+    if (value == source_) return known[value] = ops::reshape(b, ops::iota(b, product(shape)), shape);
+    const Node& node = *value->producer;
+    Values inputs = node.inputs;
+    for (Value*& input : inputs) input = holds(input) ? row_numbers(b, input, known) : input;
+    if (is_pad(&node)) inputs[1] = ops::integer(b, DType::I64, -1);
+    return known[value] = node.as<ops::Reshape>() != nullptr ? ops::reshape(b, inputs[0], shape) : b.add_all(node.op, inputs)[0];
+  }
+
+  static Value* gather_now(Builder& b, Value* x, Value* indices, Dims leading, Value* fill) {
+    Value* table = ops::reshape(b, x, {product(std::span(x->shape()).first(x->rank() - 1)), x->dim(-1)});
+    Value* rows = b.add(ops::GatherRows(), {table, indices, fill != nullptr ? fill : ops::scalar(b, x->dtype(), 0)});
+    leading.push_back(rows->dim(1));
+    return ops::reshape(b, rows, std::move(leading));
+  }
+
+  static bool is_one_row(const Value* value, int row_rank) {
+    return value->constant() != nullptr && product(std::span(value->shape()).first(value->rank() - row_rank)) == 1;
+  }
+
+  /// The one input whose rows a product or a Map works through, with constants for the others.
+  static std::optional<size_t> row_input(const Value* value) {
+    const Node* node = value->producer;
+    if (value->made_by<ops::MatMul>() != nullptr) return is_one_row(node->inputs[1], 2) ? std::optional<size_t>(0) : std::nullopt;
+    if (value->made_by<ops::Map>() == nullptr) return std::nullopt;
+    const auto varies = [](const Value* input) { return !is_one_row(input, 1); };
+    if (std::ranges::count_if(node->inputs, varies) != 1) return std::nullopt;
+    return std::ranges::find_if(node->inputs, varies) - node->inputs.begin();
+  }
+
+  /// Gathers before the product that makes `x`, if there is one, so that its result lies in the
+  /// final order and can take a residual, and no row that is dropped is computed.
+  Value* gather_early(Builder& b, Value* x, Value* indices, const Dims& leading) const {
+    std::vector<std::pair<const Node*, size_t>> path;
+    Value* start = x;
+    const bool exclusive = std::ranges::all_of(x->users, [&](const Node* user) { return !user->outputs.empty() && holds(user->output()); }) && ends().size() == 1;
+    for (bool going = exclusive; going;) {
+      const std::optional<size_t> input = row_input(start);
+      if (!input) break;
+      path.emplace_back(start->producer, *input);
+      start = start->producer->inputs[*input];
+      going = path.back().first->as<ops::MatMul>() == nullptr && sole_user(start) != nullptr;
+    }
+    if (path.empty() || path.back().first->as<ops::MatMul>() == nullptr) return gather_now(b, x, indices, leading, nullptr);
+
+    Value* result = gather_now(b, start, indices, leading, nullptr);
+    for (; !path.empty(); path.pop_back()) {
+      const auto [node, rows] = path.back();
+      Values inputs = node->inputs;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const Dims& shape = inputs[i]->shape();
+        const Dims row(shape.end() - (node->as<ops::MatMul>() != nullptr ? 2 : 1), shape.end());
+        inputs[i] = i == rows ? result : ops::with_rank(b, ops::reshape(b, inputs[i], row), result->rank());
+      }
+      result = b.add_all(node->op, inputs)[0];
+    }
+    return result;
+  }
+
+  Value* source_;
+  int64_t width_;
+  Values members_;
+  Value* fill_ = nullptr;
+};
+
+bool can_start_chain(const Value* value, const Variance& variance) {
+  return !value->users.empty() && variance.varies(value) && !value->is_sequence() && value->dtype() != DType::String &&
+         value->rank() >= 2 && value->dim(-1).is_constant() && value->dim(-1).value() >= kNarrowestRow;
+}
+
+}  // namespace
+
+void map_rows(Rewriter& rewriter) {
+  Graph& graph = rewriter.graph();
+  const Variance variance(graph);
+  Values sources = graph.root()->params;
+  for (const Node* node : graph.root()->nodes()) {
+    // A view only carries on the chain that its input starts.
+    if (!node->op->is_view()) sources.insert(sources.end(), node->outputs.begin(), node->outputs.end());
+  }
+  for (Value* source : sources) {
+    if (!can_start_chain(source, variance)) continue;
+    const Chain chain(source, variance);
+    std::vector<std::pair<Value*, Value*>> replacements;
+    for (Value* end : chain.ends()) {
+      if (!rewriter.admit("map rows", *end->producer)) continue;
+      Builder b = rewriter.builder_at(end->producer);
+      replacements.emplace_back(end, chain.gather(b, end));
+    }
+    for (const auto& [end, gathered] : replacements) {
+      if (!end->users.empty()) rewriter.replace(end, gathered);
+    }
+  }
+}
+
+}  // namespace unbent::passes
