@@ -40,8 +40,8 @@ std::optional<Cubic> expand(const Term& term, std::optional<Term>& x, int depth 
   if (const std::optional<double> literal = term.literal()) return Cubic{*literal};
   if (depth == kDeepest) return std::nullopt;
   const auto operand = [&](int index) { return expand(term[index], x, depth + 1); };
-  const std::optional<double> literal = arity(term.fn()) == 2 ? term[1].literal() : std::nullopt;
-  if (term.fn() == Fn::Div && literal) return multiply(operand(0), Cubic{1 / *literal});
+  const double literal = arity(term.fn()) == 2 ? term[1].literal().value_or(0) : 0;
+  if (term.fn() == Fn::Div && literal != 0) return multiply(operand(0), Cubic{1 / literal});
   if (term.fn() == Fn::Pow && (literal == 2.0 || literal == 3.0)) {
     const std::optional<Cubic> base = operand(0);
     return multiply(multiply(base, base), literal == 3.0 ? base : Cubic{1});
@@ -70,7 +70,8 @@ bool is_hard_sigmoid(const Term& term, const Term& x, double top) {
     const auto first = with_literal(term, outer);
     const auto second = first ? with_literal(first->first, inner) : std::nullopt;
     if (!first || !second) continue;
-    const auto [low, high] = outer == Fn::Min ? std::pair(second->second, first->second) : std::pair(first->second, second->second);
+    const auto [low, high] = outer == Fn::Min ? std::pair(second->second, first->second)
+                                              : std::pair(first->second, second->second);
     return low == 0 && top > 0 && near(high, top) && is_polynomial(second->first, x, {top / 2, top / 6});
   }
   return false;
@@ -81,7 +82,9 @@ std::optional<Fn> activation_of(const Term& x, const Term& gate, double scale) {
   const std::optional<Cubic> line = multiply(expand(gate, core), Cubic{scale});
   if (!line || !core) return std::nullopt;
   const auto line_is = [&](const Cubic& expected) { return std::ranges::equal(*line, expected, near); };
-  const auto applies = [&](Fn fn, const Cubic& argument) { return core->fn() == fn && is_polynomial((*core)[0], x, argument); };
+  const auto applies = [&](Fn fn, const Cubic& argument) {
+    return core->fn() == fn && is_polynomial((*core)[0], x, argument);
+  };
   const double root = std::sqrt(2 / std::numbers::pi);
   if (line_is({0.5, 0.5}) && applies(Fn::Erf, {0, 1 / std::numbers::sqrt2})) return Fn::Gelu;
   if (line_is({0.5, 0.5}) && applies(Fn::Tanh, {0, root, 0, 0.044715 * root})) return Fn::GeluTanh;
@@ -96,13 +99,15 @@ Value* find_in(Builder& b, const Term& term, double scale) {
     return with_literal(scaled->first, Fn::Mul) ? nullptr : find_in(b, scaled->first, scale * scaled->second);
   }
   if (const std::optional<double> divisor = term.fn() == Fn::Div ? term[1].literal() : std::nullopt) {
-    return term[0].fn() == Fn::Mul && !with_literal(term[0], Fn::Mul) ? find_in(b, term[0], scale / *divisor) : nullptr;
+    return term[0].fn() == Fn::Mul && !with_literal(term[0], Fn::Mul) ? find_in(b, term[0], scale / *divisor)
+                                                                      : nullptr;
   }
   for (int side = 0; side < 2 && term.fn() == Fn::Mul; ++side) {
     const std::pair<Term, double> plain{term[side], 1};
     for (const auto& [x, factor] : {plain, with_literal(term[side], Fn::Mul).value_or(plain)}) {
       if (x.value() == nullptr) continue;
-      if (const std::optional<Fn> fn = activation_of(x, term[1 - side], scale * factor)) return ops::apply(b, *fn, {x.value()});
+      if (const std::optional<Fn> fn = activation_of(x, term[1 - side], scale * factor))
+        return ops::apply(b, *fn, {x.value()});
     }
   }
   return nullptr;
