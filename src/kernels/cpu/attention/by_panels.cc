@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "kernels/cpu/attention/survey.h"
 #include "kernels/cpu/dispatch.h"
 
@@ -16,6 +18,7 @@ constexpr int64_t kVectors = Panels::kMostVectors;
 constexpr int64_t kBlockKeys = 128;
 /// The panels of a task take turns on each block, while it is in the second cache.
 constexpr int64_t kTaskPanels = 8;
+constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
 struct Panel {
   int64_t first_query, queries, vectors;
@@ -34,15 +37,50 @@ Floats inverse_norm(Floats sum_of_squares, float least) {
   return hn::Div(splat(1), at_least(hn::Sqrt(sum_of_squares), splat(least)));
 }
 
+/// An odd number of cache lines.
+int64_t copy_stride(int64_t columns) { return (ceil_div(columns, kLineFloats) | 1) * kLineFloats; }
+
+/// Pads each row with zeros to whole vectors.
+HWY_NOINLINE StridedMatrix copy_rows(StridedMatrix from, int64_t rows, int64_t columns, float* to) {
+  const int64_t stride = copy_stride(columns);
+  const int64_t whole = from.column_stride == 1 ? columns / kFloatLanes * kFloatLanes : 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* source = from.at(row);
+    float* target = to + row * stride;
+    for (int64_t i = 0; i < whole; i += kFloatLanes) store_floats(load_floats(source + i), target + i);
+    for (int64_t i = whole; i < round_up(columns, kFloatLanes); ++i)
+      target[i] = i < columns ? *from.at(row, i) : 0;
+  }
+  return {to, stride, 1};
+}
+
+HWY_NOINLINE void normalise_rows(float* copy, int64_t rows, int64_t columns, float least_norm) {
+  const int64_t stride = copy_stride(columns);
+  const auto square = [](Floats x, int64_t, Floats sum) HWY_ATTR { return hn::MulAdd(x, x, sum); };
+  float factors[kBlockKeys];
+  for (int64_t row = 0; row < rows; row += kFloatLanes) {
+    const Floats squares = reduce_rows({copy + row * stride, stride, 1}, rows - row, columns, square);
+    store_floats(inverse_norm(squares, least_norm), factors + row);
+  }
+  for (int64_t row = 0; row < rows; ++row, copy += stride) {
+    const Floats factor = splat(factors[row]);
+    for (int64_t i = 0; i < columns; i += kFloatLanes)
+      store_floats(hn::Mul(load_floats(copy + i), factor), copy + i);
+  }
+}
+
 /// Some panels of one head.
 class Task {
  public:
-  Task(const Attention& attention, const Survey& survey, int64_t head)
+  Task(const Attention& attention, const Survey& survey, int64_t head, int64_t next_head)
       : attention_(attention),
         survey_(survey),
         index_(head),
         head_(attention, head),
-        scratch_((kScoreVectors + kTaskPanels * panel_vectors()) * sizeof(Floats)),
+        next_(attention, next_head),
+        scratch_((kScoreVectors + kTaskPanels * panel_vectors()) * sizeof(Floats) +
+                 kBlockKeys * (copy_stride(attention.width) + copy_stride(attention.value_width)) *
+                     sizeof(float)),
         scores_(scratch_.as<Floats>()) {}
 
   void run(const Panels& layout, int64_t first_panel, int64_t count) {
@@ -53,8 +91,13 @@ class Task {
       key_limit = std::max(key_limit, panels[i].key_limit);
     }
     for (int64_t block = 0; block < key_limit; block += kBlockKeys) {
-      if (attention_.least_norm) measure_keys(block);
-      for (int64_t i = 0; i < count; ++i) visit(panels[i], block);
+      fetch_block(block, count > 2);
+      const bool last = block + kBlockKeys >= key_limit;
+      for (int64_t i = 0; i < count; ++i) {
+        // Late panels skip the fewest blocks.
+        look_ahead(last ? next_ : head_, last ? 0 : block + kBlockKeys, count - 1 - i);
+        visit(panels[i], block);
+      }
     }
     for (int64_t i = 0; i < count; ++i) close(panels[i]);
   }
@@ -87,19 +130,31 @@ class Task {
     panel.skips_low_strips = reach < mask.depth;
     panel.key_limit =
         reach < kInfinity ? visible_keys(attention_, panel.first_query + panel.queries - 1) : attention_.keys;
+    panel.key_limit = drop_low_end(panel, 0, panel.key_limit);
   }
 
-  void pack_queries(const Panel& panel, int64_t vector) const {
+  static bool skips(const Panel& panel, int64_t key) {
+    return panel.skips_low_strips && panel.strips[key / kStripKeys] == Strip::Low;
+  }
+
+  static int64_t drop_low_end(const Panel& panel, int64_t begin, int64_t end) {
+    while (begin < end && skips(panel, end - 1)) end = (end - 1) / kStripKeys * kStripKeys;
+    return end;
+  }
+
+  HWY_NOINLINE void pack_queries(const Panel& panel, int64_t vector) const {
     const int64_t skipped = vector * kFloatLanes;
     const int64_t step = panel.vectors;
     const int64_t width = attention_.width;
     Floats* q = panel.q + vector;
     const Floats scale = splat(attention_.least_norm ? 1 : head_.scale);
-    load_columns(head_.q.from(panel.first_query + skipped), panel.queries - skipped, width,
-                 [=](int64_t column, Floats x) HWY_ATTR { q[column * step] = hn::Mul(x, scale); });
-    if (!attention_.least_norm) return;
     Floats squares = splat(0);
-    for (int64_t i = 0; i < width; ++i) squares = hn::Add(squares, hn::Mul(q[i * step], q[i * step]));
+    load_columns(head_.q.from(panel.first_query + skipped), panel.queries - skipped, width,
+                 [=, &squares](int64_t column, Floats x) HWY_ATTR {
+                   q[column * step] = hn::Mul(x, scale);
+                   squares = hn::MulAdd(x, x, squares);
+                 });
+    if (!attention_.least_norm) return;
     const Floats factor = hn::Mul(inverse_norm(squares, *attention_.least_norm), splat(head_.scale));
     for (int64_t i = 0; i < width; ++i) q[i * step] = hn::Mul(q[i * step], factor);
   }
@@ -120,30 +175,33 @@ class Task {
     return largest * key_bound;
   }
 
-  void measure_keys(int64_t block) {
+  /// Points `keys_` and `values_` at a block, or at a copy whose rows fall in different cache sets.
+  void fetch_block(int64_t block, bool reused) {
     const int64_t keys = std::min(attention_.keys - block, kBlockKeys);
-    for (int64_t key = 0; key < keys; key += kFloatLanes) {
-      const StridedMatrix rows = head_.k.from(block + key);
-      Floats squares = splat(0);
-      if (rows.column_stride == 1) {
-        squares = reduce_rows(rows, keys - key, attention_.width,
-                              [](Floats x, int64_t, Floats sum) HWY_ATTR { return hn::MulAdd(x, x, sum); });
-      } else {
-        load_columns(rows, keys - key, attention_.width,
-                     [&](int64_t, Floats x) HWY_ATTR { squares = hn::MulAdd(x, x, squares); });
-      }
-      store_floats(inverse_norm(squares, *attention_.least_norm), key_factors_ + key);
-    }
+    auto* copies = reinterpret_cast<float*>(scores_ + kScoreVectors + kTaskPanels * panel_vectors());
+    keys_ = head_.k.from(block);
+    values_ = head_.v.from(block);
+    if (reused) values_ = copy_rows(values_, keys, attention_.value_width, copies);
+    copies += kBlockKeys * copy_stride(attention_.value_width);
+    if (reused || attention_.least_norm) keys_ = copy_rows(keys_, keys, attention_.width, copies);
+    if (attention_.least_norm) normalise_rows(copies, keys, attention_.width, *attention_.least_norm);
+  }
+
+  /// Each panel fetches one line of each row.
+  void look_ahead(const Head& head, int64_t block, int64_t line) {
+    const auto aim = [&](size_t i, StridedMatrix rows, int64_t columns) {
+      const bool needed = line * kLineFloats < columns;
+      ahead_.lines[i] = reinterpret_cast<uintptr_t>(needed ? rows.at(block, line * kLineFloats) : rows.data);
+      ahead_.steps[i] = needed ? rows.row_stride * sizeof(float) : 0;
+    };
+    aim(0, head.k, attention_.width);
+    aim(1, head.v, attention_.value_width);
   }
 
   void visit(Panel& panel, int64_t block) {
     int64_t begin = block;
-    int64_t end = std::min(block + kBlockKeys, panel.key_limit);
-    if (panel.skips_low_strips) {
-      const auto low = [&](int64_t key) { return panel.strips[key / kStripKeys] == Strip::Low; };
-      while (begin < end && low(begin)) begin += kStripKeys;
-      while (begin < end && low(end - 1)) end = (end - 1) / kStripKeys * kStripKeys;
-    }
+    const int64_t end = drop_low_end(panel, block, std::min(block + kBlockKeys, panel.key_limit));
+    while (begin < end && skips(panel, begin)) begin += kStripKeys;
     if (begin >= end) return;
     if (panel.vectors == 3) {
       accumulate<3>(panel, begin, end);
@@ -157,21 +215,13 @@ class Task {
   template <int kCount>
   void accumulate(Panel& panel, int64_t begin, int64_t end) {
     const int64_t keys = end - begin;
-    multiply_panel<kCount>(head_.k.from(begin), keys, attention_.width, panel.q, nullptr, scores_);
-    if (attention_.least_norm) {
-      for (int64_t key = 0; key < keys; ++key) {
-        const Floats factor = splat(key_factors_[begin % kBlockKeys + key]);
-        HWY_UNROLL(16)
-        for (int i = 0; i < kCount; ++i)
-          scores_[key * kCount + i] = hn::Mul(scores_[key * kCount + i], factor);
-      }
-    }
+    multiply_panel<kCount>(keys_.from(begin % kBlockKeys), keys, attention_.width, panel.q, nullptr, scores_);
     apply_biases(panel, begin, end);
     hide_future(panel, begin, end);
     Floats kept[kCount];
-    weigh_panel<kCount>(scores_, keys, panel.peaks, panel.sums, kept);
-    multiply_panel<kCount>(head_.v.from(begin).transposed(), attention_.value_width, keys, scores_,
-                           panel.started ? kept : nullptr, panel.mixed);
+    weigh_panel<kCount>(scores_, keys, panel.peaks, panel.sums, kept, ahead_);
+    multiply_panel<kCount>(values_.from(begin % kBlockKeys).transposed(), attention_.value_width, keys,
+                           scores_, panel.started ? kept : nullptr, panel.mixed);
     panel.started = true;
   }
 
@@ -222,7 +272,7 @@ class Task {
     }
   }
 
-  void close(const Panel& panel) const {
+  HWY_NOINLINE void close(const Panel& panel) const {
     const int64_t step = panel.vectors;
     if (!panel.started) std::fill_n(panel.mixed, attention_.value_width * step, splat(0));
     for (int64_t i = 0; i < step; ++i) {
@@ -243,29 +293,38 @@ class Task {
   const Survey& survey_;
   int64_t index_;
   Head head_;
+  /// That of the task that this thread is likely to take next.
+  Head next_;
+  Lookahead ahead_;
   Scratch scratch_;
   Floats* scores_;
-  float key_factors_[kBlockKeys];
+  StridedMatrix keys_{}, values_{};
 };
 
 }  // namespace
 
 void attend_panels(const Attention& attention, ThreadPool& shared_pool) {
   constexpr int64_t kLeastSharedWork = 200'000;
-  constexpr int64_t kTasksPerThread = 12;
+  constexpr double kTaskWork = 4e6;
+  constexpr double kMostTasksPerThread = 16;
   const int64_t heads = count_of(attention.batch);
   const double work = static_cast<double>(heads * round_up(attention.queries, kFloatLanes)) *
                       static_cast<double>(attention.keys * (attention.width + attention.value_width));
   ThreadPool& pool = work < kLeastSharedWork ? ThreadPool::serial() : shared_pool;
   const Panels panels(attention.queries, kFloatLanes);
   const Survey survey(attention, panels, pool);
-  const int64_t wanted = pool.size() == 1 ? 1 : ceil_div(kTasksPerThread * pool.size(), heads);
+  const auto rounds =
+      static_cast<int64_t>(std::clamp(work / kTaskWork / pool.size(), 1.0, kMostTasksPerThread));
+  // Few heads are cut so that every thread gets as many parts.
+  const int64_t even = heads < 4 * pool.size() ? pool.size() / std::gcd<int64_t>(heads, pool.size()) : 1;
+  const int64_t wanted = pool.size() == 1 ? 1 : round_up(ceil_div(rounds * pool.size(), heads), even);
   const int64_t parts = std::clamp(wanted, ceil_div(panels.count(), kTaskPanels), panels.count());
   pool.for_each(heads * parts, [&](int64_t task) HWY_ATTR {
     // Late queries see more keys, so they go first.
     const int64_t part = parts - 1 - task % parts;
     const int64_t first = panels.count() * part / parts;
-    Task(attention, survey, task / parts).run(panels, first, panels.count() * (part + 1) / parts - first);
+    Task(attention, survey, task / parts, (task + 1) / parts % heads)
+        .run(panels, first, panels.count() * (part + 1) / parts - first);
   });
 }
 

@@ -11,6 +11,8 @@
 #define UNBENT_ATTENTION_PANEL_INL_H
 #endif
 
+#include <bit>
+
 #include "kernels/cpu/attention/lanes-inl.h"
 #include "kernels/cpu/math-inl.h"
 
@@ -31,6 +33,7 @@ HWY_INLINE void multiply_tile(StridedMatrix a, int64_t rows, int64_t depth, cons
     for (int i = 0; i < kVectors; ++i) sums[r][i] = kept ? hn::Mul(out[r * kVectors + i], kept[i]) : splat(0);
   }
   int64_t offset = 0;
+  HWY_UNROLL(4)
   for (const Floats* end = b + depth * kVectors; b != end; b += kVectors, offset += a.column_stride) {
     HWY_UNROLL(16)
     for (int r = 0; r < kRows; ++r) {
@@ -63,34 +66,67 @@ HWY_NOINLINE void multiply_panel(StridedMatrix a, int64_t rows, int64_t depth, c
   }
 }
 
+/// e^x for x <= 0, and 0 below kExpCutoff. Four operations shorter than exp_nonpositive, for an error
+/// that grows to 1e-6 in the least weights.
+HWY_INLINE Floats weight_of(Floats x) {
+  // The power of two is 2^12 too small, so that it is exactly zero at the cutoff.
+  constexpr float kShift = kRounder + 127 - 12;
+  constexpr float kGain = 0x1p12F;
+  x = at_least(x, splat(kExpCutoff));
+  const Floats rounded = hn::MulAdd(x, splat(kLog2E), splat(kShift));
+  const Floats fraction = hn::MulSub(x, splat(kLog2E), hn::Sub(rounded, splat(kShift)));
+  const Floats mantissa =
+      polynomial(fraction, kGain * 0.00132647274F, kGain * 0.00967151297F, kGain * 0.0555073375F,
+                 kGain * 0.240222421F, kGain * 0.693146978F, kGain);
+  return hn::Mul(mantissa, power_of_two(hn::BitCast(IntTag(), rounded)));
+}
+
+/// A cache line from each row of the keys and values that come next. Addresses need not be valid.
+struct Lookahead {
+  std::array<uintptr_t, 2> lines{};
+  std::array<uintptr_t, 2> steps{};
+
+  HWY_INLINE void advance() {
+    HWY_UNROLL(2)
+    for (size_t i = 0; i < lines.size(); ++i) {
+      __builtin_prefetch(std::bit_cast<const void*>(std::exchange(lines[i], lines[i] + steps[i])), 0, 2);
+    }
+  }
+};
+
 /// One step of the online softmax: turns a block of scores into weights, updates each query's
-/// largest score and sum of weights, and gives the factor by which earlier weights shrink.
+/// largest score and sum of weights, and gives the factor by which earlier weights shrink. It leaves
+/// the memory system idle, so it also fetches ahead.
 template <int kVectors>
-HWY_NOINLINE void weigh_panel(Floats* scores, int64_t keys, Floats* peaks, Floats* sums, Floats* kept) {
+HWY_NOINLINE void weigh_panel(Floats* scores, int64_t keys, Floats* peaks, Floats* sums, Floats* kept,
+                              const Lookahead& next) {
+  Lookahead ahead = next;
   Floats peak[kVectors];
   Floats sum[kVectors];
   HWY_UNROLL(16)
   for (int i = 0; i < kVectors; ++i) peak[i] = peaks[i];
+  HWY_UNROLL(4)
   for (int64_t key = 0; key < keys; ++key) {
     HWY_UNROLL(16)
     for (int i = 0; i < kVectors; ++i) peak[i] = hn::Max(peak[i], scores[key * kVectors + i]);
   }
   HWY_UNROLL(16)
-  for (int i = 0; i < kVectors; ++i) sum[i] = splat(0);
-  for (int64_t key = 0; key < keys; ++key) {
+  for (int i = 0; i < kVectors; ++i) {
+    kept[i] = weight_of(hn::Sub(peaks[i], peak[i]));
+    peaks[i] = peak[i];
+    sum[i] = splat(0);
+  }
+  for (Floats* row = scores; row != scores + keys * kVectors; row += kVectors) {
+    ahead.advance();
     HWY_UNROLL(16)
     for (int i = 0; i < kVectors; ++i) {
-      Floats& score = scores[key * kVectors + i];
-      score = exp_nonpositive(hn::Sub(score, peak[i]));
-      sum[i] = hn::Add(sum[i], score);
+      const Floats weight = weight_of(hn::Sub(row[i], peaks[i]));
+      row[i] = weight;
+      sum[i] = hn::Add(sum[i], weight);
     }
   }
   HWY_UNROLL(16)
-  for (int i = 0; i < kVectors; ++i) {
-    kept[i] = exp_nonpositive(hn::Sub(peaks[i], peak[i]));
-    sums[i] = hn::MulAdd(sums[i], kept[i], sum[i]);
-    peaks[i] = peak[i];
-  }
+  for (int i = 0; i < kVectors; ++i) sums[i] = hn::MulAdd(sums[i], kept[i], sum[i]);
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

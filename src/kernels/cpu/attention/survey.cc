@@ -125,18 +125,29 @@ Survey::Survey(const Attention& attention, const Panels& panels, ThreadPool& poo
       depths_(bounds_ + heads_),
       strips_(reinterpret_cast<Strip*>(depths_ + masks_ * panels_)) {
   survey_masks(panels, pool);
-  Strip* end = strips_ + masks_ * panels_ * strips_per_panel_;
+  Strip* past_last = strips_ + masks_ * panels_ * strips_per_panel_;
   const bool hides_many = attention.keys - visible_keys(attention, 0) >= kLeastKeys;
-  if (!hides_many && std::find(strips_, end, Strip::Low) == end) {
+  if (!hides_many && std::find(strips_, past_last, Strip::Low) == past_last) {
     std::fill_n(bounds_, heads_, kUnknown);
     return;
   }
-  pool.for_each(heads_, [&](int64_t index) {
-    const Head head(attention, index);
-    const auto largest = UNBENT_DISPATCH(largest_magnitude);
-    const bool finite_values = largest(head.v, attention.keys, attention.value_width) < kUnknown;
-    bounds_[index] = finite_values ? largest(head.k, attention.keys, attention.width) : kUnknown;
-  });
+  pool.for_ranges(heads_, ceil_div(heads_, pool.size() + 1),
+                  [&](int64_t begin, int64_t end) { bound_keys(begin, end); });
+}
+
+void Survey::bound_keys(int64_t begin, int64_t end) {
+  const auto largest = UNBENT_DISPATCH(largest_magnitude);
+  std::pair<const float*, const float*> last;
+  for (int64_t index = begin; index < end; ++index) {
+    const Head head(attention_, index);
+    const std::pair own(head.k.data, head.v.data);
+    if (std::exchange(last, own) == own) {
+      bounds_[index] = bounds_[index - 1];
+    } else {
+      const bool finite_values = largest(head.v, attention_.keys, attention_.value_width) < kUnknown;
+      bounds_[index] = finite_values ? largest(head.k, attention_.keys, attention_.width) : kUnknown;
+    }
+  }
 }
 
 void Survey::survey_masks(const Panels& panels, ThreadPool& pool) {

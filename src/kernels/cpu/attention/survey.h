@@ -55,6 +55,7 @@ class Survey {
 
  private:
   void survey_masks(const Panels& panels, ThreadPool& pool);
+  void bound_keys(int64_t begin, int64_t end);
   /// Counts along the batch axes that the mask does not broadcast.
   int64_t mask_of_head(int64_t head) const;
   int64_t first_head_of_mask(int64_t mask) const;
