@@ -115,7 +115,7 @@ void Rewriter::apply(std::initializer_list<NamedRule> rules) {
   // Rules that undo each other would be a bug, but must not hang a user's process.
   constexpr int64_t kRewritesPerValue = 64;
   const int64_t users_limit = limit;
-  limit = std::min(limit, count_ + kRewritesPerValue * graph_.value_count());
+  limit = std::min(limit, count_ + kRewritesPerValue * (graph_.value_count() + 1));
   while (apply_in(graph_.root(), rules)) {
   }
   UNBENT_CHECK(count_ < limit || limit == users_limit || !verifier_enabled());

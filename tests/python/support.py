@@ -8,6 +8,7 @@ from pathlib import Path
 
 import answers
 import onnx
+import onnxruntime
 
 import unbent
 
@@ -46,6 +47,14 @@ def make_session(model, **options):
         model = parse_model(model)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     return unbent.InferenceSession(source, unbent.SessionOptions(**options))
+
+
+def onnxruntime_session(model):
+    """The oracle, quiet and with no rewrites of its own."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def assert_right(found, answer, precision="fp32"):
