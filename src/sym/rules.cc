@@ -71,6 +71,11 @@ bool is_at_most(const Dim& a, const Dim& b, int gap = 0) {
   return is_exact(a, b) && is_nonnegative(b - a - gap, effort);
 }
 
+/// Whether `a` may be split by `divisor`: a remainder close to a huge one could overflow in a sum.
+bool can_split(const Dim& a, const Dim& divisor) {
+  return divisor.is_constant() && divisor.value() > 0 && !DimFactory::may_overflow(a + divisor);
+}
+
 /// `a` as `whole * divisor + rest`.
 std::pair<Dim, Dim> split_multiples(const Dim& a, int64_t divisor) {
   Polynomial whole;
@@ -112,7 +117,7 @@ Dim floor_div(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return apply(Kind::FloorDiv, a.value(), b.value());
   if (a == 0 || b == 0 || b == 1 || b == -1) return a * b;
   if (is_exact(a, b)) {
-    if (b.is_constant() && b.value() > 0) return divide_by_constant(a, b.value());
+    if (can_split(a, b)) return divide_by_constant(a, b.value());
     if (std::optional<Dim> quotient = exact_quotient(a, b)) return *quotient;
   }
   return DimFactory::make(Kind::FloorDiv, {a, b});
@@ -135,7 +140,7 @@ Dim mod(const Dim& a, const Dim& b) {
   if (a == 0 || b == 0 || b == 1 || b == -1) return 0;
   if (!is_exact(a, b)) return DimFactory::make(Kind::Mod, {a, b});
   if (exact_quotient(a, b)) return 0;
-  const Dim rest = b.is_constant() && b.value() > 0 ? split_multiples(a, b.value()).second : a;
+  const Dim rest = can_split(a, b) ? split_multiples(a, b.value()).second : a;
   return is_at_most(0, rest) && is_at_most(rest, b, 1) ? rest : DimFactory::make(Kind::Mod, {rest, b});
 }
 

@@ -1,5 +1,7 @@
 // The last resort: an op's own `evaluate`, as a kernel.
 
+#include <algorithm>
+
 #include "backends/cpu/lowerings.h"
 
 namespace unbent::cpu {
@@ -18,22 +20,28 @@ class PlainKernel final : public Kernel {
       if (!input->fact.elements) continue;
       for (const std::optional<Dim>& size : input->fact.elements->shape) known.push_back(size.value_or(0));
     }
-    for (const Dim& dim : known) note_symbols(dim, sizes);
+    for (const Dim& dim : known) note_symbols(dim, node, sizes);
   }
 
   void run(Call& call) const override {
     std::vector<Datum> inputs;
     for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(read(call.input(i), takes_sequence_[i]));
     const auto size = [&](const Dim& dim) {
-      return dim.evaluate([&](int id) { return call.size(symbols_.at(id)); });
+      return dim.evaluate([&](int id) { return symbols_.contains(id) ? call.size(symbols_.at(id)) : 0; });
     };
     const std::vector<Datum> results = op_->evaluate({inputs, outputs_, size});
     for (size_t i = 0; i < call.output_count(); ++i) write(results.at(i), call.output(i), call.blocks());
   }
 
  private:
-  void note_symbols(const Dim& dim, ScalarSource& sizes) {
-    for (const int id : dim.symbols()) symbols_[id] = sizes.symbol(id);
+  /// Leaves out those that the node itself binds, which have no value until it has run.
+  void note_symbols(const Dim& dim, const Node& node, ScalarSource& sizes) {
+    for (const int id : dim.symbols()) {
+      const auto binds = [&](const Value* output) {
+        return std::ranges::count(output->bindings, id, &Binding::symbol) > 0;
+      };
+      if (std::ranges::none_of(node.outputs, binds)) symbols_[id] = sizes.symbol(id);
+    }
   }
 
   static Datum read(const View& view, bool is_sequence) {
