@@ -32,5 +32,8 @@ void fuse_epilogues(Rewriter& rewriter);
 void merge_projections(Rewriter& rewriter);
 
 // Precision.
+void widen_halves(Rewriter& rewriter);
+void find_quantised_products(Rewriter& rewriter);
+void fuse_factors(Rewriter& rewriter);
 
 }  // namespace unbent::passes

@@ -7,23 +7,38 @@ using Pass = void (*)(Rewriter&);
 
 const std::vector<Pass> kPipeline = {
     // Precision: quantised products are found, and half-precision graphs widened.
+    widen_halves,
+    find_quantised_products,
 
     // Canonical forms: views merged, transposes sunk, norms, softmax and activations recognised.
     // Each Map is still one function or one activation.
-    simplify, find_activations, find_norms, sink_transposes, simplify,
+    simplify,
+    find_activations,
+    find_norms,
+    sink_transposes,
+    simplify,
 
     // Attention, while its element-wise steps are still apart.
-    fuse_attention, unfold_uncommon_cells,
+    fuse_attention,
+    unfold_uncommon_cells,
 
     // Less work: slices pushed up, shuffles made into row maps.
-    push_slices, map_rows, hoist_invariants, simplify,
+    push_slices,
+    map_rows,
+    hoist_invariants,
+    simplify,
     index_by_masks,
 
     // Products: Linear, folded scales, merged projections, epilogues.
-    find_products, fuse_epilogues, merge_projections,
+    fuse_factors,
+    find_products,
+    fuse_epilogues,
+    merge_projections,
 
     // The remaining Maps fused, and invariant work taken out of loops.
-    hoist_invariants, simplify, fuse_maps,
+    hoist_invariants,
+    simplify,
+    fuse_maps,
 };
 
 }  // namespace

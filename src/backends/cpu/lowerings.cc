@@ -44,6 +44,8 @@ const std::map<std::string_view, Lower> kLowerings = {
     {"Rotary", lower_rotary},
 
     // Quantised products.
+    {"IntegerProduct", lower_integer_product},
+    {"NarrowLinear", lower_narrow_linear},
 };
 
 bool is_numeric_tensor(const Value* value) {

@@ -45,5 +45,7 @@ std::optional<Lowered> lower_recurrent(const Node& node, Lowering& with);
 std::optional<Lowered> lower_rotary(const Node& node, Lowering& with);
 
 // Quantised products.
+std::optional<Lowered> lower_integer_product(const Node& node, Lowering& with);
+std::optional<Lowered> lower_narrow_linear(const Node& node, Lowering& with);
 
 }  // namespace unbent::cpu

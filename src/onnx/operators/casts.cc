@@ -25,6 +25,8 @@ Expr converted(const Context& c, const Expr& x, DType dtype) {
   if (dtype == DType::F8E8M0) return to_exponent(c, x);
   // Past their range, integers narrower than a byte wrap, as in ONNX's reference.
   if (is_integer(dtype) && dtype > DType::BF16 && is_float(x->dtype())) return x.to(DType::I32).to(dtype);
+  // Unlike a plain Cast, this one still rounds when halves are computed in float32.
+  if (dtype == DType::F16 || dtype == DType::BF16) return x.convert(Fn::CastUnsaturated, dtype);
   const bool is_float8 = dtype >= DType::F8E4M3FN && dtype <= DType::F8E5M2FNUZ;
   return is_float8 && !c.flag("saturate", true) ? x.convert(Fn::CastUnsaturated, dtype) : x.to(dtype);
 }

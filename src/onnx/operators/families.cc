@@ -24,6 +24,8 @@ constexpr Operators (*kFamilies[])() = {
     packing_operators,
     pool_operators,
     product_operators,
+    quantisation_operators,
+    quantised_product_operators,
     random_operators,
     recurrent_operators,
     reduction_operators,

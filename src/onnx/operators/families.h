@@ -26,6 +26,8 @@ Operators optional_operators();
 Operators packing_operators();
 Operators pool_operators();
 Operators product_operators();
+Operators quantisation_operators();
+Operators quantised_product_operators();
 Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();

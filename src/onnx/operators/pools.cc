@@ -6,8 +6,8 @@ namespace {
 
 using ops::PoolKind;
 
-ops::Pool read_pool(const Context& c, PoolKind kind) {
-  const Dims spatial = spatial_sizes(c.input(0));
+ops::Pool read_pool(const Context& c, PoolKind kind, const Value* x) {
+  const Dims spatial = spatial_sizes(x);
   ops::Window window = read_window(c, c.integers("kernel_shape"), spatial);
   ops::Window counted = window;
   if (c.flag("ceil_mode") && c.text("auto_pad", "NOTSET") == "NOTSET") {
@@ -34,8 +34,8 @@ Expr column_major(Expr position, const Dims& sizes) {
 
 void max_pool(Context& c) {
   const Expr x = input(c, 0);
-  if (!c.wants(1)) return c.set_output(pooled(read_pool(c, PoolKind::Max), x));
-  const auto pool = std::make_shared<ops::Pool>(read_pool(c, PoolKind::MaxWithIndex));
+  if (!c.wants(1)) return c.set_output(pooled(read_pool(c, PoolKind::Max, x), x));
+  const auto pool = std::make_shared<ops::Pool>(read_pool(c, PoolKind::MaxWithIndex, x));
   const Values found = c.b.add_all(pool, {x.move_axis(1, -1)});
   Expr position = x.with(found[1]).move_axis(-1, 1);
   if (c.flag("storage_order")) position = column_major(position, spatial_sizes(x));
@@ -43,10 +43,7 @@ void max_pool(Context& c) {
   c.set_outputs({x.with(found[0]).move_axis(-1, 1), plane * product(spatial_sizes(x)) + position});
 }
 
-void average_pool(Context& c) {
-  const PoolKind kind = c.flag("count_include_pad") ? PoolKind::AverageWithPads : PoolKind::Average;
-  c.set_output(pooled(read_pool(c, kind), input(c, 0)));
-}
+void average_pool(Context& c) { c.set_output(average_pooled(c, input(c, 0))); }
 
 /// The p-norm, given how to sum.
 void lp_with(Context& c, FunctionRef<Expr(const Expr&)> sum) {
@@ -56,7 +53,7 @@ void lp_with(Context& c, FunctionRef<Expr(const Expr&)> sum) {
 }
 
 void lp_pool(Context& c) {
-  ops::Pool pool = read_pool(c, PoolKind::AverageWithPads);
+  ops::Pool pool = read_pool(c, PoolKind::AverageWithPads, c.input(0));
   double cells = 1;
   for (size_t i = 0; i < pool.window.size.size(); ++i) {
     cells *= static_cast<double>(pool.window.size[i]);
@@ -108,6 +105,11 @@ constexpr Operator kTable[] = {
 };
 
 }  // namespace
+
+Expr average_pooled(const Context& c, const Expr& x) {
+  const PoolKind kind = c.flag("count_include_pad") ? PoolKind::AverageWithPads : PoolKind::Average;
+  return pooled(read_pool(c, kind, x), x);
+}
 
 Operators pool_operators() { return kTable; }
 

@@ -25,4 +25,7 @@ int64_t reach(const ops::Window& window, size_t axis);
 /// How many times the window fits along each padded axis.
 Dims window_positions(const ops::Window& window, const Dims& spatial);
 
+/// What AveragePool, with the attributes of this node, makes of `x`.
+Expr average_pooled(const Context& c, const Expr& x);
+
 }  // namespace unbent::onnx

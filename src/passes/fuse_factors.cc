@@ -1,0 +1,45 @@
+// The scale that dynamic quantisation finds at run time moves into the IntegerProduct that it multiplies.
+
+#include "ops/build.h"
+#include "ops/map.h"
+#include "ops/quantised.h"
+#include "passes/passes.h"
+#include "passes/term.h"
+
+namespace unbent::passes {
+namespace {
+
+using ops::IntegerProduct;
+
+Values scaled_product(Builder& b, const Node& user, const Value* sums, Value* factors) {
+  const auto* op = sums->made_by<IntegerProduct>();
+  if (op == nullptr || op->epilogue != ops::Epilogue() || sole_user(sums) != &user) return {};
+  const Dim count = product(factors->shape());
+  if (sums->shape() != user.output()->shape() ||
+      (count != 1 && (count != factors->dim(-1) || count != sums->dim(-1)))) {
+    return {};
+  }
+  Values inputs = sums->producer->inputs;
+  if (ops::uniform_value(inputs[IntegerProduct::kBias]) != 0.0) return {};
+  Value*& held = inputs[IntegerProduct::kFactors];
+  factors = ops::reshape(b, factors, {count});
+  held = ops::uniform_value(held) == 1.0 ? factors : ops::apply(b, Fn::Mul, {held, factors});
+  return {b.add(*op, inputs)};
+}
+
+Values fuse_factor(Builder& b, const Node& node) {
+  if (node.as<ops::Map>() == nullptr) return {};
+  const Term term(node.output());
+  if (term.fn() != Fn::Mul) return {};
+  Value* left = term[0].value();
+  Value* right = term[1].value();
+  if (left == nullptr || right == nullptr || left == right) return {};
+  const Values fused = scaled_product(b, node, left, right);
+  return fused.empty() ? scaled_product(b, node, right, left) : fused;
+}
+
+}  // namespace
+
+void fuse_factors(Rewriter& rewriter) { rewriter.apply({{"fuse factor", fuse_factor}}); }
+
+}  // namespace unbent::passes

@@ -1,0 +1,244 @@
+"""Quantised and half-precision models, against ONNX Runtime and exact arithmetic."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from quantised_models import MICROSOFT, RandomGraph, decoder
+from support import assert_right, make_session
+
+import unbent
+
+f32 = np.float32
+
+
+class Graph(RandomGraph):
+    def peer(self, output):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        model = self.model(output).SerializeToString()
+        return onnxruntime.InferenceSession(model, options).run(None, self.feed)[0]
+
+    def run(self, output, **options):
+        return make_session(self.model(output), **options).run(None, self.feed)[0]
+
+    def operators(self, output):
+        return make_session(self.model(output)).inspect().operator_counts
+
+    def check(self, output, answer=None):
+        """Both paths give the answer, which by default is ONNX Runtime's."""
+        answer = self.peer(output) if answer is None else answer
+        for reference in (False, True):
+            assert_right(self.run(output, reference=reference), answer)
+
+    def check_codes(self, output):
+        """A value within rounding error of halfway may go to either code."""
+        answer = self.peer(output)
+        for reference in (False, True):
+            found = self.run(output, reference=reference)
+            assert (found.dtype, found.shape) == (answer.dtype, answer.shape)
+            assert np.abs(found.astype(int) - answer).max() <= 1
+            assert np.mean(found != answer) < 0.01
+
+
+@pytest.fixture
+def g():
+    return Graph()
+
+
+@pytest.mark.parametrize("left", [np.uint8, np.int8])
+@pytest.mark.parametrize("right", [np.uint8, np.int8])
+@pytest.mark.parametrize("rows", [0, 1, 53])
+def test_integer_products_are_exact_over_the_whole_range(g, left, right, rows):
+    a, b = g.integers(left, rows, 77), g.integers(right, 77, 35)
+    a[:1], b[:, 0], b[:, 1] = np.iinfo(left).max, np.iinfo(right).max, np.iinfo(right).min
+    a_zero, b_zero = g.integers(left), g.integers(right, 35)
+    sums = g("MatMulInteger", g.input(a), b, g.input(a_zero), b_zero)
+    exact = (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero)
+    g.check(sums, exact)
+    y = g("Cast", sums, to=onnx.TensorProto.FLOAT)
+    np.testing.assert_array_equal(g.run(y), exact.astype(f32))
+    assert rows == 0 or g.operators(y) == {"IntegerProduct": 1}
+
+
+@pytest.mark.parametrize("columns", [(), (24,)])
+def test_a_dynamically_quantised_layer_is_one_product(g, columns):
+    x = g.input(g.normal(2, 9, 24))
+    codes, scale, zero = g("DynamicQuantizeLinear", x, outputs=3)
+    sums = g("MatMulInteger", codes, g.integers(np.int8, 24, 24) // 2, zero)
+    y = g("Mul", g("Cast", sums, to=onnx.TensorProto.FLOAT), g("Mul", scale, g.scales(*columns)))
+    y = g("Add", g("Relu", g("Add", g.normal(24), y)), x)
+    g.check(y)
+    assert "residual" in make_session(g.model(y)).inspect().graph.split("IntegerProduct")[1]
+
+
+@pytest.mark.parametrize("x", [np.zeros(3), [1, 2, 3], [-1, -2, -4], [-1, 0.3, 2]])
+def test_dynamic_quantisation_covers_zero(g, x):
+    for output in g("DynamicQuantizeLinear", g.input(np.array(x, f32)), outputs=3):
+        g.check(output)
+
+
+CONVOLUTIONS = [
+    ((7, 5, 3, 3), {"pads": [1, 2, 0, 1], "strides": [2, 1]}),
+    ((19, 5, 2, 3), {"dilations": [1, 2], "auto_pad": "VALID"}),
+    ((7, 5, 1, 1), {}),
+    ((5, 1, 3, 3), {"group": 5, "pads": [1, 1, 1, 1]}),
+]
+
+
+@pytest.mark.parametrize(("shape", "attributes"), CONVOLUTIONS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_convolutions(g, shape, attributes, dtype):
+    x, zero = g.input(g.integers(dtype, 2, 5, 9, 8)), dtype(7)
+    weights, scales, zeros = g.integers(np.int8, *shape) // 2, g.scales(shape[0]), np.zeros(shape[0], np.int8)
+    bias = g.integers(np.int16, shape[0]).astype(np.int32)
+    operands = (x, f32(0.02), zero, weights, scales, zeros, f32(0.2), zero, bias)
+    g.check_codes(g("QLinearConv", *operands, **attributes))
+
+    left, right = g("DequantizeLinear", x, f32(0.02), zero), g("DequantizeLinear", weights, scales, axis=0)
+    paired = g("Conv", left, right, g("DequantizeLinear", bias, scales * 0.02, axis=0), **attributes)
+    integer = g("Cast", g("ConvInteger", x, weights, zero, np.int8(3), **attributes), to=1)
+    for y in (paired, integer):
+        g.check(y)
+        assert ("FusedConv" if "group" in attributes else "IntegerProduct") in g.operators(y)
+
+
+def test_fused_products_of_onnx_runtime(g):
+    a, b, bias = g.input(g.integers(np.uint8, 11, 40)), g.integers(np.int8, 40, 20) // 2, g.normal(20)
+    scale, zero, scales, zeros = f32(0.02), np.uint8(120), g.scales(20), np.zeros(20, np.int8)
+    x = g.input(g.normal(3, 40))
+    g.check(g("DynamicQuantizeMatMul", x, b, scales, zeros, bias, domain=MICROSOFT))
+    g.check(g("MatMulIntegerToFloat", a, b, scale, scales, zero, zeros, bias, domain=MICROSOFT))
+    operands = (a, scale, zero, b.T, scales, zeros, g.integers(np.int16, 20).astype(np.int32))
+    y = g("QGemm", *operands, transB=1, alpha=0.5, domain=MICROSOFT)
+    g.check(y)
+    assert g.operators(y) == {"IntegerProduct": 1}
+    g.check_codes(g("QLinearMatMul", a, scale, zero, b, scales, zeros, f32(0.1), zero))
+
+
+def test_qlinear_operators(g):
+    a = (g.input(g.integers(np.uint8, 4, 6, 8, 8)), f32(0.0213), np.uint8(120))
+    b = (g.input(g.integers(np.uint8, 4, 6, 8, 8)), f32(0.0171), np.uint8(90))
+    out = (f32(0.0117), np.uint8(100))
+    for name, inputs, attributes in [
+        ("QLinearAdd", a + b + out, {}),
+        ("QLinearMul", a + b + out, {}),
+        ("QLinearSigmoid", a + out, {}),
+        ("QLinearLeakyRelu", a + out, {"alpha": 0.2}),
+        ("QLinearConcat", out + a + b, {"axis": 1}),
+        ("QLinearWhere", (g.input(g.normal(8) > 0), *a, *b, *out), {}),
+        ("QLinearSoftmax", (*a, f32(1 / 256), np.uint8(0)), {"axis": -1, "opset": 13}),
+        ("QLinearGlobalAveragePool", a + out, {"channels_last": 1}),
+        ("QLinearAveragePool", a + out, {"kernel_shape": [3, 2], "strides": [2, 2]}),
+    ]:
+        g.check_codes(g(name, *inputs, domain=MICROSOFT, **attributes))
+
+
+def n_bit_product(g, x, bits, block, zeros, level=0):
+    depth, columns = x.shape[-1], 37
+    blocks = -(-depth // block)
+    zero_points = {
+        None: "",
+        "packed": g.integers(np.uint8, columns, -(-blocks * bits // 8)),
+        "float": g.normal(columns, blocks),
+    }[zeros]
+    weights = (
+        g.integers(np.uint8, columns, blocks, block * bits // 8),
+        g.scales(columns, blocks),
+        zero_points,
+    )
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": level}
+    return g("MatMulNBits", g.input(x), *weights, "", g.normal(columns), domain=MICROSOFT, **sizes)
+
+
+@pytest.mark.parametrize("rows", [1, 29])
+@pytest.mark.parametrize(
+    ("bits", "block", "depth", "zeros"),
+    [
+        (4, 32, 96, None),
+        (4, 16, 70, "packed"),
+        (4, 128, 256, "float"),
+        (8, 32, 96, "packed"),
+        (2, 32, 128, None),
+    ],
+)
+def test_n_bit_products(g, rows, bits, block, depth, zeros):
+    y = n_bit_product(g, g.normal(1, rows, depth), bits, block, zeros)
+    g.check(y)
+    assert "NarrowLinear" in g.operators(y)
+
+
+@pytest.mark.parametrize("rows", [1, 31])
+@pytest.mark.parametrize("zeros", [None, "packed"])
+def test_accuracy_level_4_rounds_inputs_as_onnx_runtime_does(g, rows, zeros):
+    x = g.normal(rows, 96)
+    x[0, :32] = 0
+    g.check(n_bit_product(g, x, 4, 32, zeros, level=4))
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("rows", [2, 7])
+def test_a_value_that_is_not_finite_spoils_only_its_row(g, level, rows):
+    x = g.normal(rows, 128)
+    x[0, 70] = np.inf
+    y = n_bit_product(g, x, 4, 64, "packed", level)
+    found, answer = g.run(y), g.run(y, reference=True)
+    np.testing.assert_array_equal(found[0], answer[0])
+    assert_right(found[1:], answer[1:])
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_dequantised_weights_stay_narrow(g, dtype, rows):
+    x, codes = g.input(g.normal(rows, 72)), g.integers(dtype, 72, 21)
+    blocked = g("DequantizeLinear", codes, g.scales(3, 21), g.integers(dtype, 3, 21), axis=0, block_size=32)
+    by_row = g("DequantizeLinear", codes.T.copy(), g.scales(21), axis=0)
+    for y in (g("MatMul", x, blocked), g("Gemm", x, by_row, g.normal(21), transB=1)):
+        g.check(y)
+        assert g.operators(y) == {"NarrowLinear": 1}
+    g.check(g("MatMul", x, g("DequantizeLinear", codes, g.scales(72), axis=0)))
+
+
+def test_tables_are_dequantised_after_the_lookup(g):
+    indices = g.input(np.array([[4, 0, -1], [2, 2, 1]]))
+    scales, attributes = g.scales(500, 3), {"block_size": 16, "domain": MICROSOFT}
+    packed = (g.integers(np.uint8, 500, 24), indices, scales)
+    for y in [
+        g("GatherBlockQuantized", *packed, **attributes),
+        g("GatherBlockQuantized", *packed, g.integers(np.uint8, 500, 2), **attributes),
+        g("GatherBlockQuantized", g.integers(ml_dtypes.int4, 500, 48), indices, scales, **attributes),
+        g("Gather", g("DequantizeLinear", g.integers(np.int8, 500, 48), g.scales(500), axis=0), indices),
+    ]:
+        g.check(y)
+        assert "float32[500, 48]" not in make_session(g.model(y)).inspect().graph
+
+
+@pytest.mark.parametrize("tokens", [1, 10])
+def test_a_4_bit_decoder(g, tokens):
+    logits, *_ = decoder(g, tokens, past=5, layers=2, words=100)
+    g.check(logits)
+    operators = g.operators(logits)
+    assert (operators["NarrowLinear"], operators["Attention"]) == (15, 2)
+
+
+def test_scales_that_do_not_fit_are_refused(g):
+    y = g("DequantizeLinear", g.input(g.integers(np.int8, 4, 6)), g.scales(4, 2), block_size=2)
+    with pytest.raises(unbent.Error, match="expected 3 for axis 1 of the scales, found 2"):
+        g.run(y)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_halves_are_computed_in_float32(g, dtype):
+    x, weights, bias = (g.normal(*shape).astype(dtype) for shape in [(5, 16), (16, 8), (8,)])
+    y = g("Softmax", g("Relu", g("Add", g("MatMul", g.input(x), weights), bias)))
+    powers = np.exp(np.maximum(x.astype(float) @ weights.astype(float) + bias.astype(float), 0))
+    np.testing.assert_array_equal(g.run(y), (powers / powers.sum(-1, keepdims=True)).astype(dtype))
+    assert g.operators(y) == {"Map": 2, "Linear": 1, "Softmax": 1}
+
+
+def test_a_cast_in_the_model_still_rounds(g):
+    half = g("Cast", g.input(np.array([2049, 70000], f32)), to=onnx.TensorProto.FLOAT16)
+    y = g("Cast", g("Neg", half), to=onnx.TensorProto.FLOAT)
+    np.testing.assert_array_equal(g.run(y), [-2048, -np.inf])
