@@ -34,6 +34,7 @@ def onnxruntime(module: ModuleType, job: Job) -> Run:
     """Given a number of threads, it stops pinning them; a scheduler may then leave two on one core."""
     options = module.SessionOptions()
     options.intra_op_num_threads = job.threads
+    options.log_severity_level = 3  # its warnings would be timed too
     first, *others = sorted(os.sched_getaffinity(0))[: job.threads]
     if 0 < len(others) == job.threads - 1:
         options.add_session_config_entry(
