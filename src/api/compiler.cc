@@ -24,16 +24,6 @@ class Interpreted final : public Executable {
 struct Compiler::Impl {
   explicit Impl(const SessionOptions& options) : options(options), backend(options) {}
 
-  void optimise(Graph& graph) const {
-    if (!options.reference) {
-      passes::Rewriter rewriter(graph);
-      passes::optimise(rewriter);
-      cpu::CpuBackend::optimise(rewriter);
-    }
-    sweep(graph);
-    if (verifier_enabled()) verify(graph);
-  }
-
   SessionOptions options;
   cpu::CpuBackend backend;
 };
@@ -42,14 +32,29 @@ Compiler::Compiler(const SessionOptions& options) : impl_(std::make_unique<Impl>
 
 Compiler::~Compiler() = default;
 
+void Compiler::rewrite(passes::Rewriter& rewriter) const {
+  passes::optimise(rewriter);
+  cpu::CpuBackend::optimise(rewriter);
+}
+
+std::shared_ptr<const Executable> Compiler::lower(Graph& graph) const {
+  return make_executable(emit_program(graph, impl_->backend));
+}
+
+void Compiler::optimise(Graph& graph) const {
+  if (passes::Rewriter rewriter(graph); !impl_->options.reference) rewrite(rewriter);
+  sweep(graph);
+  if (verifier_enabled()) verify(graph);
+}
+
 std::shared_ptr<const Executable> Compiler::compile(std::unique_ptr<Graph> graph) const {
-  impl_->optimise(*graph);
+  optimise(*graph);
   if (impl_->options.reference) return std::make_shared<Interpreted>(std::move(graph));
-  return make_executable(emit_program(*graph, impl_->backend));
+  return lower(*graph);
 }
 
 Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
-  impl_->optimise(*graph);
+  optimise(*graph);
   Inspection inspection{.graph = to_string(*graph),
                         .target = std::string(cpu::CpuBackend::target()),
                         .threads = impl_->backend.device()->pool().size()};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/rewriter.h"
 #include "runtime/executable.h"
 
 namespace unbent {
@@ -10,16 +10,23 @@ namespace unbent {
 class Compiler {
  public:
   explicit Compiler(const SessionOptions& options);
-  ~Compiler();
+  virtual ~Compiler();
 
   /// Unless on the reference path, the result holds nothing of the model's file.
-  std::shared_ptr<const Executable> compile(std::unique_ptr<Graph> graph) const;
+  virtual std::shared_ptr<const Executable> compile(std::unique_ptr<Graph> graph) const;
+
+  /// The two halves of `compile`, off the reference path. `lower` uses the graph up.
+  virtual void rewrite(passes::Rewriter& rewriter) const;
+  virtual std::shared_ptr<const Executable> lower(Graph& graph) const;
 
   /// What `compile` would make of the graph.
   Inspection inspect(std::unique_ptr<Graph> graph) const;
 
  private:
   struct Impl;
+
+  void optimise(Graph& graph) const;
+
   std::unique_ptr<Impl> impl_;
 };
 

@@ -70,10 +70,13 @@ void merge(Inspection& all, Inspection part) {
 }  // namespace
 
 Stages::Stages(onnx::Model model, const SessionOptions& options)
+    : Stages(std::move(model), std::make_shared<Compiler>(options), options.log_severity <= 1) {}
+
+Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool logs)
     : model_(std::move(model)),
       declared_(onnx::declared_hints(model_)),
-      compiler_(options),
-      logs_(options.log_severity <= 1),
+      compiler_(std::move(compiler)),
+      logs_(logs),
       first_(&stage_at(model_.graph, 0)) {
   std::optional<onnx::ImportedStage> imported;
   try {
@@ -115,7 +118,7 @@ std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, onnx::ImportedS
   const auto variant = std::make_shared<Variant>(Variant{.plan = std::move(imported.plan)});
   const onnx::StagePlan& plan = variant->plan;
   if (plan.ending != Ending::Control || !imported.graph->root()->results().empty()) {
-    variant->executable = compiler_.compile(std::move(imported.graph));
+    variant->executable = compiler_->compile(std::move(imported.graph));
   }
   if (plan.ending == Ending::Cut) variant->next = &stage_at(*stage.graph, plan.end);
   if (plan.ending == Ending::Control) {
@@ -152,7 +155,7 @@ std::shared_ptr<const Variant> Stages::variant_for(Stage& stage, std::span<const
 
 Inspection Stages::inspect() const {
   expect_files_unchanged();
-  Inspection all = compiler_.inspect(std::make_unique<Graph>());
+  Inspection all = compiler_->inspect(std::make_unique<Graph>());
   all.graph.clear();
   onnx::StagePlan plan{.hints = declared_};
   try {
@@ -160,7 +163,7 @@ Inspection Stages::inspect() const {
       const std::vector<Datum> data = onnx::make_up_data(model_, ids, plan.hints);
       onnx::ImportedStage stage = onnx::import_stage({model_, model_.graph, plan.end, ids, data, plan.hints});
       plan = std::move(stage.plan);
-      if (plan.ending != Ending::Control) merge(all, compiler_.inspect(std::move(stage.graph)));
+      if (plan.ending != Ending::Control) merge(all, compiler_->inspect(std::move(stage.graph)));
       if (plan.ending != Ending::Finished)
         all.graph += fmt::format("# This stage {}\n", describe_ending(model_, model_.graph, plan));
       if (plan.ending != Ending::Cut) break;

@@ -39,6 +39,7 @@ class Stages {
   /// Throws Error for what is wrong with the model whatever its inputs, and compiles the first variant
   /// if declarations alone tell what it must be.
   Stages(onnx::Model model, const SessionOptions& options);
+  Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool logs);
 
   const onnx::Model& model() const { return model_; }
   Stage& first() const { return *first_; }
@@ -59,7 +60,7 @@ class Stages {
 
   onnx::Model model_;
   onnx::Hints declared_;
-  Compiler compiler_;
+  std::shared_ptr<const Compiler> compiler_;
   bool logs_;
   std::map<std::pair<const onnx::SourceGraph*, size_t>, Stage> stages_;
   Stage* first_;

@@ -35,8 +35,12 @@ const Node* last_user(const Value* value) {
 
 class Interpreter {
  public:
-  Interpreter(const Graph& graph, RunControl& control)
-      : graph_(graph), control_(control), slots_(graph.value_count()), symbols_(graph.symbol_count()) {
+  Interpreter(const Graph& graph, RunControl& control, const Observer& observer)
+      : graph_(graph),
+        control_(control),
+        observer_(observer),
+        slots_(graph.value_count()),
+        symbols_(graph.symbol_count()) {
     plan_deaths(graph.root());
   }
 
@@ -46,6 +50,9 @@ class Interpreter {
     for (const Node* node = region->first; node != region->yield; node = node->next) {
       control_.poll();
       run(node);
+      if (observer_)
+        observer_({*node, [&](const Value* value) { return read(value); },
+                   [&](const Dim& dim) { return size(dim); }});
       release_after(node);
     }
     Data results = read(region->results());
@@ -90,11 +97,13 @@ class Interpreter {
     return result;
   }
 
+  Datum read(const Value* value) const {
+    return value->constant() != nullptr ? Datum(*value->constant()) : slots_[value->id].datum;
+  }
+
   Data read(const Values& values) const {
     Data data;
-    for (const Value* value : values) {
-      data.push_back(value->constant() != nullptr ? Datum(*value->constant()) : slots_[value->id].datum);
-    }
+    for (const Value* value : values) data.push_back(read(value));
     return data;
   }
 
@@ -180,6 +189,7 @@ class Interpreter {
 
   const Graph& graph_;
   RunControl& control_;
+  const Observer& observer_;
   std::vector<Slot> slots_;
   std::vector<int64_t> symbols_;
   /// The ids of the values that each node is the last to need.
@@ -189,8 +199,9 @@ class Interpreter {
 
 }  // namespace
 
-std::vector<Datum> interpret(const Graph& graph, std::span<const Datum> inputs, RunControl& control) {
-  Data outputs = Interpreter(graph, control).run(graph.root(), {inputs.begin(), inputs.end()});
+std::vector<Datum> interpret(const Graph& graph, std::span<const Datum> inputs, RunControl& control,
+                             const Observer& observer) {
+  Data outputs = Interpreter(graph, control, observer).run(graph.root(), {inputs.begin(), inputs.end()});
   for (Datum& output : outputs) {
     auto* sequence = std::get_if<Sequence>(&output);
     for (Tensor& tensor : sequence != nullptr ? *sequence : std::span(&std::get<Tensor>(output), 1)) {

@@ -5,6 +5,7 @@
 #include "ops/build.h"
 #include "ops/map.h"
 #include "ops/norms.h"
+#include "ops/views.h"
 #include "passes/passes.h"
 #include "passes/term.h"
 
@@ -27,7 +28,11 @@ std::optional<Reduced> reduced(const Term& term, Reduction reduction) {
 /// x, if the term is x minus its own reduction over `axes`.
 Value* uncentred(const Term& term, Reduction reduction, const std::vector<int>& axes) {
   const std::optional<Reduced> centre = term.fn() == Fn::Sub ? reduced(term[1], reduction) : std::nullopt;
-  return centre && centre->axes == axes && centre->operand == term[0] ? term[0].value() : nullptr;
+  Value* x = centre && centre->axes == axes ? centre->operand.value() : nullptr;
+  if (x == nullptr) return nullptr;
+  // The subtraction may have been left to broadcast what the reduction has expanded.
+  const Value* unexpanded = x->made_by<ops::Expand>() != nullptr ? x->producer->inputs[0] : x;
+  return term[0].value() == x || term[0].value() == unexpanded ? x : nullptr;
 }
 
 /// The axes, if the term is a reduction of the squares of `x`.
@@ -35,7 +40,8 @@ std::optional<std::vector<int>> squares_reduced(const Term& term, Reduction redu
   const std::optional<Reduced> sum = reduced(term, reduction);
   if (!sum) return std::nullopt;
   const Term& square = sum->operand;
-  const bool is_square = square.fn() == Fn::Mul ? square[1] == x : square.fn() == Fn::Pow && square[1].literal() == 2.0;
+  const bool is_square =
+      square.fn() == Fn::Mul ? square[1] == x : square.fn() == Fn::Pow && square[1].literal() == 2.0;
   return is_square && square[0] == x ? std::optional(sum->axes) : std::nullopt;
 }
 
@@ -43,13 +49,16 @@ std::optional<std::vector<int>> squares_reduced(const Term& term, Reduction redu
 std::optional<std::pair<Term, Term>> as_quotient(const Term& term) {
   if (term.fn() == Fn::Div) return std::pair(term[0], term[1]);
   for (int side = 0; side < 2 && term.fn() == Fn::Mul; ++side) {
-    if (term[side].fn() == Fn::Div && term[side][0].literal() == 1.0) return std::pair(term[1 - side], term[side][1]);
+    if (term[side].fn() == Fn::Div && term[side][0].literal() == 1.0)
+      return std::pair(term[1 - side], term[side][1]);
   }
   return std::nullopt;
 }
 
 Value* add_norm(Builder& b, Value* x, ops::NormKind kind, const std::vector<int>& axes, double epsilon) {
-  const auto uniform = [&](double value) { return ops::with_rank(b, ops::scalar(b, x->dtype(), value), x->rank()); };
+  const auto uniform = [&](double value) {
+    return ops::with_rank(b, ops::scalar(b, x->dtype(), value), x->rank());
+  };
   return b.add(ops::Norm(kind, axes, static_cast<float>(epsilon)), {x, uniform(1), uniform(0)});
 }
 
@@ -61,13 +70,15 @@ Values find_norm(Builder& b, const Node& node) {
 
   const auto [root, floor] = with_literal(size, Fn::Max).value_or(std::pair(size, 0.0));
   if (root.fn() != Fn::Sqrt) return {};
-  if (const auto axes = squares_reduced(root[0], Reduction::Sum, x)) return {add_norm(b, x.value(), ops::NormKind::L2, *axes, floor)};
+  if (const auto axes = squares_reduced(root[0], Reduction::Sum, x))
+    return {add_norm(b, x.value(), ops::NormKind::L2, *axes, floor)};
 
   const auto [variance, epsilon] = with_literal(root[0], Fn::Add).value_or(std::pair(root[0], 0.0));
   const auto axes = squares_reduced(variance, Reduction::Mean, x);
   if (!axes || root != size) return {};
   Value* source = uncentred(x, Reduction::Mean, *axes);
-  return {source != nullptr ? add_norm(b, source, ops::NormKind::Layer, *axes, epsilon) : add_norm(b, x.value(), ops::NormKind::Rms, *axes, epsilon)};
+  return {source != nullptr ? add_norm(b, source, ops::NormKind::Layer, *axes, epsilon)
+                            : add_norm(b, x.value(), ops::NormKind::Rms, *axes, epsilon)};
 }
 
 /// A constant scale, then a constant bias, join the Norm that they follow.
@@ -78,7 +89,8 @@ Values absorb_affine(Builder& b, const Node& node) {
     const Value* normed = term[side].value();
     Value* other = term[1 - side].value();
     if (normed == nullptr || normed->made_by<ops::Norm>() == nullptr || sole_user(normed) != &node) continue;
-    if (other == nullptr || other->constant() == nullptr || normed->shape() != node.output()->shape()) continue;
+    if (other == nullptr || other->constant() == nullptr || normed->shape() != node.output()->shape())
+      continue;
     Values inputs = normed->producer->inputs;
     const bool scales = term.fn() == Fn::Mul;
     if (ops::uniform_value(inputs[2]) != 0.0 || (scales && ops::uniform_value(inputs[1]) != 1.0)) continue;
@@ -102,7 +114,9 @@ Values find_softmax(Builder& b, const Node& node) {
 }  // namespace
 
 void find_norms(Rewriter& rewriter) {
-  rewriter.apply({{"find norm", find_norm}, {"absorb scale or bias into norm", absorb_affine}, {"find softmax", find_softmax}});
+  rewriter.apply({{"find norm", find_norm},
+                  {"absorb scale or bias into norm", absorb_affine},
+                  {"find softmax", find_softmax}});
 }
 
 }  // namespace unbent::passes
