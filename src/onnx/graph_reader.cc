@@ -6,6 +6,7 @@
 
 #include "onnx/declarations.h"
 #include "onnx/desugar.h"
+#include "onnx/name_table.h"
 #include "onnx/operators/families.h"
 #include "onnx/wire.h"
 
@@ -57,28 +58,46 @@ struct Scope {
   const Opsets* opsets = nullptr;
   /// Those of the call to the enclosing function, if there is one.
   const ScopedAttributes* arguments = nullptr;
-  std::unordered_map<std::string_view, ValueId> names;
+  NameTable names;
 
   void define(std::string_view name, ValueId id) {
-    if (!names.emplace(name, id).second) fail("the value '{}' is defined twice", name);
+    if (!names.put(name, id)) fail("the value '{}' is defined twice", name);
   }
 
   ValueId find(std::string_view name) const {
     if (name.empty()) return kAbsent;
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
-      if (const auto found = scope->names.find(name); found != scope->names.end()) return found->second;
+      if (const std::optional<ValueId> id = scope->names.find(name)) return *id;
     }
     fail("the value '{}' is not defined", name);
   }
 };
 
-/// A node whose names are not resolved yet.
-struct RawNode {
-  SourceNode node;
-  std::string_view overload;
-  Texts inputs;
-  Texts outputs;
-  ScopedAttributes attributes;
+/// A NodeProto, one level deep.
+struct NodeFields {
+  std::string_view op_type, domain, name, overload;
+  Texts inputs, outputs, attributes;
+
+  /// Keeps the lists' memory from node to node.
+  void parse(std::string_view bytes) {
+    op_type = domain = name = overload = {};
+    for (Texts* list : {&inputs, &outputs, &attributes}) list->clear();
+    for (Message message(bytes); message.next();) {
+      const uint32_t field = message.tag_and_type();
+      if (message.wire_type() != protozero::pbf_wire_type::length_delimited) {
+        message.skip();
+        continue;
+      }
+      const std::string_view text = message.get_text();
+      if (field == bytes_field(1)) inputs.push_back(text);
+      if (field == bytes_field(2)) outputs.push_back(text);
+      if (field == bytes_field(3)) name = text;
+      if (field == bytes_field(4)) op_type = text;
+      if (field == bytes_field(5)) attributes.push_back(text);
+      if (field == bytes_field(7)) domain = plain_domain(text);
+      if (field == bytes_field(8)) overload = text;
+    }
+  }
 };
 
 const ScopedAttribute* find_argument(const ScopedAttributes& arguments, std::string_view name) {
@@ -108,12 +127,12 @@ class GraphReader {
                 outer != nullptr ? outer->arguments : nullptr};
     for (const std::string_view tensor : texts_in(bytes, 5)) {
       const std::string_view name = text_in(tensor, 8);
-      scope.names[name] = add_constant(name, read_tensor(tensor, /*sparse=*/false));
+      scope.names.put(name, add_constant(name, read_tensor(tensor, /*sparse=*/false)));
       charge(kLeastNodeBytes);
     }
     for (const std::string_view tensor : texts_in(bytes, 15)) {
       const std::string_view name = text_in(text_in(tensor, 1), 8);
-      scope.names[name] = add_constant(name, read_tensor(tensor, /*sparse=*/true));
+      scope.names.put(name, add_constant(name, read_tensor(tensor, /*sparse=*/true)));
       charge(kLeastNodeBytes);
     }
     SourceGraph graph;
@@ -150,14 +169,14 @@ class GraphReader {
   void read_input(std::string_view bytes, Scope& scope, SourceGraph& graph) {
     charge(kLeastNodeBytes + bytes.size());
     const std::string_view name = text_in(bytes, 1);
-    const auto found = scope.names.find(name);
-    if (found == scope.names.end() || !model_.values[found->second].is_static()) {
+    const std::optional<ValueId> found = scope.names.find(name);
+    if (!found || !model_.values[*found].is_static()) {
       graph.inputs.push_back({model_.add_value(name), read_value_info(bytes)});
       scope.define(name, graph.inputs.back().id);
     } else if (scope.outer == nullptr) {
       // Old files list the initializers of a subgraph among its inputs too, where nothing can feed them.
-      model_.values[found->second].overridable = true;
-      graph.inputs.push_back({found->second, read_value_info(bytes)});
+      model_.values[*found].overridable = true;
+      graph.inputs.push_back({*found, read_value_info(bytes)});
     }
   }
 
@@ -174,39 +193,6 @@ class GraphReader {
     }
   }
 
-  RawNode parse_node(std::string_view bytes, const Scope& scope) {
-    RawNode raw;
-    for (Message message(bytes); message.next();) {
-      switch (message.tag_and_type()) {
-        case bytes_field(1):
-          raw.inputs.push_back(message.get_text());
-          break;
-        case bytes_field(2):
-          raw.outputs.push_back(message.get_text());
-          break;
-        case bytes_field(3):
-          raw.node.name = message.get_text();
-          break;
-        case bytes_field(4):
-          raw.node.op_type = message.get_text();
-          break;
-        case bytes_field(5):
-          add_attribute(message.get_text(), scope, raw.attributes);
-          break;
-        case bytes_field(7):
-          raw.node.domain = plain_domain(message.get_text());
-          break;
-        case bytes_field(8):
-          raw.overload = message.get_text();
-          break;
-        default:
-          message.skip();
-      }
-    }
-    charge(kLeastNodeBytes + sizeof(ValueId) * (raw.inputs.size() + raw.outputs.size()));
-    return raw;
-  }
-
   Attribute finish_attribute(RawAttribute raw) {
     if (raw.holds != RawAttribute::Holds::Content) {
       raw.attribute.content = read_tensor(raw.message, raw.holds == RawAttribute::Holds::SparseTensor);
@@ -214,58 +200,72 @@ class GraphReader {
     return std::move(raw.attribute);
   }
 
-  ValueId read_constant(RawNode& raw) {
-    if (raw.attributes.size() != 1 || raw.outputs.size() != 1) {
-      fail("a Constant has one attribute and one output; found {} and {}", raw.attributes.size(),
-           raw.outputs.size());
-    }
-    RawAttribute& value = raw.attributes.front().raw;
-    const auto add = [&] {
-      return add_constant(raw.outputs.front(), constant_from(finish_attribute(std::move(value))));
-    };
-    if (value.holds != RawAttribute::Holds::Tensor || value.message.size() > kLargestSharedConstant)
-      return add();
-    const auto [entry, is_new] = small_constants_.try_emplace(value.message);
-    if (is_new) entry->second = add();
-    return entry->second;
+  ValueId add_constant_node(const NodeFields& fields, const Scope& scope) {
+    ScopedAttributes attributes;
+    for (const std::string_view bytes : fields.attributes) add_attribute(bytes, scope, attributes);
+    if (attributes.size() != 1)
+      fail("the Constant '{}' has {} values", fields.outputs.front(), attributes.size());
+    return add_constant(fields.outputs.front(),
+                        constant_from(finish_attribute(std::move(attributes.front().raw))));
+  }
+
+  void read_constant(const NodeFields& fields, Scope& scope) {
+    if (fields.outputs.size() != 1) fail("a Constant has one output, not {}", fields.outputs.size());
+    // In a function, the same bytes may refer to different arguments.
+    const bool is_shared = scope.arguments == nullptr && fields.attributes.size() == 1 &&
+                           fields.attributes.front().size() <= kLargestSharedConstant;
+    std::optional<ValueId> id = is_shared ? small_constants_.find(fields.attributes.front()) : std::nullopt;
+    if (!id) id = add_constant_node(fields, scope);
+    if (is_shared) small_constants_.put(fields.attributes.front(), *id);
+    scope.define(fields.outputs.front(), *id);
   }
 
   /// Defines all the names before it looks any up, since the nodes may be in any order.
   void read_nodes(const Texts& messages, Scope& scope, std::vector<SourceNode>& nodes) {
     if (++depth_ > kMaxNesting) fail("subgraphs and functions nest past the limit of {} levels", kMaxNesting);
-    scope.names.reserve(scope.names.size() + messages.size());
-    std::vector<RawNode> pending;
-    pending.reserve(messages.size());
+    scope.names.reserve(messages.size());
+    if (depth_ == 1) model_.values.reserve(model_.values.size() + messages.size());
+    NodeFields fields;
+    std::vector<std::pair<std::string_view, ValueIds>> pending;
     for (const std::string_view bytes : messages) {
-      RawNode raw = parse_node(bytes, scope);
-      if (raw.node.op_type == "Constant" && raw.node.domain.empty()) {
-        const ValueId id = read_constant(raw);
-        scope.define(raw.outputs.front(), id);
+      fields.parse(bytes);
+      charge(kLeastNodeBytes + sizeof(ValueId) * (fields.inputs.size() + fields.outputs.size()));
+      if (fields.op_type == "Constant" && fields.domain.empty()) {
+        read_constant(fields, scope);
         continue;
       }
-      for (const std::string_view name : raw.outputs) {
-        raw.node.outputs.push_back(name.empty() ? kAbsent : model_.add_value(name));
-        if (!name.empty()) scope.define(name, raw.node.outputs.back());
+      ValueIds& outputs = pending.emplace_back(bytes, ValueIds()).second;
+      for (const std::string_view name : fields.outputs) {
+        outputs.push_back(name.empty() ? kAbsent : model_.add_value(name));
+        if (!name.empty()) scope.define(name, outputs.back());
       }
-      pending.push_back(std::move(raw));
     }
     if (nodes.empty()) nodes.reserve(pending.size());
-    for (RawNode& raw : pending) resolve(raw, scope, nodes);
+    for (auto& [bytes, outputs] : pending) {
+      fields.parse(bytes);
+      read_node(fields, std::move(outputs), scope, nodes);
+    }
     --depth_;
   }
 
-  void resolve(RawNode& raw, const Scope& scope, std::vector<SourceNode>& nodes) {
-    SourceNode& node = raw.node;
+  void read_node(const NodeFields& fields, ValueIds outputs, const Scope& scope,
+                 std::vector<SourceNode>& nodes) {
+    SourceNode node{.op_type = fields.op_type,
+                    .domain = fields.domain,
+                    .name = fields.name,
+                    .outputs = std::move(outputs)};
+    ScopedAttributes attributes;
     try {
-      node.inputs.reserve(raw.inputs.size());
-      for (const std::string_view name : raw.inputs) node.inputs.push_back(scope.find(name));
+      node.inputs.reserve(fields.inputs.size());
+      for (const std::string_view name : fields.inputs) node.inputs.push_back(scope.find(name));
+      for (const std::string_view bytes : fields.attributes) add_attribute(bytes, scope, attributes);
     } catch (const Error& error) {
       model_.blame(node, error.what());
     }
     while (!node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
-    if (const auto called = functions_.find({node.domain, node.op_type, raw.overload});
+    if (const auto called = functions_.find({node.domain, node.op_type, fields.overload});
         called != functions_.end()) {
-      return inline_call(raw, called->second, nodes);
+      return inline_call(node, std::move(attributes), called->second, nodes);
     }
     const auto opset = scope.opsets->find(node.domain);
     if (opset == scope.opsets->end() && node.domain.empty())
@@ -273,7 +273,7 @@ class GraphReader {
     node.opset = opset != scope.opsets->end() ? opset->second : 1;
     if (const Operator* found = find_operator(node.domain, node.op_type, node.opset))
       node.import = found->import;
-    for (ScopedAttribute& attribute : raw.attributes) {
+    for (ScopedAttribute& attribute : attributes) {
       if (attribute.raw.holds == RawAttribute::Holds::Graph) {
         node.graphs.push_back(read_graph(attribute.raw.message, attribute.scope));
         node.graphs.back().role = attribute.raw.attribute.name;
@@ -284,8 +284,8 @@ class GraphReader {
     desugar(model_, std::move(node), nodes);
   }
 
-  void inline_call(RawNode& call, Function& function, std::vector<SourceNode>& nodes) {
-    const SourceNode& node = call.node;
+  void inline_call(const SourceNode& node, ScopedAttributes arguments, Function& function,
+                   std::vector<SourceNode>& nodes) {
     if (function.being_inlined) fail("the function '{}' is recursive", node.op_type);
     if (node.inputs.size() > function.inputs.size() || node.outputs.size() > function.outputs.size()) {
       model_.blame(node, fmt::format("the function has {} inputs and {} outputs; found {} and {}",
@@ -294,10 +294,10 @@ class GraphReader {
     }
     function.being_inlined = true;
     ++calls_;
-    Scope scope{.opsets = &function.opsets, .arguments = &call.attributes};
+    charge(kLeastNodeBytes * node.outputs.size());
+    Scope scope{.opsets = &function.opsets, .arguments = &arguments};
     // They come after the call's own attributes, which are found first.
-    for (const std::string_view bytes : function.default_attributes)
-      add_attribute(bytes, scope, call.attributes);
+    for (const std::string_view bytes : function.default_attributes) add_attribute(bytes, scope, arguments);
     charge(sizeof(ValueId) * function.inputs.size());
     for (size_t i = 0; i < function.inputs.size(); ++i) {
       scope.define(function.inputs[i], i < node.inputs.size() ? node.inputs[i] : kAbsent);
@@ -317,7 +317,8 @@ class GraphReader {
   /// By domain, name and overload.
   std::map<std::array<std::string_view, 3>, Function> functions_;
   std::unordered_map<const char*, TensorPtr> tensors_by_address_;
-  std::unordered_map<std::string_view, ValueId> small_constants_;
+  /// By the bytes of their attribute.
+  NameTable small_constants_;
   int depth_ = 0;
   int calls_ = 0;
   size_t inlined_bytes_ = 0;

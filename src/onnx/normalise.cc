@@ -130,12 +130,11 @@ class Normaliser {
   }
 
   void simplify(SourceGraph& graph) {
-    std::vector<SourceNode> kept;
-    kept.reserve(graph.nodes.size());
+    auto kept = graph.nodes.begin();
     for (SourceNode& node : graph.nodes) {
-      if (!absorb(node)) kept.push_back(std::move(node));
+      if (!absorb(node)) std::swap(*kept++, node);
     }
-    graph.nodes = std::move(kept);
+    graph.nodes.erase(kept, graph.nodes.end());
     for (Port& output : graph.outputs) follow_alias(output.id);
   }
 
