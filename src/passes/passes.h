@@ -14,6 +14,7 @@ void simplify(Rewriter& rewriter);
 void sink_transposes(Rewriter& rewriter);
 void find_activations(Rewriter& rewriter);
 void find_norms(Rewriter& rewriter);
+void find_group_norms(Rewriter& rewriter);
 void fuse_maps(Rewriter& rewriter);
 void hoist_invariants(Rewriter& rewriter);
 

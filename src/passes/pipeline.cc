@@ -15,6 +15,7 @@ const std::vector<Pass> kPipeline = {
     simplify,
     find_activations,
     find_norms,
+    find_group_norms,
     sink_transposes,
     simplify,
 

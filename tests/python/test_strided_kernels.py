@@ -1,11 +1,9 @@
 """Element-wise work and indexing by masks, against the reference path."""
 
-import json
-
 import numpy as np
 import pytest
 from onnx import helper
-from support import make_session
+from support import assert_right, make_session
 
 import unbent
 
@@ -106,7 +104,7 @@ def test_indexing_by_a_mask_needs_no_indices(graph, mask_shape, fused):
             "v": np.array([9], np.float32),
         }
         np.testing.assert_array_equal(*run_both(graph, feed), strict=True)
-    listing = json.dumps(make_session(graph).inspect())
+    listing = make_session(graph).inspect().operator_counts
     if fused:
         assert fused in listing
     else:
@@ -117,3 +115,35 @@ def test_a_mask_that_marks_past_the_data_is_refused():
     feed = {"x": np.zeros((2, 2, 1), np.float32), "m": np.ones((2, 3), bool), "v": np.zeros(1, np.float32)}
     with pytest.raises(unbent.Error, match="index 2 is out of range"):
         make_session(masked(SELECTED)).run(None, feed)
+
+
+GROUP_NORM = """g (float[n, 2, h, w] x, float[6, 2, 1, 1] k) => (y) {{
+    features = Conv(x, k)  shape = Shape(features)
+    flat = Constant<value_ints = [0, {groups}, -1]>()  grouped = Reshape(features, flat)
+    ones = Constant<value_floats = {ones}>()  zeros = Sub(ones, ones)
+    normed = InstanceNormalization(grouped, ones, zeros)  merged = Reshape(normed, shape)
+    weights = Constant<value = float[{weight_shape}] {{1, 2, 3, -4, 5, 6}}>()
+    first = {first}(merged, weights)  y = {second}(first, weights) }}"""
+
+
+@pytest.mark.parametrize(
+    ("groups", "weight_shape", "first", "second", "maps"),
+    [
+        (3, "6, 1, 1", "Mul", "Add", 0),
+        (1, "6, 1, 1", "Mul", "Add", 0),
+        (6, "6, 1, 1", "Mul", "Add", 0),
+        (3, "6, 1, 1", "Add", "Mul", 1),
+        (3, "6", "Mul", "Add", 1),
+        (4, "6, 1, 1", "Mul", "Add", 1),
+    ],
+)
+def test_an_exported_group_norm_is_one_op(groups, weight_shape, first, second, maps):
+    ones = [1.0] * groups
+    graph = GROUP_NORM.format(groups=groups, ones=ones, weight_shape=weight_shape, first=first, second=second)
+    random = np.random.default_rng(0)
+    feed = {
+        "x": random.standard_normal((2, 2, 4, 6), np.float32),
+        "k": random.standard_normal((6, 2, 1, 1), np.float32),
+    }
+    assert_right(*run_both(graph, feed))
+    assert make_session(graph).inspect().operator_counts.get("Map", 0) == maps

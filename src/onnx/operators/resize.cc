@@ -132,7 +132,10 @@ void resize_by(Context& c, const std::vector<Stretch>& stretches) {
   const DType dtype = c.input(0)->dtype();
   Expr x = mode == "nearest" ? input(c, 0) : input(c, 0).floated();
   Expr outside = zero(c.b, DType::Bool);
-  for (const Stretch& s : stretches) {
+  // The last axis is the slowest to resample, so it goes first if the tensor is about to grow.
+  std::vector<Stretch> order = stretches;
+  if (!order.empty() && less(order.back().size, x->dim(order.back().axis)) != 1) std::ranges::reverse(order);
+  for (const Stretch& s : order) {
     if (s.size == x->dim(s.axis) && static_cast<Value*>(s.grown) == s.original && !crops) continue;
     const Expr position = source_positions(c, s, std::ssize(stretches));
     if (crops)

@@ -60,6 +60,10 @@ class Legaliser {
     if (step.fn == Fn::Pow && (from == DType::F32 || from == DType::F64)) {
       if (const auto product = small_power(step)) return *product;
     }
+    if (const Step operand = steps_[step.args[0]];
+        step.fn == Fn::Tanh && operand.fn == Fn::Softplus && from == DType::F32) {
+      return tanh_of_softplus(operand.args[0]);
+    }
     const auto wide = wider(from);
     if (find_loop(step.fn, from, step.dtype) != nullptr || !wide || step.fn == Fn::CastUnsaturated)
       return append(step);
@@ -67,6 +71,15 @@ class Legaliser {
     for (int i = 0; i < arity(step.fn); ++i) step.args[i] = cast(step.args[i], *wide);
     if (!gives_bool(step.fn)) step.dtype = *wide;
     return cast(add(step), result);
+  }
+
+  /// The gate of Mish, with one exponential: n / (n + 2), where n = e^x (e^x + 2).
+  int tanh_of_softplus(int x) {
+    const auto apply = [&](Fn fn, int a, int b = 0) { return add({fn, DType::F32, {a, b}}); };
+    const int two = append({Fn::Literal, DType::F32, {}, 2.0});
+    const int e = apply(Fn::Exp, apply(Fn::Min, x, append({Fn::Literal, DType::F32, {}, 20.0})));
+    const int n = apply(Fn::Mul, e, apply(Fn::Add, e, two));
+    return apply(Fn::Div, n, apply(Fn::Add, n, two));
   }
 
   std::optional<int> small_power(const Step& step) {

@@ -102,24 +102,32 @@ void gather_nd(const Strided& data, const Strided& indices, int batch_rank, void
 }
 
 void gather_elements(const Strided& data, const Strided& indices, int axis, void* out, ThreadPool& pool) {
-  const Indices index(indices);
   const int64_t size = data.shape[axis];
   const int64_t stride = data.strides[axis];
-  Nest<1> rows;
-  for (int i = 0; i < indices.rank(); ++i) rows.push(indices.shape[i], {i == axis ? 0 : data.strides[i]});
+  const int64_t element_size = data.element_size();
+  Nest<2> rows;
+  for (int i = 0; i < indices.rank(); ++i)
+    rows.push(indices.shape[i], {i == axis ? 0 : data.strides[i], indices.strides[i]});
   const int64_t count = rows.count();
   const auto inner = rows.pop();
+  const int64_t step = inner.strides[0];
+  const int64_t index_step = inner.strides[1];
   pool.for_ranges(count, kTaskBytes / kLookupBytes, [&](int64_t begin, int64_t end) {
-    int64_t next = begin;
+    std::byte* to = static_cast<std::byte*>(out) + begin * element_size;
     rows.visit_runs(begin, end, inner.size, [&](auto base, int64_t first, int64_t run) {
-      with_element_size(data.element_size(), [&]<class T>(T) {
-        const int64_t step = inner.strides[0];
-        for (int64_t i = 0; i < run; ++i) {
-          const int64_t offset = base[0] + (first + i) * step + checked_index(index[next + i], size) * stride;
-          std::memcpy(static_cast<T*>(out) + next + i, data.as<T>() + offset, sizeof(T));
-        }
-      });
-      next += run;
+      const int64_t* index = indices.as<int64_t>() + base[1];
+      const auto offset_of = [=](int64_t i) {
+        return base[0] + i * step + checked_index(index[i * index_step], size) * stride;
+      };
+      // An index that is broadcast names a whole row.
+      if (index_step == 0 && step == 1) {
+        std::memcpy(to, data.as() + offset_of(first) * element_size, run * element_size);
+      } else {
+        with_element_size(element_size, [&]<class T>(T) {
+          read_elements<T>(data.as(), first, first + run, offset_of, to);
+        });
+      }
+      to += run * element_size;
     });
   });
 }

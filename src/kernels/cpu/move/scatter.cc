@@ -23,7 +23,15 @@ template <Combine kCombine, class T>
 void accumulate(const std::byte* updates, std::byte* data, int64_t stride, int64_t count) {
   T* to = reinterpret_cast<T*>(data);
   const T* from = reinterpret_cast<const T*>(updates);
-  for (int64_t i = 0; i < count; ++i) to[i * stride] = combine<kCombine>(to[i * stride], from[i]);
+  // Chunks of a fixed length, stored after they are computed, are what a compiler vectorises.
+  constexpr int64_t kChunk = 8;
+  int64_t i = 0;
+  for (; stride == 1 && i + kChunk <= count; i += kChunk) {
+    T chunk[kChunk];
+    for (int64_t j = 0; j < kChunk; ++j) chunk[j] = combine<kCombine>(to[i + j], from[i + j]);
+    std::memcpy(to + i, chunk, sizeof chunk);
+  }
+  for (; i < count; ++i) to[i * stride] = combine<kCombine>(to[i * stride], from[i]);
 }
 
 Update pick_update(const Strided& data, Combine combine) {
@@ -38,16 +46,21 @@ Update pick_update(const Strided& data, Combine combine) {
 
 void scatter_elements(const Strided& data, const Strided& indices, const Strided& updates, int axis,
                       Combine combine) {
-  const Indices index(indices);
   const Densified dense(updates, ThreadPool::serial());
   const Update update = pick_update(data, combine);
   const int64_t size = data.element_size();
-  Nest<1> nest;
-  for (int i = 0; i < indices.rank(); ++i) nest.push(indices.shape[i], {i == axis ? 0 : data.strides[i]});
-  int64_t next = 0;
+  Nest<2> nest;
+  for (int i = 0; i < indices.rank(); ++i)
+    nest.push(indices.shape[i], {i == axis ? 0 : data.strides[i], indices.strides[i]});
+  if (nest.count() == 0) return;
+  // An index that is broadcast names a whole row.
+  const bool by_rows = nest.rank() > 0 && nest[nest.rank() - 1].strides[1] == 0;
+  const auto row = by_rows ? nest.pop() : Nest<2>::Axis{1, {}};
+  const std::byte* from = dense.as();
   nest.visit(0, nest.count(), [&](auto base) {
-    const int64_t offset = base[0] + checked_index(index[next], data.shape[axis]) * data.strides[axis];
-    update(dense.as() + next++ * size, data.as() + offset * size, 0, 1);
+    const int64_t position = checked_index(indices.as<int64_t>()[base[1]], data.shape[axis]);
+    update(from, data.as() + (base[0] + position * data.strides[axis]) * size, row.strides[0], row.size);
+    from += row.size * size;
   });
 }
 

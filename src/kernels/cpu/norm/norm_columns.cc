@@ -11,35 +11,35 @@
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
-/// For each column: a centre near its mean, or 0 unless `centred`, and the sums of the deviations from
-/// that and of their squares. They are written `gap` floats apart.
+/// For each column: a centre, which is its first element or 0 unless `centred`, and the sums of the
+/// deviations from that and of their squares. They are written `gap` floats apart, in whole vectors.
 void measure_columns(const float* x, int64_t rows, int64_t stride, int64_t width, bool centred,
                      float* moments, int64_t gap) {
+  float* sums = moments + gap;
+  float* squares = moments + 2 * gap;
   for_vectors(width, [=](int64_t c, auto part) HWY_ATTR {
-    const auto row = [=](int64_t r) HWY_ATTR { return part.load(x + r * stride + c); };
-    Floats centre = splat(0);
-    if (centred) {
-      int64_t r = 0;
-      for (; r + 4 <= rows; r += 4) {
-        centre = hn::Add(centre, hn::Add(hn::Add(row(r), row(r + 1)), hn::Add(row(r + 2), row(r + 3))));
-      }
-      for (; r < rows; ++r) centre = hn::Add(centre, row(r));
-      centre = hn::Div(centre, splat(static_cast<float>(rows)));
-    }
-    Floats sum = splat(0);
-    Floats even = splat(0);
-    Floats odd = splat(0);
-    for (int64_t r = 0; r < rows; r += 2) {
-      const Floats a = hn::Sub(row(r), centre);
-      const Floats b = r + 1 < rows ? hn::Sub(row(r + 1), centre) : splat(0);
-      sum = hn::Add(sum, hn::Add(a, b));
-      even = hn::MulAdd(a, a, even);
-      odd = hn::MulAdd(b, b, odd);
-    }
-    part.store(centre, moments + c);
-    part.store(sum, moments + gap + c);
-    part.store(hn::Add(even, odd), moments + 2 * gap + c);
+    store_floats(centred ? part.load(x + c) : splat(0), moments + c);
+    store_floats(splat(0), sums + c);
+    store_floats(splat(0), squares + c);
   });
+  const auto add_rows = [=]<int kRows>(const float* top) HWY_ATTR {
+    for_vectors(width, [=](int64_t c, auto part) HWY_ATTR {
+      const Floats centre = load_floats(moments + c);
+      Floats sum = load_floats(sums + c);
+      Floats square = load_floats(squares + c);
+#pragma GCC unroll 4
+      for (int r = 0; r < kRows; ++r) {
+        const Floats deviation = hn::Sub(part.load(top + r * stride + c), centre);
+        sum = hn::Add(sum, deviation);
+        square = hn::MulAdd(deviation, deviation, square);
+      }
+      store_floats(sum, sums + c);
+      store_floats(square, squares + c);
+    });
+  };
+  int64_t r = 0;
+  for (; r + 4 <= rows; r += 4) add_rows.template operator()<4>(x + r * stride);
+  for (; r < rows; ++r) add_rows.template operator()<1>(x + r * stride);
 }
 
 /// `statistics` holds the centres, factors and offsets of the columns, `gap` floats apart.
@@ -47,14 +47,22 @@ void write_columns(const NormColumns& layout, const NormData& first, int64_t row
                    const float* statistics, int64_t gap) {
   const bool scale_varies = layout.columns.strides[kScale] != 0;
   const bool bias_varies = layout.columns.strides[kBias] != 0;
-  for (int64_t r = 0; r < rows; ++r) {
-    const NormData row = first.moved(layout.rows.strides, r);
+  // Two rows share each load of the statistics; an odd last row is its own partner.
+  for (int64_t r = 0; r < rows; r += 2) {
+    const NormData upper = first.moved(layout.rows.strides, r);
+    const NormData lower = first.moved(layout.rows.strides, std::min(r + 1, rows - 1));
     for_vectors(width, [=](int64_t c, auto part) HWY_ATTR {
-      const Floats normal = hn::MulAdd(hn::Sub(part.load(row.x + c), part.load(statistics + c)),
-                                       part.load(statistics + gap + c), part.load(statistics + 2 * gap + c));
-      part.store(hn::MulAdd(normal, scale_varies ? part.load(row.scale + c) : splat(*row.scale),
-                            bias_varies ? part.load(row.bias + c) : splat(*row.bias)),
-                 row.out + c);
+      const Floats centre = part.load(statistics + c);
+      const Floats factor = part.load(statistics + gap + c);
+      const Floats offset = part.load(statistics + 2 * gap + c);
+      const auto result = [=](const NormData& row) HWY_ATTR {
+        return hn::MulAdd(hn::MulAdd(hn::Sub(part.load(row.x + c), centre), factor, offset),
+                          scale_varies ? part.load(row.scale + c) : splat(*row.scale),
+                          bias_varies ? part.load(row.bias + c) : splat(*row.bias));
+      };
+      const Floats second = result(lower);
+      part.store(result(upper), upper.out + c);
+      part.store(second, lower.out + c);
     });
   }
 }
@@ -75,15 +83,16 @@ class ColumnNorm {
         layout_(layout),
         data_(data),
         width_(layout.columns.size),
+        gap_(round_up(width_, 16)),
         bands_(ceil_div(layout.rows.size, kBand)),
         strips_(ceil_div(width_, kStrip)),
-        memory_(layout.planes.count() * (bands_ + 1) * 3 * width_ * sizeof(float)) {}
+        memory_(layout.planes.count() * (bands_ + 1) * 3 * gap_ * sizeof(float)) {}
 
   void run(ThreadPool& pool) const {
     const bool centred = options_.kind == NormOptions::Kind::Layer;
     for_tiles(pool, [&](const Tile& tile) {
       UNBENT_DISPATCH(measure_columns)(tile.data.x, tile.rows, layout_.rows.strides[kInput], tile.width,
-                                       centred, moments(tile.plane, tile.band) + tile.column, width_);
+                                       centred, moments(tile.plane, tile.band) + tile.column, gap_);
     });
     const int64_t groups = width_ / layout_.group;
     pool.for_ranges(layout_.planes.count() * groups, grain_for((bands_ + 4) * layout_.group * 64),
@@ -92,7 +101,7 @@ class ColumnNorm {
                     });
     for_tiles(pool, [&](const Tile& tile) {
       UNBENT_DISPATCH(write_columns)(layout_, tile.data, tile.rows, tile.width,
-                                     statistics(tile.plane) + tile.column, width_);
+                                     statistics(tile.plane) + tile.column, gap_);
     });
   }
 
@@ -110,7 +119,7 @@ class ColumnNorm {
   };
 
   float* moments(int64_t plane, int64_t band) const {
-    return memory_.as<float>() + (plane * (bands_ + 1) + band) * 3 * width_;
+    return memory_.as<float>() + (plane * (bands_ + 1) + band) * 3 * gap_;
   }
   float* statistics(int64_t plane) const { return moments(plane, bands_); }
   int64_t rows_in(int64_t band) const { return std::min(kBand, layout_.rows.size - band * kBand); }
@@ -141,9 +150,9 @@ class ColumnNorm {
       const float* moment = moments(plane, band) + first;
       for (int64_t c = 0; c < layout_.group; ++c) {
         const double shift = moment[c] - origin;
-        const double own_sum = moment[width_ + c];
+        const double own_sum = moment[gap_ + c];
         sum += own_sum + rows * shift;
-        squares += moment[2 * width_ + c] + (shift == 0 ? 0 : shift * (2 * own_sum + rows * shift));
+        squares += moment[2 * gap_ + c] + (shift == 0 ? 0 : shift * (2 * own_sum + rows * shift));
       }
     }
     const bool centred = options_.kind == NormOptions::Kind::Layer;
@@ -153,14 +162,15 @@ class ColumnNorm {
     const float factor = norm_factor(options_, static_cast<float>(squares), count);
     float* to = statistics(plane) + first;
     std::fill_n(to, layout_.group, centre);
-    std::fill_n(to + width_, layout_.group, factor);
-    std::fill_n(to + 2 * width_, layout_.group, static_cast<float>(centre - (origin + drift)) * factor);
+    std::fill_n(to + gap_, layout_.group, factor);
+    std::fill_n(to + 2 * gap_, layout_.group, static_cast<float>(centre - (origin + drift)) * factor);
   }
 
   const NormOptions& options_;
   const NormColumns& layout_;
   NormData data_;
   int64_t width_;
+  int64_t gap_;
   int64_t bands_;
   int64_t strips_;
   Scratch memory_;

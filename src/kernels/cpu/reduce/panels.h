@@ -41,6 +41,8 @@ class Panels {
   /// All panels are like this one, but for their width.
   const Panel& panel() const { return panel_; }
 
+  bool is_single() const { return outer_.rank() == 0; }
+
   /// Calls kernel(panel, input offset, output offset). `cost` is the bytes that take as long to
   /// stream as one element takes to process.
   template <class Kernel>

@@ -84,6 +84,9 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 namespace {
 
+/// Not the number of threads, on which no result may depend.
+constexpr int64_t kParts = 4;
+
 template <Combine kCombine, class T>
 void reduce_plainly(const Panel& panel, const void* in, void* out, double factor) {
   using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
@@ -126,7 +129,28 @@ void ReducePlan::prepare(Combine combine, const Strided& in, const Strided& out,
     panels_.prepare(in.shape, copy_strides_, out.strides, axes);
   }
   kernel_ = pick_kernel(in.dtype, combine, panels_.panel());
+  const Panel& panel = panels_.panel();
+  const bool is_tall = panels_.is_single() && (panel.width == 1 || panel.has_columns()) &&
+                       panel.length >= 8 * kParts && panel.length * panel.width * 4 >= 2 * kTaskBytes;
+  const bool splits = is_tall && in.dtype == DType::F32 && combine != Combine::Product;
+  merge_ = splits ? UNBENT_DISPATCH(float_reducer)(combine, false) : nullptr;
   factor_ = combine == Combine::Mean ? 1.0 / static_cast<double>(panels_.panel().length) : 1.0;
+}
+
+/// Each thread then reads whole rows, most likely the ones that it wrote.
+void ReducePlan::run_in_parts(const float* in, float* out, ThreadPool& pool) const {
+  const Panel& whole = panels_.panel();
+  const int64_t stride = round_up(whole.width, 16);
+  const Scratch partials(kParts * stride * sizeof(float));
+  pool.for_ranges(kParts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t first = whole.length * i / kParts;
+      Panel part = whole;
+      part.length = whole.length * (i + 1) / kParts - first;
+      kernel_(part, in + first * whole.in.along, partials.as<float>() + i * stride, 1);
+    }
+  });
+  merge_({kParts, whole.width, {stride, 1}, {0, 1}}, partials.as<float>(), out, factor_);
 }
 
 void ReducePlan::run(const Strided& in, const Strided& out, ThreadPool& pool) const {
@@ -137,6 +161,7 @@ void ReducePlan::run(const Strided& in, const Strided& out, ThreadPool& pool) co
     from = scratch.emplace(in.count() * size).as<std::byte>();
     copy(in, {scratch->as<void>(), in.dtype, in.shape, copy_strides_}, pool);
   }
+  if (merge_ != nullptr) return run_in_parts(reinterpret_cast<const float*>(from), out.as<float>(), pool);
   panels_.run(size, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
     kernel_(panel, from + in_offset * size, out.as() + out_offset * size, factor_);
   });

@@ -20,8 +20,12 @@ class ReducePlan {
   using Kernel = void (*)(const Panel& panel, const void* in, void* out, double factor);
 
  private:
+  void run_in_parts(const float* in, float* out, ThreadPool& pool) const;
+
   Panels panels_;
   Kernel kernel_;
+  /// If set, threads share the one panel along its fibres, and this combines their results.
+  Kernel merge_;
   double factor_;
   /// If the axes do not merge, the strides of a copy of the input in which they do.
   bool copies_;

@@ -81,6 +81,14 @@ TEST(Map, HasAccurateFunctions) {
   }
 }
 
+TEST(Map, HasAnAccurateGateForMish) {
+  const Tensor x = sweep();
+  const Tensor gate(F32, x.shape());
+  run({{Fn::Input, F32, {0}}, {Fn::Softplus, F32, {0}}, {Fn::Tanh, F32, {1}}}, {x}, gate);
+  EXPECT_TRUE(
+      holds(gate, [&](const Shape& i) { return std::tanh(std::log1p(std::exp(at(x, i)))); }, 6e-7, 1e-30));
+}
+
 TEST(Activation, KeepsNaN) {
   for (int kind = 0; kind <= static_cast<int>(Activation::Kind::Tanh); ++kind) {
     std::vector<float> values(19, NAN);

@@ -35,7 +35,7 @@ double sum_of(const std::vector<double>& values) {
 
 /// Shapes that are large enough to be shared between threads come first.
 Shape shape_for(Arrays& random, int seed, bool may_be_empty) {
-  return seed < 6 ? Shape{2, 300, 67} : random.shape(random.between(1, 4), 800, may_be_empty);
+  return seed < 8 ? Shape{2, 300, 67} : random.shape(random.between(1, 4), 800, may_be_empty);
 }
 
 TEST(Reduce, CombinesOverAnyAxes) {
