@@ -7,6 +7,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/sliding.h"
+#include "ops/views.h"
 #include "passes/passes.h"
 
 namespace unbent::passes {
@@ -38,19 +39,25 @@ Values matmul_to_linear(Builder& b, const Node& node) {
   return {linear(b, node.inputs[0], weights, weights->rank() - 2, weights->rank() - 1)};
 }
 
+/// The padding of a model's own input lies before the transpose that puts its channels last.
 Values fold_padding(Builder& b, const Node& node) {
   const auto* conv = node.as<ops::Conv>();
-  const auto* pad = conv != nullptr ? node.inputs[0]->made_by<ops::Pad>() : nullptr;
-  if (pad == nullptr) return {};
-  const Values& padded = node.inputs[0]->producer->inputs;
-  const auto is_spatial = [](const Dims& amounts) { return amounts.front() == 0 && amounts.back() == 0; };
-  if (ops::uniform_value(padded[1]) != 0.0 || !is_spatial(pad->before) || !is_spatial(pad->after)) return {};
+  if (conv == nullptr) return {};
+  const auto* transpose = node.inputs[0]->made_by<ops::Transpose>();
+  const Value* padded = transpose != nullptr ? node.inputs[0]->producer->inputs[0] : node.inputs[0];
+  const auto* pad = padded->made_by<ops::Pad>();
+  if (pad == nullptr || ops::uniform_value(padded->producer->inputs[1]) != 0.0) return {};
   ops::Window window = conv->window;
-  for (size_t axis = 0; axis < window.size.size(); ++axis) {
-    window.pad_before[axis] = window.pad_before[axis] + pad->before[axis + 1];
-    window.pad_after[axis] = window.pad_after[axis] + pad->after[axis + 1];
+  for (int axis = 0; axis < padded->rank(); ++axis) {
+    const int source = transpose != nullptr ? transpose->order[axis] : axis;
+    if (pad->before[source] == 0 && pad->after[source] == 0) continue;
+    if (axis == 0 || axis + 1 == padded->rank()) return {};
+    window.pad_before[axis - 1] = window.pad_before[axis - 1] + pad->before[source];
+    window.pad_after[axis - 1] = window.pad_after[axis - 1] + pad->after[source];
   }
-  return {b.add(ops::Conv(window, conv->groups), {padded[0], node.inputs[1]})};
+  Value* x = padded->producer->inputs[0];
+  if (transpose != nullptr) x = ops::transpose(b, x, transpose->order);
+  return {b.add(ops::Conv(window, conv->groups), {x, node.inputs[1]})};
 }
 
 template <class Convolution>

@@ -188,9 +188,13 @@ void depthwise(const float* images, const Geometry& geometry, const PackedMatrix
     UNBENT_DISPATCH(convolve_lines)(images, geometry, weights, epilogue, out, lines, channels);
   };
   const int64_t channels = weights.columns();
-  // The cut is the one that a product with this output makes, so the input is in the thread's own cache.
-  if (geometry.pixels() >= channels && geometry.lines() >= pool.size()) {
-    pool.for_ranges(geometry.lines(), ceil_div(kWorkPerTask, geometry.x.output * channels * geometry.taps()),
+  // Products around it cut so many pixels by rows too, which leaves each thread's input in its own cache.
+  constexpr int64_t kPixelsPerThread = 48;
+  constexpr int64_t kFewestLines = 6;
+  if (geometry.pixels() >= kPixelsPerThread * pool.size() && geometry.lines() >= kFewestLines * pool.size()) {
+    const int64_t grain =
+        std::max(kFewestLines, kWorkPerTask / (geometry.x.output * channels * geometry.taps()));
+    pool.for_ranges(geometry.lines(), grain,
                     [&](int64_t begin, int64_t end) { convolve({begin, end}, {0, channels}); });
     return;
   }

@@ -15,17 +15,20 @@ namespace {
 
 template <class Activate>
 HWY_INLINE void activate_rows(Activate activate, Rows sums, int64_t rows, int64_t columns, OutputRows out) {
-  for (int64_t row = 0; row < rows; ++row) {
-    if (columns != kPanelWidth) {
-      transform_floats(sums.row(row), out.row(row), columns, activate);
-      continue;
+  // An activation is a long chain of steps, so it takes several at once to fill the pipes.
+  constexpr int kRowsAtOnce = 3;
+  constexpr int kVectors = kRowsAtOnce * kPanelVectors;
+  int64_t row = 0;
+  for (; kFloatLanes > 1 && columns == kPanelWidth && row + kRowsAtOnce <= rows; row += kRowsAtOnce) {
+    Floats values[kVectors];
+    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      values[v] = activate(load_floats(sums.row(row + v / kPanelVectors) + v % kPanelVectors * kFloatLanes));
     }
-    Floats values[kPanelVectors];
-    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) values[v] =
-        activate(load_floats(sums.row(row) + v * kFloatLanes));
-    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v)
-        store_floats(values[v], out.row(row) + v * kFloatLanes);
+    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      store_floats(values[v], out.row(row + v / kPanelVectors) + v % kPanelVectors * kFloatLanes);
+    }
   }
+  for (; row < rows; ++row) transform_floats(sums.row(row), out.row(row), columns, activate);
 }
 
 template <class Activate>

@@ -1,0 +1,184 @@
+"""Products and convolutions with what is fused into them, half precision, and tuning."""
+
+import numpy as np
+import onnx
+import pytest
+from support import assert_right, make_session, parse_model
+
+import unbent
+
+
+def model_of(inputs, body, **weights):
+    """Float inputs by shape, nodes in ONNX's text syntax that give `y`, and weights by shape or value."""
+    random = np.random.default_rng(0)
+    declared = ", ".join(f"float{list(shape)} {name}" for name, shape in inputs.items())
+    model = parse_model(f"g ({declared}) => (float[] y) {{ {body} }}")
+    for name, value in weights.items():
+        array = random.standard_normal(value).astype(np.float32) if isinstance(value, tuple) else value
+        array = np.float32(array) if isinstance(array, float) else np.asarray(array)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model, {name: random.standard_normal(shape).astype(np.float32) for name, shape in inputs.items()}
+
+
+def checked_counts(model, feed):
+    session = make_session(model, intra_op_num_threads=2)
+    assert_right(session.run(None, feed)[0], make_session(model, reference=True).run(None, feed)[0])
+    return session.inspect().operator_counts
+
+
+def after_product(steps):
+    shape = (2, 7, 19)
+    return model_of(
+        {"x": (2, 7, 13), "r": shape, "s": shape},
+        f"p = MatMul(x, w)  {steps}",
+        w=(13, 19), v=(13, 19), b=(19,), rows=(7, 1), two=2.0, far=50.0, half=0.5, inf=float("inf"), nan=float("nan"),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "q = Add(p, b)  u = Div(q, two)  v2 = Sub(b, u)  y = Mul(v2, b)",
+        "q = Add(p, r)  u = Add(q, b)  y = Relu(u)",
+        "q = Relu(p)  u = Mul(q, s)  v2 = Add(r, u)  y = Clip(v2, half, two)",
+        "y = Clip(p, two, half)",
+        "q = Gelu(p)  y = Add(q, r)",
+        "y = HardSigmoid(p)",
+        "q = HardSwish(p)  y = Min(q, half)",
+        "q = LeakyRelu<alpha = 0.3>(p)  y = Add(q, r)",
+        "q = Sigmoid(p)  u = MatMul(x, v)  y = Mul(q, u)",
+    ],
+)
+def test_steps_after_a_product_join_it(steps):
+    assert "Map" not in checked_counts(*after_product(steps))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "y = Add(p, rows)",
+        "y = Mul(p, p)",
+        "q = Add(p, far)  y = Div(two, q)",
+        "y = Sub(r, p)",
+        "y = Mul(p, inf)",
+        "y = Max(p, nan)",
+        "q = Relu(p)  y = Add(q, b)",
+        "q = Tanh(p)  y = Mul(q, two)",
+        "q = Add(p, r)  y = Tanh(q)",
+        "q = Add(p, r)  y = Mul(q, s)",
+        "q = Add(p, r)  y = Add(q, s)",
+        "q = Tanh(p)  u = Relu(q)  y = Add(u, r)",
+        "q = Relu(p)  y = Sub(q, p)",
+    ],
+)
+def test_near_misses_stay_right(steps):
+    checked_counts(*after_product(steps))
+
+
+def test_a_residual_joins_a_product_through_a_reshape():
+    body = "p = Gemm<transB = 1, alpha = 0.5>(x, w, b)  q = Reshape(p, shape)  y = Add(q, r)"
+    model = model_of({"x": (6, 5), "r": (2, 3, 9)}, body, w=(9, 5), b=(9,), shape=[2, 3, 9])
+    assert "Map" not in checked_counts(*model)
+
+
+def test_projections_of_one_input_merge():
+    body = (
+        "q = MatMul(x, a)  k = MatMul(x, b)  v = MatMul(x, c)  u = Add(v, d)  y = Concat<axis = 1>(u, q, k)"
+    )
+    assert (
+        checked_counts(*model_of({"x": (5, 8)}, body, a=(8, 21), b=(8, 3), c=(8, 16), d=(16,)))["Linear"] == 1
+    )
+
+
+@pytest.mark.parametrize(("fill", "pads"), [(0.0, 0), (1.0, 1)])
+def test_zero_padding_and_batch_norm_join_a_convolution(fill, pads):
+    body = """p = Pad(x, pads, fill)  c = Conv<strides = [2, 1], group = 2>(p, w, b)
+              n = BatchNormalization(c, b, b, b, spread)  y = Relu(n)"""
+    weights = {
+        "w": (6, 2, 3, 2),
+        "b": (6,),
+        "spread": np.full(6, 2, np.float32),
+        "pads": [0, 0, 2, 0, 0, 0, 1, 3],
+    }
+    counts = checked_counts(*model_of({"x": (2, 4, 7, 5)}, body, fill=fill, **weights))
+    assert (counts.get("Pad", 0), counts["FusedConv"], counts.get("Map", 0)) == (pads, 1, 0)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(
+    ("operator", "x", "w"),
+    [
+        ("Conv", (2, 5, 3, 4), (7, 5, 1, 1)),
+        ("Conv<pads = [1, 0]>", (2, 5, 3), (7, 5, 1)),
+        ("Conv<pads = [1, 1, 1, 1]>", (1, 32, 19, 22), (40, 32, 3, 3)),
+        ("Conv<group = 9, dilations = [2]>", (2, 9, 11), (18, 1, 3)),
+        ("Conv<strides = [1, 2, 1]>", (1, 2, 3, 5, 4), (3, 2, 2, 2, 3)),
+        ("ConvTranspose", (2, 5, 3, 4), (5, 7, 1, 1)),
+        ("ConvTranspose<group = 2, strides = [2, 3], output_padding = [1, 2]>", (2, 4, 3, 4), (4, 3, 3, 2)),
+        ("MatMul", (2, 1, 5, 6), (3, 6, 4)),
+        ("MatMul", (6,), (1, 6, 4)),
+    ],
+)
+def test_weights_may_be_constants_or_inputs(operator, x, w, constant):
+    inputs, weights = ({"x": x}, {"w": w}) if constant else ({"x": x, "w": w}, {})
+    checked_counts(*model_of(inputs, f"y = {operator}(x, w)", **weights))
+
+
+@pytest.mark.parametrize("operator", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "])
+def test_pooling_with_a_window_past_the_padding(operator):
+    window = "kernel_shape = [3, 4], strides = [2, 3], pads = [1, 0, 1, 1], ceil_mode = 1>"
+    checked_counts(*model_of({"x": (2, 11, 8, 10)}, f"y = {operator}{window}(x)"))
+
+
+def test_half_precision_narrows_products_but_not_odd_rows():
+    model, feed = model_of({"x": (12, 96)}, "y = MatMul(x, w)", w=(96, 80))
+    feed["x"][3, 5] = 1e5
+    exact = make_session(model).run(None, feed)[0]
+    session = make_session(model, precision="fp16")
+    found = session.run(None, feed)[0]
+    np.testing.assert_allclose(found[3], exact[3], rtol=1e-5, atol=1e-3)
+    assert_right(found[4:], exact[4:], "fp16")
+    assert np.array_equal(found[4:], exact[4:]) == (session.inspect().target in ("baseline", "neon"))
+
+
+def tune(capfd, **options):
+    """What a session reports while it runs a product and a convolution."""
+    body = "c = Conv(x, w)  y = MatMul(c, v)"
+    model, feed = model_of({"x": (1, 16, 12, 12)}, body, w=(16, 16, 3, 3), v=(10, 40))
+    found = make_session(model, intra_op_num_threads=2, **options).run(None, feed)[0]
+    assert_right(found, make_session(model, reference=True).run(None, feed)[0])
+    return capfd.readouterr().err
+
+
+def test_tuning_shows_progress_and_is_not_repeated(tmp_path, capfd, monkeypatch):
+    cache = tmp_path / "timings"
+    assert tune(capfd, timing_cache=cache) == ""
+    assert not cache.exists()
+    assert "tuned conv" in tune(capfd, tune=True, timing_cache=cache)
+    assert "linear float32 160x10x40 threads 2" in cache.read_text()
+    monkeypatch.setenv("UNBENT_TIMING_CACHE", str(cache))
+    assert tune(capfd, tune=True) == ""
+    assert list(tmp_path.iterdir()) == [cache]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:-9],
+        lambda text: text.replace("threads 2", "threads 3"),
+        lambda text: text.replace("cache 1\n", "cache 1\nanother "),
+        lambda text: "",
+    ],
+)
+def test_a_damaged_or_foreign_cache_is_ignored_and_replaced(tmp_path, capfd, damage):
+    cache = tmp_path / "timings"
+    tune(capfd, tune=True, timing_cache=cache)
+    cache.write_text(damage(cache.read_text()))
+    assert "ignoring the timing cache" in tune(capfd, timing_cache=cache)
+    assert "tuned conv" in tune(capfd, tune=True, timing_cache=cache)
+    assert tune(capfd, timing_cache=cache) == ""
+
+
+def test_a_cache_that_cannot_be_written_is_refused(tmp_path, capfd):
+    with pytest.raises(unbent.Error, match="cannot write the timing cache"):
+        tune(capfd, tune=True, timing_cache=tmp_path / "missing/timings")
