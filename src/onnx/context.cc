@@ -114,6 +114,7 @@ std::vector<double> Context::concrete_reals(size_t input) const {
   return to_reals(concrete(this->input(input)));
 }
 int64_t Context::concrete(const Dim& size) const { return importer_.inputs().concrete(size); }
+bool Context::presume(const Dim& truth) const { return importer_.inputs().presume(truth); }
 bool Context::decide(const Dim& truth) const { return concrete(truth) != 0; }
 
 bool Context::has(std::string_view name) const { return node_.find(name) != nullptr; }

@@ -54,6 +54,9 @@ class Context {
   int64_t concrete(const Dim& size) const;
   /// Whether a truth value holds. Ask so that false is the usual answer: "is this size 1?".
   bool decide(const Dim& truth) const;
+  /// Whether the importer may rely on a truth value that nearly always holds. A run that breaks it
+  /// compiles a variant in which the answer is no, as it always is for what depends on computed data.
+  bool presume(const Dim& truth) const;
 
   // Attributes. Without a fallback the attribute must be present; an absent list is empty.
 

@@ -151,6 +151,17 @@ int64_t StageInputs::concrete(const Dim& size) {
   return guards_.expressions.emplace_back(size, guards_.evaluate(size, request_.data)).second;
 }
 
+bool StageInputs::presume(const Dim& truth) {
+  if (truth.is_constant()) return truth != 0;
+  const auto has_place = [&](int symbol) { return guards_.symbols.contains(symbol); };
+  if (request_.evidence == Evidence::Doubted || !std::ranges::all_of(truth.symbols(), has_place))
+    return false;
+  if (request_.evidence == Evidence::Actual && guards_.evaluate(truth, request_.data) == 0) return false;
+  const std::pair<Dim, int64_t> guard(truth, 1);
+  if (std::ranges::count(guards_.expressions, guard) == 0) guards_.expressions.push_back(guard);
+  return true;
+}
+
 Tensor StageInputs::concrete(Value* value) {
   if (value->constant() != nullptr) return value->constant()->dense();
   const int input = input_of(value);

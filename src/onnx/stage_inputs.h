@@ -54,6 +54,8 @@ class StageInputs {
   /// Both throw Undecidable for what depends on computed data.
   int64_t concrete(const Dim& size);
   Tensor concrete(Value* value);
+  /// As `Context::presume`.
+  bool presume(const Dim& truth);
 
   /// The input that each parameter of the graph takes.
   const std::vector<int>& parameters() const { return parameters_; }

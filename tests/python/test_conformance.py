@@ -22,7 +22,7 @@ REFUSED = """
     image_decoder_decode_pnm_rgb image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb
 """
 DIFFERENT = """
-    dft_inverse dft_inverse_opset19
+    dft_inverse dft_inverse_opset19 maxunpool_export_with_output_shape
     resize_downsample_scales_cubic_align_corners resize_downsample_scales_linear_align_corners
 """
 # The runner cannot compare its answer, a sequence that holds a scalar.

@@ -138,6 +138,11 @@ AS_ONNX_RUNTIME = [
         WINDOW | {"group": 2, "offset_group": 2},
     ),
     ("Col2Im", [floats(2, 12, 8), ints(7, 6), ints(3, 2)], {"strides": [2, 3], "pads": [1, 0, 1, 0]}),
+    (
+        "MaxUnpool",
+        [floats(1, 1, 2, 2), ints([[[6, 8], [16, 18]]]), ints(1, 1, 5, 5)],
+        {"kernel_shape": [2, 2], "strides": [2, 2]},
+    ),
     ("LRN", [floats(2, 7, 3, 3)], {"size": 3, "alpha": 0.5}),
     ("Softmax", [IMAGE], {"opset": 11, "axis": 2}),
     ("Upsample", [IMAGE], {"opset": 7, "scales": [1.0, 1.0, 2.0, 1.5], "mode": "linear"}),
@@ -226,6 +231,7 @@ def test_operators_of_the_newest_opsets():
         mode="CRD",
         answer=IMAGE,
     )
+    newest("Gemm", ROWS, x.T.repeat(2, 0), y[0, :3], answer=ROWS @ x.T.repeat(2, 0) + y[0, :3])
     weights, chosen, bias = floats(3, 4, 5), ints([2, 0], [0, 0], [2, 2]), floats(3, 5)
     newest(
         "GroupedMatMul",
@@ -245,6 +251,40 @@ def test_operators_of_the_newest_opsets():
     ):
         newest("Pack", codes, answer=words, **details)
         newest("Unpack", words, np.int64(3), answer=codes, **details)
+
+
+@pytest.mark.parametrize("rule", ["linear", "gated_delta"])
+def test_linear_attention(rule):
+    queries, keys, values, past = (
+        floats(2, 5, 2, 3, 4),
+        floats(2, 5, 2, 4),
+        floats(2, 5, 2, 6),
+        floats(2, 2, 4, 6),
+    )
+    decay, rate = -abs(floats(2, 5, 2)), abs(floats(2, 5, 1))
+    states = [past]
+    for t in range(5):
+        state, update = states[-1], values[:, t]
+        if rule != "linear":
+            state = state * np.exp(decay[:, t, :, None, None])
+            update = rate[:, t, None] * (update - np.einsum("bhk,bhkv->bhv", keys[:, t], state))
+        states.append(state + keys[:, t, ..., None] * update[..., None, :])
+    states = np.stack(states[1:], 1)
+    inputs = (
+        [x.reshape(2, 5, -1) for x in (queries, keys, values)] + [past] + [decay, rate] * (rule != "linear")
+    )
+    answers = [(queries @ states / 2).reshape(2, 5, -1), states[:, -1], states]
+    check(
+        "LinearAttention", *inputs, opset=29, q_num_heads=6, kv_num_heads=2, update_rule=rule, answers=answers
+    )
+
+
+def test_a_slice_by_a_length_has_that_length_until_it_passes_the_end():
+    session = make_session("""g (float[n] x) => (float[?] y) <float[3] table = {1, 2, 3}, int64[1] zero = {0}> {
+        length = Shape(x)  y = Slice(table, zero, length) }""")
+    assert "float32[n] = Slice" in session.inspect().graph
+    for length in (2, 5, 3):
+        assert_right(session.run(None, {"x": floats(length)})[0], reals(1, 2, 3)[:length])
 
 
 def test_case_changes_beyond_ascii():

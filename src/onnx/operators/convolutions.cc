@@ -64,7 +64,10 @@ void causal_conv_with_state(Context& c) {
   const Expr past =
       (c.has_input(3) ? input(c, 3) : zero(c.b, x->dtype())).expand({x->dim(0), x->dim(1), history});
   const Expr whole = x.with(ops::concat(c.b, {past, x}, 2));
-  const Expr y = convolved(c, ops::Conv(std::move(window), c.concrete(x->dim(1))), whole);
+  // A convolution needs at least one position.
+  const Expr padded = whole.pad(2, 0, max(1 - x->dim(2), 0));
+  const Expr y =
+      convolved(c, ops::Conv(std::move(window), c.concrete(x->dim(1))), padded).slice(2, 0, x->dim(2));
   c.set_output(choice(c, "activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Fn::Silu));
   c.set_output(1, whole.slice(2, x->dim(2), history));
 }

@@ -73,9 +73,8 @@ void global_lp_pool(Context& c) {
   lp_with(c, [](const Expr& x) { return x.sum(axes_between(2, x->rank())); });
 }
 
-/// The indices count within the shape that the window implies; a larger "output_shape" pads that.
-void max_unpool(Context& c) {
-  const Expr x = input(c, 0);
+Dims unpooled_shape(const Context& c, const Expr& x) {
+  if (c.has_input(2)) return sizes_input(c, 2, x->rank());
   const Dims spatial = spatial_sizes(x);
   const ops::Window window = read_window(c, c.integers("kernel_shape"), spatial);
   Dims shape = dims_between(x, 0, 2);
@@ -83,15 +82,16 @@ void max_unpool(Context& c) {
     shape.push_back((spatial[i] - 1) * window.strides[i] + reach(window, i) - window.pad_before[i] -
                     window.pad_after[i]);
   }
+  return shape;
+}
+
+void max_unpool(Context& c) {
+  const Expr x = input(c, 0);
+  const Dims shape = unpooled_shape(c, x);
   const Dims count = {product(x->shape())};
   const Values operands = {zero(c.b, x->dtype()).expand({product(shape)}), index_input(c, 1).reshape(count),
                            x.reshape(count)};
-  Expr y = x.with(c.b.add(ops::ScatterElements(0, ops::Reduction::None), operands)).reshape(shape);
-  if (c.has_input(2)) {
-    const Dims wanted = sizes_input(c, 2, shape.size());
-    for (int axis = 0; axis < x->rank(); ++axis) y = y.pad(axis, 0, wanted[axis] - shape[axis]);
-  }
-  c.set_output(y);
+  c.set_output(x.with(c.b.add(ops::ScatterElements(0, ops::Reduction::None), operands)).reshape(shape));
 }
 
 constexpr Operator kTable[] = {

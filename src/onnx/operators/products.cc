@@ -1,5 +1,6 @@
 #include "onnx/operators/activations.h"
 #include "onnx/operators/reading.h"
+#include "ops/linear_attention.h"
 #include "ops/movement.h"
 #include "ops/numerics.h"
 
@@ -13,10 +14,10 @@ Expr transposed_if(bool wanted, const Expr& x) { return wanted && x->rank() > 1 
 void matmul(Context& c) { c.set_output(input(c, 0).matmul(c.input(1))); }
 
 Expr general_product(const Context& c) {
-  const Expr left = transposed_if(c.flag("transA"), input(c, 0, 2));
+  const Expr left = transposed_if(c.flag("transA"), c.opset() < 29 ? input(c, 0, 2) : input(c, 0));
   const Expr y = scaled(left.matmul(transposed_if(c.flag("transB"), input(c, 1, 2))), c.real("alpha", 1));
   const float beta = c.real("beta", 1);
-  return c.has_input(2) && beta != 0 ? y + scaled(input(c, 2).with_rank(2), beta) : y;
+  return c.has_input(2) && beta != 0 ? y + scaled(input(c, 2).with_rank(y->rank()), beta) : y;
 }
 
 void gemm(Context& c) { c.set_output(general_product(c)); }
@@ -57,12 +58,47 @@ void grouped_matmul(Context& c) {
   c.set_output(y.reshape({x->dim(0), choices, weights->dim(2)}));
 }
 
+/// From [batch, steps, heads * width] to [batch, steps, heads * repeats, width], in float32.
+Expr by_heads(const Expr& x, int64_t heads, int64_t repeats) {
+  const Dims steps = dims_between(x, 0, 2);
+  const Dim width = floor_div(x->dim(2), heads);
+  const Expr split = x.to(DType::F32).reshape(joined(steps, {heads, 1, width}));
+  return split.expand(joined(steps, {heads, repeats, width}))
+      .reshape(joined(steps, {heads * repeats, width}));
+}
+
+void linear_attention(Context& c) {
+  const std::string_view rule = choice(c, "update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const int64_t key_heads = positive(c, "kv_num_heads");
+  const int64_t heads = c.integer("v_num_heads", 0) == 0 ? key_heads : positive(c, "v_num_heads");
+  const Expr keys = by_heads(input(c, 1, 3), key_heads, heads / key_heads);
+  const Expr values = by_heads(input(c, 2, 3), heads, 1);
+  const Dims rates = dims_between(values, 0, 3);
+  const Dim rows = keys->dim(3);
+  const Expr queries = by_heads(input(c, 0, 3), key_heads, heads / key_heads)
+                           .reshape(joined(rates, {positive(c, "q_num_heads") / key_heads, rows}));
+  const Expr one = Operand(1).beside(keys);
+  const Expr decays = rule.starts_with("gated") ? by_heads(input(c, 4, 3), heads, 1).apply(Fn::Exp) : one;
+  const Expr rate = rule.ends_with("delta") ? input(c, 5, 3).to(DType::F32) : one;
+  const Expr past = c.has_input(3) ? input(c, 3, 4) : zero(c.b, c.input(0)->dtype());
+  const Expr state = past.to(DType::F32).expand({rates[0], heads, rows, values->dim(3)});
+
+  const Values results =
+      c.b.add_all(std::make_shared<ops::LinearAttention>(rule.ends_with("delta"), c.wants(2)),
+                  {queries, keys, decays.expand(keys->shape()), values, rate.expand(rates), state});
+  const Expr scale = c.real("scale", 0) != 0 ? one * c.real("scale") : 1 / (one * rows).apply(Fn::Sqrt);
+  const Expr y = scale * one.with(results[0]);
+  c.set_output(y.reshape({rates[0], rates[1], product(dims_between(y, 2, 5))}).to(c.input(0)->dtype()));
+  for (size_t i = 1; i < results.size(); ++i) c.set_output(i, one.with(results[i]).to(past->dtype()));
+}
+
 void determinant(Context& c) { c.set_output(c.b.add(ops::Determinant(), {c.input(0)})); }
 
 constexpr Operator kTable[] = {
     {"Det", determinant},
     {"Gemm", gemm},
     {"GroupedMatMul", grouped_matmul},
+    {"LinearAttention", linear_attention},
     {"MatMul", matmul},
     {"FusedGemm", fused_gemm, 1, kMicrosoft},
     {"FusedMatMul", fused_matmul, 1, kMicrosoft},

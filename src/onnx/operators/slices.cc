@@ -9,10 +9,16 @@ namespace {
 bool is_far_beyond(const Dim& position) { return position.bounds().low >= INT32_MAX; }
 bool is_far_before(const Dim& position) { return position.bounds().high <= -INT32_MAX; }
 
-Dim from_front(const Dim& position, const Dim& size) {
+Dim from_front(const Context& c, const Dim& position, const Dim& size) {
   if (!size.is_constant() && is_far_beyond(position)) return size;
   if (!size.is_constant() && is_far_before(position)) return -1;
-  return select(less(position, 0), position + size, position);
+  return c.presume(less_equal(0, position)) ? position : select(less(position, 0), position + size, position);
+}
+
+/// Whether a position is unlikely to be a spelling of "no limit".
+bool is_modest(const Dim& position) {
+  constexpr int64_t kLargest = 4096;
+  return !position.is_constant() || (position.value() >= -kLargest && position.value() <= kLargest);
 }
 
 struct Cut {
@@ -20,26 +26,30 @@ struct Cut {
   Dim count;
 };
 
-/// Clamps only where the count needs it, so that x[1:] and x[:-1] have provably equal sizes.
-Cut forward_cut(const Dim& size, const Dim& from, const Dim& to, const Dim& step) {
-  const Dim start = max(from_front(from, size), 0);
-  const Dim end = min(from_front(to, size), size);
+/// Passes fuse only on provably equal sizes, so this clamps as little as it can: table[:length] has
+/// `length` elements under a guard, and x[1:] as many as x[:-1] in any case.
+Cut forward_cut(const Context& c, const Dim& size, const Dim& from, const Dim& to, const Dim& step) {
+  Dim start = from_front(c, from, size);
+  Dim end = from_front(c, to, size);
+  start = is_modest(from) && c.presume(less_equal(0, start)) ? start : max(start, 0);
+  end = is_modest(to) && c.presume(less_equal(end, size)) ? end : min(end, size);
+  if (c.presume(less_equal(start, end))) return {start, ceil_div(end - start, step)};
   const bool may_overflow = !from.is_constant() || !to.is_constant() || size.is_constant();
   const Dim length = max((may_overflow ? max(end, 0) : end) - start, 0);
   return {may_overflow ? min(start, size) : start, ceil_div(length, step)};
 }
 
-Cut backward_cut(const Dim& size, const Dim& from, const Dim& to, const Dim& step) {
-  const Dim start = from == -1 ? size - 1 : min(max(from_front(from, size), 0), size - 1);
-  const Dim end = min(max(from_front(to, size), -1), size - 1);
+Cut backward_cut(const Context& c, const Dim& size, const Dim& from, const Dim& to, const Dim& step) {
+  const Dim start = from == -1 ? size - 1 : min(max(from_front(c, from, size), 0), size - 1);
+  const Dim end = min(max(from_front(c, to, size), -1), size - 1);
   return {start, max(ceil_div(end - start, step), 0)};
 }
 
-Expr slice_axis(const Expr& x, int axis, const Dim& from, const Dim& to, const Dim& step) {
-  x.builder().require(negate(equal(step, 0)), "the step of a slice must not be 0");
-  const Cut forward = forward_cut(x->dim(axis), from, to, step);
-  const Cut backward = backward_cut(x->dim(axis), from, to, step);
+Expr slice_axis(const Context& c, const Expr& x, int axis, const Dim& from, const Dim& to, const Dim& step) {
+  c.b.require(negate(equal(step, 0)), "the step of a slice must not be 0");
   const Dim back = less(step, 0);
+  const Cut forward = back == 1 ? Cut() : forward_cut(c, x->dim(axis), from, to, step);
+  const Cut backward = back == 0 ? Cut() : backward_cut(c, x->dim(axis), from, to, step);
   return x.slice(axis, select(back, backward.start, forward.start),
                  select(back, backward.count, forward.count), step);
 }
@@ -54,7 +64,7 @@ void slice(Context& c) {
   expect_count("ends", ends.size(), starts.size());
   expect_count("axes", axes.size(), starts.size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    x = slice_axis(x, ops::normal_axis(axes[i], x->rank()), starts[i], ends[i], steps[i]);
+    x = slice_axis(c, x, ops::normal_axis(axes[i], x->rank()), starts[i], ends[i], steps[i]);
   }
   c.set_output(x);
 }
