@@ -16,6 +16,12 @@ enum class Precision : uint8_t {
   Fp16,
 };
 
+/// The CUDA GPUs that a session can use; 0 also if there is no driver or no CUDA module.
+int cuda_device_count();
+
+/// The device that "cpu", "cuda" or "cuda:N" names. Throws Error for any other text.
+int parse_device(std::string_view name);
+
 struct SessionOptions {
   /// 0 means as many as the process's affinity and cgroup allow.
   int threads = 0;
@@ -30,6 +36,10 @@ struct SessionOptions {
   bool tune = false;
   /// File that holds tuning results. Empty means $UNBENT_TIMING_CACHE, or none.
   std::string timing_cache;
+  /// kHost, or the index of a CUDA GPU.
+  int device = kHost;
+  /// On a GPU, fp32 products and convolutions may round their operands to TF32.
+  bool tf32 = false;
 };
 
 /// One execution of one kernel.
@@ -53,6 +63,11 @@ struct RunOptions {
   double timeout_seconds = 0;
   /// If set, receives an event for each kernel that runs.
   std::vector<KernelEvent>* profile = nullptr;
+  /// On a GPU: the CUDA stream that makes the inputs that lie there, and uses the outputs that stay
+  /// there. The run follows the work that is already on it, and is finished when it returns.
+  uintptr_t stream = 0;
+  /// On a GPU: leave the outputs there.
+  bool device_outputs = false;
 };
 
 /// An input or output as the model declares it.
@@ -85,11 +100,20 @@ struct Inspection {
     std::string reason;
   };
 
+  /// A step of a GPU session that runs on the host, and the types of what is copied for it.
+  struct HostStep {
+    std::string node;
+    std::string op;
+    std::vector<std::string> downloads;
+    std::vector<std::string> uploads;
+  };
+
   /// The optimised graph as text.
   std::string graph;
   std::map<std::string, int> operator_counts;
   int fused_attention = 0;
   std::vector<Miss> missed_attention;
+  std::vector<HostStep> host_steps;
   /// The instruction set that the kernels use.
   std::string target;
   int threads = 0;

@@ -15,6 +15,9 @@ using Shape = std::vector<int64_t>;
 
 inline constexpr int kMaxRank = 16;
 
+/// As a device: the CPU and its memory. Any other device is the index of a CUDA GPU.
+inline constexpr int kHost = -1;
+
 /// A strided view of shared memory. Copies are cheap and see the same elements.
 class Tensor {
  public:
@@ -47,6 +50,12 @@ class Tensor {
   size_t bytes() const { return static_cast<size_t>(count_) * size_of(dtype_); }
   const std::shared_ptr<const void>& owner() const { return owner_; }
 
+  int device() const { return device_; }
+  bool on_host() const { return device_ == kHost; }
+  /// The same view, of memory that lies on a device. Whatever would read its elements on the host,
+  /// such as `clone`, throws Error.
+  Tensor on_device(int device) const;
+
   /// The first element. Write only to a tensor that you allocated.
   template <class T = std::byte>
   T* data() const {
@@ -65,6 +74,7 @@ class Tensor {
   void expect_count(size_t count) const;
 
   DType dtype_ = DType::F32;
+  int device_ = kHost;
   Shape shape_{0};
   Shape strides_{1};
   int64_t count_ = 0;

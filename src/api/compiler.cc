@@ -1,5 +1,8 @@
 #include "api/compiler.h"
 
+#include <algorithm>
+
+#include "api/cuda_module.h"
 #include "backends/cpu/cpu_backend.h"
 #include "ops/interpreter.h"
 #include "passes/passes.h"
@@ -19,13 +22,45 @@ class Interpreted final : public Executable {
   std::unique_ptr<Graph> graph_;
 };
 
+bool holds_strings(const Graph& graph) {
+  const auto any_in = [](const Values& values) {
+    return std::ranges::count(values, DType::String, &Value::dtype) > 0;
+  };
+  bool found = any_in(graph.root()->params) || any_in(graph.root()->results());
+  for_each_node(graph.root(),
+                [&](const Node* node) { found |= any_in(node->inputs) || any_in(node->outputs); });
+  return found;
+}
+
+std::vector<std::string> types_of(const Values& values) {
+  std::vector<std::string> types;
+  for (const Value* value : values) types.push_back(to_string(value->fact));
+  return types;
+}
+
+std::vector<Inspection::HostStep> host_steps(const Graph& graph, const Accelerator& accelerator) {
+  if (holds_strings(graph)) return {{.node = "all", .op = "a graph with strings"}};
+  std::vector<Inspection::HostStep> steps;
+  for_each_node(graph.root(), [&](const Node* node) {
+    if (!accelerator.needs_host(*node)) return;
+    steps.push_back({node->sources.empty() ? "" : graph.source_name(node->sources.front()),
+                     std::string(node->op->name()), types_of(node->inputs), types_of(node->outputs)});
+  });
+  return steps;
+}
+
 }  // namespace
 
 struct Compiler::Impl {
-  explicit Impl(const SessionOptions& options) : options(options), backend(options) {}
+  explicit Impl(const SessionOptions& options)
+      : options(options), backend(options), accelerator(open_accelerator(options)) {}
+
+  bool accelerates(const Graph& graph) const { return accelerator && !holds_strings(graph); }
 
   SessionOptions options;
   cpu::CpuBackend backend;
+  /// Null unless the session is on a GPU.
+  std::unique_ptr<Accelerator> accelerator;
 };
 
 Compiler::Compiler(const SessionOptions& options) : impl_(std::make_unique<Impl>(options)) {}
@@ -34,11 +69,29 @@ Compiler::~Compiler() = default;
 
 void Compiler::rewrite(passes::Rewriter& rewriter) const {
   passes::optimise(rewriter);
-  cpu::CpuBackend::optimise(rewriter);
+  impl_->accelerates(rewriter.graph()) ? impl_->accelerator->optimise(rewriter)
+                                       : cpu::CpuBackend::optimise(rewriter);
 }
 
 std::shared_ptr<const Executable> Compiler::lower(Graph& graph) const {
-  return make_executable(emit_program(graph, impl_->backend));
+  return make_executable(impl_->accelerates(graph) ? impl_->accelerator->emit(graph)
+                                                   : emit_program(graph, impl_->backend));
+}
+
+void Compiler::admit(Datum& input, const RunOptions& options) const {
+  if (const auto* sequence = std::get_if<Sequence>(&input);
+      sequence != nullptr && !std::ranges::all_of(*sequence, &Tensor::on_host)) {
+    fail("expected the elements of a sequence on the host, found one on a GPU");
+  }
+  auto* tensor = std::get_if<Tensor>(&input);
+  if (tensor == nullptr || tensor->on_host()) return;
+  if (const int device = impl_->options.device; tensor->device() != device) {
+    fail("expected a tensor on the host{}, found one on cuda:{}",
+         device == kHost ? "" : fmt::format(" or on cuda:{}", device), tensor->device());
+  }
+  if (tensor->dtype() == DType::String) fail("expected strings on the host, found them on a GPU");
+  // Guards may read the elements of a small tensor.
+  if (tensor->count() <= kMaxContents) *tensor = impl_->accelerator->download(*tensor, options.stream);
 }
 
 void Compiler::optimise(Graph& graph) const {
@@ -64,6 +117,10 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
   });
   for (const Graph::Remark& remark : graph->remarks) {
     if (remark.topic == "attention") inspection.missed_attention.push_back({remark.node, remark.reason});
+  }
+  if (impl_->accelerator) {
+    inspection.target = impl_->accelerator->target();
+    inspection.host_steps = host_steps(*graph, *impl_->accelerator);
   }
   return inspection;
 }

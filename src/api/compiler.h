@@ -19,6 +19,9 @@ class Compiler {
   virtual void rewrite(passes::Rewriter& rewriter) const;
   virtual std::shared_ptr<const Executable> lower(Graph& graph) const;
 
+  /// Makes an input fit to run on. Throws Error if it lies on a device that is not the session's.
+  void admit(Datum& input, const RunOptions& options) const;
+
   /// What `compile` would make of the graph.
   Inspection inspect(std::unique_ptr<Graph> graph) const;
 

@@ -73,6 +73,8 @@ class Driver {
     for (Stage* stage = &first; stage != nullptr; stage = variant->next) {
       control_.poll();
       variant = stages_.variant_for(*stage, data, variant ? variant->plan.hints : first_hints, control_);
+      control_.outputs_stay = control_.options().device_outputs && variant->next == nullptr &&
+                              stage->graph == &stages_.model().graph;
       data = run_variant(*variant, std::move(data));
       if (variant->plan.ending == Ending::Control)
         data = step_through(stage->graph->nodes[stage->position], *variant, std::move(data));
@@ -174,6 +176,7 @@ class Driver {
 }  // namespace
 
 Data run_stages(Stages& stages, Data inputs, RunControl& control) {
+  for (Datum& input : inputs) stages.compiler().admit(input, control.options());
   return Driver(stages, control).run(stages.first(), std::move(inputs), stages.declared());
 }
 

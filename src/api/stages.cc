@@ -62,6 +62,7 @@ std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& g
 void merge(Inspection& all, Inspection part) {
   all.graph += part.graph;
   for (const auto& [name, count] : part.operator_counts) all.operator_counts[name] += count;
+  all.host_steps.insert(all.host_steps.end(), part.host_steps.begin(), part.host_steps.end());
   all.fused_attention += part.fused_attention;
   all.missed_attention.insert(all.missed_attention.end(), part.missed_attention.begin(),
                               part.missed_attention.end());

@@ -43,6 +43,7 @@ class Stages {
 
   const onnx::Model& model() const { return model_; }
   Stage& first() const { return *first_; }
+  const Compiler& compiler() const { return *compiler_; }
   const onnx::Hints& declared() const { return declared_; }
 
   /// A variant that takes these inputs, compiled now if there is none.

@@ -18,6 +18,10 @@ class RunControl {
 
   size_t memory_limit() const { return memory_limit_; }
   std::vector<KernelEvent>* profile() const { return options_.profile; }
+  const RunOptions& options() const { return options_; }
+
+  /// Whether the outputs of the stage that is running are to stay on its device.
+  bool outputs_stay = false;
 
  private:
   const RunOptions& options_;

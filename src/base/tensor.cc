@@ -28,6 +28,7 @@ void copy_elements(const Tensor& from, std::byte* to) {
 }
 
 Tensor dense_copy(const Tensor& from) {
+  if (!from.on_host()) fail("expected a tensor on the host, found one on cuda:{}", from.device());
   Tensor to(from.dtype(), from.shape());
   if (to.count() == 0) return to;
   if (from.is_dense()) {
@@ -99,11 +100,17 @@ void Tensor::expect_count(size_t count) const {
     fail("{} elements do not fill shape {}", count, to_string(shape_));
 }
 
+Tensor Tensor::on_device(int device) const {
+  Tensor tensor = *this;
+  tensor.device_ = device;
+  return tensor;
+}
+
 bool Tensor::is_dense() const { return unbent::is_dense(shape_, strides_); }
 
 Tensor Tensor::dense() const {
   const bool aligned = reinterpret_cast<uintptr_t>(data_) % size_of(dtype_) == 0;
-  return aligned && is_dense() ? view(dtype_, shape_, data_, {}, owner_) : clone();
+  return on_host() && aligned && is_dense() ? view(dtype_, shape_, data_, {}, owner_) : clone();
 }
 
 Tensor Tensor::clone() const {
@@ -120,7 +127,7 @@ Tensor Tensor::reshaped(Shape shape) const {
   if (checked_count(shape) != count_) fail("cannot reshape {} to {}", to_string(shape_), to_string(shape));
   Shape strides(shape.size());
   if (!reshape_strides(shape_, strides_, shape, strides.data())) return clone().reshaped(std::move(shape));
-  return view(dtype_, std::move(shape), data_, std::move(strides), owner_);
+  return view(dtype_, std::move(shape), data_, std::move(strides), owner_).on_device(device_);
 }
 
 Tensor Tensor::transposed(std::span<const int> order) const {

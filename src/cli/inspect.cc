@@ -58,12 +58,22 @@ void print_text(const Session& session, const Inspection& inspection) {
              inspection.missed_attention.size());
   for (const Inspection::Miss& miss : inspection.missed_attention)
     fmt::print("  {}: {}\n", miss.node, miss.reason);
+  if (!inspection.host_steps.empty()) fmt::print("on the host:\n");
+  for (const Inspection::HostStep& step : inspection.host_steps) {
+    fmt::print("  {}: {}\n", step.node, step.op);
+    for (const std::string& type : step.downloads) fmt::print("    downloads {}\n", type);
+    for (const std::string& type : step.uploads) fmt::print("    uploads {}\n", type);
+  }
 }
 
 void print_report(const Session& session, const Inspection& inspection) {
   Json missed = Json::array();
   for (const Inspection::Miss& miss : inspection.missed_attention) {
     missed.push_back({{"node", miss.node}, {"reason", miss.reason}});
+  }
+  Json on_host = Json::array();
+  for (const auto& [node, op, downloads, uploads] : inspection.host_steps) {
+    on_host.push_back({{"node", node}, {"operator", op}, {"downloads", downloads}, {"uploads", uploads}});
   }
   print_json({{"producer", session.metadata().producer},
               {"metadata", session.metadata().properties},
@@ -74,6 +84,7 @@ void print_report(const Session& session, const Inspection& inspection) {
               {"threads", inspection.threads},
               {"operators", inspection.operator_counts},
               {"attention", {{"fused", inspection.fused_attention}, {"missed", missed}}},
+              {"host_steps", on_host},
               {"graph", inspection.graph}});
 }
 

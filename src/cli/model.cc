@@ -15,6 +15,8 @@ void ModelFlags::declare(Flags& flags) {
   flags.option("--threads", "N", options_.threads,
                "Threads to use (default: the cores that this process may use)");
   flags.flag("--fp16", fp16_, "Allow fp16-grade accuracy in products and convolutions, for speed");
+  flags.option("--device", "cpu|cuda[:N]", device_, "Where to run (default: cpu)");
+  flags.flag("--tf32", options_.tf32, "On a GPU, allow TF32 in fp32 products and convolutions");
   flags.flag("--reference", options_.reference, "Use each operator's plain definition: slow, for checking");
   flags.flag("-v,--verbose", verbose_, "Log what the compiler does to standard error");
 }
@@ -31,6 +33,7 @@ void ModelFlags::declare_running(Flags& flags) {
 Session ModelFlags::load() const {
   SessionOptions options = options_;
   options.precision = precision();
+  options.device = parse_device(device_);
   if (verbose_) options.log_severity = 0;
   return Session::from_file(path_, options);
 }

@@ -20,6 +20,7 @@ class ModelFlags {
 
  private:
   std::string path_;
+  std::string device_ = "cpu";
   SessionOptions options_;
   double timeout_ = 0;
   bool fp16_ = false;

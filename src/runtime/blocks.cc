@@ -88,6 +88,7 @@ void BlockPool::adopt(View& view, const Tensor& tensor) {
 
 void BlockPool::recycle(Block* block) {
   block->growth.axis = -1;
+  block->mirror.clear();
   if (block->size_class >= 0) {
     spare_[block->size_class].push_back(block);
     idle_ += block->bytes;
@@ -152,6 +153,10 @@ void BlockPool::begin_run(size_t limit) {
   // A caller that keeps its outputs must not have them kept here too once it lets them go.
   constexpr size_t kMostOutstanding = 8;
   if (loans_.size() == outstanding && outstanding > kMostOutstanding) loans_.clear();
+}
+
+void BlockPool::sort_spares() {
+  for (std::vector<Block*>& spare : spare_) std::ranges::sort(spare, {}, &Block::data);
 }
 
 void BlockPool::end_run() {

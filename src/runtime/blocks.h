@@ -34,6 +34,9 @@ struct Block {
   /// Which free list it goes back to; negative if its memory is not the pool's.
   int size_class = -1;
   Growth growth;
+  /// On a device with its own memory: the first elements as integers, if the host knows them. A kernel
+  /// that changes a block in place clears it.
+  std::vector<int64_t> mirror;
 
   /// A sequence's view sees the first so many of these, and appends on the same terms.
   std::vector<Element> elements;
@@ -87,6 +90,8 @@ class BlockPool {
   void refund(size_t bytes) { held_ -= bytes; }
 
   void begin_run(size_t limit);
+  /// Orders the spare blocks, so that runs that ask for the same blocks get the same addresses.
+  void sort_spares();
   /// Frees the spare blocks if there are many more than the run used.
   void end_run();
 
@@ -114,6 +119,9 @@ class BlockPool {
   size_t idle_ = 0;
   size_t peak_ = 0;
 };
+
+/// Gives `to` a block that holds a dense copy of the tensor.
+void upload(const Queue& queue, BlockPool& blocks, const Tensor& from, View& to);
 
 /// A LocalView that releases its block when it goes out of scope.
 class HeldView : public LocalView {

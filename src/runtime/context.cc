@@ -7,7 +7,11 @@
 namespace unbent {
 
 Context::Context(const Program& program)
-    : program_(program), blocks_(*program.device), scalars_(program.scalars) {
+    : program_(program),
+      queue_(program.device->open_queue()),
+      device_(queue_ ? *queue_ : *program.device),
+      blocks_(device_),
+      scalars_(program.scalars) {
   size_t room = 0;
   for (const Program::Slot& slot : program.slots) room += size_t{2} * slot.rank;
   layouts_.resize(room);
@@ -23,8 +27,7 @@ Context::Context(const Program& program)
     return views;
   };
   for (const Program::Step& step : program.steps) {
-    calls_.emplace_back(views_of(step.inputs), views_of(step.outputs), scalars_.data(), &blocks_,
-                        *program.device);
+    calls_.emplace_back(views_of(step.inputs), views_of(step.outputs), scalars_.data(), &blocks_, device_);
   }
 }
 
@@ -32,8 +35,7 @@ bool Context::bind(View& view, const Datum& input) {
   if (const auto* tensor = std::get_if<Tensor>(&input)) {
     UNBENT_CHECK(tensor->rank() == view.rank() && tensor->dtype() == view.dtype());
     const bool changed = !std::ranges::equal(view.shape(), tensor->shape());
-    view.set_layout(tensor->shape().data(), tensor->strides().data());
-    view.data = tensor->data();
+    place(view, *tensor);
     return changed;
   }
   const auto& sequence = std::get<Sequence>(input);
@@ -41,7 +43,11 @@ bool Context::bind(View& view, const Datum& input) {
   const bool changed = view.dim(0) != length;
   view.set_dense_layout(&length);
   blocks_.assign(view, blocks_.new_sequence());
-  for (const Tensor& element : sequence) blocks_.push(view.block, LocalView(element));
+  for (const Tensor& tensor : sequence) {
+    HeldView element(blocks_, tensor.dtype(), tensor.rank());
+    place(element, tensor);
+    blocks_.push(view.block, element);
+  }
   return changed;
 }
 
@@ -57,7 +63,7 @@ void Context::plan_arena() {
     blocks_.refund(std::exchange(arena_bytes_, 0));
     blocks_.charge(plan.bytes);
     try {
-      arena_ = program_.device->allocate(plan.bytes);
+      arena_ = device_.allocate(plan.bytes);
     } catch (...) {
       blocks_.refund(plan.bytes);
       throw;
@@ -73,7 +79,7 @@ Tensor Context::export_tensor(View& view) {
   constexpr size_t kSmallestLent = 16384;
   if (view.bytes() < kSmallestLent) {
     const Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});
-    if (copy.count() > 0) program_.device->copy(view, LocalView(copy));
+    if (copy.count() > 0) device_.copy(view, LocalView(copy));
     return copy;
   }
   const Block* block = view.block;
@@ -82,14 +88,14 @@ Tensor Context::export_tensor(View& view) {
   return blocks_.lend(view);
 }
 
-Datum Context::take_output(int slot) {
+Datum Context::take_output(int slot, const RunControl& control) {
   View& view = views_[slot];
-  if (!program_.slots[slot].is_sequence) return export_tensor(view);
+  if (!program_.slots[slot].is_sequence) return queue_ ? fetch(view, control) : export_tensor(view);
   Sequence sequence;
   for (int64_t i = 0; i < view.dim(0); ++i) {
     LocalView element(view.dtype(), view.block->elements[i].rank);
     BlockPool::peek(view.block, i, element);
-    sequence.push_back(borrow(element).clone());
+    sequence.push_back(queue_ ? fetch(element, control) : borrow(element).clone());
   }
   return sequence;
 }
@@ -100,34 +106,47 @@ void Context::release_all() {
   }
 }
 
+std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl& control) {
+  const Phase due = std::exchange(due_, std::min(due_, Phase::PerShape));
+  if (queue_) {
+    blocks_.sort_spares();
+    queue_->follow(control.options().stream);
+  }
+  bool changed = false;
+  for (size_t i = 0; i < inputs.size(); ++i) changed |= bind(views_[program_.inputs[i]], inputs[i]);
+  if (due == Phase::Once) {
+    execute(Phase::Once, control);
+    due_ = Phase::PerShape;
+  }
+  if (changed || due != Phase::PerRun) {
+    execute(Phase::PerShape, control);
+    plan_arena();
+  }
+  due_ = Phase::PerRun;
+  execute(Phase::PerRun, control);
+  std::vector<Datum> outputs;
+  outputs.reserve(program_.outputs.size());
+  for (const int slot : program_.outputs) {
+    outputs.push_back(take_output(slot, control));
+    blocks_.release(views_[slot]);
+  }
+  if (queue_) queue_->wait();
+  return outputs;
+}
+
 std::vector<Datum> Context::run(std::span<const Datum> inputs, RunControl& control) {
   UNBENT_CHECK(inputs.size() == program_.inputs.size());
   blocks_.begin_run(control.memory_limit());
   std::vector<Datum> outputs;
   try {
-    const Phase due = std::exchange(due_, std::min(due_, Phase::PerShape));
-    bool changed = false;
-    for (size_t i = 0; i < inputs.size(); ++i) changed |= bind(views_[program_.inputs[i]], inputs[i]);
-    if (due == Phase::Once) {
-      execute(Phase::Once, control);
-      due_ = Phase::PerShape;
-    }
-    if (changed || due != Phase::PerRun) {
-      execute(Phase::PerShape, control);
-      plan_arena();
-    }
-    due_ = Phase::PerRun;
-    execute(Phase::PerRun, control);
-    outputs.reserve(program_.outputs.size());
-    for (const int slot : program_.outputs) {
-      outputs.push_back(take_output(slot));
-      blocks_.release(views_[slot]);
-    }
+    outputs = run_phases(inputs, control);
   } catch (...) {
     release_all();
     for (Call& call : calls_) call.forget();
     blocks_.begin_run(control.memory_limit());
     blocks_.end_run();
+    // What the device has yet to report came first, and may be the cause.
+    if (queue_) queue_->wait();
     throw;
   }
   blocks_.end_run();

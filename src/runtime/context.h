@@ -18,9 +18,15 @@ class Context {
   /// Returns whether the shape differs from that of the last run.
   bool bind(View& view, const Datum& input);
   void plan_arena();
-  Datum take_output(int slot);
+  Datum take_output(int slot, const RunControl& control);
+  std::vector<Datum> run_phases(std::span<const Datum> inputs, RunControl& control);
   Tensor export_tensor(View& view);
   void release_all();
+
+  // In transfer.cc.
+  void place(View& view, const Tensor& tensor);
+  Tensor fetch(const View& view, const RunControl& control) const;
+  int64_t fetch_element(const View& view, int64_t index) const;
 
   // In execute.cc.
   void execute(Phase phase, RunControl& control);
@@ -30,6 +36,9 @@ class Context {
   void copy_dense(View& to, const View& from);
 
   const Program& program_;
+  /// Null on the CPU.
+  std::shared_ptr<const Queue> queue_;
+  const Device& device_;
   BlockPool blocks_;
   std::vector<int64_t> scalars_;
   std::vector<int64_t> layouts_;

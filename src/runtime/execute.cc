@@ -42,14 +42,16 @@ void Context::copy_dense(View& to, const View& from) {
   copy.set_dense_layout(from.shape().data());
   if (from.dtype() == DType::String) return blocks_.adopt(to, borrow(from).clone());
   blocks_.allocate(copy);
-  if (copy.count() > 0) program_.device->copy(from, copy);
+  if (copy.count() > 0) device_.copy(from, copy);
   blocks_.share(to, copy);
 }
 
 void Context::run_profiled(int step, std::vector<KernelEvent>& events) {
   const Program::Step& stated = program_.steps[step];
+  if (queue_) queue_->wait();
   const double start = now_seconds();
   stated.kernel->run(calls_[step]);
+  if (queue_) queue_->wait();
   KernelEvent event{
       .step = reinterpret_cast<intptr_t>(&stated), .start_seconds = start, .seconds = now_seconds() - start};
   event.kernel = stated.name;
@@ -62,7 +64,11 @@ void Context::execute(Phase phase, RunControl& control) {
   const Instruction* current = nullptr;
   try {
     execute(program_.code[static_cast<size_t>(phase)], current, control);
+    // What later runs will rely on must be known to be sound.
+    if (queue_ && phase != Phase::PerRun) queue_->wait();
   } catch (const Cancelled&) {
+    throw;
+  } catch (const LateError&) {
     throw;
   } catch (const Error& error) {
     if (current == nullptr || current->source < 0) throw;
@@ -111,7 +117,7 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
         s[i.a] = v[i.b].dim(i.c);
         break;
       case Opcode::ReadElement:
-        s[i.a] = read_element(v[i.b], i.c);
+        s[i.a] = queue_ ? fetch_element(v[i.b], i.c) : read_element(v[i.b], i.c);
         break;
       case Opcode::Require:
         if (s[i.a] == 0) report(program_.failures[i.b], scalars_);

@@ -23,4 +23,7 @@ Program emit_program(Graph& graph, Backend& backend);
 /// The nodes that run alike on every device: views, sequences and appends to a loop's state.
 std::optional<Lowered> lower_builtin(const Node& node, ScalarSource& sizes);
 
+/// The op's own `evaluate`, on the host.
+Lowered lower_plainly(const Node& node, ScalarSource& sizes);
+
 }  // namespace unbent

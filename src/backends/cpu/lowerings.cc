@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/common/backend.h"
+
 namespace unbent::cpu {
 namespace {
 
@@ -60,7 +62,7 @@ Lowered lower(const Node& node, Lowering& with) {
       std::ranges::all_of(node.outputs, is_numeric_tensor)) {
     if (std::optional<Lowered> lowered = found->second(node, with)) return std::move(*lowered);
   }
-  return lower_plainly(node, with);
+  return lower_plainly(node, with.sizes);
 }
 
 }  // namespace unbent::cpu

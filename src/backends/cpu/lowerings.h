@@ -7,8 +7,6 @@ namespace unbent::cpu {
 /// The node's tuned kernel, or else its plain definition.
 Lowered lower(const Node& node, Lowering& with);
 
-Lowered lower_plainly(const Node& node, Lowering& with);
-
 // Products and windows.
 std::optional<Lowered> lower_conv(const Node& node, Lowering& with);
 std::optional<Lowered> lower_linear(const Node& node, Lowering& with);

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <unbent/session.h>
-
-#include <mutex>
-
-#include "backends/cpu/timing_cache.h"
+#include "backends/common/timing_cache.h"
 #include "base/thread_pool.h"
 
 namespace unbent::cpu {
@@ -21,24 +17,16 @@ class Tuner {
     ThreadPool& pool;
   };
 
-  /// Null if the options ask neither for tuning nor for a cache.
+  /// Null if the options ask neither for tuning nor for a cache, or if the session is on a GPU.
   static std::shared_ptr<Tuner> open(const SessionOptions& options);
 
-  Tuner(const SessionOptions& options, std::string path);
+  explicit Tuner(const SessionOptions& options);
 
   /// If it is tuning and the key is new, it calls `run` on each candidate a few times.
-  int choose(Trial trial, FunctionRef<void(int candidate)> run);
+  int choose(const Trial& trial, FunctionRef<void(int candidate)> run);
 
  private:
-  int measure(const Trial& trial, FunctionRef<void(int)> run) const;
-  void save();
-
-  bool tunes_;
-  bool reports_;
-  std::string path_;
-  std::string machine_ = describe_machine();
-  std::mutex mutex_;
-  Timings timings_;
+  TimingCache cache_;
 };
 
 }  // namespace unbent::cpu

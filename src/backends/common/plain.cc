@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/cpu/lowerings.h"
+#include "backends/common/backend.h"
 
-namespace unbent::cpu {
+namespace unbent {
 namespace {
 
 class PlainKernel final : public Kernel {
@@ -24,13 +24,16 @@ class PlainKernel final : public Kernel {
   }
 
   void run(Call& call) const override {
+    const auto* queue = dynamic_cast<const Queue*>(&call.device());
     std::vector<Datum> inputs;
-    for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(read(call.input(i), takes_sequence_[i]));
+    for (size_t i = 0; i < call.input_count(); ++i)
+      inputs.push_back(read(call.input(i), takes_sequence_[i], queue));
     const auto size = [&](const Dim& dim) {
       return dim.evaluate([&](int id) { return symbols_.contains(id) ? call.size(symbols_.at(id)) : 0; });
     };
     const std::vector<Datum> results = op_->evaluate({inputs, outputs_, size});
-    for (size_t i = 0; i < call.output_count(); ++i) write(results.at(i), call.output(i), call.blocks());
+    for (size_t i = 0; i < call.output_count(); ++i)
+      write(results.at(i), call.output(i), call.blocks(), queue);
   }
 
  private:
@@ -44,13 +47,16 @@ class PlainKernel final : public Kernel {
     }
   }
 
-  static Datum read(const View& view, bool is_sequence) {
-    if (!is_sequence) return borrow(view);
+  static Datum read(const View& view, bool is_sequence, const Queue* queue) {
+    const auto on_host = [&](const View& tensor) {
+      return queue != nullptr ? queue->download(tensor) : borrow(tensor);
+    };
+    if (!is_sequence) return on_host(view);
     Sequence sequence;
     for (int64_t i = 0; i < view.dim(0); ++i) {
       LocalView element(view.dtype(), view.block->elements[i].rank);
       BlockPool::peek(view.block, i, element);
-      sequence.push_back(borrow(element));
+      sequence.push_back(on_host(element));
     }
     return sequence;
   }
@@ -61,10 +67,13 @@ class PlainKernel final : public Kernel {
     return own ? tensor.dense() : tensor.clone();
   }
 
-  static void write(const Datum& result, View& output, BlockPool& blocks) {
+  static void write(const Datum& result, View& output, BlockPool& blocks, const Queue* queue) {
+    const auto keep = [&](View& view, const Tensor& tensor) {
+      queue != nullptr ? upload(*queue, blocks, tensor, view) : blocks.adopt(view, detached(tensor));
+    };
     if (const auto* tensor = std::get_if<Tensor>(&result)) {
       UNBENT_CHECK(tensor->rank() == output.rank() && tensor->dtype() == output.dtype());
-      blocks.adopt(output, detached(*tensor));
+      keep(output, *tensor);
       return;
     }
     const auto& sequence = std::get<Sequence>(result);
@@ -73,7 +82,7 @@ class PlainKernel final : public Kernel {
     blocks.assign(output, blocks.new_sequence());
     for (const Tensor& tensor : sequence) {
       HeldView element(blocks, tensor.dtype(), tensor.rank());
-      blocks.adopt(element, detached(tensor));
+      keep(element, tensor);
       blocks.push(output.block, element);
     }
   }
@@ -86,11 +95,11 @@ class PlainKernel final : public Kernel {
 
 }  // namespace
 
-Lowered lower_plainly(const Node& node, Lowering& with) {
-  return {.kernel = std::make_unique<PlainKernel>(node, with.sizes),
+Lowered lower_plainly(const Node& node, ScalarSource& sizes) {
+  return {.kernel = std::make_unique<PlainKernel>(node, sizes),
           .inputs = operands_of(node),
           .placement = Placement::Own,
           .name = fmt::format("{} (plain)", node.op->name())};
 }
 
-}  // namespace unbent::cpu
+}  // namespace unbent

@@ -1,0 +1,147 @@
+#include "backends/common/timing_cache.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+#include <system_error>
+
+#include "base/check.h"
+#include "base/digest.h"
+
+namespace unbent {
+namespace {
+
+using Timings = TimingCache::Timings;
+
+constexpr int kWarningSeverity = 2;
+/// Grows whenever the candidates or their order change.
+constexpr int kVersion = 1;
+constexpr off_t kLargestFile = 16 << 20;
+
+std::string header_for(std::string_view machine) {
+  return fmt::format("unbent timing cache {}\n{}\n", kVersion, machine);
+}
+
+std::string checksum_of(std::string_view text) {
+  const Digest digest = digest_of(text);
+  return fmt::format("checksum {:016x}{:016x}\n", digest.high, digest.low);
+}
+
+std::optional<Timings> parse_entries(std::string_view lines) {
+  Timings timings;
+  for (size_t end = 0; !lines.empty(); lines.remove_prefix(end + 1)) {
+    end = lines.find('\n');
+    const size_t space = lines.find(' ');
+    if (end == std::string_view::npos || space > end) return std::nullopt;
+    int choice = 0;
+    if (std::from_chars(lines.data(), lines.data() + space, choice).ptr != lines.data() + space)
+      return std::nullopt;
+    timings.emplace(lines.substr(space + 1, end - space - 1), choice);
+  }
+  return timings;
+}
+
+/// Empty if there is no such file. Nothing if it is damaged, or of another version or machine.
+std::optional<Timings> read_timings(const std::string& path, std::string_view machine) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return Timings();
+  if (!S_ISREG(status.st_mode) || status.st_size > kLargestFile) return std::nullopt;
+  std::string text;
+  std::getline(std::ifstream(path, std::ios::binary), text, '\0');
+
+  const std::string header = header_for(machine);
+  const size_t trailer = checksum_of("").size();
+  if (text.size() < header.size() + trailer || !text.starts_with(header)) return std::nullopt;
+  const std::string_view body(text.data(), text.size() - trailer);
+  return text.ends_with(checksum_of(body)) ? parse_entries(body.substr(header.size())) : std::nullopt;
+}
+
+/// Replaces the file in one step, so that no reader sees a part of it.
+void write_timings(const std::string& path, std::string_view machine, const Timings& timings) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+    fail("the timing cache {} is not a regular file", path);
+  std::string text = header_for(machine);
+  for (const auto& [key, choice] : timings) text += fmt::format("{} {}\n", choice, key);
+
+  const std::string temporary = fmt::format("{}.{}.tmp", path, gettid());
+  std::ofstream file(temporary, std::ios::binary);
+  file << text << checksum_of(text);
+  file.close();
+  if (file && std::rename(temporary.c_str(), path.c_str()) == 0) return;
+  const std::string cause = std::generic_category().message(errno);
+  std::remove(temporary.c_str());
+  fail("cannot write the timing cache {}: {}", path, cause);
+}
+
+std::string path_of(const SessionOptions& options) {
+  const char* variable = std::getenv("UNBENT_TIMING_CACHE");
+  return options.timing_cache.empty() && variable != nullptr ? variable : options.timing_cache;
+}
+
+}  // namespace
+
+bool TimingCache::is_wanted(const SessionOptions& options) {
+  return options.tune || !path_of(options).empty();
+}
+
+TimingCache::TimingCache(const SessionOptions& options, std::string machine)
+    : tunes_(options.tune),
+      reports_(options.log_severity <= kWarningSeverity),
+      path_(path_of(options)),
+      machine_(std::move(machine)) {
+  if (path_.empty()) return;
+  std::optional<Timings> read = read_timings(path_, machine_);
+  if (!read && reports_) {
+    fmt::print(stderr,
+               "unbent: ignoring the timing cache {}, which is damaged or from another machine or version\n",
+               path_);
+  }
+  timings_ = std::move(read).value_or(Timings());
+  if (tunes_) save();  // so that a path that cannot be written is refused before any tuning
+}
+
+int TimingCache::choose(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = timings_.find(key);
+  if (found != timings_.end() && found->second >= 0 && found->second < candidates) return found->second;
+  if (!tunes_) return 0;
+  // Other threads wait, which keeps them from disturbing the clock.
+  const int choice = measure(key, candidates, seconds_of);
+  timings_[key] = choice;
+  if (!path_.empty()) save();
+  return choice;
+}
+
+int TimingCache::measure(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) const {
+  constexpr int kRounds = 5;
+  // What a candidate must gain on the default for it not to be noise.
+  constexpr double kMargin = 0.97;
+  std::vector<double> seconds(candidates, std::numeric_limits<double>::infinity());
+  for (int round = 0; round < kRounds; ++round) {
+    for (int candidate = 0; candidate < candidates; ++candidate)
+      seconds[candidate] = std::min(seconds[candidate], seconds_of(candidate));
+  }
+  const auto fastest = static_cast<int>(std::ranges::min_element(seconds) - seconds.begin());
+  const int choice = seconds[fastest] < kMargin * seconds[0] ? fastest : 0;
+  if (reports_) {
+    fmt::print(stderr, "unbent: tuned {}: candidate {} of {}, {:.0f} us (default {:.0f} us)\n", key,
+               choice + 1, candidates, seconds[choice] * 1e6, seconds[0] * 1e6);
+  }
+  return choice;
+}
+
+/// Keeps what other sessions have added since this one read the file.
+void TimingCache::save() {
+  timings_.merge(read_timings(path_, machine_).value_or(Timings()));
+  write_timings(path_, machine_, timings_);
+}
+
+}  // namespace unbent

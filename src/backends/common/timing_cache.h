@@ -1,0 +1,42 @@
+#pragma once
+
+#include <unbent/session.h>
+
+#include <mutex>
+
+#include "base/function_ref.h"
+
+namespace unbent {
+
+/// Chooses between ways to run a kernel, by a file of tuning results or by timing them. Safe to share
+/// between threads. docs/kernels.md gives the file's format.
+class TimingCache {
+ public:
+  /// The fastest candidate for each kernel and shape.
+  using Timings = std::map<std::string, int, std::less<>>;
+
+  /// Whether the options ask for tuning or for a cache.
+  static bool is_wanted(const SessionOptions& options);
+
+  /// A file that names another `machine` is ignored.
+  TimingCache(const SessionOptions& options, std::string machine);
+
+  bool tunes() const { return tunes_; }
+
+  /// `key` is the kernel and all its sizes, on one line, and the first candidate is the default. If it is
+  /// tuning and the key is new, it calls `seconds_of` on each candidate a few times.
+  int choose(const std::string& key, int candidates, FunctionRef<double(int candidate)> seconds_of);
+
+ private:
+  int measure(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) const;
+  void save();
+
+  bool tunes_;
+  bool reports_;
+  std::string path_;
+  std::string machine_;
+  std::mutex mutex_;
+  Timings timings_;
+};
+
+}  // namespace unbent
