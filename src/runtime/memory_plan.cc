@@ -1,6 +1,7 @@
 #include "runtime/memory_plan.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/memory.h"
 
@@ -50,6 +51,67 @@ class Lifetimes {
 
 bool is_jump(const Instruction& i) { return i.opcode == Opcode::Jump || i.opcode == Opcode::JumpUnless; }
 
+/// The spare lines keep tensors of one round size off the same cache sets.
+size_t room_for(size_t bytes) { return (bytes / (2 * kAlignment) + 2) * 2 * kAlignment; }
+
+/// As tightly as a first fit allows.
+MemoryPlan pack(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
+  struct Taken {
+    size_t begin;
+    size_t end;
+    int last;
+  };
+  constexpr size_t kLargestArena = size_t{1} << 60;
+  MemoryPlan plan;
+  std::vector<Taken> taken;
+  // The lowest gap that fits: it is the likeliest to be still in cache.
+  for (size_t i = 0; i < reservations.size(); ++i) {
+    std::erase_if(taken, [&](const Taken& other) { return other.last < reservations[i].first; });
+    const size_t size = room_for(sizes[i]);
+    size_t begin = 0;
+    auto next = taken.begin();
+    for (; next != taken.end() && next->begin - begin < size; ++next) begin = next->end;
+    taken.insert(next, {begin, begin + size, reservations[i].last});
+    plan.offsets.push_back(begin);
+    plan.bytes = std::max(plan.bytes, begin + size);
+    if (plan.bytes > kLargestArena)
+      fail("out of memory: the tensors of this run take over {} bytes", kLargestArena);
+  }
+  return plan;
+}
+
+/// Tensors that take turns on a shelf share its midpoint. Two threads cut each of them there, so memory
+/// stays with one thread; between cores that share no cache, handing it over costs more than most kernels.
+MemoryPlan shelve(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
+  struct Shelf {
+    size_t size = 0;
+    int last = 0;
+    size_t middle = 0;
+  };
+  std::vector<Shelf> shelves;
+  std::vector<size_t> places;
+  for (size_t i = 0; i < reservations.size(); ++i) {
+    const size_t size = room_for(sizes[i]);
+    // The smallest free shelf that is large enough, else the largest.
+    const auto misfit = [&](const Shelf& shelf) {
+      return std::tuple(shelf.last >= reservations[i].first, shelf.size < size,
+                        std::max(shelf.size, size) - std::min(shelf.size, size));
+    };
+    auto best = std::ranges::min_element(shelves, {}, misfit);
+    if (best == shelves.end() || best->last >= reservations[i].first) best = shelves.emplace(shelves.end());
+    *best = {std::max(best->size, size), reservations[i].last};
+    places.push_back(best - shelves.begin());
+  }
+  MemoryPlan plan;
+  for (Shelf& shelf : shelves) {
+    shelf.middle = plan.bytes + shelf.size / 2;
+    plan.bytes += shelf.size;
+  }
+  for (size_t i = 0; i < places.size(); ++i)
+    plan.offsets.push_back(shelves[places[i]].middle - room_for(sizes[i]) / 2);
+  return plan;
+}
+
 }  // namespace
 
 void reserve_arena(Program& program, const std::vector<int>& candidates) {
@@ -78,29 +140,12 @@ void reserve_arena(Program& program, const std::vector<int>& candidates) {
 }
 
 MemoryPlan plan_memory(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
-  struct Taken {
-    size_t begin;
-    size_t end;
-    int last;
-  };
-  constexpr size_t kLargestArena = size_t{1} << 60;
-  MemoryPlan plan;
-  std::vector<Taken> taken;
-  // The lowest gap that fits: it is the likeliest to be still in cache.
-  for (size_t i = 0; i < reservations.size(); ++i) {
-    std::erase_if(taken, [&](const Taken& other) { return other.last < reservations[i].first; });
-    // The spare line keeps tensors of one round size off the same cache sets.
-    const size_t size = (sizes[i] / kAlignment + 2) * kAlignment;
-    size_t begin = 0;
-    auto next = taken.begin();
-    for (; next != taken.end() && next->begin - begin < size; ++next) begin = next->end;
-    taken.insert(next, {begin, begin + size, reservations[i].last});
-    plan.offsets.push_back(begin);
-    plan.bytes = std::max(plan.bytes, begin + size);
-    if (plan.bytes > kLargestArena)
-      fail("out of memory: the tensors of this run take over {} bytes", kLargestArena);
-  }
-  return plan;
+  // Larger tensors leave the caches anyway, and their room is worth more.
+  constexpr size_t kLargestShelved = size_t{64} << 20;
+  MemoryPlan packed = pack(reservations, sizes);
+  if (packed.bytes > kLargestShelved) return packed;
+  MemoryPlan shelved = shelve(reservations, sizes);
+  return shelved.bytes <= packed.bytes + packed.bytes / 2 ? shelved : packed;
 }
 
 }  // namespace unbent
