@@ -14,14 +14,16 @@ target_compile_features(unbent_library INTERFACE cxx_std_20)
 target_include_directories(unbent_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(unbent_cli ${cli_sources})
 set_target_properties(unbent_cli PROPERTIES OUTPUT_NAME unbent)
 target_include_directories(unbent_cli PRIVATE src)
 target_compile_definitions(unbent_cli PRIVATE UNBENT_VERSION="${PROJECT_VERSION}")
-# Nothing here is hot, and optimising CLI11 and the JSON library would double the time to compile.
+# Optimising CLI11 and the JSON library doubles the time to compile, and only requests are hot.
 target_compile_options(unbent_cli PRIVATE -O0)
-target_link_libraries(unbent_cli PRIVATE unbent::unbent fmt::fmt)
+set_source_files_properties(src/cli/serve/protocol.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(src/cli/serve/http.cc PROPERTIES COMPILE_OPTIONS "${httplib_CFLAGS}")
+target_link_libraries(unbent_cli PRIVATE unbent::unbent fmt::fmt Threads::Threads ${httplib_LINK_LIBRARIES})
 
 if(NOT SKBUILD)
   set_target_properties(unbent_library PROPERTIES VERSION ${PROJECT_VERSION}

@@ -14,6 +14,7 @@ constexpr std::array kSubcommands = {
     Subcommand{"run", "Run a model once; check or save its outputs", declare_run},
     Subcommand{"bench", "Measure latency and throughput, and where the time goes", declare_bench},
     Subcommand{"inspect", "Show inputs, outputs and the optimised graph", declare_inspect},
+    Subcommand{"serve", "Serve models over HTTP, in the Open Inference Protocol", declare_serve},
 };
 
 ExitStatus run_and_report(const Invocation& invocation) {

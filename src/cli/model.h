@@ -14,7 +14,10 @@ class ModelFlags {
   void declare_running(Flags& flags);
 
   Precision precision() const { return fp16_ ? Precision::Fp16 : Precision::Fp32; }
-  Session load() const;
+  const std::string& path() const { return path_; }
+  double timeout() const { return timeout_; }
+  Session load() const { return load(path_); }
+  Session load(const std::string& path) const;
   /// From this call on, a first Ctrl-C cancels the run and a second one ends the process.
   RunOptions start_running() const;
 

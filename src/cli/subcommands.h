@@ -8,5 +8,6 @@ namespace unbent::cli {
 Action declare_run(Flags& flags);
 Action declare_bench(Flags& flags);
 Action declare_inspect(Flags& flags);
+Action declare_serve(Flags& flags);
 
 }  // namespace unbent::cli

@@ -1,0 +1,319 @@
+"""`unbent serve`, on loopback, through Triton's own client and plain HTTP."""
+
+import gzip
+import http.client
+import json
+import re
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import numpy as np
+import onnx
+import pytest
+import tritonclient.http as triton
+from support import (
+    COMMAND,
+    FIXTURES,
+    PATIENCE,
+    assert_right,
+    command,
+    identity_model,
+    make_session,
+    parse_model,
+    runs_of,
+)
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+# A row with `go` set keeps the run from ending; the sum mixes the rows.
+GRAPHS = {
+    "lookup": """g (int64[n] at, bool[n] go) => (int64[n] y, int64 total) <int64[3] table = {10, 20, 30}> {
+        any = ReduceMax<keepdims = 0>(go)  found = Gather(table, at)  total = ReduceSum<keepdims = 0>(found)
+        y = Loop("", any, found) <body = b (int64 i, bool c, int64[?] s) => (bool d, int64[?] t) {
+            d = Identity(c)  t = Neg(s) }> }""",
+    "log": "g (float[n] x) => (float[n] y) { y = Log(x) }",
+}
+ECHOES = {
+    "bool": [True, False],
+    "int8": [-128, 127],
+    "uint64": [0, 2**64 - 1],
+    "float16": [0.5, -3],
+    "float64": [0.1, 1e300],
+    "object": [b"", "été".encode()],
+}
+
+
+class Server:
+    def __init__(self, process):
+        self.process = process
+        self.address = json.loads(process.stdout.readline())["url"].removeprefix("http://")
+        assert self.address.startswith("127.0.0.1:")
+
+    def connect(self):
+        return closing(http.client.HTTPConnection(self.address, timeout=PATIENCE))
+
+    def client(self):
+        return triton.InferenceServerClient(self.address, network_timeout=PATIENCE)
+
+    def ask(self, path, body=None, headers=None):
+        with self.connect() as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers or {})
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+
+    def lookup(self, *at, go=False, seconds=0, output="y"):
+        inputs = [tensor("at", "INT64", list(at)), tensor("go", "BOOL", [go] * len(at))]
+        request = {
+            "inputs": inputs,
+            "outputs": [{"name": output}],
+            "parameters": {"timeout": int(seconds * 1e6)},
+        }
+        status, text = self.ask("/v2/models/lookup/infer", json.dumps(request))
+        return json.loads(text)["outputs"][0]["data"] if status == 200 else status
+
+    def metric(self, name):
+        return float(re.search(rf"(?m)^{re.escape(name)} (\S+)$", self.ask("/metrics")[1])[1])
+
+    def await_metric(self, name, value):
+        deadline = time.monotonic() + PATIENCE
+        while self.metric(f'{name}{{model="lookup"}}') != value:
+            assert time.monotonic() < deadline
+            time.sleep(0.005)
+
+
+def tensor(name, datatype, data, **more):
+    return {"name": name, "datatype": datatype, "shape": [len(data)], "data": data} | more
+
+
+@contextmanager
+def serving(path, *flags):
+    with subprocess.Popen(
+        [COMMAND, "serve", path, "--port", "0", "--json", *flags], stdout=subprocess.PIPE
+    ) as process:
+        try:
+            yield Server(process)
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for name, graph in GRAPHS.items():
+        onnx.save(parse_model(graph), folder / f"{name}.onnx")
+    for name in ECHOES:
+        onnx.save(
+            identity_model(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)), [1, 2]),
+            folder / f"{name}.onnx",
+        )
+    shutil.copy(FIXTURES / "minilm/model.onnx", folder / "minilm.onnx")
+    shutil.copy(FIXTURES / "minilm/model.onnx.data", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    with serving(folder, "--max-body", "1M") as server:
+        yield server
+
+
+def inputs_of(feed, binary=True):
+    return [
+        triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(
+            array, binary
+        )
+        for name, array in feed.items()
+    ]
+
+
+def test_health_and_metadata(server):
+    with server.client() as client:
+        assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("minilm", "1")
+        assert not client.is_model_ready("absent") and not client.is_model_ready("minilm", "2")
+        assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
+        assert client.get_model_metadata("minilm")["outputs"] == [
+            {"name": "hidden", "datatype": "FP32", "shape": [-1, -1, 32]}
+        ]
+        assert {model["name"] for model in client.get_model_repository_index()} == {
+            "minilm",
+            *GRAPHS,
+            *ECHOES,
+        }
+        with pytest.raises(InferenceServerException, match="no model 'absent'"):
+            client.infer("absent", inputs_of({"x": np.zeros(100_000, np.float32)}))
+        assert client.is_server_live()
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_tritonclient_gets_right_answers(server, binary, compression):
+    with server.client() as client:
+        for arrays in runs_of(FIXTURES / "minilm"):
+            inputs = inputs_of({name: arrays[name] for name in ("ids", "mask")}, binary)
+            outputs = [triton.InferRequestedOutput("hidden", binary)]
+            result = client.infer(
+                "minilm",
+                inputs,
+                outputs=outputs,
+                request_id='a "b"',
+                request_compression_algorithm=compression,
+            )
+            assert_right(result.as_numpy("hidden"), arrays["hidden"])
+            assert result.get_response()["id"] == 'a "b"'
+
+
+@pytest.mark.parametrize("name", ECHOES)
+def test_datatypes(server, name):
+    x = np.array([ECHOES[name]], name)
+    with server.client() as client:
+        np.testing.assert_array_equal(client.infer(name, inputs_of({"x": x})).as_numpy("y"), x, strict=True)
+    values = [value.decode() if name == "object" else value for value in ECHOES[name]]
+    request = {"inputs": [tensor("x", np_to_triton_dtype(x.dtype), [values], shape=[1, 2])]}
+    assert (
+        json.loads(server.ask(f"/v2/models/{name}/infer", json.dumps(request))[1])["outputs"][0]["data"]
+        == values
+    )
+
+
+def test_nan_and_infinity_reach_the_client(server):
+    _, text = server.ask("/v2/models/log/infer", json.dumps({"inputs": [tensor("x", "FP32", [-1, 0, 1])]}))
+    np.testing.assert_array_equal(json.loads(text)["outputs"][0]["data"], [np.nan, -np.inf, 0])
+
+
+X = tensor("x", "FP32", [1])
+BAD = {
+    "not JSON": "{",
+    "nested past": "[" * 10_000,
+    "expected an object": [],
+    "'inputs' is missing": {},
+    "'x'": {"inputs": []},
+    "'z'": {"inputs": [X, X | {"name": "z"}]},
+    "'w'": {"inputs": [X], "outputs": [{"name": "w"}]},
+    "twice": {"inputs": [X, X]},
+    "float64": {"inputs": [X | {"datatype": "FP64"}]},
+    "'FP31'": {"inputs": [X | {"datatype": "FP31"}]},
+    "expected a size": {"inputs": [X | {"shape": [-1]}]},
+    "expected 1000000000000 elements": {"inputs": [X | {"shape": [10**12]}]},
+    "is not FP32": {"inputs": [X | {"data": ["1"]}]},
+    "is not INT8: 128": {"inputs": [tensor("x", "INT8", [128])]},
+    "is not UINT8: -1": {"inputs": [tensor("x", "UINT8", [-1])]},
+    "4 more bytes": {"inputs": [X | {"parameters": {"binary_data_size": 4}}]},
+    "'timeout'": {"inputs": [X], "parameters": {"timeout": -1}},
+    "'classification'": {"inputs": [X], "outputs": [{"name": "y", "parameters": {"classification": 1}}]},
+}
+
+
+@pytest.mark.parametrize("words", BAD)
+def test_a_bad_request_gets_400_with_the_cause(server, words):
+    status, text = server.ask(
+        "/v2/models/log/infer", BAD[words] if isinstance(BAD[words], str) else json.dumps(BAD[words])
+    )
+    assert status == 400
+    assert words in json.loads(text)["error"]
+    assert server.lookup(2) == [30]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"Inference-Header-Content-Length": size} for size in ("999", "-1", "x")]
+    + [{"Content-Type": "multipart/form-data; boundary=x"}, {"Content-Encoding": "gzip"}],
+)
+def test_bad_headers_get_400(server, headers):
+    assert server.ask("/v2/models/log/infer", json.dumps({"inputs": [X]}), headers)[0] == 400
+
+
+def test_a_large_body_gets_413_however_it_comes(server):
+    path, body = "/v2/models/log/infer", bytes(8 << 20)
+    assert server.ask(path, body)[0] == 413
+    assert server.ask(path, iter([body]))[0] == 413
+    assert server.ask(path, gzip.compress(body), {"Content-Encoding": "gzip"})[0] == 413
+    assert server.ask("/elsewhere", body)[0] == 404
+    # The reply does not wait for a body that is only announced.
+    assert server.ask(path, b"", {"Content-Length": str(10**12)})[0] == 413
+
+
+def test_metrics(folder):
+    with serving(folder / "lookup.onnx") as server:
+        assert [server.lookup(0), server.lookup(1), server.lookup(7)] == [[10], [20], 400]
+        assert server.metric('unbent_requests_total{model="lookup",status="200"}') == 2
+        assert server.metric('unbent_requests_total{model="lookup",status="400"}') == 1
+        assert server.metric('unbent_request_seconds_bucket{model="lookup",le="+Inf"}') == 2
+        assert server.metric("process_resident_memory_bytes") > 2**20
+
+
+def test_a_full_queue_gets_429_and_a_deadline_504(folder):
+    with (
+        serving(folder / "lookup.onnx", "--queue", "2", "--timeout", "2") as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        running = pool.submit(server.lookup, 0, go=True)
+        server.await_metric("unbent_runs_total", 1)
+        assert server.lookup(0, seconds=0.01) == 504
+        waiting = pool.submit(server.lookup, 0, go=True)
+        server.await_metric("unbent_requests_in_flight", 2)
+        assert server.lookup(0) == 429
+        assert running.result() == waiting.result() == 504
+        assert server.lookup(1) == [20]
+
+
+def test_sigterm_finishes_the_requests_in_flight(folder):
+    with serving(folder / "lookup.onnx") as server, ThreadPoolExecutor() as pool:
+        running = pool.submit(server.lookup, 0, go=True, seconds=2)
+        server.await_metric("unbent_runs_total", 1)
+        waiting = pool.submit(server.lookup, 1)
+        server.await_metric("unbent_requests_in_flight", 2)
+        server.process.send_signal(signal.SIGTERM)
+        while server.ask("/v2/health/ready")[0] == 200:
+            time.sleep(0.005)
+        assert server.lookup(0) == 503
+        assert (running.result(), waiting.result(), server.process.wait(PATIENCE)) == (504, [20], 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "last", "output", "expected", "runs"),
+    [
+        ([], 2, "y", [[10], [20, 10], [30]], 3),
+        (["--batch", "lookup:4"], 2, "y", [[10], [20, 10], [30]], 1),
+        (["--batch", "lookup:4"], 9, "y", [[10], [20, 10], 400], 4),
+        (["--batch", "lookup:4"], 2, "total", [[10], [30], [30]], 4),
+    ],
+)
+def test_batching_happens_only_when_asked_and_mixes_nothing(folder, flags, last, output, expected, runs):
+    with serving(folder / "lookup.onnx", *flags) as server, ThreadPoolExecutor(4) as pool:
+        pool.submit(server.lookup, 0, go=True, seconds=1)
+        server.await_metric("unbent_runs_total", 1)
+        assert list(pool.map(lambda at: server.lookup(*at, output=output), [[0], [1, 0], [last]])) == expected
+        assert server.metric('unbent_runs_total{model="lookup"}') == 1 + runs
+
+
+def test_a_port_in_use_is_an_error(server, folder):
+    assert (
+        "in use"
+        in command("serve", folder / "log.onnx", "--port", server.address.split(":")[1], status=2).stderr
+    )
+
+
+@pytest.mark.parametrize("seconds", [1, pytest.param(60, marks=pytest.mark.full)])
+def test_32_clients_lose_and_mix_up_no_reply(folder, seconds):
+    session = make_session(folder / "minilm.onnx")
+
+    def ask_again_and_again(seed, until):
+        ids = np.random.default_rng(seed).integers(128, size=(1, 8 + seed % 4))
+        feed = {"ids": ids, "mask": np.ones_like(ids)}
+        (answer,), count = session.run(None, feed), 0
+        with server.client() as client:
+            while count == 0 or time.monotonic() < until:
+                assert_right(client.infer("minilm", inputs_of(feed)).as_numpy("hidden"), answer)
+                count += 1
+        return count
+
+    with serving(folder / "minilm.onnx", "--batch", "minilm:8") as server, ThreadPoolExecutor(32) as pool:
+        count, memory = 0, []
+        for share in (0.25, 0.75):
+            count += sum(pool.map(ask_again_and_again, range(32), [time.monotonic() + share * seconds] * 32))
+            memory.append(server.metric("process_resident_memory_bytes"))
+        assert server.metric('unbent_requests_total{model="minilm",status="200"}') == count
+        assert memory[1] - memory[0] < 16 * 2**20
