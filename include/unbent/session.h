@@ -108,8 +108,28 @@ struct Inspection {
     std::vector<std::string> uploads;
   };
 
-  /// The optimised graph as text.
+  struct Value {
+    /// Unique in a stage; -1 for a constant.
+    int id = -1;
+    std::string type;
+  };
+
+  /// A region is a list of nodes: first its "Parameters", and last its "Yield".
+  struct Node {
+    std::string op;
+    std::string attributes;
+    std::vector<Value> inputs;
+    std::vector<Value> outputs;
+    /// The model's nodes that it computes.
+    std::vector<std::string> sources;
+    /// Whether it only looks at its input in another way.
+    bool is_view = false;
+    std::vector<std::vector<Node>> regions;
+  };
+
+  /// The optimised graph as text, and as a region for each stage.
   std::string graph;
+  std::vector<std::vector<Node>> stages;
   std::map<std::string, int> operator_counts;
   int fused_attention = 0;
   std::vector<Miss> missed_attention;
@@ -120,6 +140,8 @@ struct Inspection {
 };
 
 using Feed = std::map<std::string, Datum>;
+
+class Stream;
 
 /// A compiled model. Any number of threads may run one session at once.
 class Session {
@@ -140,6 +162,10 @@ class Session {
   /// changed; outputs are dense and share memory with nothing else.
   std::vector<Datum> run(const Feed& feed, const std::vector<std::string>& names = {},
                          const RunOptions& options = {}) const;
+
+  /// Takes the time axis of each input that will come in chunks; see <unbent/stream.h>. Throws Error,
+  /// naming the node, if the model needs the whole input.
+  Stream stream(const std::map<std::string, int>& time_axes) const;
 
  private:
   struct Impl;
