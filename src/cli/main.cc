@@ -15,6 +15,7 @@ constexpr std::array kSubcommands = {
     Subcommand{"bench", "Measure latency and throughput, and where the time goes", declare_bench},
     Subcommand{"inspect", "Show inputs, outputs and the optimised graph", declare_inspect},
     Subcommand{"serve", "Serve models over HTTP, in the Open Inference Protocol", declare_serve},
+    Subcommand{"bisect", "Name the rewrite or kernel behind a wrong result", declare_bisect},
 };
 
 ExitStatus run_and_report(const Invocation& invocation) {

@@ -30,13 +30,15 @@ void ModelFlags::declare_running(Flags& flags) {
              "Memory for the tensors of a run, such as 512M (default: what the machine or cgroup has)");
 }
 
-Session ModelFlags::load(const std::string& path) const {
+SessionOptions ModelFlags::options() const {
   SessionOptions options = options_;
   options.precision = precision();
   options.device = parse_device(device_);
   if (verbose_) options.log_severity = 0;
-  return Session::from_file(path, options);
+  return options;
 }
+
+Session ModelFlags::load(const std::string& path) const { return Session::from_file(path, options()); }
 
 RunOptions ModelFlags::start_running() const {
   struct sigaction action{};

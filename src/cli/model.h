@@ -18,6 +18,7 @@ class ModelFlags {
   double timeout() const { return timeout_; }
   Session load() const { return load(path_); }
   Session load(const std::string& path) const;
+  SessionOptions options() const;
   /// From this call on, a first Ctrl-C cancels the run and a second one ends the process.
   RunOptions start_running() const;
 

@@ -9,5 +9,6 @@ Action declare_run(Flags& flags);
 Action declare_bench(Flags& flags);
 Action declare_inspect(Flags& flags);
 Action declare_serve(Flags& flags);
+Action declare_bisect(Flags& flags);
 
 }  // namespace unbent::cli

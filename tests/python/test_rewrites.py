@@ -15,8 +15,8 @@ def check(graph, counts, sizes=None, weights=None):
         values = np.random.default_rng(index).standard_normal(shape, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     session, reference = make_session(model, intra_op_num_threads=2), make_session(model, reference=True)
-    found = session.inspect()["operators"]
-    assert {name: found.get(name, 0) for name in counts} == counts, session.inspect()["graph"]
+    found = session.inspect().operator_counts
+    assert {name: found.get(name, 0) for name in counts} == counts, session.inspect().graph
     for seed in SEEDS:
         random, drawn, feed = np.random.default_rng(seed), {}, {}
         for value in session.get_inputs():
@@ -26,7 +26,7 @@ def check(graph, counts, sizes=None, weights=None):
             feed[value.name] = random.standard_normal([drawn.get(n, n) for n in value.shape], np.float32)
         for output, answer in zip(session.run(None, feed), reference.run(None, feed), strict=True):
             assert_right(output, answer)
-    return session.inspect()["graph"]
+    return session.inspect().graph
 
 
 NUMBERS = """float half = {0.5}, float one = {1}, float two = {2}, float three = {3}, float six = {6},
@@ -175,7 +175,7 @@ LOOP = """g (int64 trips, float[n,12] x, int64[2] at) => (float[] y) <bool yes =
 
 def test_invariants_leave_a_loop_but_not_their_errors():
     session = make_session(LOOP)
-    before, inside = session.inspect()["graph"].split("Loop{")
+    before, inside = session.inspect().graph.split("Loop{")
     assert "cos(" in before and "Gather" in inside
     feed = {"x": np.ones((1, 12), np.float32), "at": np.array([0, 5])}
     assert_right(session.run(None, feed | {"trips": np.array(0)})[0], feed["x"])
