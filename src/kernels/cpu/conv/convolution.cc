@@ -64,6 +64,11 @@ Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& 
   filter_.weights = nullptr;
 }
 
+bool Convolution::is_depthwise() const {
+  return filter_.inputs > 1 ? is_narrow_group(filter_.groups, filter_.outputs)
+                            : filter_.inputs == 1 && filter_.groups > 1;
+}
+
 bool Convolution::suits_winograd(const Geometry& geometry) const {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
@@ -124,14 +129,16 @@ void Convolution::run_direct(const float* images, const Geometry& geometry, cons
 void Convolution::run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                                 OutputRows out, ThreadPool& pool) const {
   const int64_t copies = filter_.outputs;
-  if (copies == 1) return depthwise(images, geometry, weights_, epilogue, out, pool);
+  if (copies == 1 || filter_.inputs > 1) {
+    return depthwise({images, geometry, weights_, filter_.inputs, filter_.outputs, epilogue, out}, pool);
+  }
   const int64_t count =
       geometry.batch * geometry.z.input * geometry.y.input * geometry.x.input * filter_.groups;
   const Scratch repeated(count * copies * sizeof(float));
   pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
   });
-  depthwise(repeated.as<float>(), geometry, weights_, epilogue, out, pool);
+  depthwise({repeated.as<float>(), geometry, weights_, 1, 1, epilogue, out}, pool);
 }
 
 void Convolution::run_winograd(int side, const float* images, const Geometry& geometry,

@@ -35,7 +35,7 @@ class Convolution {
  private:
   struct Transformed;
 
-  bool is_depthwise() const { return filter_.inputs == 1 && filter_.groups > 1; }
+  bool is_depthwise() const;
   bool suits_winograd(const Geometry& geometry) const;
   void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
                   ThreadPool& pool) const;

@@ -100,6 +100,14 @@ TEST(Convolution, DepthwiseMatchesPlainLoops) {
   });
 }
 
+TEST(Convolution, NarrowGroupsMatchPlainLoopsAndKeepNaNInTheirGroup) {
+  for_each_seed(120, [](Dice& dice, ThreadPool& pool) {
+    const Filter filter{nullptr, dice.between(2, 7), dice.between(2, 4),
+                        2 * dice.between(1, 2) * dice.between(1, 6)};
+    check_convolution(dice, any_geometry(dice), filter, pool, true);
+  });
+}
+
 TEST(Convolution, WinogradMatchesPlainLoopsAndKeepsInfAndNaNInTheirWindows) {
   for_each_seed(24, [](Dice& dice, ThreadPool& pool) {
     const auto axis = [&](int64_t longest) {
