@@ -23,6 +23,8 @@ REFUSED = """
 """
 DIFFERENT = """
     dft_inverse dft_inverse_opset19 maxunpool_export_with_output_shape
+    qlinearmatmul_2D_int8_float16 qlinearmatmul_2D_int8_float32
+    qlinearmatmul_3D_int8_float16 qlinearmatmul_3D_int8_float32
     resize_downsample_scales_cubic_align_corners resize_downsample_scales_linear_align_corners
 """
 # The runner cannot compare its answer, a sequence that holds a scalar.

@@ -28,19 +28,33 @@ numpy.savez("io.npz", images=images.numpy(), logits=model(images).detach().numpy
 """
 
 
-def test_minilm_embeds_sentences_as_onnx_runtime_does():
+def minilm_and_sentences(name):
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
     model, vocabulary = (
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", file) for file in ("onnx/model.onnx", "tokenizer.json")
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", file) for file in (f"onnx/{name}.onnx", "tokenizer.json")
     )
     tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.enable_padding()
     texts = tokenizer.encode_batch(SENTENCES)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     feed = {name: np.array([getattr(text, field) for text in texts]) for name, field in fields.items()}
+    return model, feed
 
+
+def test_int8_minilm_is_as_near_the_float_model_as_in_onnx_runtime():
+    """One code that rounds the other way spreads to all later ones, so two engines cannot agree closely."""
+    (model, feed), (exact, _) = minilm_and_sentences("model_quantized"), minilm_and_sentences("model")
+    (answer,) = onnxruntime.InferenceSession(exact).run(None, feed)
+    ours, theirs = make_session(Path(model)), onnxruntime.InferenceSession(model)
+    errors = [np.linalg.norm(session.run(None, feed)[0] - answer) for session in (ours, theirs)]
+    assert errors[0] < 1.1 * errors[1]
+    assert (ours.inspect().operator_counts["IntegerProduct"], ours.inspect().fused_attention) == (36, 6)
+
+
+def test_minilm_embeds_sentences_as_onnx_runtime_does():
+    model, feed = minilm_and_sentences("model")
     session = make_session(Path(model))
     (hidden,) = session.run(None, feed)
     assert_right(hidden, onnxruntime.InferenceSession(model).run(None, feed)[0])

@@ -147,6 +147,8 @@ std::optional<Lowered> lower_narrow_linear(const Node& node, Lowering& with) {
   const auto& op = *node.as<NarrowLinear>();
   const auto weights = std::span(node.inputs).subspan(NarrowLinear::kCodes, NarrowLinear::kBias);
   if (!std::ranges::all_of(weights, &Value::constant)) return std::nullopt;
+  // Broadcast weights could be far larger than the model, once packed.
+  if (extent_of(*weights[0]->constant()).size() < weights[0]->constant()->bytes()) return std::nullopt;
   Lowered lowered{.name = fmt::format("{}_linear {}x{}", op.rounds_input ? "rounded" : "narrow",
                                       node.inputs[NarrowLinear::kX]->dim(-1), node.output()->dim(-1))};
   lowered.kernel = std::make_unique<NarrowKernel>(node, op, with, lowered.inputs);

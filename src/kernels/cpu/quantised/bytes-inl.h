@@ -25,33 +25,33 @@ HWY_INLINE Ints splat_bytes(const void* from) {
   return splat_int(word);
 }
 
+/// Int32 lanes in the type of floats. GCC 12 keeps integer vectors in memory from one turn of a loop to the
+/// next.
+using IntBits = Floats;
+
 // Partial sums are two int16 to a lane: that of bytes 0 and 1, and that of bytes 2 and 3. The caller must
 // keep each in range, through `add_partial` too; `total_of` then gives the exact sum.
 #if HWY_TARGET <= HWY_AVX2
 
+// Left to order these itself, the compiler runs out of registers.
 HWY_INLINE Ints partial_products(Ints unsigned_bytes, Ints signed_bytes) {
-#if HWY_TARGET == HWY_AVX2
-  return Ints{_mm256_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
-#else
-  return Ints{_mm512_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
-#endif
+  Ints partial;
+  asm volatile("vpmaddubsw %2, %1, %0" : "=v"(partial.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+  return partial;
 }
 
-HWY_INLINE Ints add_partial(Ints a, Ints b) {
-  const hn::Repartition<int16_t, IntTag> halves;
-  return hn::BitCast(IntTag(), hn::Add(hn::BitCast(halves, a), hn::BitCast(halves, b)));
+HWY_INLINE void add_partial(Ints partial, Ints& sum) {
+  asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(partial.raw));
 }
 
 HWY_INLINE Ints total_of(Ints partial) {
-#if HWY_TARGET == HWY_AVX2
-  return Ints{_mm256_madd_epi16(partial.raw, _mm256_set1_epi16(1))};
-#else
-  return Ints{_mm512_madd_epi16(partial.raw, _mm512_set1_epi16(1))};
-#endif
+  asm volatile("vpmaddwd %1, %0, %0" : "+v"(partial.raw) : "v"(splat_int(0x00010001).raw));
+  return partial;
 }
 
-/// Makes the compiler finish `v` here. Left to reorder integer sums, it runs out of registers.
-HWY_INLINE void settle(Ints& v) { asm volatile("" : "+v"(v.raw)); }
+HWY_INLINE void add_total(Ints total, IntBits& sum) {
+  asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(total.raw));
+}
 
 #else
 
@@ -66,9 +66,11 @@ HWY_INLINE Ints partial_products(Ints unsigned_bytes, Ints signed_bytes) {
          byte_product<2>(unsigned_bytes, signed_bytes) + byte_product<3>(unsigned_bytes, signed_bytes);
 }
 
-HWY_INLINE Ints add_partial(Ints a, Ints b) { return a + b; }
+HWY_INLINE void add_partial(Ints partial, Ints& sum) { sum += partial; }
 HWY_INLINE Ints total_of(Ints partial) { return partial; }
-HWY_INLINE void settle(Ints& /*v*/) {}
+HWY_INLINE void add_total(Ints total, IntBits& sum) {
+  sum = hn::BitCast(FloatTag(), hn::BitCast(IntTag(), sum) + total);
+}
 
 #endif
 

@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kRowBytes = kPanelWidth * sizeof(int32_t);
 
 template <int kRows>
-using Totals = Ints[kRows][kPanelVectors];
+using Totals = IntBits[kRows][kPanelVectors];
 
 /// Takes `steps` steps of kWords rows of words each, and fetches what lies `ahead` bytes on.
 template <int kRows, int kWords>
@@ -33,12 +33,24 @@ HWY_INLINE void add_steps(RowsOf<const uint8_t> a, const int32_t* words, const i
     for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
       const uint8_t* row = inputs + r * a.stride;
       Ints partial = partial_products(splat_bytes(row), weights[0][v]);
-      if constexpr (kWords == 2)
-        partial = add_partial(partial, partial_products(splat_bytes(row + 4), weights[1][v]));
-      totals[r][v] += total_of(partial);
-      settle(totals[r][v]);
+      if constexpr (kWords == 2) add_partial(partial_products(splat_bytes(row + 4), weights[1][v]), partial);
+      add_total(total_of(partial), totals[r][v]);
     });
   }
+}
+
+/// Out of line, so that it has all the registers.
+template <int kRows>
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(RowsOf<const uint8_t> a, const IntegerMatrix::Panel& panel,
+                                            float* to) {
+  const int32_t* short_words = panel.words + panel.long_steps * 2 * kPanelWidth;
+  const int64_t ahead = (2 * panel.long_steps + panel.short_steps + 2) * kRowBytes;
+  Totals<kRows> totals;
+  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR { totals[r][v] = splat(0); });
+  add_steps<kRows, 2>(a, panel.words, panel.starts, panel.long_steps, ahead, totals);
+  add_steps<kRows, 1>(a, short_words, panel.starts + panel.long_steps, panel.short_steps, ahead, totals);
+  for_each_vector<kRows, kPanelVectors>(
+      [&](int r, int v) HWY_ATTR { store_floats(totals[r][v], to + r * kPanelWidth + v * kFloatLanes); });
 }
 
 }  // namespace
@@ -46,31 +58,21 @@ HWY_INLINE void add_steps(RowsOf<const uint8_t> a, const int32_t* words, const i
 /// `row_sums` is null if the matrix has no zeros.
 void multiply_bytes(RowsOf<const uint8_t> a, int zero, const int32_t* row_sums,
                     const IntegerMatrix::Panel& panel, const float* scales, const Strip& strip) {
-  const int32_t* short_words = panel.words + panel.long_steps * 2 * kPanelWidth;
-  const int64_t ahead = (2 * panel.long_steps + panel.short_steps + 2) * kRowBytes;
-  Ints initial[kPanelVectors];
-  Floats factors[kPanelVectors];
-  for (int v = 0; v < kPanelVectors; ++v) {
-    const int64_t lanes = std::clamp<int64_t>(strip.columns - v * kFloatLanes, 0, kFloatLanes);
-    initial[v] = hn::Mul(load_ints(panel.sums + v * kFloatLanes), splat_int(-zero));
-    factors[v] = load_first(scales + std::min(v * kFloatLanes, strip.columns), lanes);
-  }
-  for_each_height<HWY_TARGET == HWY_AVX2 ? 3 : 4>(strip.rows, [&](auto height, int64_t row) HWY_ATTR {
-    constexpr int kRows = height;
-    Totals<kRows> totals;
-    for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
-      totals[r][v] = initial[v];
-      if (row_sums != nullptr)
-        totals[r][v] -= hn::Mul(load_ints(panel.zeros + v * kFloatLanes), splat_int(row_sums[row + r]));
-    });
-    add_steps<kRows, 2>(a.from(row, 0), panel.words, panel.starts, panel.long_steps, ahead, totals);
-    add_steps<kRows, 1>(a.from(row, 0), short_words, panel.starts + panel.long_steps, panel.short_steps,
-                        ahead, totals);
-    for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
-      store_floats(hn::MulAdd(to_floats(totals[r][v]), factors[v], load_floats(strip.bias + v * kFloatLanes)),
-                   strip.sums + (row + r) * kPanelWidth + v * kFloatLanes);
-    });
+  for_each_height<HWY_TARGET == HWY_AVX2 ? 3 : 4>(strip.rows, [&](auto height, int64_t row) {
+    multiply_tile<height>(a.from(row, 0), panel, strip.sums + row * kPanelWidth);
   });
+  for (int64_t column = 0; column < strip.columns; column += kFloatLanes) {
+    const Ints excess = hn::Mul(load_ints(panel.sums + column), splat_int(zero));
+    const Ints zeros = load_ints(panel.zeros + column);
+    const Floats scale = load_first(scales + column, std::min(kFloatLanes, strip.columns - column));
+    const Floats bias = load_floats(strip.bias + column);
+    float* sum = strip.sums + column;
+    for (int64_t row = 0; row < strip.rows; ++row, sum += kPanelWidth) {
+      Ints total = hn::BitCast(IntTag(), load_floats(sum)) - excess;
+      if (row_sums != nullptr) total -= hn::Mul(zeros, splat_int(row_sums[row]));
+      store_floats(hn::MulAdd(to_floats(total), scale, bias), sum);
+    }
+  }
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

@@ -33,7 +33,7 @@ HWY_INLINE void for_each_code(const int32_t* words, const Floats* zeros, Use use
 }
 
 template <int kBits>
-void multiply_row(const float* a, const NarrowMatrix& b, const Strip& strip, float* to) {
+HWY_FLATTEN void multiply_row(const float* a, const NarrowMatrix& b, const Strip& strip, float* to) {
   constexpr int kChains = 2;
   PanelReader reader(b, strip.column);
   std::copy_n(strip.bias, kPanelWidth, to);
@@ -58,7 +58,7 @@ void multiply_row(const float* a, const NarrowMatrix& b, const Strip& strip, flo
 }
 
 template <int kBits>
-void widen(const NarrowMatrix& b, int64_t column, float* panel) {
+HWY_FLATTEN void widen(const NarrowMatrix& b, int64_t column, float* panel) {
   PanelReader reader(b, column);
   for (int64_t k = 0; k < b.depth();) {
     const int64_t end = reader.enter_block(k);

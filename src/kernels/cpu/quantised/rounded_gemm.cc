@@ -57,8 +57,11 @@ HWY_INLINE void add_run(RowsOf<const Run> a, PanelReader& reader, float* sums) {
     }
     for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
       const Ints products = partial_products(weights[v], splat_bytes(a.row(r)->codes + k));
-      partials[r][v] = k == 0 ? products : add_partial(partials[r][v], products);
-      settle(partials[r][v]);
+      if (k == 0) {
+        partials[r][v] = products;
+      } else {
+        add_partial(products, partials[r][v]);
+      }
     });
   }
   for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
@@ -70,7 +73,7 @@ HWY_INLINE void add_run(RowsOf<const Run> a, PanelReader& reader, float* sums) {
   });
 }
 
-void multiply_strip(RowsOf<const Run> a, const NarrowMatrix& b, const Strip& strip) {
+HWY_FLATTEN void multiply_strip(RowsOf<const Run> a, const NarrowMatrix& b, const Strip& strip) {
   for (int64_t row = 0; row < strip.rows; ++row)
     std::copy_n(strip.bias, kPanelWidth, strip.sums + row * kPanelWidth);
   for_each_height<4>(strip.rows, [&](auto height, int64_t row) HWY_ATTR {
