@@ -29,8 +29,9 @@ def unit_rows(x):
 
 
 def repeated(x):
-    return f"""{listed(f"{x}_by", 1, 1, 2, 1, 1)}  {listed(f"{x}_to", 0, 4, -1, 8)}  {x}_split = Unsqueeze({x}, third)
-        {x}_twice = Expand({x}_split, {x}_by)  {x}_all = Reshape({x}_twice, {x}_to)"""
+    return f"""{listed(f"{x}_by", 1, 1, 2, 1, 1)}  {x}_batch = Shape<end = 1>({x})  {x}_rest = Shape<start = 2>({x})
+        {listed(f"{x}_heads", 4)}  {x}_to = Concat<axis = 0>({x}_batch, {x}_heads, {x}_rest)  {x}_split = Unsqueeze({x}, third)
+        {x}_twice = Expand({x}_split, {x}_by)  {x}_all = Reshape<allowzero = 1>({x}_twice, {x}_to)"""
 
 
 def triangle(fill, diagonal):
@@ -52,7 +53,7 @@ SPELLINGS = {
         "add, add",
     ),
     "mask_with_more_batches": (
-        model_of(f"t = Add(s, bias)  {END}", "float[3,1,1,m,n] bias"),
+        model_of(f"t = Add(s, bias)  {END}", "float[3,1,m,n] bias", QKV.replace("b,", "1,")),
         "add",
     ),
     "where_inf": (model_of(f"t = Where(keep, s, hidden)  {END}", "bool[b,1,m,n] keep"), "replace"),
@@ -98,7 +99,15 @@ SPELLINGS = {
             inputs="float[b,4,m,8] q, float[b,2,n,8] k, float[b,2,n,8] v, float[4,m,n] bias",
             prelude="",
         ),
-        "2, 2, 8]",
+        "[b, 2, 2, m, 8]",
+    ),
+    "grouped_queries_before_their_transpose": (
+        model_of(
+            f"""k = Transpose<perm = [0,2,1,3]>(rows)  {repeated("k")}  y = Attention(q, k_all, k_all)""",
+            inputs="float[b,4,m,8] q, float[b,n,2,8] rows",
+            prelude="",
+        ),
+        "[b, 2, 2, m, 8]",
     ),
     "mask_of_each_window": (
         model_of(
@@ -192,7 +201,7 @@ def test_near_miss_is_right_and_explained(name):
     model, reason = NEAR_MISSES[name]
     inspection = check_against_reference(model)
     assert inspection.fused_attention == 0
-    assert [reason in miss.reason for miss in inspection.missed_attention] == [True]
+    assert [reason in found for _, found in inspection.missed_attention] == [True]
 
 
 @pytest.mark.parametrize("exporter", ["script", "dynamo"])

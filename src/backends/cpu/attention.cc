@@ -14,6 +14,8 @@ Strides broadcast_strides(const View& view) {
   return strides;
 }
 
+std::string brief(const Dim& size) { return size.is_constant() ? to_string(size) : "?"; }
+
 class AttentionKernel final : public Kernel {
  public:
   AttentionKernel(const ops::Attention& op, int rank, ScalarSource& sizes)
@@ -98,7 +100,8 @@ std::optional<Lowered> lower_attention(const Node& node, Lowering& with) {
   return Lowered{
       .kernel = std::make_unique<AttentionKernel>(*node.as<ops::Attention>(), q->rank(), with.sizes),
       .inputs = operands_of(node),
-      .name = fmt::format("attention {}x{}x{}", q->dim(-2), node.inputs[1]->dim(-2), q->dim(-1))};
+      .name = fmt::format("attention {}x{}x{}", brief(q->dim(-2)), brief(node.inputs[1]->dim(-2)),
+                          brief(q->dim(-1)))};
 }
 
 std::optional<Lowered> lower_rotary(const Node& node, Lowering& /*with*/) {

@@ -1,8 +1,9 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include "backends/cpu/arrange_tables.h"
 #include "backends/cpu/lowerings.h"
-#include "backends/cpu/tuner.h"
 #include "backends/cpu/row_chain.h"
+#include "backends/cpu/tuner.h"
 #include "base/machine.h"
 #include "ir/core_ops.h"
 #include "kernels/cpu/move/copy.h"
@@ -46,7 +47,10 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
   tuner_ = Tuner::open(options_);
 }
 
-void CpuBackend::optimise(passes::Rewriter& rewriter) { chain_rows(rewriter); }
+void CpuBackend::optimise(passes::Rewriter& rewriter) {
+  arrange_tables(rewriter);
+  chain_rows(rewriter);
+}
 
 std::string_view CpuBackend::target() { return name_of(kernels::active_target()); }
 

@@ -41,6 +41,7 @@ const std::map<std::string_view, Lower> kLowerings = {
     {"MaskedScatter", lower_masked_scatter},
 
     // Attention and recurrence.
+    {"Arrange", lower_arrange},
     {"Attention", lower_attention},
     {"Recurrent", lower_recurrent},
     {"Rotary", lower_rotary},

@@ -38,6 +38,7 @@ std::optional<Lowered> lower_masked_select(const Node& node, Lowering& with);
 std::optional<Lowered> lower_masked_scatter(const Node& node, Lowering& with);
 
 // Attention and recurrence.
+std::optional<Lowered> lower_arrange(const Node& node, Lowering& with);
 std::optional<Lowered> lower_attention(const Node& node, Lowering& with);
 std::optional<Lowered> lower_recurrent(const Node& node, Lowering& with);
 std::optional<Lowered> lower_rotary(const Node& node, Lowering& with);

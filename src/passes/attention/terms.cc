@@ -24,6 +24,39 @@ std::vector<size_t> borders_in(const Dims& fine, const Dims& coarse) {
   return product(std::span(fine).subspan(next)) == 1 ? borders : std::vector<size_t>();
 }
 
+Dims leading_axes_of(const Term& term) {
+  Dims sizes;
+  for (size_t i = 0; i + 2 < term.order.size(); ++i) sizes.push_back(term.value->dim(term.order[i]));
+  return sizes;
+}
+
+/// For a term whose matrices are on the last axes, which its Reshape leaves alone.
+std::optional<Term> before_regrouping(const Term& term) {
+  Value* value = term.value;
+  Value* source = value->producer->inputs[0];
+  const bool swapped = term.order.back() != value->rank() - 1;
+  if (source->rank() < 2 || source->dim(-1) != value->dim(-1) || source->dim(-2) != value->dim(-2) ||
+      term.order != Term::of(value, {}, swapped).order) {
+    return std::nullopt;
+  }
+  return Term::of(source, leading_axes(source), swapped);
+}
+
+/// For a term in any order whose Reshape only merges axes of the batch.
+std::optional<Term> before_merging(const Term& term) {
+  Term source{term.value->producer->inputs[0]};
+  const std::vector<size_t> borders = borders_in(source.value->shape(), term.value->shape());
+  if (borders.empty() || borders.back() != source.value->shape().size()) return std::nullopt;
+  for (size_t i = 0; i < term.order.size(); ++i) {
+    const size_t first = borders[term.order[i]];
+    const size_t end = borders[term.order[i] + 1];
+    if (i + 2 >= term.order.size() && end != first + 1) return std::nullopt;
+    for (size_t axis = first; axis < end; ++axis) source.order.push_back(static_cast<int>(axis));
+  }
+  source.frame = leading_axes_of(source);
+  return source;
+}
+
 }  // namespace
 
 std::optional<Applied> applied(Builder& b, const Value* value) {
@@ -90,14 +123,11 @@ bool Term::look_through_view(BatchAxes& axes) {
     return true;
   }
   if (value->made_by<ops::Reshape>() == nullptr) return false;
-  Value* source = value->producer->inputs[0];
-  const bool swapped = order.back() != value->rank() - 1;
-  if (source->rank() < 2 || source->dim(-1) != value->dim(-1) || source->dim(-2) != value->dim(-2) ||
-      order != of(value, {}, swapped).order || leading_axes(value) != frame ||
-      !axes.adopt(leading_axes(source))) {
-    return false;
-  }
-  *this = of(source, leading_axes(source), swapped);
+  if (leading_axes_of(*this) != frame) return false;
+  std::optional<Term> source = before_regrouping(*this);
+  if (!source) source = before_merging(*this);
+  if (!source || !axes.adopt(source->frame)) return false;
+  *this = std::move(*source);
   return true;
 }
 

@@ -23,11 +23,15 @@ struct Element {
 
 using Known = std::optional<Element>;
 
-/// Far enough from overflow that a comparison is the sign of a difference.
+/// Made of sizes and small constants, and so far enough from overflow that a comparison is the sign of a
+/// difference.
 bool is_moderate(const Dim& number) {
   constexpr int64_t kLimit = int64_t{1} << 40;
-  const auto near = [](int64_t bound) { return bound > -kLimit && bound < kLimit; };
-  return near(number.bounds().low) || near(number.bounds().high);
+  constexpr int kDeepest = 10;
+  if (number.is_constant() || number.kind() == Dim::Kind::Symbol) {
+    return number.bounds().low > -kLimit && number.bounds().low < kLimit;
+  }
+  return number.depth() < kDeepest && std::ranges::all_of(number.operands(), is_moderate);
 }
 
 Known counting_constant(const Tensor& tensor, int axis, const Dim& index) {

@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention/by_panels.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/attention/block-inl.h"
 #include "kernels/cpu/attention/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,11 +15,10 @@ namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kVectors = Panels::kMostVectors;
-/// A panel's scores for a block of keys stay in the first cache.
-constexpr int64_t kBlockKeys = 128;
 /// The panels of a task take turns on each block, while it is in the second cache.
 constexpr int64_t kTaskPanels = 8;
-constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+/// A copy of a block pays for more panels than this.
+constexpr int64_t kLeastReuse = 2;
 
 struct Panel {
   int64_t first_query, queries, vectors;
@@ -33,85 +33,59 @@ struct Panel {
   Floats sums[kVectors];
 };
 
-Floats inverse_norm(Floats sum_of_squares, float least) {
-  return hn::Div(splat(1), at_least(hn::Sqrt(sum_of_squares), splat(least)));
-}
-
-/// An odd number of cache lines.
-int64_t copy_stride(int64_t columns) { return (ceil_div(columns, kLineFloats) | 1) * kLineFloats; }
-
-/// Pads each row with zeros to whole vectors.
-HWY_NOINLINE StridedMatrix copy_rows(StridedMatrix from, int64_t rows, int64_t columns, float* to) {
-  const int64_t stride = copy_stride(columns);
-  const int64_t whole = from.column_stride == 1 ? columns / kFloatLanes * kFloatLanes : 0;
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* source = from.at(row);
-    float* target = to + row * stride;
-    for (int64_t i = 0; i < whole; i += kFloatLanes) store_floats(load_floats(source + i), target + i);
-    for (int64_t i = whole; i < round_up(columns, kFloatLanes); ++i)
-      target[i] = i < columns ? *from.at(row, i) : 0;
-  }
-  return {to, stride, 1};
-}
-
-HWY_NOINLINE void normalise_rows(float* copy, int64_t rows, int64_t columns, float least_norm) {
-  const int64_t stride = copy_stride(columns);
-  const auto square = [](Floats x, int64_t, Floats sum) HWY_ATTR { return hn::MulAdd(x, x, sum); };
-  float factors[kBlockKeys];
-  for (int64_t row = 0; row < rows; row += kFloatLanes) {
-    const Floats squares = reduce_rows({copy + row * stride, stride, 1}, rows - row, columns, square);
-    store_floats(inverse_norm(squares, least_norm), factors + row);
-  }
-  for (int64_t row = 0; row < rows; ++row, copy += stride) {
-    const Floats factor = splat(factors[row]);
-    for (int64_t i = 0; i < columns; i += kFloatLanes)
-      store_floats(hn::Mul(load_floats(copy + i), factor), copy + i);
-  }
-}
-
 /// Some panels of one head.
 class Task {
  public:
-  Task(const Attention& attention, const Survey& survey, int64_t head, int64_t next_head)
+  Task(const Attention& attention, const Panels& layout, const Survey& survey, int64_t head)
       : attention_(attention),
+        layout_(layout),
         survey_(survey),
         index_(head),
         head_(attention, head),
-        next_(attention, next_head),
         scratch_((kScoreVectors + kTaskPanels * panel_vectors()) * sizeof(Floats) +
                  kBlockKeys * (copy_stride(attention.width) + copy_stride(attention.value_width)) *
                      sizeof(float)),
         scores_(scratch_.as<Floats>()) {}
 
-  void run(const Panels& layout, int64_t first_panel, int64_t count) {
-    Panel panels[kTaskPanels];
-    int64_t key_limit = 0;
+  void run(int64_t first_panel, int64_t count) {
+    if (attention_.keys > kBlockKeys) {
+      run_by_blocks(first_panel, count);
+      return;
+    }
+    // With one block, panels can take turns in the same memory, which then stays in the first cache.
+    fetch_block(0, count > kLeastReuse);
     for (int64_t i = 0; i < count; ++i) {
-      open(panels[i], layout, first_panel + i, scores_ + kScoreVectors + i * panel_vectors());
-      key_limit = std::max(key_limit, panels[i].key_limit);
+      Panel panel;
+      open(panel, first_panel + i, scores_ + kScoreVectors);
+      visit(panel, 0);
+      close(panel);
     }
-    for (int64_t block = 0; block < key_limit; block += kBlockKeys) {
-      fetch_block(block, count > 2);
-      const bool last = block + kBlockKeys >= key_limit;
-      for (int64_t i = 0; i < count; ++i) {
-        // Late panels skip the fewest blocks.
-        look_ahead(last ? next_ : head_, last ? 0 : block + kBlockKeys, count - 1 - i);
-        visit(panels[i], block);
-      }
-    }
-    for (int64_t i = 0; i < count; ++i) close(panels[i]);
   }
 
  private:
   static constexpr int64_t kScoreVectors = (kBlockKeys + kSpareRows) * kVectors;
 
+  void run_by_blocks(int64_t first_panel, int64_t count) {
+    Panel panels[kTaskPanels];
+    int64_t key_limit = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      open(panels[i], first_panel + i, scores_ + kScoreVectors + i * panel_vectors());
+      key_limit = std::max(key_limit, panels[i].key_limit);
+    }
+    for (int64_t block = 0; block < key_limit; block += kBlockKeys) {
+      fetch_block(block, count > kLeastReuse);
+      for (int64_t i = 0; i < count; ++i) visit(panels[i], block);
+    }
+    for (int64_t i = 0; i < count; ++i) close(panels[i]);
+  }
+
   int64_t panel_vectors() const {
     return (attention_.width + attention_.value_width + kSpareRows) * kVectors;
   }
 
-  void open(Panel& panel, const Panels& layout, int64_t index, Floats* memory) const {
-    panel.first_query = layout.first_query(index);
-    panel.queries = layout.first_query(index + 1) - panel.first_query;
+  void open(Panel& panel, int64_t index, Floats* memory) const {
+    panel.first_query = layout_.first_query(index);
+    panel.queries = layout_.first_query(index + 1) - panel.first_query;
     panel.vectors = ceil_div(panel.queries, kFloatLanes);
     panel.q = memory;
     panel.mixed = memory + attention_.width * kVectors;
@@ -187,17 +161,6 @@ class Task {
     if (attention_.least_norm) normalise_rows(copies, keys, attention_.width, *attention_.least_norm);
   }
 
-  /// Each panel fetches one line of each row.
-  void look_ahead(const Head& head, int64_t block, int64_t line) {
-    const auto aim = [&](size_t i, StridedMatrix rows, int64_t columns) {
-      const bool needed = line * kLineFloats < columns;
-      ahead_.lines[i] = reinterpret_cast<uintptr_t>(needed ? rows.at(block, line * kLineFloats) : rows.data);
-      ahead_.steps[i] = needed ? rows.row_stride * sizeof(float) : 0;
-    };
-    aim(0, head.k, attention_.width);
-    aim(1, head.v, attention_.value_width);
-  }
-
   void visit(Panel& panel, int64_t block) {
     int64_t begin = block;
     const int64_t end = drop_low_end(panel, block, std::min(block + kBlockKeys, panel.key_limit));
@@ -219,7 +182,7 @@ class Task {
     apply_biases(panel, begin, end);
     hide_future(panel, begin, end);
     Floats kept[kCount];
-    weigh_panel<kCount>(scores_, keys, panel.peaks, panel.sums, kept, ahead_);
+    weigh_panel<kCount>(scores_, keys, panel.peaks, panel.sums, kept);
     multiply_panel<kCount>(values_.from(begin % kBlockKeys).transposed(), attention_.value_width, keys,
                            scores_, panel.started ? kept : nullptr, panel.mixed);
     panel.started = true;
@@ -290,12 +253,10 @@ class Task {
   }
 
   const Attention& attention_;
+  const Panels& layout_;
   const Survey& survey_;
   int64_t index_;
   Head head_;
-  /// That of the task that this thread is likely to take next.
-  Head next_;
-  Lookahead ahead_;
   Scratch scratch_;
   Floats* scores_;
   StridedMatrix keys_{}, values_{};
@@ -323,8 +284,7 @@ void attend_panels(const Attention& attention, ThreadPool& shared_pool) {
     // Late queries see more keys, so they go first.
     const int64_t part = parts - 1 - task % parts;
     const int64_t first = panels.count() * part / parts;
-    Task(attention, survey, task / parts, (task + 1) / parts % heads)
-        .run(panels, first, panels.count() * (part + 1) / parts - first);
+    Task(attention, panels, survey, task / parts).run(first, panels.count() * (part + 1) / parts - first);
   });
 }
 

@@ -70,6 +70,11 @@ HWY_INLINE void load_columns(StridedMatrix matrix, int64_t rows, int64_t columns
     for (int64_t column = 0; column < columns; ++column) visit(column, splat(*matrix.at(0, column)));
     return;
   }
+  if (matrix.row_stride == 1 && rows >= kFloatLanes) {
+    HWY_UNROLL(4)
+    for (int64_t column = 0; column < columns; ++column) visit(column, load_floats(matrix.at(0, column)));
+    return;
+  }
   const LaneRows lanes(rows, matrix.row_stride);
   int64_t column = 0;
 #if HWY_TARGET != HWY_SCALAR

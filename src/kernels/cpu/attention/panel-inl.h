@@ -11,8 +11,6 @@
 #define UNBENT_ATTENTION_PANEL_INL_H
 #endif
 
-#include <bit>
-
 #include "kernels/cpu/attention/lanes-inl.h"
 #include "kernels/cpu/math-inl.h"
 
@@ -81,26 +79,10 @@ HWY_INLINE Floats weight_of(Floats x) {
   return hn::Mul(mantissa, power_of_two(hn::BitCast(IntTag(), rounded)));
 }
 
-/// A cache line from each row of the keys and values that come next. Addresses need not be valid.
-struct Lookahead {
-  std::array<uintptr_t, 2> lines{};
-  std::array<uintptr_t, 2> steps{};
-
-  HWY_INLINE void advance() {
-    HWY_UNROLL(2)
-    for (size_t i = 0; i < lines.size(); ++i) {
-      __builtin_prefetch(std::bit_cast<const void*>(std::exchange(lines[i], lines[i] + steps[i])), 0, 2);
-    }
-  }
-};
-
 /// One step of the online softmax: turns a block of scores into weights, updates each query's
-/// largest score and sum of weights, and gives the factor by which earlier weights shrink. It leaves
-/// the memory system idle, so it also fetches ahead.
+/// largest score and sum of weights, and gives the factor by which earlier weights shrink.
 template <int kVectors>
-HWY_NOINLINE void weigh_panel(Floats* scores, int64_t keys, Floats* peaks, Floats* sums, Floats* kept,
-                              const Lookahead& next) {
-  Lookahead ahead = next;
+HWY_NOINLINE void weigh_panel(Floats* scores, int64_t keys, Floats* peaks, Floats* sums, Floats* kept) {
   Floats peak[kVectors];
   Floats sum[kVectors];
   HWY_UNROLL(16)
@@ -117,7 +99,6 @@ HWY_NOINLINE void weigh_panel(Floats* scores, int64_t keys, Floats* peaks, Float
     sum[i] = splat(0);
   }
   for (Floats* row = scores; row != scores + keys * kVectors; row += kVectors) {
-    ahead.advance();
     HWY_UNROLL(16)
     for (int i = 0; i < kVectors; ++i) {
       const Floats weight = weight_of(hn::Sub(row[i], peaks[i]));

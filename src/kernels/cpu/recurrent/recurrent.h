@@ -62,7 +62,6 @@ struct Recurrence {
   float* cell_state = nullptr;
 };
 
-/// The result for a sequence depends neither on the others nor on the number of threads.
 void run_recurrence(const Recurrence& recurrence, ThreadPool& pool);
 
 }  // namespace unbent::kernels

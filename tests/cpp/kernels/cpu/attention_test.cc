@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/memory.h"
+#include "kernels/cpu/recurrent/lockstep.h"
 #include "kernels/cpu/recurrent/recurrent.h"
 
 namespace unbent::kernels {
@@ -238,7 +239,7 @@ class RecurrenceCase {
     layer_ = {.cell = chance_.among({Tanh, Relu, Gru, GruResetFirst, Lstm}),
               .steps = chance_.upto(5),
               .directions = 1 + chance_.upto(1),
-              .batch = chance_.upto(seed % 20 == 0 ? 2 : 7),
+              .batch = chance_.upto(seed % 20 == 0 ? 2 : 13),
               .hidden = seed % 20 == 0 ? 200 : 1 + chance_.upto(36),
               .backwards = chance_.one_in(2)};
     width_ = gate_count(layer_.cell) * layer_.hidden;
@@ -333,6 +334,20 @@ class RecurrenceCase {
   std::vector<float> weights_, projected_, bias_;
   std::vector<int64_t> lengths_;
 };
+
+TEST(Lockstep, RunsEachShareOnceAfterTheRoundBefore) {
+  constexpr int64_t kRounds = 300;
+  constexpr int64_t kShares = 4;
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    std::vector<int64_t> counts((kRounds + 1) * kShares);
+    run_in_lockstep(pool, kRounds, kShares, [&](int64_t round, int64_t share) {
+      const int64_t* before = &counts[round * kShares];
+      counts[(round + 1) * kShares + share] += *std::min_element(before, before + kShares) + 1;
+    });
+    for (int64_t i = 0; i < std::ssize(counts); ++i) ASSERT_EQ(counts[i], i / kShares);
+  }
+}
 
 TEST(RecurrentKernel, EqualsThePlainFormula) {
   for (int seed = 0; seed < 160; ++seed) {
