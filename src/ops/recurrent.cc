@@ -42,6 +42,10 @@ class Unfolding {
     Value* zero = scalar(outer_, inputs_[kState]->dtype(), 0);
     Values initial = {expand(outer_, zero, {steps, inputs_[kState]->dim(1), hidden_}), own(kState)};
     if (op_.cell == Cell::Lstm) initial.push_back(own(kCellState));
+    if (steps == 0) {
+      graph.discard(body_);
+      return initial;
+    }
     Facts facts;
     for (const Value* state : initial) {
       graph.add_param(body_, facts.emplace_back(Fact{.dtype = state->dtype(), .shape = state->shape()}));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <queue>
 
 #include "base/elements.h"
 #include "ops/inference.h"
@@ -54,21 +55,31 @@ class KeptBlock {
   std::array<float, kSize> top_{}, left_{}, bottom_{}, right_{}, area_{};
 };
 
-std::vector<int64_t> best_first(const float* scores, int64_t count, std::optional<double> threshold) {
-  std::vector<int64_t> order;
-  for (int64_t i = 0; i < count; ++i) {
-    if (threshold ? scores[i] > *threshold : !std::isnan(scores[i])) order.push_back(i);
+struct Candidate {
+  float score;
+  int64_t index;
+
+  bool operator<(const Candidate& other) const {
+    return score < other.score || (score == other.score && index > other.index);
   }
-  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return scores[a] > scores[b]; });
-  return order;
+};
+
+/// A heap, since a limit often leaves most of them unvisited.
+using Candidates = std::priority_queue<Candidate>;
+
+Candidates candidates_of(const float* scores, int64_t count, std::optional<double> threshold) {
+  std::vector<Candidate> all;
+  for (int64_t i = 0; i < count; ++i) {
+    if (threshold ? scores[i] > *threshold : !std::isnan(scores[i])) all.push_back({scores[i], i});
+  }
+  return Candidates({}, std::move(all));
 }
 
-std::vector<int64_t> survivors(const float* boxes, const std::vector<int64_t>& order, int64_t limit,
-                               float most_overlap) {
+std::vector<int64_t> survivors(const float* boxes, Candidates candidates, int64_t limit, float most_overlap) {
   std::vector<int64_t> kept;
   std::vector<KeptBlock> blocks;
-  for (const int64_t index : order) {
-    if (std::ssize(kept) >= limit) break;
+  for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop()) {
+    const int64_t index = candidates.top().index;
     const Box box(boxes + 4 * index);
     if (std::ranges::any_of(blocks,
                             [&](const KeptBlock& block) { return block.suppresses(box, most_overlap); }))
@@ -104,9 +115,9 @@ std::vector<Datum> SuppressBoxes::evaluate(const Evaluation& call) const {
   const int64_t count = scores.shape()[2];
   std::vector<int64_t> found;
   for (int64_t row = 0; row * count < scores.count(); ++row) {
-    const std::vector<int64_t> order = best_first(scores.data<float>() + row * count, count, threshold);
+    Candidates candidates = candidates_of(scores.data<float>() + row * count, count, threshold);
     const float* image = boxes.data<float>() + row / classes * count * 4;
-    for (const int64_t index : survivors(image, order, call.size(limit), most_overlap)) {
+    for (const int64_t index : survivors(image, std::move(candidates), call.size(limit), most_overlap)) {
       found.insert(found.end(), {row / classes, row % classes, index});
     }
   }

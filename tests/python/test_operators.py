@@ -287,6 +287,12 @@ def test_a_slice_by_a_length_has_that_length_until_it_passes_the_end():
         assert_right(session.run(None, {"x": floats(length)})[0], reals(1, 2, 3)[:length])
 
 
+def test_a_recurrent_layer_of_no_steps_keeps_its_state():
+    state = floats(1, 2, 4)
+    inputs = (floats(0, 2, 3), floats(1, 4, 3), floats(1, 4, 4), None, None, state)
+    check("RNN", *inputs, hidden_size=4, answers=[floats(0, 1, 2, 4), state])
+
+
 def test_case_changes_beyond_ascii():
     details = {"stopwords": ["ÉTÉ"], "case_change_action": "UPPER"}
     check("StringNormalizer", texts("été", "ñandú"), answers=[texts("ÑANDÚ")], **details)

@@ -76,9 +76,12 @@ def decoded(name):
 
 
 def test_piper_speaks_as_in_onnx_runtime(voice):
+    """The voice amplifies rounding: changing the last bit of its embeddings moves ONNX Runtime's own
+    answer by up to 4e-4 of the peak, so the usual 1e-4 would test luck."""
     session = make_session(voice / "model.onnx")
     for arrays in runs_of(voice):
-        assert_runs_right(session, arrays)
+        (speech,) = session.run(None, feed_of(session, arrays))
+        assert answers.mismatch(speech, arrays["output"], 1e-3) is None
 
 
 def test_distilgpt2_continues_a_sentence():
