@@ -127,16 +127,7 @@ Expr interpolated(const Context& c, const Expr& x, const Stretch& s, const Expr&
   return x.with(c.b.add(ops::Resample(s.axis), {x, cells, taps.weights.to(x->dtype())}));
 }
 
-/// Inner axes cost the most, so they go where the tensor is smallest: after outer ones that shrink, and
-/// before the others.
-void order_by_cost(const Value* x, std::vector<Stretch>& stretches) {
-  std::ranges::sort(stretches, {}, [&](const Stretch& s) {
-    return less(s.size, x->dim(s.axis)) == 1 ? s.axis - 2 * kMaxRank : -s.axis;
-  });
-}
-
-void resize_by(Context& c, std::vector<Stretch> stretches) {
-  order_by_cost(c.input(0), stretches);
+void resize_by(Context& c, const std::vector<Stretch>& stretches) {
   const std::string_view mode = choice(c, "mode", {"nearest", "linear", "cubic", "bilinear"});
   const bool crops = coordinate_mode(c) == "tf_crop_and_resize";
   const DType dtype = c.input(0)->dtype();
