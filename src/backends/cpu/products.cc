@@ -93,7 +93,7 @@ class MatMulKernel final : public Kernel {
       return kernels::MatrixBatch{view.as<float>(), Extents(strides[input], view.rank())};
     };
     const View& out = call.output();
-    batched_gemm(batch(0), batch(1), out.shape(), call.input(0).dim(-1), {}, out.as<float>(), call.pool());
+    batched_gemm(batch(0), batch(1), out.shape(), call.input(0).dim(-1), out.as<float>(), call.pool());
   }
 
   double flops(Call& call) const override { return product_flops(call); }

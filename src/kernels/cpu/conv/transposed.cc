@@ -25,43 +25,72 @@ Interval sources_of(const WindowAxis& axis, Interval outputs) {
                       outputs.size() + reach);
 }
 
-void add_to(const float* from, int64_t count, float* to) {
-  int64_t i = 0;
-  for (; i + kQuad <= count; i += kQuad) store_quad(load_quad(to + i) + load_quad(from + i), to + i);
-  for (; i < count; ++i) to[i] += from[i];
+/// Adds each row, times `factors` if there are any.
+void add_rows(Rows from, const float* factors, int64_t rows, int64_t count, OutputRows to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* added = from.row(row);
+    float* sums = to.row(row);
+    int64_t i = 0;
+    for (; i + kQuad <= count; i += kQuad) {
+      const Quad value =
+          factors != nullptr ? load_quad(added + i) * load_quad(factors + i) : load_quad(added + i);
+      store_quad(load_quad(sums + i) + value, sums + i);
+    }
+    for (; i < count; ++i) sums[i] += factors != nullptr ? added[i] * factors[i] : added[i];
+  }
 }
 
-/// A stretch of one image's output, with the products of the input pixels that reach it.
+/// A stretch of one image's output, with what the input pixels that reach it add.
 struct Band {
   const Geometry& geometry;
-  /// Each is [taps, channels]; row 0 belongs to `first_input`.
-  Rows products;
+  /// Row 0 belongs to `first_input`. Each row is [taps, channels], or else [channels] to be multiplied by
+  /// a tap's row of `factors`.
+  Rows sources;
+  Rows factors;
   int64_t first_input;
   int64_t channels;
 
-  void add_pixel(int64_t pixel, float* sums) const {
-    const WindowAxis& y = geometry.y;
+  void add_input_row(int64_t first_pixel, int64_t first_tap, Interval outputs, float* sums) const {
     const WindowAxis& x = geometry.x;
-    const Line line = geometry.line(pixel / x.output);
-    for_each_source(geometry.z, line.z, [&](int64_t slice, int64_t i) {
-      for_each_source(y, line.y, [&](int64_t row, int64_t j) {
-        for_each_source(x, pixel % x.output, [&](int64_t column, int64_t k) {
-          const int64_t input = (slice * y.input + row) * x.input + column - first_input;
-          add_to(products.row(input) + ((i * y.size + j) * x.size + k) * channels, channels, sums);
-        });
-      });
-    });
+    for (int64_t k = 0; k < x.size; ++k) {
+      const Interval inputs =
+          steps_within(x.position(0, k) - outputs.begin, x.stride, x.input, outputs.size());
+      if (inputs.size() == 0) continue;
+      const int64_t tap = first_tap + k;
+      add_rows(sources.from(first_pixel + inputs.begin - first_input,
+                            factors.data != nullptr ? 0 : tap * channels),
+               factors.from(tap, 0).data, inputs.size(), channels,
+               {sums + (x.position(inputs.begin, k) - outputs.begin) * channels, x.stride * channels});
+    }
   }
 
   void gather(Interval pixels, const Epilogue& epilogue, OutputRows out) const {
-    const Scratch scratch(channels * sizeof(float));
-    auto* sums = scratch.as<float>();
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      epilogue.bias != nullptr ? std::copy_n(epilogue.bias, channels, sums)
-                               : std::fill_n(sums, channels, 0.0F);
-      add_pixel(pixel, sums);
-      finish_rows(epilogue.from(pixel, 0), {sums, 0}, 1, channels, out.from(pixel, 0));
+    constexpr int64_t kFloatsInCache = 4096;
+    const WindowAxis& y = geometry.y;
+    const WindowAxis& x = geometry.x;
+    const int64_t longest = ceil_div(kFloatsInCache, channels);
+    const Scratch scratch(longest * channels * sizeof(float));
+    const OutputRows sums{scratch.as<float>(), channels};
+    for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
+      const Line line = geometry.line(pixel / x.output);
+      const int64_t first = pixel % x.output;
+      count = std::min({longest, x.output - first, pixels.end - pixel});
+      std::fill_n(sums.data, count * channels, 0.0F);
+      if (epilogue.bias != nullptr) add_rows({epilogue.bias, 0}, nullptr, count, channels, sums);
+      for_each_source(geometry.z, line.z, [&](int64_t slice, int64_t i) {
+        for_each_source(y, line.y, [&](int64_t row, int64_t j) {
+          add_input_row((slice * y.input + row) * x.input, (i * y.size + j) * x.size, {first, first + count},
+                        sums.data);
+        });
+      });
+      finish_rows(epilogue.from(pixel, 0), {sums.data, channels}, count, channels, out.from(pixel, 0));
     }
+  }
+
+  void gather(Interval pixels, const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const {
+    pool.for_ranges(pixels.size(), 4096 / channels + 1, [&](int64_t begin, int64_t end) {
+      gather({pixels.begin + begin, pixels.begin + end}, epilogue, out);
+    });
   }
 };
 
@@ -91,10 +120,8 @@ void convolve_image(Rows pixels, const Geometry& geometry, const PackedMatrix& w
     const Scratch products(rows * columns * sizeof(float));
     gemm(pixels.from(inputs.begin * inner_inputs, 0), rows, weights, {}, {products.as<float>(), columns},
          pool);
-    const Band band{geometry, {products.as<float>(), columns}, inputs.begin * inner_inputs, channels};
-    pool.for_ranges(outputs.size() * inner_outputs, 4096 / channels + 1, [&](int64_t begin, int64_t end) {
-      band.gather({first * inner_outputs + begin, first * inner_outputs + end}, epilogue, out);
-    });
+    const Band band{geometry, {products.as<float>(), columns}, {}, inputs.begin * inner_inputs, channels};
+    band.gather({outputs.begin * inner_outputs, outputs.end * inner_outputs}, epilogue, out, pool);
   }
 }
 
@@ -102,6 +129,14 @@ void convolve_image(Rows pixels, const Geometry& geometry, const PackedMatrix& w
 
 TransposedConvolution::TransposedConvolution(const Filter& filter, const float* scales, ThreadPool& pool)
     : filter_(filter) {
+  filter_.weights = nullptr;
+  if (filter.inputs == 1 && filter.outputs == 1) {
+    for (int64_t tap = 0; tap < filter.taps; ++tap) {
+      for (int64_t c = 0; c < filter.groups; ++c)
+        factors_.push_back(filter.weights[c * filter.taps + tap] * (scales != nullptr ? scales[c] : 1.0F));
+    }
+    return;
+  }
   const int64_t width = panel_width();
   const int64_t columns = filter.taps * filter.outputs;
   for (int64_t group = 0; columns > 0 && group < filter.groups; ++group) {
@@ -118,15 +153,22 @@ TransposedConvolution::TransposedConvolution(const Filter& filter, const float* 
     };
     weights_.emplace_back(write, filter.inputs, columns, pool);
   }
-  filter_.weights = nullptr;
 }
 
 void TransposedConvolution::run(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                                 OutputRows out, ThreadPool& pool) const {
-  if (geometry.pixels() == 0 || weights_.empty()) return;
+  if (geometry.pixels() == 0 || filter_.outputs == 0) return;
   const Rows pixels{images, filter_.groups * filter_.inputs};
   const int64_t inputs = geometry.z.input * geometry.y.input * geometry.x.input;
   const int64_t outputs = geometry.pixels() / geometry.batch;
+  if (!factors_.empty()) {
+    pool.for_each(geometry.batch, [&](int64_t image) {
+      const Band band{
+          geometry, pixels.from(image * inputs, 0), {factors_.data(), filter_.groups}, 0, filter_.groups};
+      band.gather({0, outputs}, epilogue.from(image * outputs, 0), out.from(image * outputs, 0), pool);
+    });
+    return;
+  }
   // A lone task leaves the pool's threads to its own steps.
   pool.for_each(geometry.batch * filter_.groups, [&](int64_t task) {
     const int64_t image = task / filter_.groups;

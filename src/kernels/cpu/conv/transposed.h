@@ -18,6 +18,8 @@ class TransposedConvolution {
   Filter filter_;
   /// For each group, [inputs, taps * outputs].
   std::vector<PackedMatrix> weights_;
+  /// In their place if each group is one channel: [taps, channels].
+  std::vector<float> factors_;
 };
 
 }  // namespace unbent::kernels

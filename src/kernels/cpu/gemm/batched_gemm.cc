@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "kernels/cpu/gemm/gemm.h"
+#include "kernels/cpu/gemm/vector_product.h"
 
 namespace unbent::kernels {
 namespace {
@@ -29,21 +30,50 @@ void pack(StridedMatrix b, int64_t depth, int64_t columns, float* panels, Thread
       });
 }
 
-void multiply(StridedMatrix a, int64_t rows, const PackedMatrix& b, const Epilogue& epilogue, OutputRows out,
-              ThreadPool& pool) {
-  if (a.column_stride == 1 || b.depth() <= 1)
-    return gemm({a.data, a.row_stride}, rows, b, epilogue, out, pool);
+void multiply(StridedMatrix a, int64_t rows, const PackedMatrix& b, OutputRows out, ThreadPool& pool) {
+  if (a.column_stride == 1 || b.depth() <= 1) return gemm({a.data, a.row_stride}, rows, b, {}, out, pool);
   const auto write_rows = [&](int64_t first, int64_t count, OutputRows to) {
     copy_matrix(a.from(first, 0), count, b.depth(), to);
   };
-  gemm(write_rows, rows, b, epilogue, out, pool);
+  gemm(write_rows, rows, b, {}, out, pool);
+}
+
+StridedMatrix transposed(StridedMatrix matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+/// Computes products that have one row or one column without packing, if their strides allow it.
+bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, float* out,
+                      ThreadPool& pool) {
+  constexpr int64_t kPiece = 512;
+  const bool one_row = shape[shape.size() - 2] == 1;
+  if (depth == 0 || (!one_row && shape.back() != 1)) return false;
+  const auto operands = [&](int64_t index) {
+    const StridedMatrix left = matrix_at(a, shape, index);
+    const StridedMatrix right = matrix_at(b, shape, index);
+    return one_row ? std::pair(left, right) : std::pair(transposed(right), transposed(left));
+  };
+  const auto [row, first] = operands(0);
+  if (row.column_stride != 1 || (first.row_stride != 1 && first.column_stride != 1)) return false;
+
+  const int64_t length = count_of(shape.last(2));
+  const int64_t pieces = ceil_div(length, kPiece);
+  const int64_t grain = ceil_div(kWorkPerTask / 4, (depth + 16) * std::min(length, kPiece));
+  pool.for_ranges(count_of(shape) / length * pieces, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const auto [vector, matrix] = operands(task / pieces);
+      const int64_t start = task % pieces * kPiece;
+      vector_product(vector.data, matrix.from(0, start), depth, std::min(kPiece, length - start),
+                     out + task / pieces * length + start);
+    }
+  });
+  return true;
 }
 
 }  // namespace
 
-void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, const Epilogue& epilogue,
-                  float* out, ThreadPool& pool) {
-  if (count_of(shape) == 0) return;
+void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, float* out, ThreadPool& pool) {
+  if (count_of(shape) == 0 || multiply_vectors(a, b, shape, depth, out, pool)) return;
   const int64_t rows = shape[shape.size() - 2];
   const int64_t columns = shape.back();
   const int64_t matrices = count_of(shape.first(shape.size() - 2));
@@ -56,8 +86,7 @@ void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, co
       const StridedMatrix right = matrix_at(b, shape, index);
       if (right.data != packed_from) pack(right, depth, columns, panels.as<float>(), helpers);
       packed_from = right.data;
-      multiply(matrix_at(a, shape, index), rows, packed, epilogue.from(index * rows, 0),
-               {out + index * rows * columns, columns}, helpers);
+      multiply(matrix_at(a, shape, index), rows, packed, {out + index * rows * columns, columns}, helpers);
     }
   };
 

@@ -2,7 +2,6 @@
 
 #include "base/shape.h"
 #include "base/thread_pool.h"
-#include "kernels/cpu/gemm/epilogue.h"
 
 namespace unbent::kernels {
 
@@ -12,9 +11,8 @@ struct MatrixBatch {
   Extents strides;
 };
 
-/// out = epilogue(a b) for two operands that are known only at run time. `out` is dense and has
-/// `shape`, [batch..., rows, columns]; the epilogue sees it as one matrix of all its rows.
-void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, const Epilogue& epilogue,
-                  float* out, ThreadPool& pool);
+/// out = a b, for two operands that are known only at run time. `out` is dense and has `shape`,
+/// [batch..., rows, columns].
+void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, float* out, ThreadPool& pool);
 
 }  // namespace unbent::kernels

@@ -163,6 +163,12 @@ TEST(TransposedConvolution, MatchesPlainLoops) {
   });
 }
 
+TEST(TransposedConvolution, DepthwiseMatchesPlainLoops) {
+  for_each_seed(30, [](Dice& dice, ThreadPool& pool) {
+    check_transposed(dice, any_geometry(dice), {nullptr, dice.between(1, 300), 1, 1}, pool);
+  });
+}
+
 TEST(TransposedConvolution, MatchesPlainLoopsInSeveralBands) {
   Dice dice(1);
   check_transposed(dice, {1, {}, sliding(60, 7, 2, 1, 3, 3), sliding(40, 7, 1, 1, 3, 3)}, {nullptr, 1, 1, 20},

@@ -172,7 +172,9 @@ TEST(BatchedGemm, MatchesPlainLoopsOnTransposedAndBroadcastOperands) {
   for (int seed = 1; seed <= 120; ++seed) {
     Dice dice(seed);
     const int64_t largest = seed % 30 == 0 ? 130 : 20;
-    const Sizes sizes{dice.between(1, largest), dice.between(0, largest), dice.between(1, largest)};
+    Sizes sizes{dice.between(1, largest), dice.between(0, largest), dice.between(1, largest)};
+    if (seed % 4 == 1) (seed % 8 == 1 ? sizes.rows : sizes.columns) = 1;
+    if (seed % 32 == 1) sizes.columns += 600;
     const Shape shape{dice.between(0, 3), dice.between(1, 3), sizes.rows, sizes.columns};
     const auto operand = [&](int64_t rows, int64_t columns, std::vector<float>& values) {
       const int64_t step = 2 * rows * columns;
@@ -186,8 +188,8 @@ TEST(BatchedGemm, MatchesPlainLoopsOnTransposedAndBroadcastOperands) {
     const Shape a_strides = operand(sizes.rows, sizes.depth, a);
     const Shape b_strides = operand(sizes.depth, sizes.columns, b);
     CheckedOutput out(dice, shape[0] * shape[1] * sizes.rows, sizes.columns, 0);
-    batched_gemm({a.data(), a_strides}, {b.data(), b_strides}, shape, sizes.depth, out.epilogue,
-                 out.rows().data, pool);
+    out.epilogue = {};
+    batched_gemm({a.data(), a_strides}, {b.data(), b_strides}, shape, sizes.depth, out.rows().data, pool);
 
     std::vector<double> sums;
     for_each_index(Extents(shape).first(2), [&](Extents index) {
