@@ -23,7 +23,7 @@ class RandomGraph:
         self.names = (f"v{i}" for i in itertools.count())
 
     def integers(self, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
-        limits = ml_dtypes.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         return np.asarray(self.random.integers(limits.min, limits.max + 1, shape)).astype(dtype)
 
     def normal(self, *shape: int) -> NDArray[np.float32]:

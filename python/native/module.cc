@@ -2,6 +2,7 @@
 #include <unbent/session.h>
 #include <unistd.h>
 
+#include "builder.h"
 #include "values.h"
 
 namespace unbent::python {
@@ -132,6 +133,7 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = UNBENT_VERSION;
+  define_builder(module.def_submodule("builder"));
 
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())

@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "base/elements.h"
 #include "onnx/wire.h"
+#include "onnx/writer.h"
 
 namespace unbent::onnx {
 namespace {
@@ -14,13 +15,6 @@ using Writer = protozero::pbf_writer;
 
 void add_text(Writer& writer, uint32_t field, std::string_view text) {
   writer.add_bytes(field, text.data(), text.size());
-}
-
-std::string message_of(uint32_t field, std::string_view text) {
-  std::string bytes;
-  Writer writer(bytes);
-  add_text(writer, field, text);
-  return bytes;
 }
 
 /// The names that a node and its subgraphs read from outside.
@@ -44,45 +38,16 @@ std::vector<std::string_view> uses_of(std::string_view node) {
   return uses;
 }
 
-/// Of a numeric tensor.
-std::string tensor_proto(std::string_view name, const Tensor& tensor) {
-  const Tensor dense = tensor.dense();
-  std::string raw(dense.data<char>(), dense.bytes());
-  if (const int bits = bits_of(dense.dtype()); bits < 8 && dense.dtype() != DType::Bool) {
-    std::vector<uint8_t> packed((raw.size() * bits + 7) / 8);
-    for (size_t i = 0; i < raw.size(); ++i)
-      packed[i * bits / 8] |= (raw[i] & ((1 << bits) - 1)) << (i * bits % 8);
-    raw.assign(packed.begin(), packed.end());
-  }
-  std::string bytes;
-  Writer writer(bytes);
-  for (const int64_t size : dense.shape()) writer.add_int64(1, size);
-  writer.add_int32(2, static_cast<int>(dense.dtype()));
-  add_text(writer, 8, name);
-  add_text(writer, 9, raw);
-  return bytes;
-}
-
-std::string tensor_type(const Tensor& tensor, bool with_shape) {
-  std::string shape;
-  for (const int64_t size : tensor.shape()) {
-    std::string dimension;
-    Writer(dimension).add_int64(1, size);
-    shape += message_of(1, dimension);
-  }
-  std::string type;
-  Writer(type).add_int32(1, static_cast<int>(tensor.dtype()));
-  return message_of(1, with_shape ? type + message_of(2, shape) : type);
-}
-
 /// Nothing for an absent or empty value, which does not tell its type.
 std::optional<std::string> value_info(std::string_view name, const Datum& value) {
-  if (const auto* tensor = std::get_if<Tensor>(&value))
-    return message_of(1, name) + message_of(2, tensor_type(*tensor, true));
+  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+    const std::vector<ValueInfo::Dimension> shape(tensor->shape().begin(), tensor->shape().end());
+    return write_value_info({std::string(name), tensor->dtype(), shape});
+  }
   const auto* sequence = std::get_if<Sequence>(&value);
   if (sequence == nullptr || sequence->empty()) return std::nullopt;
-  return message_of(1, name) +
-         message_of(2, message_of(4, message_of(1, tensor_type(sequence->front(), false))));
+  return write_value_info(
+      {.name = std::string(name), .dtype = sequence->front().dtype(), .is_sequence = true});
 }
 
 const Tensor* as_sizes(const Datum& value) {
@@ -146,13 +111,13 @@ Excerpts::Names Excerpts::crossing(size_t position) const {
 
 std::string Excerpts::self_contained(std::string_view initializer) const {
   const bool external = integer_in(initializer, 14) == 1;
-  return external ? tensor_proto(text_in(initializer, 8), tensors_.dense(initializer))
+  return external ? write_tensor(text_in(initializer, 8), tensors_.dense(initializer))
                   : std::string(initializer);
 }
 
 Excerpts::Excerpt Excerpts::cut(const Feed& given, const Names& outputs) const {
   Excerpt excerpt;
-  std::string graph = message_of(2, "excerpt");
+  std::string graph = field(2, "excerpt");
   Writer writer(graph);
   std::set<size_t> kept;
   std::set<std::string_view> seen;
@@ -165,7 +130,7 @@ Excerpts::Excerpt Excerpts::cut(const Feed& given, const Names& outputs) const {
     const std::optional<std::string> info =
         value == given.end() ? std::nullopt : value_info(name, value->second);
     if (info && !is_input && as_sizes(value->second) != nullptr) {
-      add_text(writer, 5, tensor_proto(name, *as_sizes(value->second)));
+      add_text(writer, 5, write_tensor(name, *as_sizes(value->second)));
     } else if (info || (is_input && !initializers_.contains(name))) {
       add_text(writer, 11, is_input ? inputs_.at(name) : std::string_view(*info));
       if (value != given.end()) excerpt.feed.insert(*value);
@@ -182,7 +147,7 @@ Excerpts::Excerpt Excerpts::cut(const Feed& given, const Names& outputs) const {
     const std::string_view name = text_in(node.bytes, 3);
     if (!node.is_static) excerpt.nodes.emplace_back(name.empty() ? text_in(node.bytes, 4) : name);
   }
-  for (const std::string& output : outputs) add_text(writer, 12, message_of(1, output));
+  for (const std::string& output : outputs) add_text(writer, 12, field(1, output));
   for (const std::string_view sparse : texts_in(text_in(model_, 7), 15)) add_text(writer, 15, sparse);
   if (graph.size() > INT32_MAX)
     fail("cannot cut out {} bytes of a model: one ONNX file holds 2 GB at most", graph.size());

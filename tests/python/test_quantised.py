@@ -238,6 +238,25 @@ def test_halves_are_computed_in_float32(g, dtype):
     assert g.operators(y) == {"Map": 2, "Linear": 1, "Softmax": 1}
 
 
+def test_half_tables_and_caches_stay_narrow(g):
+    table, past = g.normal(300, 32).astype(np.float16), g.input(g.normal(4, 32).astype(np.float16))
+    rows = g("Gather", table, g.input(np.array([7, -1])))
+    weights = (g.integers(np.uint8, 32, 1, 16), g.scales(32).astype(np.float16))
+    new = g("MatMulNBits", rows, *weights, K=32, N=32, block_size=32, domain=MICROSOFT)
+    y = g("Concat", past, g("Tanh", new), axis=0)
+    assert_right(g.run(y), g.peer(y), "fp16")
+    graph = make_session(g.model(y)).inspect().graph
+    assert "float32[300, 32]" not in graph and "float32[4, 32]" not in graph and "NarrowLinear" in graph
+
+
+def test_a_loop_over_halves():
+    session = make_session("""g (int64 n, float16[2] x) => (float16[2] y) {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float16[2] s) => (bool d, float16[2] t) {
+            d = Identity(c)  h = Neg(s)  u = Sub(x, h)  t = Abs(u) }> }""")
+    (found,) = session.run(None, {"n": 3, "x": np.array([1, 20000], np.float16)})
+    np.testing.assert_array_equal(found, np.array([4, np.inf], np.float16), strict=True)
+
+
 def test_a_cast_in_the_model_still_rounds(g):
     half = g("Cast", g.input(np.array([2049, 70000], f32)), to=onnx.TensorProto.FLOAT16)
     y = g("Cast", g("Neg", half), to=onnx.TensorProto.FLOAT)
