@@ -15,7 +15,10 @@ target_include_directories(unbent_library INTERFACE $<BUILD_INTERFACE:${PROJECT_
                                                     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
-add_executable(unbent_cli ${cli_sources})
+file(READ src/cli/page.html page_html)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cli/page.html)
+configure_file(cmake/page_template.cc.in page_template.cc @ONLY)
+add_executable(unbent_cli ${PROJECT_BINARY_DIR}/page_template.cc ${cli_sources})
 set_target_properties(unbent_cli PROPERTIES OUTPUT_NAME unbent)
 target_include_directories(unbent_cli PRIVATE src)
 target_compile_definitions(unbent_cli PRIVATE UNBENT_VERSION="${PROJECT_VERSION}")

@@ -1,5 +1,5 @@
 // The thin native half of the package. `_native.pyi` gives its contract.
-#include <unbent/session.h>
+#include <unbent/stream.h>
 #include <unistd.h>
 
 #include "builder.h"
@@ -81,32 +81,66 @@ bool signal_raised(std::exception_ptr& raised) {
   return raised != nullptr;
 }
 
-nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
-             const Flag* terminate, double timeout) {
-  Lender lender;
+Feed to_feed(const nb::dict& values, nb::handle to_native, Lender& lender) {
   Feed feed;
   for (const auto [name, value] : values) {
     std::optional<Tensor> tensor = lender.try_view(value);
     feed[from_text(name)] = tensor ? Datum(std::move(*tensor)) : lender.view_native(to_native(name, value));
   }
-  std::vector<std::string> wanted;
-  for (const nb::handle name : names) wanted.push_back(from_text(name));
+  return feed;
+}
 
+/// The outputs of work(options), which runs without the GIL and heeds signals.
+template <class Work>
+nb::list outputs_of(RunOptions options, Work work) {
   std::exception_ptr raised;
-  const RunOptions options{.terminate = terminate != nullptr ? &terminate->value : nullptr,
-                           .interrupted = [&raised] { return signal_raised(raised); },
-                           .timeout_seconds = timeout};
-  std::vector<Datum> outputs;
+  options.interrupted = [&raised] { return signal_raised(raised); };
+  decltype(work(options)) outputs;
   try {
     const nb::gil_scoped_release release;
-    outputs = session.run(feed, wanted, options);
+    outputs = work(options);
   } catch (const Error&) {
     if (!raised) throw;
   }
   if (raised) std::rethrow_exception(raised);
   nb::list arrays;
-  for (Datum& output : outputs) arrays.append(to_python(std::move(output)));
+  for (auto& output : outputs) arrays.append(to_python(std::move(output)));
   return arrays;
+}
+
+nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
+             const Flag* terminate, double timeout) {
+  Lender lender;
+  const Feed feed = to_feed(values, to_native, lender);
+  std::vector<std::string> wanted;
+  for (const nb::handle name : names) wanted.push_back(from_text(name));
+  return outputs_of(
+      {.terminate = terminate != nullptr ? &terminate->value : nullptr, .timeout_seconds = timeout},
+      [&](const RunOptions& options) { return session.run(feed, wanted, options); });
+}
+
+Stream open_stream(const Session& session, const nb::dict& given) {
+  std::map<std::string, int> axes;
+  for (const auto [name, axis] : given) axes[from_text(name)] = nb::cast<int>(axis);
+  const nb::gil_scoped_release release;
+  return session.stream(axes);
+}
+
+nb::list push(Stream& stream, const nb::dict& values, nb::handle to_native) {
+  Lender lender;
+  const Feed feed = to_feed(values, to_native, lender);
+  return outputs_of({}, [&](const RunOptions& options) { return stream.push(feed, options); });
+}
+
+nb::list finish(Stream& stream) {
+  return outputs_of({}, [&](const RunOptions& options) { return stream.finish(options); });
+}
+
+nb::list output_axes(const Stream& stream) {
+  nb::list axes;
+  for (const std::optional<int>& axis : stream.output_axes())
+    axes.append(axis ? nb::cast(*axis) : nb::none());
+  return axes;
 }
 
 void set_error(const char* type, std::string_view message) {
@@ -141,6 +175,13 @@ void define(nb::module_& module) {
           "value", [](const Flag& flag) { return flag.value.load(); },
           [](Flag& flag, bool value) { flag.value = value; });
 
+  nb::class_<Stream>(module, "Stream")
+      .def("push", push)
+      .def("finish", finish)
+      .def("reset", &Stream::reset)
+      .def("delay", &Stream::delay)
+      .def("output_axes", output_axes);
+
   nb::class_<Session>(module, "Session")
       .def_static("load", load)
       .def("inputs", [](const Session& session) { return declared(session.inputs()); })
@@ -149,6 +190,7 @@ void define(nb::module_& module) {
       .def("outputs", [](const Session& session) { return declared(session.outputs()); })
       .def("metadata", metadata)
       .def("inspect", inspect)
+      .def("stream", open_stream)
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
            nb::arg("timeout"));
 }

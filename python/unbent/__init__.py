@@ -18,6 +18,7 @@ from unbent._options import (
 from unbent._providers import get_all_providers, get_available_providers, get_device
 from unbent._replace import replace_onnxruntime
 from unbent._session import InferenceSession, Inspection, ModelMetadata, NodeArg
+from unbent._stream import Stream
 from unbent._torch import TorchSession, from_torch
 
 __version__ = version
@@ -36,6 +37,7 @@ __all__ = [
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "Stream",
     "TorchSession",
     "disable_telemetry_events",
     "from_torch",

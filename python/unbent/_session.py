@@ -1,6 +1,7 @@
 """InferenceSession, shaped like ONNX Runtime's."""
 
 import copy
+import operator
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from unbent._dtypes import type_text
 from unbent._errors import Error
 from unbent._options import RunOptions, SessionOptions, native_options
 from unbent._providers import CPU, ProviderOptions, Providers, check_providers
+from unbent._stream import Stream
 from unbent._values import to_native
 
 
@@ -143,6 +145,14 @@ class InferenceSession:
             callback(outputs, user_data, message)
 
         threading.Thread(target=work).start()
+
+    def stream(self, time_axes: Mapping[str, int]) -> Stream:
+        """Takes the time axis of each input that will come in chunks.
+
+        Raises `Error`, naming the node, if the model needs the whole input.
+        """
+        axes = {name: operator.index(axis) for name, axis in time_axes.items()}
+        return Stream(self._sess.stream(axes), self._to_native)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/cuda_module.h"
+#include "api/describe.h"
 #include "backends/cpu/cpu_backend.h"
 #include "ops/interpreter.h"
 #include "passes/passes.h"
@@ -109,6 +110,7 @@ std::shared_ptr<const Executable> Compiler::compile(std::unique_ptr<Graph> graph
 Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
   optimise(*graph);
   Inspection inspection{.graph = to_string(*graph),
+                        .stages = {describe(*graph, *graph->root())},
                         .target = std::string(cpu::CpuBackend::target()),
                         .threads = impl_->backend.device()->pool().size()};
   for_each_node(graph->root(), [&](const Node* node) {

@@ -5,6 +5,7 @@
 #include "api/driver.h"
 #include "api/feed.h"
 #include "api/float_mode.h"
+#include "api/stream/plans.h"
 #include "onnx/reader.h"
 
 namespace unbent {
@@ -30,6 +31,7 @@ struct Session::Impl {
   }
 
   Stages stages;
+  stream::Plans stream_plans{stages};
   size_t memory_limit;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> overridable_inputs;
@@ -54,6 +56,10 @@ const ModelMetadata& Session::metadata() const { return impl_->stages.model().me
 Inspection Session::inspect() const {
   const DefaultFloatMode mode;
   return impl_->stages.inspect();
+}
+
+Stream Session::stream(const std::map<std::string, int>& time_axes) const {
+  return stream::open({impl_, &impl_->stream_plans}, time_axes, impl_->memory_limit);
 }
 
 std::vector<Datum> Session::run(const Feed& feed, const std::vector<std::string>& names,

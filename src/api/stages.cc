@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <mutex>
 #include <thread>
@@ -61,6 +62,7 @@ std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& g
 
 void merge(Inspection& all, Inspection part) {
   all.graph += part.graph;
+  std::ranges::move(part.stages, std::back_inserter(all.stages));
   for (const auto& [name, count] : part.operator_counts) all.operator_counts[name] += count;
   all.host_steps.insert(all.host_steps.end(), part.host_steps.begin(), part.host_steps.end());
   all.fused_attention += part.fused_attention;
@@ -158,6 +160,7 @@ Inspection Stages::inspect() const {
   expect_files_unchanged();
   Inspection all = compiler_->inspect(std::make_unique<Graph>());
   all.graph.clear();
+  all.stages.clear();
   onnx::StagePlan plan{.hints = declared_};
   try {
     for (onnx::ValueIds ids = first_->inputs;; ids = onnx::live_values(model_, model_.graph, plan.end)) {

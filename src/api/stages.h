@@ -50,6 +50,9 @@ class Stages {
   std::shared_ptr<const Variant> variant_for(Stage& stage, std::span<const Datum> inputs,
                                              const onnx::Hints& hints, RunControl& control);
 
+  /// Throws Error if the model's files have changed, as they must not before anything is compiled.
+  void expect_files_unchanged() const;
+
   /// Shows the main graph's stages as they are compiled for sizes that are neither 1 nor equal by chance.
   Inspection inspect() const;
 
@@ -57,7 +60,6 @@ class Stages {
   Stage& stage_at(const onnx::SourceGraph& graph, size_t position);
   std::optional<onnx::ImportedStage> import_declared(onnx::Evidence evidence) const;
   std::shared_ptr<const Variant> add_variant(Stage& stage, onnx::ImportedStage imported);
-  void expect_files_unchanged() const;
 
   onnx::Model model_;
   onnx::Hints declared_;

@@ -16,6 +16,8 @@ class FeedFlags {
  public:
   void declare(Flags& flags);
 
+  bool is_given() const { return !files_.empty() || !shapes_.empty(); }
+
   /// What the files hold.
   Feed read(const Session& session) const;
   /// The same, with made-up values for the inputs that they lack.

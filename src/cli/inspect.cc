@@ -2,6 +2,7 @@
 
 #include "cli/json.h"
 #include "cli/model.h"
+#include "cli/page.h"
 #include "cli/subcommands.h"
 
 namespace unbent::cli {
@@ -92,10 +93,14 @@ void print_report(const Session& session, const Inspection& inspection) {
 
 Action declare_inspect(Flags& flags) {
   auto model = std::make_shared<ModelFlags>();
+  auto page = std::make_shared<PageFlags>();
+  page->declare(flags);
   model->declare(flags);
-  return [model](bool json) {
+  return [model, page](bool json) {
     const Session session = model->load();
-    (json ? print_report : print_text)(session, session.inspect());
+    const Inspection inspection = session.inspect();
+    const bool wrote_page = page->write(session, inspection, *model);
+    if (json || !wrote_page) (json ? print_report : print_text)(session, inspection);
     return kSuccess;
   };
 }

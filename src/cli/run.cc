@@ -7,6 +7,7 @@
 #include "cli/feed.h"
 #include "cli/json.h"
 #include "cli/model.h"
+#include "cli/stream.h"
 #include "cli/subcommands.h"
 
 namespace unbent::cli {
@@ -15,6 +16,7 @@ namespace {
 struct RunFlags {
   ModelFlags model;
   FeedFlags feed;
+  StreamFlags stream;
   std::vector<std::string> outputs;
   std::vector<std::string> expect;
   std::string save;
@@ -80,7 +82,9 @@ ExitStatus run(const RunFlags& flags, bool json) {
   const Feed answers = flags.expect.empty() ? Feed() : read_answers(flags.expect, chosen);
 
   const double run_start = now();
-  const std::vector<Datum> values = session.run(feed, flags.outputs, flags.model.start_running());
+  const RunOptions options = flags.model.start_running();
+  const std::vector<Datum> values = flags.stream.is_given() ? flags.stream.run(session, feed, chosen, options)
+                                                            : session.run(feed, flags.outputs, options);
   const double run_ms = 1e3 * (now() - run_start);
 
   const double tolerance = flags.tolerance > 0 ? flags.tolerance : default_tolerance(flags.model.precision());
@@ -119,6 +123,7 @@ Action declare_run(Flags& flags) {
                "5e-3 with --fp16)");
   flags.option("--save", "FILE.npz", values->save, "Write the outputs to this archive");
   flags.option("--outputs", "NAME", values->outputs, "Give only these outputs");
+  values->stream.declare(flags);
   values->model.declare(flags);
   values->model.declare_running(flags);
   flags.footer(

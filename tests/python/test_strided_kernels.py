@@ -12,21 +12,19 @@ SIGNED = ["int8", "int16", "int32", "int64"]
 UNSIGNED = ["uint8", "uint16", "uint32", "uint64"]
 NUMBERS = FLOATS + SIGNED + UNSIGNED
 
-# The operator, its number of inputs and its dtypes.
-OPERATORS = [
-    *[(op, 2, NUMBERS) for op in "Add Sub Mul Div Min Max Equal Less LessOrEqual".split()],
-    *[(op, 2, SIGNED + UNSIGNED) for op in "Mod BitwiseAnd BitwiseOr BitwiseXor".split()],
-    *[(op, 2, ["bool"]) for op in "And Or Xor Equal".split()],
-    *[(op, 1, FLOATS + SIGNED) for op in "Neg Abs Sign Relu".split()],
-    *[(op, 1, FLOATS) for op in "Floor Ceil Round Sqrt Exp Log Erf Tanh Sigmoid Softplus IsNaN".split()],
-    *[
-        (op, 1, FLOATS)
-        for op in "Gelu HardSwish Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split()
-    ],
+# Operators, their number of inputs and their dtypes.
+FAMILIES = [
+    ("Add Sub Mul Div Min Max Equal Less LessOrEqual", 2, NUMBERS),
+    ("Mod BitwiseAnd BitwiseOr BitwiseXor", 2, SIGNED + UNSIGNED),
+    ("And Or Xor Equal", 2, ["bool"]),
+    ("Neg Abs Sign Relu", 1, FLOATS + SIGNED),
+    ("Floor Ceil Round Sqrt Exp Log Erf Tanh Sigmoid Softplus IsNaN", 1, FLOATS),
+    ("Gelu HardSwish Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", 1, FLOATS),
     ("Pow", 2, [*FLOATS, "int32", "int64"]),
     ("BitwiseNot", 1, SIGNED + UNSIGNED),
     ("Not", 1, ["bool"]),
 ]
+OPERATORS = [(op, arity, dtypes) for names, arity, dtypes in FAMILIES for op in names.split()]
 
 
 def edge_values(dtype):
