@@ -23,7 +23,7 @@ StridedMatrix matrix_at(MatrixBatch batch, Extents shape, int64_t index) {
 void pack(StridedMatrix b, int64_t depth, int64_t columns, float* panels, ThreadPool& pool) {
   const int64_t width = panel_width();
   pool.for_ranges(
-      ceil_div(columns, width), kWorkPerTask / 16 / (depth * width + 1) + 1, [&](int64_t begin, int64_t end) {
+      ceil_div(columns, width), kWorkPerTask / 16 / (depth * width) + 1, [&](int64_t begin, int64_t end) {
         for (int64_t first = begin * width; first < end * width; first += width) {
           pack_panel(b.from(0, first), depth, std::min(width, columns - first), panels + first * depth);
         }
@@ -31,7 +31,7 @@ void pack(StridedMatrix b, int64_t depth, int64_t columns, float* panels, Thread
 }
 
 void multiply(StridedMatrix a, int64_t rows, const PackedMatrix& b, OutputRows out, ThreadPool& pool) {
-  if (a.column_stride == 1 || b.depth() <= 1) return gemm({a.data, a.row_stride}, rows, b, {}, out, pool);
+  if (a.column_stride == 1 || b.depth() == 1) return gemm({a.data, a.row_stride}, rows, b, {}, out, pool);
   const auto write_rows = [&](int64_t first, int64_t count, OutputRows to) {
     copy_matrix(a.from(first, 0), count, b.depth(), to);
   };
@@ -47,7 +47,7 @@ bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
                       ThreadPool& pool) {
   constexpr int64_t kPiece = 512;
   const bool one_row = shape[shape.size() - 2] == 1;
-  if (depth == 0 || (!one_row && shape.back() != 1)) return false;
+  if (!one_row && shape.back() != 1) return false;
   const auto operands = [&](int64_t index) {
     const StridedMatrix left = matrix_at(a, shape, index);
     const StridedMatrix right = matrix_at(b, shape, index);
@@ -73,7 +73,8 @@ bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
 }  // namespace
 
 void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, float* out, ThreadPool& pool) {
-  if (count_of(shape) == 0 || multiply_vectors(a, b, shape, depth, out, pool)) return;
+  if (depth == 0) std::fill_n(out, count_of(shape), 0.0F);
+  if (depth == 0 || count_of(shape) == 0 || multiply_vectors(a, b, shape, depth, out, pool)) return;
   const int64_t rows = shape[shape.size() - 2];
   const int64_t columns = shape.back();
   const int64_t matrices = count_of(shape.first(shape.size() - 2));
