@@ -18,18 +18,29 @@ bool is_transposed_by(const Value* value, const std::vector<int>& order) {
   return transpose != nullptr && transpose->order == order;
 }
 
+/// The result of the value's only user, if that transposes it by `order`.
+const Value* sole_transpose(const Value* value, const std::vector<int>& order) {
+  const Node* user = sole_user(value);
+  return user != nullptr && user->as<ops::Transpose>() != nullptr && is_transposed_by(user->output(), order)
+             ? user->output()
+             : nullptr;
+}
+
 /// Whether the node reads its operands no worse once `order` is taken off them.
 bool gains(const Node& node, const Value* leader, const std::vector<int>& order) {
   const std::vector<int> undo = ops::inverse(order);
-  const Node* user = sole_user(node.output());
-  const bool undone = user != nullptr && user->as<ops::Transpose>() != nullptr && is_transposed_by(user->output(), undo);
+  const Value* turned = sole_transpose(node.output(), undo);
+  // Two that are about to cancel are no gain: counting them would sink the node straight back.
+  const bool undone = turned != nullptr && sole_transpose(turned, order) == nullptr;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value* input = node.inputs[i];
     if (!node.op->permutes(i) || is_transposed_by(input, order)) continue;
     if (long_axes(input) > long_axes(leader)) return false;
-    const bool free = input->constant() != nullptr || long_axes(input) < long_axes(leader) || moves_only_unit_axes(input, undo);
+    const bool free = input->constant() != nullptr || long_axes(input) < long_axes(leader) ||
+                      moves_only_unit_axes(input, undo);
     // A loop's state stays as it lies, so that it can grow in place.
-    const bool is_state = input->producer == nullptr && input->region != nullptr && input->region->owner != nullptr;
+    const bool is_state =
+        input->producer == nullptr && input->region != nullptr && input->region->owner != nullptr;
     if (is_state || (!free && !undone)) return false;
   }
   return true;
@@ -46,7 +57,8 @@ Values sink_through_op(Builder& b, const Node& node) {
     for (size_t k = 0; k < inputs.size(); ++k) {
       if (!node.op->permutes(k)) continue;
       // As a Reshape it cannot be sunk straight back.
-      const bool trivial = !is_transposed_by(inputs[k], transpose->order) && moves_only_unit_axes(inputs[k], undo);
+      const bool trivial =
+          !is_transposed_by(inputs[k], transpose->order) && moves_only_unit_axes(inputs[k], undo);
       Value* turned = ops::transpose(b, inputs[k], undo);
       inputs[k] = trivial ? ops::reshape(b, inputs[k], turned->shape()) : turned;
     }
@@ -65,7 +77,8 @@ struct Group {
 };
 
 /// Nothing if a group's axes were not side by side before the transpose.
-std::optional<std::vector<Group>> groups_of(const Value* source, const std::vector<int>& order, const Dims& shape) {
+std::optional<std::vector<Group>> groups_of(const Value* source, const std::vector<int>& order,
+                                            const Dims& shape) {
   std::vector<int> from = order;
   std::erase_if(from, [&](int axis) { return source->dim(axis) == 1; });
   const auto adjacent = [&](int first, int second) {

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -263,3 +264,40 @@ def test_the_command_streams():
 def test_the_manuals_example_runs():
     examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/streams.md").read_text())
     assert python("\n".join(examples), cwd=ROOT).stdout == "0 True\n"
+
+
+def random_layer(random, x, y, name, weights):
+    """ONNX text that makes y [batch, 4, time] from x."""
+    size, stride, dilation = random.integers(1, [5, 4, 3])
+    before, after = random.integers(0, size, 2)
+    reach = (size - 1) * dilation
+    lead = random.integers(0, reach + 1)
+    window = f"kernel_shape = [{size}], strides = [{stride}], pads = [{before}, {after}]"
+    weights |= {f"{name}w": (4, 4, size), f"{name}p": [0, 0, before, 0, 0, after], f"{name}k": [stride]}
+    weights |= {f"{name}s": [before], f"{name}e": [-1 - after], f"{name}r": (1, 4, 4)}
+    layers = [
+        f"{y} = Conv<{window}, dilations = [{dilation}]>({x}, {name}w)",
+        f"{y} = MaxPool<{window}, ceil_mode = {lead % 2}>({x})",
+        f"{y} = AveragePool<{window}, ceil_mode = {lead % 2}, count_include_pad = {size % 2}>({x})",
+        f"{y} = Pad({x}, {name}p)",
+        f"{y} = Slice({x}, {name}s, {name}e, axes, {name}k)",
+        f"{name} = CumSum({x}, axis)  {y} = Sin({name})",
+        f"{name} = Conv<pads = [{lead}, {reach - lead}], dilations = [{dilation}]>({x}, {name}w)  {y} = Add({x}, {name})",
+        f"""{name} = Transpose<perm = [2, 0, 1]>({x})  {name}h = RNN<hidden_size = 4>({name}, {name}r, {name}r)
+            {name}q = Squeeze({name}h, second)  {y} = Transpose<perm = [1, 2, 0]>({name}q)""",
+    ]
+    return layers[random.integers(len(layers))]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_stacks_of_layers(seed):
+    random = np.random.default_rng(seed)
+    weights = {"axes": [2], "axis": 2, "second": [1]}
+    names = ["x", "u", "v", "z", "y"]
+    layers = [random_layer(random, x, y, f"{y}_", weights) for x, y in pairwise(names)]
+    model = model_of("\n".join(layers), "y, v", **weights)
+    x = random.standard_normal((2, 4, random.integers(400, 430)), np.float32)
+    cuts = np.cumsum(random.integers(0, 7, 40))
+    outputs = stream_through(make_session(model).stream({"x": 2}), x, cuts)
+    for found, answer in zip(outputs, make_session(model, reference=True).run(None, {"x": x}), strict=True):
+        assert_right(found, answer)
