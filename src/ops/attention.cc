@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ops/build.h"
+#include "ops/inference.h"
 #include "ops/norms.h"
 
 namespace unbent::ops {
@@ -67,18 +68,14 @@ Facts Attention::infer(Inference& in) const {
   for (size_t i = 1; i < in.size(); ++i) {
     const Dims& other = in[i].shape;
     for (size_t axis = 0; axis < rows; ++axis) {
-      in.require(broadcasts(shape[axis], other[axis]), "sizes {} and {} do not broadcast",
-                 {shape[axis], other[axis]});
-      shape[axis] = broadcast(shape[axis], other[axis]);
+      shape[axis] = broadcast_size(in, shape[axis], other[axis], static_cast<int>(axis));
     }
     if (i < kFirstBias) continue;
     require_fit(in, other[rows], shape[rows], "there are {} queries but the mask has {} rows");
     require_fit(in, other[columns], k[rows], "there are {} keys but the mask has {} columns");
   }
   shape[columns] = v[columns];
-  Fact output{.dtype = in[0].dtype};
-  for (const int axis : output_order(static_cast<int>(shape.size()))) output.shape.push_back(shape[axis]);
-  return {output};
+  return {tensor_fact(in[0].dtype, permuted_dims(output_order(rank_of(in[0])), shape))};
 }
 
 std::vector<Datum> Attention::evaluate(const Evaluation& call) const {

@@ -270,7 +270,8 @@ void attend_panels(const Attention& attention, ThreadPool& shared_pool) {
   constexpr double kMostTasksPerThread = 16;
   const int64_t heads = count_of(attention.batch);
   const double work = static_cast<double>(heads * round_up(attention.queries, kFloatLanes)) *
-                      static_cast<double>(attention.keys * (attention.width + attention.value_width));
+                      static_cast<double>(attention.keys) *
+                      static_cast<double>(attention.width + attention.value_width);
   ThreadPool& pool = work < kLeastSharedWork ? ThreadPool::serial() : shared_pool;
   const Panels panels(attention.queries, kFloatLanes);
   const Survey survey(attention, panels, pool);

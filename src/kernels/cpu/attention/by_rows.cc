@@ -125,7 +125,8 @@ namespace unbent::kernels {
 
 void attend_by_rows(const Attention& attention, ThreadPool& pool) {
   constexpr int64_t kLeastTaskWork = 12'000;
-  const int64_t work = attention.queries * attention.keys * (attention.width + attention.value_width);
+  const int64_t work = attention.queries * std::min(attention.keys, kLeastTaskWork) *
+                       std::min(attention.width + attention.value_width, kLeastTaskWork);
   pool.for_ranges(count_of(attention.batch), ceil_div(kLeastTaskWork, work), [&](int64_t begin, int64_t end) {
     UNBENT_DISPATCH(attend_rows_of_heads)(attention, begin, end);
   });

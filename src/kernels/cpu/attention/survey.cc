@@ -112,13 +112,17 @@ int64_t count_masks(const Attention& attention) {
   return masks;
 }
 
+bool same_for_all_queries(const Attention& attention) {
+  return attention.biases.back().values.strides[attention.batch.size()] == 0 && !attention.causal_offset;
+}
+
 }  // namespace
 
 Survey::Survey(const Attention& attention, const Panels& panels, ThreadPool& pool)
     : attention_(attention),
       heads_(count_of(attention.batch)),
       masks_(count_masks(attention)),
-      panels_(panels.count()),
+      panels_(masks_ == 0 || same_for_all_queries(attention) ? 1 : panels.count()),
       strips_per_panel_(ceil_div(attention.keys, kStripKeys)),
       memory_(heads_ * sizeof(float) + masks_ * panels_ * (sizeof(float) + strips_per_panel_)),
       bounds_(memory_.as<float>()),
@@ -166,7 +170,7 @@ void Survey::survey_masks(const Panels& panels, ThreadPool& pool) {
 
 Survey::PanelMask Survey::mask(int64_t head, int64_t panel) const {
   if (masks_ == 0) return {};
-  const int64_t index = mask_of_head(head) * panels_ + panel;
+  const int64_t index = mask_of_head(head) * panels_ + panel % panels_;
   return {strips_ + index * strips_per_panel_, depths_[index]};
 }
 
