@@ -91,6 +91,7 @@ if(UNBENT_TESTS)
 endif()
 
 include(cmake/product.cmake)
+include(cmake/cuda.cmake)
 if(UNBENT_PYTHON)
   include(cmake/python.cmake)
 endif()

@@ -1,0 +1,141 @@
+// The module's one export, and the way from a graph to a program.
+
+#include <algorithm>
+
+#include "backends/common/accelerator.h"
+#include "backends/common/backend.h"
+#include "backends/cuda/lowering.h"
+#include "backends/cuda/narrow_operands.h"
+#include "backends/cuda/row_op.h"
+#include "ir/core_ops.h"
+#include "ops/strided.h"
+#include "passes/passes.h"
+#include "passes/variance.h"
+
+namespace unbent::cuda {
+namespace {
+
+Values decompose(Builder& b, const Node& node) {
+  return node.regions.empty() && !has_kernel(node) ? node.op->decompose(b, node.inputs) : Values();
+}
+
+/// For asking whether a node can be lowered, with no program to put it in.
+struct NoRegisters final : ScalarSource {
+  Scalar scalar(const Dim& /*dim*/) override { return {}; }
+  Scalar symbol(int /*id*/) override { return {}; }
+};
+
+/// What all the programs of a session share.
+struct Shared {
+  const Gpu& gpu;
+  Rounding rounding;
+  std::shared_ptr<TimingCache> timings;
+  WeightCache weights;
+};
+
+/// Lowers one graph.
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(Shared& shared, const Graph& graph)
+      : shared_(shared), graph_(graph), module_(std::make_shared<Module>(shared.gpu)) {
+    const passes::Variance variance(graph);
+    for_each_node(graph.root(), [&](const Node* node) {
+      if (!has_kernel(*node)) return;
+      with_kernels_.insert(node);
+      // What is computed once for each shape gains nothing by rounding.
+      if (variance.varies(node->output())) rounding_.insert(node);
+    });
+    if (shared.rounding == Rounding::Half) narrow_operands(rounding_);
+  }
+
+  void load_kernels() { module_->load(); }
+
+  std::shared_ptr<const Device> device() const override { return {std::shared_ptr<void>(), &shared_.gpu}; }
+
+  Lowered lower(const Node& node, ScalarSource& sizes) override {
+    if (!with_kernels_.contains(&node)) return lower_plainly(node, sizes);
+    Lowering with{
+        sizes,
+        shared_.weights,
+        shared_.gpu,
+        *module_,
+        shared_.timings,
+        rounding_.contains(&node) ? shared_.rounding : Rounding::None,
+        node.sources.empty() ? std::string(node.op->name()) : graph_.source_name(node.sources.front())};
+    return cuda::lower(node, with);
+  }
+
+  Tensor resident(const Tensor& constant) override {
+    const auto held = shared_.weights.get(constant, "resident on the device", [&](const Tensor& aligned) {
+      return shared_.gpu.upload(ops::without_repeats(aligned));
+    });
+    return ops::expanded(Tensor::view(held->dtype(), held->shape(), held->data(), {}, held),
+                         constant.shape());
+  }
+
+ private:
+  Shared& shared_;
+  const Graph& graph_;
+  std::shared_ptr<Module> module_;
+  std::set<const Node*> with_kernels_;
+  std::set<const Node*> rounding_;
+};
+
+class CudaAccelerator final : public Accelerator {
+ public:
+  explicit CudaAccelerator(const SessionOptions& options)
+      : shared_{Gpu::open(options.device), options.precision == Precision::Fp16 ? Rounding::Half
+                                           : options.tf32                       ? Rounding::Tf32
+                                                                                : Rounding::None} {
+    if (TimingCache::is_wanted(options)) shared_.timings = std::make_shared<TimingCache>(options, target());
+  }
+
+  void optimise(passes::Rewriter& rewriter) const override {
+    fuse_rows(rewriter);
+    rewriter.apply({{"decompose what has no kernel", decompose}});
+    for (const auto pass : {passes::simplify, passes::hoist_invariants, passes::fuse_maps}) {
+      sweep(rewriter.graph());
+      pass(rewriter);
+    }
+  }
+
+  Program emit(Graph& graph) override {
+    CudaBackend backend(shared_, graph);
+    Program program = emit_program(graph, backend);
+    backend.load_kernels();
+    return program;
+  }
+
+  bool needs_host(const Node& node) const override {
+    NoRegisters none;
+    return node.regions.empty() && node.as<Require>() == nullptr && !has_kernel(node) &&
+           !lower_builtin(node, none);
+  }
+
+  std::string target() const override {
+    return fmt::format("{} (sm_{})", shared_.gpu.name(), shared_.gpu.architecture());
+  }
+
+  Tensor download(const Tensor& tensor, uintptr_t stream) const override {
+    const std::scoped_lock lock(mutex_);
+    if (!stream_) stream_.emplace(shared_.gpu);
+    shared_.gpu.expect_here(tensor);
+    stream_->follow(stream);
+    return stream_->download(LocalView(tensor));
+  }
+
+ private:
+  Shared shared_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Stream> stream_;
+};
+
+std::unique_ptr<Accelerator> open(const SessionOptions& options) {
+  return std::make_unique<CudaAccelerator>(options);
+}
+
+}  // namespace
+}  // namespace unbent::cuda
+
+extern "C" const unbent::AcceleratorModule unbent_cuda_module{UNBENT_VERSION, unbent::cuda::Gpu::count,
+                                                              unbent::cuda::open};

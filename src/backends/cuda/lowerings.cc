@@ -1,0 +1,117 @@
+// Which nodes have a kernel on the GPU.
+
+#include <algorithm>
+
+#include "backends/cuda/lowering.h"
+#include "base/elements.h"
+#include "ops/linear.h"
+#include "ops/map.h"
+#include "ops/movement.h"
+
+namespace unbent::cuda {
+namespace {
+
+bool always(const Node& /*node*/) { return true; }
+bool is_float32(const Node& node) { return node.output()->dtype() == DType::F32; }
+bool is_computable(const Node& node) { return !type_name(node.output()->dtype()).empty(); }
+
+bool takes_map(const Node& node) {
+  // What fits in the 4 KB of a kernel's parameters.
+  constexpr size_t kMostInputs = 48;
+  const Formula& formula = node.as<ops::Map>()->formula;
+  const auto is_known = [&](const Step& step) {
+    // Rounding through float32 would round twice.
+    const bool narrows =
+        step.fn != Fn::Bitcast && arity(step.fn) == 1 && is_float(step.dtype) && size_of(step.dtype) == 2;
+    return !type_name(step.dtype).empty() && !(narrows && formula[step.args[0]].dtype == DType::F64);
+  };
+  return node.inputs.size() <= kMostInputs && std::ranges::all_of(formula, is_known);
+}
+
+bool takes_scatter(const Node& node) { return node.op->moves(0) || is_computable(node); }
+
+/// The scale is folded into the weights.
+bool has_plain_constants(const Node& node, const ops::FusedProduct& op) {
+  const size_t scale = node.inputs.size() - op.epilogue.operand_count();
+  return std::ranges::all_of(std::span(node.inputs).subspan(1, scale + 1), &Value::constant) &&
+         std::ranges::all_of(to_reals(*node.inputs[scale]->constant()),
+                             [](double x) { return std::isfinite(x); });
+}
+
+bool takes_linear(const Node& node) { return has_plain_constants(node, *node.as<ops::Linear>()); }
+
+bool takes_window(const Node& node) {
+  constexpr int kMostSpatialAxes = 3;
+  const auto* fused = node.as<ops::FusedConv>();
+  return is_float32(node) && node.outputs.size() == 1 && node.output()->rank() <= 2 + kMostSpatialAxes &&
+         (fused == nullptr || has_plain_constants(node, *fused));
+}
+
+bool takes_attention(const Node& node) {
+  const auto fits = [](const Value* value) { return value->dim(-1).bounds().high <= Attention::kWidest; };
+  return is_float32(node) && (fits(node.inputs[0]) || fits(node.inputs[1])) && fits(node.inputs[2]);
+}
+
+struct Choice {
+  bool (*takes)(const Node& node);
+  Lowered (*lower)(const Node& node, Lowering& with);
+};
+
+const std::map<std::string_view, Choice> kChoices = {
+    {"Map", {takes_map, lower_map}},
+    {"Iota", {always, lower_iota}},
+    {"SizeTensor", {always, lower_size_tensor}},
+    {"Reduce", {is_computable, lower_reduce}},
+    {"ArgReduce", {is_computable, lower_arg_reduce}},
+    {"PrefixScan", {is_computable, lower_prefix_scan}},
+    {"Softmax", {is_float32, lower_softmax}},
+    {"Rows", {always, lower_row_op}},
+
+    {"Concat", {always, lower_concat}},
+    {"Pad", {always, lower_pad}},
+    {"Gather", {always, lower_gather}},
+    {"GatherRows", {always, lower_gather_rows}},
+    {"GatherElements", {always, lower_gather_elements}},
+    {"GatherND", {always, lower_gather_nd}},
+    {"ScatterElements", {takes_scatter, lower_scatter_elements}},
+    {"ScatterND", {takes_scatter, lower_scatter_nd}},
+    {"NonZero", {always, lower_non_zero}},
+    {"MaskedSelect", {always, lower_masked_select}},
+    {"MaskedScatter", {always, lower_masked_scatter}},
+
+    {"Linear", {takes_linear, lower_linear}},
+    {"MatMul", {is_computable, lower_matmul}},
+    {"Conv", {takes_window, lower_conv}},
+    {"ConvTranspose", {takes_window, lower_conv}},
+    {"FusedConv", {takes_window, lower_conv}},
+    {"Pool", {takes_window, lower_pool}},
+    {"Resample", {is_float32, lower_resample}},
+    {"Attention", {takes_attention, lower_attention}},
+};
+
+}  // namespace
+
+bool has_kernel(const Node& node) {
+  const auto found = kChoices.find(node.op->name());
+  // Copies take any rank.
+  const bool copies = node.as<ops::Concat>() != nullptr || node.as<ops::Pad>() != nullptr;
+  const auto fits = [&](const Value* value) {
+    return !value->is_sequence() && (copies || value->rank() <= kMaxAxes);
+  };
+  return found != kChoices.end() && std::ranges::all_of(node.inputs, fits) &&
+         std::ranges::all_of(node.outputs, fits) && found->second.takes(node);
+}
+
+Lowered lower(const Node& node, Lowering& with) { return kChoices.at(node.op->name()).lower(node, with); }
+
+std::string_view type_name(DType dtype) {
+  using enum DType;
+  constexpr std::pair<DType, std::string_view> kNames[] = {
+      {F32, "float"}, {F64, "double"}, {F16, "Half"}, {BF16, "BrainFloat"}, {Bool, "bool"},
+      {I8, "i8"},     {I16, "i16"},    {I32, "i32"},  {I64, "i64"},         {U8, "u8"},
+      {U16, "u16"},   {U32, "u32"},    {U64, "u64"}};
+  const auto* found = std::ranges::find(kNames, dtype, &std::pair<DType, std::string_view>::first);
+  return found != std::end(kNames) ? found->second : "";
+}
+
+}  // namespace unbent::cuda

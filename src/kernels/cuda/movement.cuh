@@ -1,0 +1,140 @@
+#pragma once
+
+#include "kernels/cuda/functions.cuh"
+
+namespace unbent::cuda {
+
+template <class T>
+struct Moved {
+  T value;
+  i64 offset;
+};
+
+template <class T>
+UNBENT_INLINE void copy_as(const Arrays<2>& walk) {
+  const auto read = [&](i64 position) {
+    const Offsets<2> offsets = locate(walk, position);
+    return Moved<T>{element<T>(walk.arrays[0], offsets.of[0]), offsets.of[1]};
+  };
+  for_batch(walk.space.count, read,
+            [&](i64, const Moved<T>& moved) { element<T>(walk.arrays[1], moved.offset) = moved.value; });
+}
+
+UNBENT_INLINE void copy(const Copy& a) {
+  if (a.element_size == 16) return copy_as<Vector<u32>>(a.walk);
+  with_size(a.element_size, [&](auto zero) { copy_as<decltype(zero)>(a.walk); });
+}
+
+UNBENT_INLINE void convert(const Convert& a) {
+  const auto read = [&](i64 position) {
+    const Offsets<2> offsets = locate(a.walk, position);
+    return Moved<float>{load({a.walk.arrays[0].data, a.from_half}, offsets.of[0]), offsets.of[1]};
+  };
+  for_batch(a.walk.space.count, read, [&](i64, const Moved<float>& moved) {
+    store({a.walk.arrays[1].data, a.to_half}, moved.offset, moved.value);
+  });
+}
+
+UNBENT_INLINE void iota(const Iota& a) {
+  if (grid_thread() < a.count) a.out[grid_thread()] = grid_thread();
+}
+
+UNBENT_INLINE void literal(const Literal& a) {
+  const int i = thread_index();
+  if (i >= a.count) return;
+  with_size(a.element_size, [&](auto zero) { static_cast<decltype(zero)*>(a.out)[i] = a.elements[i]; });
+}
+
+/// Adds to the offset in the data what the indices there say. False if one is out of range.
+UNBENT_INLINE bool follow_indices(const Indexing& a, Offsets<3>& offsets) {
+  for (int axis = 0; axis < a.depth; ++axis) {
+    i64 index = element<i64>(a.walk.arrays[a.kIndices], offsets.of[a.kIndices] + axis * a.index_stride);
+    if ((a.fill != nullptr && index < 0) || !check_index(index, a.sizes[axis], a.fault, a.site)) return false;
+    offsets.of[a.kData] += index * a.strides[axis];
+  }
+  return true;
+}
+
+UNBENT_INLINE void gather(const Indexing& a) {
+  if (grid_thread() >= a.walk.space.count) return;
+  Offsets<3> offsets = locate(a.walk, grid_thread());
+  const bool found = follow_indices(a, offsets);
+  with_size(a.element_size, [&](auto zero) {
+    using T = decltype(zero);
+    const T missing = a.fill != nullptr ? *static_cast<const T*>(a.fill) : zero;
+    element<T>(a.walk.arrays[a.kValues], offsets.of[a.kValues]) =
+        found ? element<T>(a.walk.arrays[a.kData], offsets.of[a.kData]) : missing;
+  });
+}
+
+/// Values that may meet in one element belong to one thread, so they apply in order.
+template <class T, Reduction kReduction>
+UNBENT_INLINE void scatter(const Indexing& a) {
+  if (grid_thread() >= a.walk.space.count) return;
+  const Offsets<3> start = locate(a.walk, grid_thread());
+  for (i64 step = 0; step < a.serial.space.count; ++step) {
+    Offsets<3> offsets = locate(a.serial, step);
+#pragma unroll
+    for (int i = 0; i < 3; ++i) offsets.of[i] += start.of[i];
+    if (!follow_indices(a, offsets)) continue;
+    T& target = element<T>(a.walk.arrays[a.kData], offsets.of[a.kData]);
+    const T value = element<T>(a.walk.arrays[a.kValues], offsets.of[a.kValues]);
+    target = kReduction == kNone ? value : cast<T>(combine<kReduction>(widen(target), widen(value)));
+  }
+}
+
+/// A scatter with a thread for each value, in which the last for an element still wins. Round 0 clears
+/// the claims, round 1 makes them and round 2 honours them.
+UNBENT_INLINE void scatter_in_rounds(const Indexing& a) {
+  const i64 position = grid_thread();
+  if (position >= a.walk.space.count) return;
+  Offsets<3> offsets = locate(a.walk, position);
+  if (!follow_indices(a, offsets)) return;
+  i64* claim = a.claims + offsets.of[a.kData];
+  if (a.round == 0) *claim = 0;
+  if (a.round == 1) atomic_max(claim, position);
+  if (a.round != 2 || *claim != position) return;
+  with_size(a.element_size, [&](auto zero) {
+    using T = decltype(zero);
+    element<T>(a.walk.arrays[a.kData], offsets.of[a.kData]) =
+        element<T>(a.walk.arrays[a.kValues], offsets.of[a.kValues]);
+  });
+}
+
+/// `place` counts the true elements before this one.
+UNBENT_INLINE void apply_mask(const Masking& a, i64 position, i64 offset, bool marked, i64 place) {
+  if (a.task == a.kList) {
+    for (i64 axis = a.rank - 1; marked && axis >= 0; position /= a.shape[axis--])
+      static_cast<i64*>(a.packed)[axis * a.total + place] = position % a.shape[axis];
+    return;
+  }
+  with_size(a.element_size, [&](auto zero) {
+    using T = decltype(zero);
+    T* packed = static_cast<T*>(a.packed);
+    if (a.task == a.kScatter) {
+      static_cast<T*>(a.out)[position] = marked ? packed[place] : element<T>(a.walk.arrays[1], offset);
+    } else if (marked) {
+      packed[place] = element<T>(a.walk.arrays[1], offset);
+    }
+  });
+}
+
+UNBENT_INLINE void masking(const Masking& a) {
+  const i64 chunk = grid_warp();
+  if (chunk >= a.chunks) return;
+  const int lane = lane_index();
+  const i64 end = fn_min((chunk + 1) * Masking::kChunk, a.walk.space.count);
+  i64 before = a.task == a.kCount ? 0 : a.counts[chunk];
+  for (i64 first = chunk * Masking::kChunk; first < end; first += kWarp) {
+    const bool inside = first + lane < end;
+    const Offsets<2> offsets = locate(a.walk, inside ? first + lane : first);
+    const bool marked = inside && element<u8>(a.walk.arrays[0], offsets.of[0]) != 0;
+    const u32 marks = ballot(marked);
+    if (inside && a.task != a.kCount)
+      apply_mask(a, first + lane, offsets.of[1], marked, before + count_bits(marks & ((1U << lane) - 1)));
+    before += count_bits(marks);
+  }
+  if (a.task == a.kCount && lane == 0) a.counts[chunk] = before;
+}
+
+}  // namespace unbent::cuda

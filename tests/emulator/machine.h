@@ -1,0 +1,30 @@
+#pragma once
+
+// What an emulated kernel and the emulator share. Kernels include no standard header, to compile fast.
+
+namespace emulator {
+
+/// What a lane shows the rest of its warp.
+struct Offer {
+  int instruction;
+  unsigned words[6];
+  const void* address;
+};
+
+struct Machine {
+  int thread;
+  long block;
+  void* shared;
+  /// Waits for the whole block, and says whether any thread's `truth` held.
+  bool (*meet_block)(bool truth);
+  /// Waits for the whole warp, and gives the 32 offers.
+  const Offer* (*meet_warp)(const Offer& offer);
+};
+
+struct Kernel {
+  unsigned most_threads;
+  unsigned long argument_bytes;
+  void (*run)(const void* arguments);
+};
+
+}  // namespace emulator
