@@ -40,6 +40,11 @@ struct SessionOptions {
   int device = kHost;
   /// On a GPU, fp32 products and convolutions may round their operands to TF32.
   bool tf32 = false;
+  /// Tuning results in memory, as the text of a timing cache. Read at load and kept up to date while
+  /// tuning. An engine file supplies its own where this is null or empty.
+  std::shared_ptr<std::string> timings;
+  /// Shared libraries of custom operators, or folders of them. No other is ever loaded.
+  std::vector<std::string> plugins;
 };
 
 /// One execution of one kernel.
@@ -146,7 +151,7 @@ class Stream;
 /// A compiled model. Any number of threads may run one session at once.
 class Session {
  public:
-  /// Both throw Error if the model is malformed or uses an unsupported operator.
+  /// Both take an ONNX or engine file, and throw Error if it is malformed or uses an unsupported operator.
   static Session from_file(const std::string& path, const SessionOptions& options = {});
   static Session from_bytes(std::string bytes, const SessionOptions& options = {});
 
@@ -156,6 +161,8 @@ class Session {
   const std::vector<ValueInfo>& overridable_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
   const ModelMetadata& metadata() const;
+  /// Fp16 if the options or an engine file say so.
+  Precision precision() const;
   Inspection inspect() const;
 
   /// Returns the named outputs, or all of them in order if `names` is empty. Inputs are never

@@ -1,4 +1,5 @@
 // The thin native half of the package. `_native.pyi` gives its contract.
+#include <unbent/engine.h>
 #include <unbent/stream.h>
 #include <unistd.h>
 
@@ -12,6 +13,12 @@ struct Flag {
   std::atomic<bool> value = false;
 };
 
+std::vector<std::string> to_strings(nb::handle texts) {
+  std::vector<std::string> strings;
+  for (const nb::handle text : texts) strings.push_back(from_text(text));
+  return strings;
+}
+
 SessionOptions to_options(const nb::dict& given) {
   return {.threads = nb::cast<int>(given["threads"]),
           .precision = nb::cast<bool>(given["fp16"]) ? Precision::Fp16 : Precision::Fp32,
@@ -19,7 +26,8 @@ SessionOptions to_options(const nb::dict& given) {
           .memory_limit = nb::cast<size_t>(given["memory_limit"]),
           .log_severity = nb::cast<int>(given["log_severity"]),
           .tune = nb::cast<bool>(given["tune"]),
-          .timing_cache = from_text(given["timing_cache"])};
+          .timing_cache = from_text(given["timing_cache"]),
+          .plugins = to_strings(given["plugins"])};
 }
 
 Session load(nb::handle model, bool is_path, const nb::dict& given) {
@@ -27,6 +35,17 @@ Session load(nb::handle model, bool is_path, const nb::dict& given) {
   std::string bytes = from_text(model);
   const nb::gil_scoped_release release;
   return is_path ? Session::from_file(bytes, options) : Session::from_bytes(std::move(bytes), options);
+}
+
+void build(nb::handle model, nb::handle engine, const nb::dict& given, nb::handle exercise) {
+  const SessionOptions options = to_options(given);
+  const std::string model_path = from_text(model);
+  const std::string engine_path = from_text(engine);
+  const nb::gil_scoped_release release;
+  build_engine(model_path, engine_path, options, [&](const Session& session) {
+    const nb::gil_scoped_acquire acquire;
+    exercise(Session(session));
+  });
 }
 
 nb::object shape_to_python(const ValueInfo& value) {
@@ -112,8 +131,7 @@ nb::list run(const Session& session, nb::handle names, const nb::dict& values, n
              const Flag* terminate, double timeout) {
   Lender lender;
   const Feed feed = to_feed(values, to_native, lender);
-  std::vector<std::string> wanted;
-  for (const nb::handle name : names) wanted.push_back(from_text(name));
+  const std::vector<std::string> wanted = to_strings(names);
   return outputs_of(
       {.terminate = terminate != nullptr ? &terminate->value : nullptr, .timeout_seconds = timeout},
       [&](const RunOptions& options) { return session.run(feed, wanted, options); });
@@ -168,6 +186,8 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate);
   module.attr("version") = UNBENT_VERSION;
   define_builder(module.def_submodule("builder"));
+
+  module.def("build_engine", build);
 
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())

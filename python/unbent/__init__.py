@@ -17,7 +17,7 @@ from unbent._options import (
 )
 from unbent._providers import get_all_providers, get_available_providers, get_device
 from unbent._replace import replace_onnxruntime
-from unbent._session import InferenceSession, Inspection, ModelMetadata, NodeArg
+from unbent._session import InferenceSession, Inspection, ModelMetadata, NodeArg, build_engine
 from unbent._stream import Stream
 from unbent._torch import TorchSession, from_torch
 
@@ -39,6 +39,7 @@ __all__ = [
     "SessionOptions",
     "Stream",
     "TorchSession",
+    "build_engine",
     "disable_telemetry_events",
     "from_torch",
     "get_all_providers",

@@ -8,6 +8,10 @@ version: str
 # Name, ONNX element type or 0, shape, whether a sequence, whether optional.
 _Declared = tuple[str, int, list[int | str | None] | None, bool, bool]
 
+def build_engine(
+    model: bytes, engine: bytes, options: dict[str, Any], exercise: Callable[[Session], None], /
+) -> None: ...
+
 class Flag:
     value: bool
 

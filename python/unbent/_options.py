@@ -53,6 +53,8 @@ class SessionOptions:
     """Time candidate tilings on the first run of each shape, and keep the fastest."""
     timing_cache: str | os.PathLike[str] = ""
     """Where tuning results live; by default $UNBENT_TIMING_CACHE."""
+    plugins: list[str | os.PathLike[str]] = field(default_factory=list)
+    """Shared libraries of custom operators, or folders of them."""
 
     # These tune ONNX Runtime's own workings, and change nothing here.
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -70,6 +72,10 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Adds to `plugins`. The library is one made for Unbent, and loads with each session."""
+        self.plugins.append(os.path.abspath(path))
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -105,6 +111,7 @@ def native_options(options: SessionOptions) -> dict[str, Any]:
         "log_severity": _default_log_severity if severity < 0 else severity,
         "tune": bool(options.tune),
         "timing_cache": os.fsencode(options.timing_cache),
+        "plugins": [os.fsencode(path) for path in options.plugins],
     }
 
 

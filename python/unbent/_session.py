@@ -4,7 +4,7 @@ import copy
 import operator
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from unbent._errors import Error
 from unbent._options import RunOptions, SessionOptions, native_options
 from unbent._providers import CPU, ProviderOptions, Providers, check_providers
 from unbent._stream import Stream
-from unbent._values import to_native
+from unbent._values import Native, to_native
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,30 @@ class Inspection(NamedTuple):
     """Node and reason."""
     target: str
     threads: int
+
+
+def _converter(session: _native.Session) -> Callable[[str, Any], Native]:
+    inputs = session.inputs() + session.overridable_inputs()
+    return partial(to_native, {name: (code, is_sequence) for name, code, _, is_sequence, _ in inputs})
+
+
+def build_engine(
+    model: str | os.PathLike[str],
+    engine: str | os.PathLike[str],
+    sess_options: SessionOptions | None = None,
+    examples: Iterable[Mapping[str, Any]] = (),
+) -> None:
+    """Writes one file, which `InferenceSession` takes, with the model, its weights and its precision.
+
+    Each of `examples` is a feed to run first; with `tune`, the file keeps what they find.
+    """
+
+    def exercise(session: _native.Session) -> None:
+        for feed in examples:
+            session.run((), dict(feed), _converter(session), None, 0.0)
+
+    options = native_options(sess_options or SessionOptions())
+    _native.build_engine(os.fsencode(model), os.fsencode(engine), options, exercise)
 
 
 def _node_args(declared: "list[_native._Declared]") -> list[NodeArg]:
@@ -88,9 +112,7 @@ class InferenceSession:
     def _load(self) -> None:
         model = os.fsencode(self._model_path) if self._model_path else self._model_bytes or b""
         self._sess = _native.Session.load(model, bool(self._model_path), native_options(self._sess_options))
-        inputs = self._sess.inputs() + self._sess.overridable_inputs()
-        declared = {name: (code, is_sequence) for name, code, _, is_sequence, _ in inputs}
-        self._to_native = partial(to_native, declared)
+        self._to_native = _converter(self._sess)
 
     def __getstate__(self) -> dict[str, Any]:
         """A session made from a path pickles as that path, and one made from bytes as those bytes."""

@@ -19,11 +19,20 @@ Datum deep_copy(Datum datum) {
   return datum;
 }
 
+/// Adds what an engine file was built with.
+SessionOptions with_settings(SessionOptions options, const onnx::EngineSettings& engine) {
+  if (engine.fp16) options.precision = Precision::Fp16;
+  if (engine.timings.empty()) return options;
+  if (!options.timings) options.timings = std::make_shared<std::string>();
+  if (options.timings->empty()) *options.timings = engine.timings;
+  return options;
+}
+
 }  // namespace
 
 struct Session::Impl {
   Impl(onnx::Model model, const SessionOptions& options)
-      : stages(std::move(model), options), memory_limit(options.memory_limit) {
+      : stages(std::move(model), options), memory_limit(options.memory_limit), precision(options.precision) {
     for (const auto& [id, declared] : stages.model().graph.inputs) {
       (stages.model().values[id].overridable ? overridable_inputs : inputs).push_back(declared);
     }
@@ -33,6 +42,7 @@ struct Session::Impl {
   Stages stages;
   stream::Plans stream_plans{stages};
   size_t memory_limit;
+  Precision precision;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> overridable_inputs;
   std::vector<ValueInfo> outputs;
@@ -40,18 +50,23 @@ struct Session::Impl {
 
 Session Session::from_file(const std::string& path, const SessionOptions& options) {
   const DefaultFloatMode mode;
-  return Session(std::make_shared<Impl>(onnx::read_model_file(path), options));
+  onnx::Model model = onnx::read_model_file(path, onnx::Plugins(options.plugins));
+  const SessionOptions effective = with_settings(options, model.engine);
+  return Session(std::make_shared<Impl>(std::move(model), effective));
 }
 
 Session Session::from_bytes(std::string bytes, const SessionOptions& options) {
   const DefaultFloatMode mode;
-  return Session(std::make_shared<Impl>(onnx::read_model_bytes(std::move(bytes)), options));
+  onnx::Model model = onnx::read_model_bytes(std::move(bytes), onnx::Plugins(options.plugins));
+  const SessionOptions effective = with_settings(options, model.engine);
+  return Session(std::make_shared<Impl>(std::move(model), effective));
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return impl_->inputs; }
 const std::vector<ValueInfo>& Session::overridable_inputs() const { return impl_->overridable_inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return impl_->outputs; }
 const ModelMetadata& Session::metadata() const { return impl_->stages.model().metadata; }
+Precision Session::precision() const { return impl_->precision; }
 
 Inspection Session::inspect() const {
   const DefaultFloatMode mode;

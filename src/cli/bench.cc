@@ -105,7 +105,7 @@ ExitStatus bench(const BenchFlags& flags, bool json) {
   Json report{{"inputs", Json::object()},
               {"target", inspection.target},
               {"threads", inspection.threads},
-              {"precision", flags.model.precision() == Precision::Fp16 ? "fp16" : "fp32"},
+              {"precision", session.precision() == Precision::Fp16 ? "fp16" : "fp32"},
               {"load_ms", 1e3 * load_seconds},
               {"first_run_ms", 1e3 * first_seconds},
               {"peak_memory_mib", peak_megabytes()},

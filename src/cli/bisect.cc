@@ -47,10 +47,15 @@ ExitStatus run_bisect(const BisectFlags& flags, bool json) {
     if (std::filesystem::exists(file))
       fail("'{}' is in the way; choose another folder with --out", file.string());
   }
-  const Feed feed = flags.feed.read(flags.model.load());
-  const double tolerance = flags.tolerance > 0 ? flags.tolerance : default_tolerance(flags.model.precision());
+  SessionOptions options = flags.model.options();
+  const Feed feed = [&] {
+    const Session session = flags.model.load();
+    options.precision = session.precision();
+    return flags.feed.read(session);
+  }();
+  const double tolerance = flags.tolerance > 0 ? flags.tolerance : default_tolerance(options.precision);
   const std::optional<Fault> fault =
-      bisect(flags.model.path(), feed, flags.model.options(), tolerance, flags.model.start_running());
+      bisect(flags.model.path(), feed, options, tolerance, flags.model.start_running());
   if (!fault) {
     json ? print_json({{"right", true}}) : fmt::print("The outputs agree with the reference path's.\n");
     return kSuccess;

@@ -13,6 +13,7 @@ namespace {
 constexpr std::array kSubcommands = {
     Subcommand{"run", "Run a model once; check or save its outputs", declare_run},
     Subcommand{"bench", "Measure latency and throughput, and where the time goes", declare_bench},
+    Subcommand{"build", "Store a model and its weights as one engine file", declare_build},
     Subcommand{"inspect", "Show inputs, outputs and the optimised graph", declare_inspect},
     Subcommand{"serve", "Serve models over HTTP, in the Open Inference Protocol", declare_serve},
     Subcommand{"bisect", "Name the rewrite or kernel behind a wrong result", declare_bisect},

@@ -87,7 +87,7 @@ ExitStatus run(const RunFlags& flags, bool json) {
                                                             : session.run(feed, flags.outputs, options);
   const double run_ms = 1e3 * (now() - run_start);
 
-  const double tolerance = flags.tolerance > 0 ? flags.tolerance : default_tolerance(flags.model.precision());
+  const double tolerance = flags.tolerance > 0 ? flags.tolerance : default_tolerance(session.precision());
   std::vector<Output> outputs;
   Feed by_name;
   for (size_t i = 0; i < chosen.size(); ++i) {

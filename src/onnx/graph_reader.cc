@@ -263,16 +263,18 @@ class GraphReader {
       model_.blame(node, error.what());
     }
     while (!node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
-    if (const auto called = functions_.find({node.domain, node.op_type, fields.overload});
-        called != functions_.end()) {
+    // A function may be there for engines that lack the plugin.
+    const bool is_custom = model_.plugins.find(node.domain, node.op_type) != nullptr;
+    const auto called = functions_.find({node.domain, node.op_type, fields.overload});
+    if (called != functions_.end() && !is_custom)
       return inline_call(node, std::move(attributes), called->second, nodes);
-    }
     const auto opset = scope.opsets->find(node.domain);
     if (opset == scope.opsets->end() && node.domain.empty())
       fail("the model does not say which opset it uses");
     node.opset = opset != scope.opsets->end() ? opset->second : 1;
     if (const Operator* found = find_operator(node.domain, node.op_type, node.opset))
       node.import = found->import;
+    if (is_custom) node.import = import_custom;
     for (ScopedAttribute& attribute : attributes) {
       if (attribute.raw.holds == RawAttribute::Holds::Graph) {
         node.graphs.push_back(read_graph(attribute.raw.message, attribute.scope));

@@ -4,7 +4,8 @@
 
 #include <string_view>
 
-#include "base/mapped_file.h"
+#include "onnx/model_files.h"
+#include "onnx/plugins.h"
 
 // A model in ONNX's own terms, normalised: functions are inlined, Scan and SequenceMap are Loops,
 // Constant and Identity nodes are gone, and the nodes that the outputs need are in running order.
@@ -95,6 +96,8 @@ struct Model {
   /// needs, so their results never pass between stages as data.
   std::vector<SourceNode> static_nodes;
   ModelMetadata metadata;
+  EngineSettings engine;
+  Plugins plugins;
 
   std::shared_ptr<const void> bytes_owner;
   std::vector<MappedFile> mapped_files;

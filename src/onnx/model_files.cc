@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/check.h"
+#include "onnx/engine_file.h"
 
 namespace unbent::onnx {
 namespace {
@@ -31,6 +32,7 @@ constexpr std::array kSignatures = {
     Signature{0, "\x1f\x8b", "a gzip archive; unpack it first"},
     Signature{0, "\x89HDF", "an HDF5 file, such as a Keras model"},
     Signature{0, "\x93NUMPY", "a NumPy array"},
+    Signature{0, "ftrt", "a TensorRT engine; use the ONNX file that it was built from"},
     Signature{0, "GGUF", "a GGUF file"},
     Signature{4, "TFL3", "a TensorFlow Lite model"},
     Signature{4, "ORTM", "in ONNX Runtime's own format"},
@@ -60,10 +62,28 @@ SharedBytes ModelFiles::open(const std::string& path) {
 
 SharedBytes ModelFiles::open_model(const std::string& path) {
   folder_ = std::filesystem::path(path).parent_path().string();
-  return open(path);
+  SharedBytes file = open(path);
+  try {
+    return adopt_model(std::move(file));
+  } catch (const Error& error) {
+    fail("cannot load '{}': {}", path, error.what());
+  }
+}
+
+SharedBytes ModelFiles::adopt_model(SharedBytes file) {
+  if (!is_engine_file(file.bytes)) return file;
+  EngineContents contents = read_engine_file(file);
+  engine_weights_ = {contents.weights, file.owner};
+  engine_ = std::move(contents.settings);
+  return {contents.model, file.owner};
 }
 
 const SharedBytes& ModelFiles::open_external(std::string_view location) {
+  if (engine_weights_) {
+    if (location != kWeightsSection)
+      fail("an engine file cannot refer to another file, such as '{}'", location);
+    return *engine_weights_;
+  }
   if (location.empty() || location.find('\0') != std::string_view::npos) {
     fail("its external data has no valid location");
   }

@@ -15,15 +15,26 @@ struct SharedBytes {
 
 SharedBytes share(std::string bytes);
 
+/// What an engine file says besides the model. An ONNX file leaves it as it is.
+struct EngineSettings {
+  bool fp16 = false;
+  /// The text of a timing cache.
+  std::string timings;
+};
+
 /// Opens a model's file and those of its external data. Small ones are read, large ones mapped.
 class ModelFiles {
  public:
-  /// External data is found beside this file, even if it is a symbolic link.
+  /// Gives the ModelProto of an ONNX file or an engine file. External data is found beside the
+  /// former, even if it is a symbolic link, and inside the latter.
   SharedBytes open_model(const std::string& path);
+  /// The same for the contents of a file.
+  SharedBytes adopt_model(SharedBytes file);
   /// Throws Error if `location` leaves the model's folder, or if the model came from no file.
   const SharedBytes& open_external(std::string_view location);
 
   const std::vector<MappedFile>& mapped() const { return mapped_; }
+  const EngineSettings& engine() const { return engine_; }
 
  private:
   SharedBytes open(const std::string& path);
@@ -31,6 +42,8 @@ class ModelFiles {
   std::optional<std::string> folder_;
   std::map<std::string, SharedBytes> external_;
   std::vector<MappedFile> mapped_;
+  std::optional<SharedBytes> engine_weights_;
+  EngineSettings engine_;
 };
 
 /// What the bytes are, such as "a Git LFS pointer", if they begin like a file that users take for a model.

@@ -55,9 +55,9 @@ void check_ports(Model& model) {
   }
 }
 
-Model read_model(const SharedBytes& data, ModelFiles& files) {
+Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plugins) {
   expect_whole_model(data.bytes);
-  Model model{.bytes_owner = data.owner};
+  Model model{.engine = files.engine(), .plugins = plugins, .bytes_owner = data.owner};
   try {
     model.metadata = read_metadata(data.bytes);
     TensorReader tensors(data.owner, files);
@@ -73,19 +73,19 @@ Model read_model(const SharedBytes& data, ModelFiles& files) {
 
 }  // namespace
 
-Model read_model_file(const std::string& path) {
+Model read_model_file(const std::string& path, const Plugins& plugins) {
   ModelFiles files;
   const SharedBytes data = files.open_model(path);
   try {
-    return read_model(data, files);
+    return read_model(data, files, plugins);
   } catch (const Error& error) {
     fail("cannot load '{}': {}", path, error.what());
   }
 }
 
-Model read_model_bytes(std::string bytes) {
+Model read_model_bytes(std::string bytes, const Plugins& plugins) {
   ModelFiles files;
-  return read_model(share(std::move(bytes)), files);
+  return read_model(files.adopt_model(share(std::move(bytes))), files, plugins);
 }
 
 }  // namespace unbent::onnx

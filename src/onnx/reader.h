@@ -4,8 +4,9 @@
 
 namespace unbent::onnx {
 
-/// Both throw Error, with the cause, for a malformed model or one with unsupported operators.
-Model read_model_file(const std::string& path);
-Model read_model_bytes(std::string bytes);
+/// Both take an ONNX file or an engine file, and throw Error, with the cause, for a malformed model or one
+/// with unsupported operators.
+Model read_model_file(const std::string& path, const Plugins& plugins = {});
+Model read_model_bytes(std::string bytes, const Plugins& plugins = {});
 
 }  // namespace unbent::onnx

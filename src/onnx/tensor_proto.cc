@@ -5,7 +5,6 @@
 
 #include "base/check.h"
 #include "base/shape.h"
-#include "onnx/model_files.h"
 #include "onnx/wire.h"
 
 namespace unbent::onnx {
@@ -13,7 +12,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr size_t kSmallestView = size_t{16} << 10;
 /// For all the sparse tensors of a model, once expanded.
 constexpr size_t kMaxSparseBytes = size_t{1} << 30;
 
@@ -147,11 +145,9 @@ Tensor unpack(DType dtype, Shape shape, std::string_view bytes) {
   return tensor;
 }
 
-Tensor assemble(Fields& fields, const std::shared_ptr<const void>& owner, ModelFiles& files) {
+StoredTensor locate(const Fields& fields, const std::shared_ptr<const void>& owner, ModelFiles& files) {
   const std::optional<DType> dtype = dtype_from_onnx(fields.type);
   if (!dtype) fail("its element type, number {}, is not supported", fields.type);
-  if (dtype == DType::String) return Tensor::of_strings(fields.shape, std::move(fields.strings));
-
   const size_t size = stored_bytes(*dtype, fields.shape);
   const SharedBytes data =
       fields.external ? external_data(fields, size, files) : inline_data(fields, *dtype, owner);
@@ -159,9 +155,14 @@ Tensor assemble(Fields& fields, const std::shared_ptr<const void>& owner, ModelF
     fail("{}{} takes {} bytes, but its data has {}", *dtype, to_string(fields.shape), size,
          data.bytes.size());
   }
-  if (stored_bits(*dtype) < 8 || dtype == DType::Bool) return unpack(*dtype, fields.shape, data.bytes);
-  const Tensor view = Tensor::view(*dtype, fields.shape, data.bytes.data(), {}, data.owner);
-  return data.owner && size >= kSmallestView ? view : view.clone();
+  return {*dtype, fields.shape, data};
+}
+
+Tensor assemble(const StoredTensor& stored) {
+  const auto& [dtype, shape, data] = stored;
+  if (stored_bits(dtype) < 8 || dtype == DType::Bool) return unpack(dtype, shape, data.bytes);
+  const Tensor view = Tensor::view(dtype, shape, data.bytes.data(), {}, data.owner);
+  return data.owner && data.bytes.size() >= kSmallestView ? view : view.clone();
 }
 
 /// The row-major position of an entry of a sparse tensor, whose indices are positions or coordinates.
@@ -191,11 +192,15 @@ std::optional<DType> dtype_from_onnx(int64_t code) {
 Tensor TensorReader::dense(std::string_view bytes) {
   Fields fields = parse(bytes);
   try {
-    return assemble(fields, owner_, files_);
+    if (dtype_from_onnx(fields.type) == DType::String)
+      return Tensor::of_strings(fields.shape, std::move(fields.strings));
+    return assemble(locate(fields, owner_, files_));
   } catch (const Error& error) {
     fail("tensor '{}': {}", fields.name, error.what());
   }
 }
+
+StoredTensor TensorReader::stored(std::string_view bytes) { return locate(parse(bytes), owner_, files_); }
 
 Tensor TensorReader::sparse(std::string_view bytes) {
   Shape shape;

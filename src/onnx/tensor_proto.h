@@ -5,9 +5,19 @@
 #include <optional>
 #include <string_view>
 
+#include "onnx/model_files.h"
+
 namespace unbent::onnx {
 
-class ModelFiles;
+/// A tensor of fewer bytes is copied out of its file.
+inline constexpr size_t kSmallestView = size_t{16} << 10;
+
+/// A tensor of any dtype but String, with its elements as ONNX's raw data has them.
+struct StoredTensor {
+  DType dtype;
+  Shape shape;
+  SharedBytes data;
+};
 
 struct NamedTensor {
   std::string name;
@@ -28,6 +38,7 @@ class TensorReader {
       : owner_(std::move(owner)), files_(files) {}
 
   Tensor dense(std::string_view bytes);
+  StoredTensor stored(std::string_view bytes);
   /// Expands a SparseTensorProto.
   Tensor sparse(std::string_view bytes);
 

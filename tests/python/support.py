@@ -1,6 +1,7 @@
 """What the test files share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -101,3 +102,12 @@ def command(*arguments, **options):
 def python(source, *arguments, **options):
     """Runs code in a new interpreter, for what would disturb this one."""
     return execute(sys.executable, "-c", textwrap.dedent(source), *arguments, **options)
+
+
+def run_manual(page, folder, env=None):
+    """Runs the shell and Python examples of a page of docs/ in a folder, and gives what they print."""
+    env = {"PATH": f"{COMMAND.parent}{os.pathsep}{os.environ['PATH']}"} | (env or {})
+    runners = {"sh": ("bash", "-ec"), "python": (sys.executable, "-c")}
+    examples = re.findall(r"(?s)```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text())
+    assert examples
+    return "".join(execute(*runners[kind], text, cwd=folder, env=env).stdout for kind, text in examples)

@@ -72,7 +72,8 @@ class Search {
 }  // namespace
 
 Feed Trial::outputs(const Excerpts::Excerpt& excerpt, std::shared_ptr<const Compiler> compiler) const {
-  Stages stages(onnx::read_model_bytes(excerpt.bytes), std::move(compiler), false);
+  Stages stages(onnx::read_model_bytes(excerpt.bytes, onnx::Plugins(options.plugins)), std::move(compiler),
+                false);
   RunControl control(run, options.memory_limit);
   std::vector<Datum> values = run_stages(stages, order_feed(stages.model(), excerpt.feed), control);
   Feed named;
@@ -128,7 +129,7 @@ std::optional<Fault> bisect(const std::string& path, const Feed& feed, const Ses
                             double tolerance, const RunOptions& run) {
   const DefaultFloatMode mode;
   // What is wrong with the file or the feed is reported as in any run.
-  order_feed(onnx::read_model_file(path), feed);
+  order_feed(onnx::read_model_file(path, onnx::Plugins(options.plugins)), feed);
   onnx::ModelFiles files;
   const onnx::SharedBytes file = files.open_model(path);
   onnx::TensorReader tensors(file.owner, files);

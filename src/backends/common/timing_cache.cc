@@ -1,17 +1,15 @@
 #include "backends/common/timing_cache.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
-#include <system_error>
 
+#include "base/atomic_file.h"
 #include "base/check.h"
 #include "base/digest.h"
 
@@ -48,37 +46,29 @@ std::optional<Timings> parse_entries(std::string_view lines) {
   return timings;
 }
 
-/// Empty if there is no such file. Nothing if it is damaged, or of another version or machine.
+/// Nothing if the text is damaged, or of another version or machine.
+std::optional<Timings> parse_timings(std::string_view text, std::string_view machine) {
+  const std::string header = header_for(machine);
+  const size_t trailer = checksum_of("").size();
+  if (text.size() < header.size() + trailer || !text.starts_with(header)) return std::nullopt;
+  const std::string_view body = text.substr(0, text.size() - trailer);
+  return text.ends_with(checksum_of(body)) ? parse_entries(body.substr(header.size())) : std::nullopt;
+}
+
+std::string format_timings(std::string_view machine, const Timings& timings) {
+  std::string text = header_for(machine);
+  for (const auto& [key, choice] : timings) text += fmt::format("{} {}\n", choice, key);
+  return text + checksum_of(text);
+}
+
+/// Empty if there is no such file, and else as `parse_timings`.
 std::optional<Timings> read_timings(const std::string& path, std::string_view machine) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return Timings();
   if (!S_ISREG(status.st_mode) || status.st_size > kLargestFile) return std::nullopt;
   std::string text;
   std::getline(std::ifstream(path, std::ios::binary), text, '\0');
-
-  const std::string header = header_for(machine);
-  const size_t trailer = checksum_of("").size();
-  if (text.size() < header.size() + trailer || !text.starts_with(header)) return std::nullopt;
-  const std::string_view body(text.data(), text.size() - trailer);
-  return text.ends_with(checksum_of(body)) ? parse_entries(body.substr(header.size())) : std::nullopt;
-}
-
-/// Replaces the file in one step, so that no reader sees a part of it.
-void write_timings(const std::string& path, std::string_view machine, const Timings& timings) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    fail("the timing cache {} is not a regular file", path);
-  std::string text = header_for(machine);
-  for (const auto& [key, choice] : timings) text += fmt::format("{} {}\n", choice, key);
-
-  const std::string temporary = fmt::format("{}.{}.tmp", path, gettid());
-  std::ofstream file(temporary, std::ios::binary);
-  file << text << checksum_of(text);
-  file.close();
-  if (file && std::rename(temporary.c_str(), path.c_str()) == 0) return;
-  const std::string cause = std::generic_category().message(errno);
-  std::remove(temporary.c_str());
-  fail("cannot write the timing cache {}: {}", path, cause);
+  return parse_timings(text, machine);
 }
 
 std::string path_of(const SessionOptions& options) {
@@ -89,22 +79,25 @@ std::string path_of(const SessionOptions& options) {
 }  // namespace
 
 bool TimingCache::is_wanted(const SessionOptions& options) {
-  return options.tune || !path_of(options).empty();
+  return options.tune || options.timings || !path_of(options).empty();
 }
 
 TimingCache::TimingCache(const SessionOptions& options, std::string machine)
     : tunes_(options.tune),
       reports_(options.log_severity <= kWarningSeverity),
       path_(path_of(options)),
+      text_(options.timings),
       machine_(std::move(machine)) {
-  if (path_.empty()) return;
-  std::optional<Timings> read = read_timings(path_, machine_);
+  std::optional<Timings> read = path_.empty() ? Timings() : read_timings(path_, machine_);
   if (!read && reports_) {
     fmt::print(stderr,
                "unbent: ignoring the timing cache {}, which is damaged or from another machine or version\n",
                path_);
   }
   timings_ = std::move(read).value_or(Timings());
+  // Those in an engine file are often from another machine, which is no cause for a warning.
+  if (text_) timings_.merge(parse_timings(*text_, machine_).value_or(Timings()));
+  if (text_ && !path_.empty() && !timings_.empty()) *text_ = format_timings(machine_, timings_);
   if (tunes_) save();  // so that a path that cannot be written is refused before any tuning
 }
 
@@ -116,7 +109,7 @@ int TimingCache::choose(const std::string& key, int candidates, FunctionRef<doub
   // Other threads wait, which keeps them from disturbing the clock.
   const int choice = measure(key, candidates, seconds_of);
   timings_[key] = choice;
-  if (!path_.empty()) save();
+  save();
   return choice;
 }
 
@@ -140,8 +133,12 @@ int TimingCache::measure(const std::string& key, int candidates, FunctionRef<dou
 
 /// Keeps what other sessions have added since this one read the file.
 void TimingCache::save() {
+  if (text_) *text_ = format_timings(machine_, timings_);
+  if (path_.empty()) return;
   timings_.merge(read_timings(path_, machine_).value_or(Timings()));
-  write_timings(path_, machine_, timings_);
+  AtomicFile file(path_, "the timing cache");
+  file.write_at(0, format_timings(machine_, timings_));
+  file.commit();
 }
 
 }  // namespace unbent

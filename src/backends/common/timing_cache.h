@@ -34,6 +34,7 @@ class TimingCache {
   bool tunes_;
   bool reports_;
   std::string path_;
+  std::shared_ptr<std::string> text_;
   std::string machine_;
   std::mutex mutex_;
   Timings timings_;

@@ -16,20 +16,25 @@ namespace {
 /// With fewer rows, threads share each product's columns instead.
 constexpr int64_t kFewestRows = 32;
 
-std::span<const Dim> leading(const Value* value) { return std::span(value->shape()).first(std::max(value->rank() - 1, 0)); }
+std::span<const Dim> leading(const Value* value) {
+  return std::span(value->shape()).first(std::max(value->rank() - 1, 0));
+}
 
 bool has_rows(const Value* value) {
-  return !value->is_sequence() && value->dtype() == DType::F32 && value->rank() >= 2 && value->dim(-1).is_constant() && value->dim(-1) != 0;
+  return !value->is_sequence() && value->dtype() == DType::F32 && value->rank() >= 2 &&
+         value->dim(-1).is_constant() && value->dim(-1) != 0;
 }
 
 bool is_row_wise(const Node& node) {
   if (node.outputs.size() != 1 || !has_rows(node.output())) return false;
-  if (node.as<ops::GatherRows>() != nullptr || node.as<ops::Linear>() != nullptr) return true;
+  if (node.as<ops::GatherRows>() != nullptr) return true;
+  if (node.as<ops::Linear>() != nullptr) return node.inputs[0]->dim(-1).is_constant();
   if (const auto* map = node.as<ops::Map>()) {
     std::vector<DType> dtypes(node.inputs.size());
     std::ranges::transform(node.inputs, dtypes.begin(), &Value::dtype);
     if (!kernels::MapProgram::compile(map->formula, dtypes)) return false;
-  } else if (const auto* norm = node.as<ops::Norm>(); norm == nullptr || norm->axes != std::vector{node.output()->rank() - 1}) {
+  } else if (const auto* norm = node.as<ops::Norm>();
+             norm == nullptr || norm->axes != std::vector{node.output()->rank() - 1}) {
     return false;
   }
   return std::ranges::all_of(node.inputs, [&](const Value* input) {
@@ -39,7 +44,8 @@ bool is_row_wise(const Node& node) {
 
 class Chains {
  public:
-  Chains(passes::Rewriter& rewriter, const passes::Variance& variance) : rewriter_(rewriter), variance_(variance) {}
+  Chains(passes::Rewriter& rewriter, const passes::Variance& variance)
+      : rewriter_(rewriter), variance_(variance) {}
 
   void find_in(const Region* region) {
     for (Node* node : region->nodes()) {
@@ -48,7 +54,8 @@ class Chains {
       // The latest chain is the one whose rows are still in cache.
       int joined = -1;
       for (const Value* input : used) {
-        if (const int chain = chain_of(input); chain > joined && can_join(*node, chain, row_wise)) joined = chain;
+        if (const int chain = chain_of(input); chain > joined && can_join(*node, chain, row_wise))
+          joined = chain;
       }
       for (const Value* input : used) {
         if (const int chain = chain_of(input); chain >= 0 && chain != joined) close(chain);
@@ -69,8 +76,11 @@ class Chains {
   }
 
   bool can_join(const Node& node, int chain, bool row_wise) const {
-    if (node.as<ops::Reshape>() != nullptr) return has_rows(node.output()) && node.output()->dim(-1) == node.inputs[0]->dim(-1) && !node.checked;
-    return row_wise && std::ranges::all_of(node.inputs, [&](const Value* input) { return chain_of(input) != chain || follows_rows(node, input); });
+    if (node.as<ops::Reshape>() != nullptr)
+      return has_rows(node.output()) && node.output()->dim(-1) == node.inputs[0]->dim(-1) && !node.checked;
+    return row_wise && std::ranges::all_of(node.inputs, [&](const Value* input) {
+             return chain_of(input) != chain || follows_rows(node, input);
+           });
   }
 
   static bool is_worth_it(const std::vector<Node*>& nodes) {
@@ -88,7 +98,8 @@ class Chains {
     const auto is_inside = [&](const Node* user) { return std::ranges::count(nodes, user) > 0; };
     const auto redirect_outside = [&](const Value* from, Value* to) {
       for (Node* user : std::vector(from->users)) {
-        if (!is_inside(user)) graph.set_input(user, std::ranges::find(user->inputs, from) - user->inputs.begin(), to);
+        if (!is_inside(user))
+          graph.set_input(user, std::ranges::find(user->inputs, from) - user->inputs.begin(), to);
       }
     };
     // The outside gets views of its own, so that each result is written once.
@@ -137,7 +148,9 @@ bool follows_rows(const Node& node, const Value* input) {
 void chain_rows(passes::Rewriter& rewriter) {
   const passes::Variance variance(rewriter.graph());
   std::vector<const Region*> regions{rewriter.graph().root()};
-  for_each_node(rewriter.graph().root(), [&](const Node* node) { regions.insert(regions.end(), node->regions.begin(), node->regions.end()); });
+  for_each_node(rewriter.graph().root(), [&](const Node* node) {
+    regions.insert(regions.end(), node->regions.begin(), node->regions.end());
+  });
   for (const Region* region : regions) Chains(rewriter, variance).find_in(region);
 }
 

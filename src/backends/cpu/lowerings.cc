@@ -49,6 +49,9 @@ const std::map<std::string_view, Lower> kLowerings = {
     // Quantised products.
     {"IntegerProduct", lower_integer_product},
     {"NarrowLinear", lower_narrow_linear},
+
+    // Plugins.
+    {"Custom", lower_custom},
 };
 
 bool is_numeric_tensor(const Value* value) {

@@ -47,4 +47,7 @@ std::optional<Lowered> lower_rotary(const Node& node, Lowering& with);
 std::optional<Lowered> lower_integer_product(const Node& node, Lowering& with);
 std::optional<Lowered> lower_narrow_linear(const Node& node, Lowering& with);
 
+// Plugins.
+std::optional<Lowered> lower_custom(const Node& node, Lowering& with);
+
 }  // namespace unbent::cpu

@@ -1,0 +1,91 @@
+/* Loading and running models from C, and from any language that can call it. */
+#ifndef UNBENT_C_API_H
+#define UNBENT_C_API_H
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this is C. */
+#include <unbent/c_types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum unbent_status {
+  UNBENT_OK = 0,
+  /* A fault in a file, a model, an input or an option; or no memory. */
+  UNBENT_ERROR = 1,
+  UNBENT_CANCELLED = 2,
+  /* A fault in Unbent itself. */
+  UNBENT_INTERNAL_ERROR = 3
+} unbent_status;
+
+/* The library's UNBENT_API_VERSION. */
+uint32_t unbent_api_version(void);
+
+/* Why this thread's last failed call failed. Valid until its next one does. */
+const char* unbent_last_error(void);
+
+/* May grow. Set `struct_size` to its sizeof; zero is the default of every other field. */
+typedef struct unbent_options {
+  size_t struct_size;
+  int32_t threads;
+  int32_t fp16;
+  int32_t reference;
+  size_t memory_limit;
+  /* Shared libraries of custom operators, or folders of them. */
+  const char* const* plugins;
+  size_t plugin_count;
+} unbent_options;
+
+/* Any number of threads may run one session at once. */
+typedef struct unbent_session unbent_session;
+
+/* Both take an ONNX file or an engine file. `options` may be null. The bytes are copied. */
+unbent_status unbent_open(const char* path, const unbent_options* options, unbent_session** session);
+unbent_status unbent_open_bytes(const void* bytes, size_t size, const unbent_options* options,
+                                unbent_session** session);
+void unbent_close(unbent_session* session);
+
+/* An input or output as the model declares it. May grow. */
+typedef struct unbent_port {
+  const char* name;
+  /* 0 if it is not declared. */
+  int32_t dtype;
+  /* -1 if it is not declared. */
+  int32_t rank;
+  /* -1 for a size that varies. */
+  const int64_t* shape;
+} unbent_port;
+
+/* A port lives as long as its session; past the last there is null. Inputs with defaults are not listed. */
+size_t unbent_input_count(const unbent_session* session);
+size_t unbent_output_count(const unbent_session* session);
+const unbent_port* unbent_input(const unbent_session* session, size_t index);
+const unbent_port* unbent_output(const unbent_session* session, size_t index);
+
+/* May grow, as unbent_options. */
+typedef struct unbent_run_options {
+  size_t struct_size;
+  double timeout_seconds;
+  /* Asked on the calling thread about every 50 ms of a long run; not zero cancels it. */
+  int (*interrupted)(void* argument);
+  void* argument;
+} unbent_run_options;
+
+typedef struct unbent_results unbent_results;
+
+/* Reads `count` inputs by name, in place, and never changes them. `options` may be null. Models that
+   take or give sequences need the C++ API. */
+unbent_status unbent_run(const unbent_session* session, const char* const* names, const unbent_tensor* inputs,
+                         size_t count, const unbent_run_options* options, unbent_results** results);
+
+/* In the order of the outputs; past the last there is null. Valid until the results are freed, which
+   may be after the session is closed. */
+const unbent_tensor* unbent_result(const unbent_results* results, size_t index);
+void unbent_free_results(unbent_results* results);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size) */
+
+#endif

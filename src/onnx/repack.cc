@@ -1,0 +1,120 @@
+#include "onnx/repack.h"
+
+#include <algorithm>
+#include <array>
+#include <protozero/pbf_writer.hpp>
+
+#include "base/check.h"
+#include "onnx/graph_reader.h"
+#include "onnx/tensor_proto.h"
+#include "onnx/wire.h"
+
+namespace unbent::onnx {
+namespace {
+
+enum class Kind : uint8_t { Model, Function, Graph, Node, Attribute, Sparse, Tensor, Dropped };
+
+/// The fields that lead to tensors, and those that a run has no use for. All others are copied.
+struct Route {
+  Kind from;
+  uint32_t field;
+  Kind to;
+};
+
+constexpr auto kRoutes = [] {
+  using enum Kind;
+  return std::to_array<Route>({
+      {Model, 7, Graph},
+      {Model, 25, Function},
+      {Function, 7, Node},
+      {Function, 11, Attribute},
+      {Graph, 1, Node},
+      {Graph, 5, Tensor},
+      {Graph, 15, Sparse},
+      {Node, 5, Attribute},
+      {Attribute, 5, Tensor},
+      {Attribute, 6, Graph},
+      {Attribute, 22, Sparse},
+      {Sparse, 1, Tensor},
+      {Sparse, 2, Tensor},
+      // Training, value_info, and the notes on nodes, where exporters put stack traces.
+      {Model, 20, Dropped},
+      {Function, 12, Dropped},
+      {Graph, 13, Dropped},
+      {Node, 6, Dropped},
+      {Node, 9, Dropped},
+  });
+}();
+
+/// A graph, a node and an attribute to each level.
+constexpr int kMaxMessageDepth = 3 * (kMaxNesting + 2);
+
+class Repacker {
+ public:
+  Repacker(TensorReader& tensors, EngineWriter& engine) : tensors_(tensors), engine_(engine) {}
+
+  std::string repack(std::string_view bytes, Kind kind, int depth) {
+    if (kind == Kind::Tensor) return repack_tensor(bytes);
+    if (depth > kMaxMessageDepth) fail("subgraphs nest past the limit of {} levels", kMaxNesting);
+    std::string result;
+    for (Message message(bytes); message;) {
+      const char* start = message.data().data();
+      message.next();
+      const auto* route = std::ranges::find_if(kRoutes, [&](const Route& each) {
+        return each.from == kind && bytes_field(each.field) == message.tag_and_type();
+      });
+      if (route == kRoutes.end()) {
+        message.skip();
+        result.append(start, message.data().data());
+      } else if (const std::string_view inner = message.get_text(); route->to != Kind::Dropped) {
+        protozero::pbf_writer(result).add_bytes(route->field, repack(inner, route->to, depth + 1));
+      }
+    }
+    return result;
+  }
+
+ private:
+  std::string repack_tensor(std::string_view bytes) {
+    if (dtype_from_onnx(integer_in(bytes, 2)) == DType::String) return std::string(bytes);
+    const StoredTensor tensor = tensors_.stored(bytes);
+    std::string result;
+    protozero::pbf_writer writer(result);
+    for (const int64_t size : tensor.shape) writer.add_int64(1, size);
+    writer.add_int64(2, static_cast<int64_t>(tensor.dtype));
+    writer.add_bytes(8, std::string(text_in(bytes, 8)));
+    if (tensor.data.bytes.size() < kSmallestView) {
+      writer.add_bytes(9, std::string(tensor.data.bytes));
+      return result;
+    }
+    const auto add_entry = [&](const char* key, const std::string& value) {
+      protozero::pbf_writer entry(writer, 13);
+      entry.add_string(1, key);
+      entry.add_string(2, value);
+    };
+    add_entry("location", std::string(kWeightsSection));
+    add_entry("offset", std::to_string(engine_.add_weights(tensor.data)));
+    add_entry("length", std::to_string(tensor.data.bytes.size()));
+    writer.add_int64(14, 1);
+    return result;
+  }
+
+  TensorReader& tensors_;
+  EngineWriter& engine_;
+};
+
+}  // namespace
+
+void write_engine_file(const std::string& model_path, const std::string& path,
+                       const EngineSettings& settings) {
+  ModelFiles files;
+  const SharedBytes source = files.open_model(model_path);
+  TensorReader tensors(source.owner, files);
+  EngineWriter engine(path);
+  try {
+    engine.commit(Repacker(tensors, engine).repack(source.bytes, Kind::Model, 0), settings);
+  } catch (const protozero::exception& error) {
+    fail("the model '{}' is corrupt ({})", model_path, error.what());
+  }
+}
+
+}  // namespace unbent::onnx
