@@ -47,7 +47,7 @@ Pieces coordinate_pieces(const Shape& shape, const Tensor& indices, int batch_ax
 }
 
 Tensor gathered(const Tensor& from, const Pieces& pieces, Shape shape) {
-  const Tensor out(from.dtype(), std::move(shape));
+  Tensor out(from.dtype(), std::move(shape));
   if (out.count() == 0) return out;
   const Tensor data = packed(from);
   const size_t size = size_of(from.dtype());

@@ -29,6 +29,7 @@ Facts Concat::infer(Inference& in) const {
 
 std::vector<Datum> Concat::evaluate(const Evaluation& call) const {
   std::vector<Tensor> parts;
+  parts.reserve(call.inputs.size());
   for (size_t i = 0; i < call.inputs.size(); ++i) parts.push_back(call.tensor(i));
   return {concatenated(parts, axis)};
 }
