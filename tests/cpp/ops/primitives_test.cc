@@ -91,7 +91,7 @@ TEST_F(Primitives, Gathers) {
   EXPECT_EQ(reals_of(b.add(GatherElements(1), {x, indices})), (Reals{1, 2, 3, 4}));
   EXPECT_EQ(reals_of(b.add(GatherND(), {x, indices})), (Reals{5, 1}));
   EXPECT_EQ(reals_of(b.add(GatherND(1), {x, reshape(b, indices, {2, 2, 1})})), (Reals{1, 2, 3, 4}));
-  EXPECT_EQ(reals_of(b.add(GatherRows(), {x, input(integers({2}, {-1, 1})), scalar(b, F32, 9)})),
+  EXPECT_EQ(reals_of(b.add(GatherRows(), {x, input(integers({1, 2}, {-1, 1})), scalar(b, F32, 9)})),
             (Reals{9, 9, 9, 3, 4, 5}));
   EXPECT_EQ(integers_of(b.add(NonZero(), {cast(b, indices, Bool)})), (Integers{0, 0, 1, 0, 1, 1}));
 }
