@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the product's source, but for files that have passed as they now stand."""
+"""Runs clang-tidy on every source of ours that the build compiles, but for files that have passed as they now stand."""
 
 import argparse
 import hashlib
@@ -48,13 +48,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("cache", type=Path, help="a folder that remembers what has passed")
-    parser.add_argument("paths", nargs="*", default=["src", "python"], help="files or folders to check")
+    parser.add_argument("paths", nargs="*", default=["."], help="files or folders to check")
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
     entries = {
         entry["file"]: entry
         for entry in json.loads((args.build / "compile_commands.json").read_text())
         if any(Path(entry["file"]).resolve().is_relative_to(ROOT / path) for path in args.paths)
+        and "site-packages" not in Path(entry["file"]).parts
+        and not Path(entry["file"]).resolve().is_relative_to(args.build.resolve())
     }
     check = partial(
         passes, args.build, args.cache, subprocess.check_output([TIDY[0], "--version"]).split(b"\n")[0]

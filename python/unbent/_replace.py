@@ -5,10 +5,14 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from unbent._dtypes import TYPES, numpy_type, type_text
 from unbent._errors import Error
+from unbent._native import version
 
 # The release whose interface is covered; libraries refuse older ones.
-ONNXRUNTIME_VERSION = "1.23.0"
+ONNXRUNTIME_VERSION = f"1.23.0+unbent.{version}"
 _ERROR_NAMES = (
     "Fail",
     "InvalidArgument",
@@ -19,14 +23,39 @@ _ERROR_NAMES = (
 )
 
 
+class TypeHelper:
+    """What optimum takes from ONNX Runtime's tools."""
+
+    @staticmethod
+    def ort_type_to_numpy_type(ort_type: str) -> type[np.generic]:
+        codes = {type_text(code): code for code in TYPES}
+        if ort_type not in codes:
+            raise Error(f"{ort_type} is not a type of tensor")
+        scalar: type[np.generic] = numpy_type(codes[ort_type]).type
+        return scalar
+
+    @staticmethod
+    def ort_type_to_torch_type(ort_type: str) -> Any:
+        import torch
+
+        return getattr(torch, np.dtype(TypeHelper.ort_type_to_numpy_type(ort_type)).name)
+
+
 def _submodules(package: ModuleType) -> dict[str, ModuleType]:
     """The inner modules from which libraries take the same names, and the exception types."""
     names = {name: getattr(package, name) for name in package.__all__} | dict.fromkeys(_ERROR_NAMES, Error)
+    contents = {
+        "onnxruntime.capi": {},
+        "onnxruntime.capi._pybind_state": names,
+        "onnxruntime.capi.onnxruntime_inference_collection": names,
+        "onnxruntime.capi.onnxruntime_pybind11_state": names,
+        "onnxruntime.transformers": {},
+        "onnxruntime.transformers.io_binding_helper": {"TypeHelper": TypeHelper},
+    }
     modules = {"onnxruntime": package}
-    inner = ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
-    for name in ("onnxruntime.capi", *(f"onnxruntime.capi.{last}" for last in inner)):
+    for name, members in contents.items():
         module = modules[name] = ModuleType(name)
-        vars(module).update(names, __spec__=ModuleSpec(name, None), __path__=[])
+        vars(module).update(members, __spec__=ModuleSpec(name, None), __path__=[])
         parent, _, last = name.rpartition(".")
         setattr(modules[parent], last, module)
     return modules
@@ -57,9 +86,10 @@ def replace_onnxruntime() -> None:
     """Makes later imports of `onnxruntime` in this process give Unbent.
 
     Call it before importing the libraries that should use Unbent: one that has already imported
-    ONNX Runtime keeps it.
+    ONNX Runtime keeps it. Since they check it, `__version__` becomes that of an ONNX Runtime release.
     """
     package = sys.modules["unbent"]
     if sys.modules.get("onnxruntime") is not package:
+        vars(package)["__version__"] = ONNXRUNTIME_VERSION
         sys.modules.update(_submodules(package))
         _announce_distribution()

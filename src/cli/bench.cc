@@ -2,21 +2,18 @@
 #include <unbent/compare.h>
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "base/check.h"
 #include "cli/feed.h"
 #include "cli/json.h"
 #include "cli/model.h"
-#include "cli/profile.h"
 #include "cli/subcommands.h"
+#include "cli/timing.h"
 
 namespace unbent::cli {
 namespace {
 
 constexpr int kFewestRuns = 3;
-constexpr size_t kMostProfiledRuns = 20;
 
 struct BenchFlags {
   ModelFlags model;
@@ -29,14 +26,6 @@ struct BenchFlags {
   std::string trace = "unbent-trace.json";
 };
 
-double time_run(const Session& session, const Feed& feed, const RunOptions& options) {
-  // A short run may end before it looks at the flag.
-  if (was_interrupted()) throw Cancelled("interrupted");
-  const double start = now();
-  session.run(feed, {}, options);
-  return now() - start;
-}
-
 /// Seconds of each run, sorted.
 std::vector<double> time_runs(const Session& session, const Feed& feed, const RunOptions& options, int runs,
                               double duration) {
@@ -47,27 +36,10 @@ std::vector<double> time_runs(const Session& session, const Feed& feed, const Ru
   return times;
 }
 
-Profile profile_runs(const Session& session, const Feed& feed, RunOptions options, size_t runs) {
-  Profile profile;
-  while (runs-- > 0) {
-    std::vector<KernelEvent> events;
-    options.profile = &events;
-    const double seconds = time_run(session, feed, options);
-    profile.add_run(std::move(events), seconds);
-  }
-  return profile;
-}
-
-double mean(const std::vector<double>& values) {
-  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-}
-
 Json latencies(const std::vector<double>& sorted) {
-  const auto percentile = [&](double share) {
-    return 1e3 * sorted[std::lround(share * static_cast<double>(sorted.size() - 1))];
-  };
-  return {{"min", percentile(0)},    {"p50", percentile(0.5)}, {"p90", percentile(0.9)},
-          {"p99", percentile(0.99)}, {"max", percentile(1)},   {"mean", 1e3 * mean(sorted)}};
+  const auto ms = [&](double percent) { return 1e3 * percentile(sorted, percent); };
+  return {{"min", ms(0)},  {"p50", ms(50)},  {"p90", ms(90)},
+          {"p99", ms(99)}, {"max", ms(100)}, {"mean", 1e3 * mean(sorted)}};
 }
 
 double peak_megabytes() {
@@ -116,7 +88,7 @@ ExitStatus bench(const BenchFlags& flags, bool json) {
   if (!json) print_text(report);
 
   if (flags.profile) {
-    const Profile profile = profile_runs(session, feed, options, std::min(times.size(), kMostProfiledRuns));
+    const Profile profile = profile_runs(session, feed, options, times.size());
     profile.write_trace(flags.trace);
     report["profile"] = profile.to_json();
     report["trace"] = flags.trace;

@@ -15,6 +15,13 @@
 namespace unbent::cli {
 namespace {
 
+[[noreturn]] void fail_unknown(const std::vector<ValueInfo>& values, const std::string& name,
+                               const char* role) {
+  std::string names;
+  for (const ValueInfo& value : values) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", value.name);
+  fail("no {} is named '{}'; the model has {}", role, name, names.empty() ? "none" : names);
+}
+
 struct FileArgument {
   const ValueInfo* value = nullptr;
   std::string path;
@@ -53,6 +60,17 @@ std::optional<std::vector<ValueInfo::Dimension>> parse_shape(const std::string& 
   return shape;
 }
 
+/// As in trtexec, a name may stand in single quotes, and one '*' in it matches any text.
+bool matches(std::string_view pattern, std::string_view name) {
+  if (pattern == name) return true;
+  while (pattern.starts_with(' ')) pattern.remove_prefix(1);
+  if (pattern.size() > 1 && pattern.starts_with('\'') && pattern.ends_with('\''))
+    pattern = pattern.substr(1, pattern.size() - 2);
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  return name.starts_with(pattern.substr(0, star)) && name.substr(star).ends_with(pattern.substr(star + 1));
+}
+
 /// Takes NAME:1x3 or several with commas between them. A name may itself hold ':' or ','.
 void apply_shapes(const std::string& argument, std::vector<ValueInfo>& inputs) {
   std::string pending;
@@ -61,7 +79,10 @@ void apply_shapes(const std::string& argument, std::vector<ValueInfo>& inputs) {
     const size_t colon = pending.rfind(':');
     if (colon == std::string::npos) continue;
     if (auto shape = parse_shape(pending.substr(colon + 1))) {
-      inputs[index_of(inputs, pending.substr(0, colon), "input")].shape = std::move(shape);
+      const std::string pattern = pending.substr(0, colon);
+      const auto is_named = [&](const ValueInfo& input) { return matches(pattern, input.name); };
+      if (std::ranges::none_of(inputs, is_named)) fail_unknown(inputs, pattern, "input");
+      for (ValueInfo& input : inputs) input.shape = is_named(input) ? shape : input.shape;
       pending.clear();
     }
   }
@@ -112,12 +133,9 @@ std::vector<std::string> split(const std::string& text, char separator) {
 }
 
 size_t index_of(const std::vector<ValueInfo>& values, const std::string& name, const char* role) {
-  std::string names;
-  for (size_t index = 0; index < values.size(); ++index) {
-    if (values[index].name == name) return index;
-    names += fmt::format("{}'{}'", index == 0 ? "" : ", ", values[index].name);
-  }
-  fail("no {} is named '{}'; the model has {}", role, name, names.empty() ? "none" : names);
+  const auto found = std::ranges::find(values, name, &ValueInfo::name);
+  if (found == values.end()) fail_unknown(values, name, role);
+  return found - values.begin();
 }
 
 Feed read_values(const std::vector<std::string>& arguments, const std::vector<ValueInfo>& wanted) {

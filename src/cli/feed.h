@@ -14,6 +14,10 @@ Feed read_values(const std::vector<std::string>& arguments, const std::vector<Va
 /// --inputs and --shapes.
 class FeedFlags {
  public:
+  FeedFlags() = default;
+  FeedFlags(std::vector<std::string> files, std::vector<std::string> shapes)
+      : files_(std::move(files)), shapes_(std::move(shapes)) {}
+
   void declare(Flags& flags);
 
   bool is_given() const { return !files_.empty() || !shapes_.empty(); }

@@ -57,6 +57,10 @@ void Flags::size(const char* name, size_t& bytes, const char* help) {
       ->type_name("SIZE");
 }
 
+void Flags::tolerate(const std::string& name, std::vector<std::string>& given) {
+  app_->add_flag(name)->group("")->each([name, &given](const std::string&) { given.push_back(name); });
+}
+
 void Flags::footer(const char* text) { app_->footer(text); }
 
 Invocation parse(std::span<const Subcommand> subcommands, int argc, const char* const* argv) {

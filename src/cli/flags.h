@@ -27,6 +27,8 @@ class Flags {
   void option(const char* name, const char* placeholder, double& value, const char* help);
   /// Bytes, with an optional unit: 512M, 4GiB.
   void size(const char* name, size_t& bytes, const char* help);
+  /// Accepts --name and --name=VALUE, hidden from the help, and adds the name to `given`.
+  void tolerate(const std::string& name, std::vector<std::string>& given);
   void footer(const char* text);
 
  private:

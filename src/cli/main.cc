@@ -17,6 +17,7 @@ constexpr std::array kSubcommands = {
     Subcommand{"inspect", "Show inputs, outputs and the optimised graph", declare_inspect},
     Subcommand{"serve", "Serve models over HTTP, in the Open Inference Protocol", declare_serve},
     Subcommand{"bisect", "Name the rewrite or kernel behind a wrong result", declare_bisect},
+    Subcommand{"trtexec", "Build and measure, from a command line written for trtexec", declare_trtexec},
 };
 
 ExitStatus run_and_report(const Invocation& invocation) {

@@ -1,7 +1,6 @@
 #include "cli/profile.h"
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/check.h"
 #include "cli/json.h"
@@ -94,7 +93,7 @@ Json Profile::to_json() const {
   for (const Total& kernel : kernels_) kernels.emplace_back(to_json(kernel))["sources"] = kernel.sources;
   Json kinds = Json::array();
   for (const Total& kind : by_kind()) kinds.push_back(to_json(kind));
-  return {{"kernels", kernels}, {"kinds", kinds}};
+  return {{"kernels", kernels}, {"kinds", kinds}, {"runs", runs_}};
 }
 
 void Profile::write_trace(const std::string& path) const {
@@ -110,9 +109,7 @@ void Profile::write_trace(const std::string& path) const {
          {"dur", 1e6 * event.seconds},
          {"args", {{"sources", event.sources}, {"gflop_per_s", gigaflops(event.flops, event.seconds)}}}});
   }
-  std::ofstream file(path);
-  file << to_text({{"traceEvents", events}, {"displayTimeUnit", "ns"}}) << std::flush;
-  if (!file) fail("cannot write the trace '{}'", path);
+  write_json(path, {{"traceEvents", events}, {"displayTimeUnit", "ns"}});
 }
 
 }  // namespace unbent::cli

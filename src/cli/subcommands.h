@@ -11,5 +11,6 @@ Action declare_build(Flags& flags);
 Action declare_inspect(Flags& flags);
 Action declare_serve(Flags& flags);
 Action declare_bisect(Flags& flags);
+Action declare_trtexec(Flags& flags);
 
 }  // namespace unbent::cli

@@ -104,10 +104,22 @@ def python(source, *arguments, **options):
     return execute(sys.executable, "-c", textwrap.dedent(source), *arguments, **options)
 
 
-def run_manual(page, folder, env=None):
-    """Runs the shell and Python examples of a page of docs/ in a folder, and gives what they print."""
-    env = {"PATH": f"{COMMAND.parent}{os.pathsep}{os.environ['PATH']}"} | (env or {})
-    runners = {"sh": ("bash", "-ec"), "python": (sys.executable, "-c")}
+def examples_of(page):
+    """The language and text of each shell and Python example on a page of docs/."""
     examples = re.findall(r"(?s)```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text())
     assert examples
-    return "".join(execute(*runners[kind], text, cwd=folder, env=env).stdout for kind, text in examples)
+    return examples
+
+
+def python_of(page):
+    """A page's Python examples as one program."""
+    return "\n".join(text for kind, text in examples_of(page) if kind == "python")
+
+
+def run_manual(page, folder, env=None):
+    """Runs a page's examples in a folder, and gives what they print."""
+    env = {"PATH": f"{COMMAND.parent}{os.pathsep}{os.environ['PATH']}"} | (env or {})
+    runners = {"sh": ("bash", "-ec"), "python": (sys.executable, "-c")}
+    return "".join(
+        execute(*runners[kind], text, cwd=folder, env=env).stdout for kind, text in examples_of(page)
+    )

@@ -135,6 +135,8 @@ def test_replace_onnxruntime():
         from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
         assert onnxruntime is unbent and InferenceSession is unbent.InferenceSession
-        assert InvalidArgument is unbent.Error
+        assert InvalidArgument is unbent.Error and onnxruntime.__version__.startswith("1.23.0+unbent.")
+        from onnxruntime.transformers.io_binding_helper import TypeHelper
+        assert TypeHelper.ort_type_to_numpy_type("tensor(double)") is sys.modules["numpy"].float64
         assert importlib.util.find_spec("onnxruntime") and importlib.metadata.version("onnxruntime") > "1.2"
     """)

@@ -70,8 +70,24 @@ def test_the_wheel_is_small_and_self_contained(tmp_path):
 
 
 @pytest.mark.full
-def test_pip_installs_the_source_beside_pytorch(tmp_path):
+def test_pip_installs_the_source_beside_pytorch_and_libraries_take_it(tmp_path):
     venv = (os.environ["UNBENT_TORCH_PYTHON"], "-m", "venv", "--system-site-packages")
     install(tmp_path, ROOT, "--config-settings=build-dir=build-pip", python=venv)
     assert (tmp_path / "bin/unbent").read_bytes().startswith(b"\x7fELF")
-    execute(tmp_path / "bin/python", "-c", FROM_TORCH, env=CLEAN, cwd=tmp_path, timeout=600)
+    python = tmp_path / "bin/python"
+    execute(python, "-c", FROM_TORCH, env=CLEAN, cwd=tmp_path, timeout=600)
+
+    execute(
+        python,
+        "-m",
+        "pip",
+        "install",
+        "-r",
+        ROOT / "bench/requirements-libraries.txt",
+        env=CLEAN,
+        timeout=BUILD_SECONDS,
+    )
+    table = execute(
+        python, ROOT / "bench/libraries.py", "--calls", 1, env=CLEAN, timeout=BUILD_SECONDS
+    ).stdout
+    assert table.count("| same |") == 4

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from support import FIXTURES, assert_right, make_session
+from support import FIXTURES, ROOT, assert_right, make_session, python_of
 
 pytestmark = pytest.mark.full
 
@@ -14,12 +14,11 @@ IDS = np.random.default_rng(0).integers(128, size=(48, 9))
 
 @pytest.fixture(scope="module")
 def ray():
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Keeps Ray on loopback.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray
 
-    ray.init(
-        "local", num_cpus=4, include_dashboard=False, object_store_memory=2**28, _node_ip_address="127.0.0.1"
-    )
+    ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=2**28)
     yield ray
     ray.shutdown()
 
@@ -58,15 +57,11 @@ def test_answers_are_those_of_one_process_though_a_worker_dies(ray, tmp_path, cp
     assert [file.read_text() for file in tmp_path.glob("loaded *")] == [str(cpus)] * 2
 
 
-def test_a_model_can_come_through_the_object_store(ray):
-    from unbent.ray import Predictor
-
-    path = FIXTURES / "resnet50/model.onnx"
-    images = np.random.default_rng(0).standard_normal((4, 3, 56, 56), np.float32)
-    results = ray.data.from_items([{"images": image} for image in images], override_num_blocks=1).map_batches(
-        Predictor,
-        fn_constructor_args=[ray.put(path.read_bytes())],
-        batch_size=4,
-        compute=ray.data.ActorPoolStrategy(size=1),
-    )
-    assert_right(results.take_batch(4)["logits"], make_session(path).run(None, {"images": images})[0])
+def test_the_manuals_example(ray, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec(python_of("serving.md"), names)
+    answer = make_session(FIXTURES / "resnet50/model.onnx").run(
+        None, {"images": np.zeros((4, 3, 56, 56), np.float32)}
+    )[0]
+    assert_right(names["scored"].take_batch(4)["logits"], answer)

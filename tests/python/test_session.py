@@ -1,7 +1,6 @@
 """The Python package: values in and out, errors, and ways to stop a run."""
 
 import gc
-import re
 import threading
 
 import numpy as np
@@ -16,6 +15,7 @@ from support import (
     make_session,
     parse_model,
     python,
+    python_of,
 )
 
 import unbent
@@ -260,5 +260,4 @@ def test_onnx_backend():
 
 
 def test_the_manuals_examples_run():
-    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())
-    assert "['batch', 3, 32, 128]" in python("\n".join(examples), cwd=ROOT).stdout
+    assert "['batch', 3, 32, 128]" in python(python_of("python.md"), cwd=ROOT).stdout

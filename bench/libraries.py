@@ -1,0 +1,151 @@
+"""Unedited libraries with real models, on ONNX Runtime and then on Unbent in its place.
+
+Needs PyTorch, Unbent and requirements-libraries.txt.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import answers
+import numpy as np
+
+Call = Callable[[], Any]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "unbent"
+SENTENCES = [
+    "A rainbow is an optical phenomenon caused by refraction and dispersion of light.",
+    "The kitten dozes in the sun.",
+    "Interest rates rose by half a point on Tuesday, to the surprise of most economists.",
+    "Where is the nearest railway station?",
+]
+
+
+def download(repository: str, *files: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    paths = [Path(hf_hub_download(repository, file)) for file in files]
+    return paths[0]
+
+
+def fastembed() -> Call:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    files = (
+        "config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "onnx/model.onnx",
+    )
+    TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
+    model = TextEmbedding(name, specific_model_path=str(download(name, *files).parent))
+    return lambda: list(model.embed(SENTENCES * 4))
+
+
+def optimum() -> Call:
+    from optimum.onnxruntime import ORTModelForCausalLM
+    from transformers import AutoTokenizer
+
+    name, folder = "distilbert/distilgpt2", CACHE / "distilgpt2"
+    if not (folder / "model.onnx").exists():
+        ORTModelForCausalLM.from_pretrained(name, export=True).save_pretrained(folder)
+    model = ORTModelForCausalLM.from_pretrained(folder)
+    prompt = AutoTokenizer.from_pretrained(name)(SENTENCES[0], return_tensors="pt")
+    return lambda: model.generate(**prompt, min_new_tokens=24, max_new_tokens=24, pad_token_id=0).numpy()
+
+
+def piper() -> Call:
+    from piper import PiperVoice, SynthesisConfig
+
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    voice = PiperVoice.load(download("rhasspy/piper-voices", file, f"{file}.json"))
+    without_noise = SynthesisConfig(noise_scale=0, noise_w_scale=0)
+    return lambda: np.concatenate(
+        [part.audio_float_array for part in voice.synthesize(SENTENCES[0], without_noise)]
+    )
+
+
+def silero() -> Call:
+    """On speech that the piper case made, between silences."""
+    import torch
+    from silero_vad import load_silero_vad
+
+    speech = answers.load(Path("piper-tts.onnxruntime.npz"))["result"]
+    at_16_khz = np.interp(np.arange(0, len(speech), 22050 / 16000), np.arange(len(speech)), speech)
+    audio = torch.from_numpy(np.pad(at_16_khz, 16000).astype(np.float32))
+    model = load_silero_vad(onnx=True)
+    return lambda: model.audio_forward(audio, 16000).numpy()
+
+
+LIBRARIES = {"fastembed": fastembed, "optimum": optimum, "piper-tts": piper, "silero-vad": silero}
+
+
+def measure(library: str, runtime: str, calls: int) -> None:
+    """Leaves its figures in the working folder."""
+    if runtime == "unbent":
+        import unbent
+
+        unbent.replace_onnxruntime()
+    call, times = LIBRARIES[library](), []
+    result = np.asarray(call())
+    assert sys.modules["onnxruntime"].__name__ == runtime
+    for _ in range(calls):
+        start = time.perf_counter()
+        call()
+        times.append(1e3 * (time.perf_counter() - start))
+    np.savez(f"{library}.{runtime}.npz", result=result, ms=statistics.median(times))
+
+
+def compare(library: str, calls: int, folder: Path) -> bool:
+    for runtime in ("onnxruntime", "unbent"):
+        command = [
+            sys.executable,
+            os.path.abspath(__file__),
+            library,
+            f"--calls={calls}",
+            f"--only={runtime}",
+        ]
+        subprocess.run(
+            command,
+            cwd=folder,
+            stdout=sys.stderr,
+            check=True,
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+        )
+    theirs, ours = (
+        answers.load(folder / f"{library}.{runtime}.npz") for runtime in ("onnxruntime", "unbent")
+    )
+    fault = answers.mismatch(ours["result"], theirs["result"], answers.TOLERANCE["fp32"])
+    times = f"{theirs['ms']:.1f} | {ours['ms']:.1f} | {theirs['ms'] / ours['ms']:.2f}×"
+    print(f"| {library} | {fault or 'same'} | {times} |", flush=True)
+    return fault is None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "libraries", nargs="*", default=list(LIBRARIES), help="silero-vad needs piper-tts before it"
+    )
+    parser.add_argument("--calls", type=int, default=5)
+    parser.add_argument("--only", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.only:
+        measure(args.libraries[0], args.only, args.calls)
+        return 0
+    print("| Library | Result | ONNX Runtime, ms | Unbent, ms | Speed-up |\n|---|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        same = [compare(library, args.calls, Path(folder)) for library in args.libraries]
+    return int(not all(same))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

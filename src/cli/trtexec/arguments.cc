@@ -1,0 +1,169 @@
+#include "cli/trtexec/arguments.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "base/check.h"
+
+namespace unbent::cli {
+namespace {
+
+constexpr int kMostStreams = 1024;
+
+struct Meaningless {
+  const char* reason;
+  /// With spaces between them.
+  const char* names;
+};
+
+constexpr std::array<Meaningless, 9> kMeaningless{{
+    {"types come from the model, and only --fp16 changes them",
+     "int8 int4 fp8 bf16 noTF32 calib calibProfile minShapesCalib optShapesCalib maxShapesCalib "
+     "stronglyTyped "
+     "strictTypes precisionConstraints layerPrecisions layerOutputTypes sparsity"},
+    {"inputs and outputs have the model's types, in row-major order",
+     "inputIOFormats outputIOFormats directIO"},
+    {"memory is planned for each shape",
+     "workspace memPoolSize allocationStrategy persistentCacheRatio useManagedMemory allowWeightStreaming "
+     "weightStreamingBudget"},
+    {"every shape runs, with no profile",
+     "explicitBatch maxBatch batch profile useProfile dumpOptimizationProfile"},
+    {"it steers TensorRT's builder",
+     "builderOptimizationLevel tilingOptimizationLevel maxTactics tacticSources minTiming avgTiming "
+     "heuristic preview "
+     "noBuilderCache noCompilationCache errorOnTimingCacheMiss profilingVerbosity nvtxMode maxAuxStreams "
+     "monitorMemory "
+     "tempdir tempfileControls pluginInstanceNorm markDebug safe restricted consistency"},
+    {"an engine file holds the whole model, and opens on any machine and release",
+     "versionCompatible vc hardwareCompatibilityLevel runtimePlatform excludeLeanRuntime useRuntime "
+     "leanDLLPath refit "
+     "stripWeights stripAllWeights weightless dumpRefit timeRefit timeDeserialize setPluginsToSerialize "
+     "ignoreParsedPluginLibs asyncFileReader"},
+    {"there is no DLA", "useDLACore allowGPUFallback buildDLAStandalone layerDeviceTypes"},
+    {"each stream has a thread that times whole runs, transfers included",
+     "threads useSpinWait useCudaGraph noCudaGraph noDataTransfers includeDataTransfers exposeDMA sleepTime "
+     "idleTime avgRuns "
+     "separateProfileRun"},
+    {"see --dumpLayerInfo, --exportOutput and `unbent inspect --json`",
+     "exportLayerInfo dumpRawBindingsToFile"},
+}};
+
+double to_number(const char* flag, const std::string& text) {
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (text.empty() || *end != '\0' || !std::isfinite(value))
+    fail("{}: expected a number, found '{}'", flag, text);
+  return value;
+}
+
+/// From NAME:FILE, whose name may stand in single quotes, to NAME=FILE.
+std::string to_file_argument(const std::string& spec) {
+  const bool quoted = spec.starts_with('\'');
+  const size_t end = quoted ? spec.find("':") : spec.rfind(':');
+  if (end == std::string::npos || end == 0) fail("--loadInputs: expected NAME:FILE, found '{}'", spec);
+  return quoted ? spec.substr(1, end - 1) + '=' + spec.substr(end + 2)
+                : spec.substr(0, end) + '=' + spec.substr(end + 1);
+}
+
+int choose_device(const std::string& text) {
+  if (text.find_first_not_of("0123456789") != std::string::npos) return parse_device(text);
+  return cuda_device_count() == 0 ? kHost : parse_device("cuda:" + (text.empty() ? "0" : text));
+}
+
+}  // namespace
+
+void TrtexecArguments::declare(Flags& flags) {
+  flags.option("--onnx", "FILE", onnx, "The model");
+  flags.option("--loadEngine", "FILE", load_engine, "An engine file of Unbent's, instead");
+  flags.option("--saveEngine", "FILE", save_engine, "Write an engine file");
+  flags.flag("--fp16,--best", fp16, "Allow fp16-grade accuracy");
+  flags.option("--timingCacheFile", "FILE", timing_cache, "Tune, and keep the results in this file");
+  flags.option("--device", "N", device, "A GPU's index, or cpu (default: the first GPU if there is one)");
+  flags.option("--plugins,--staticPlugins,--dynamicPlugins", "PATH", plugins,
+               "Libraries of custom operators");
+  flags.option("--shapes", "NAME:1x3x8,...", shapes, "Shapes to run (default: --optShapes)");
+  flags.option("--minShapes", "NAME:1x3x8,...", min_shapes, "Shapes to tune for; never a limit");
+  flags.option("--optShapes", "NAME:1x3x8,...", opt_shapes, "The same");
+  flags.option("--maxShapes", "NAME:1x3x8,...", max_shapes, "The same");
+  flags.option("--loadInputs", "NAME:FILE,...", load_inputs, "Raw, .npy or .pb inputs (default: made up)");
+  flags.flag("--skipInference,--buildOnly", skip_inference, "Stop once the model is built");
+  flags.option("--warmUp", "MS", warm_up_ms, "Time to run before measuring");
+  flags.option("--duration", "SECONDS", duration, "Measure for at least this long; -1 is until Ctrl-C");
+  flags.option("--iterations", "N", iterations, "Measure at least this many runs on each stream");
+  flags.option("--infStreams,--streams", "N", streams, "Runs at once");
+  flags.option("--percentile", "P,...", percentiles, "Percentiles to report");
+  flags.flag("--dumpProfile", dump_profile, "Print the time of each kernel");
+  flags.flag("--dumpOutput", dump_output, "Print the outputs");
+  flags.flag("--dumpLayerInfo", dump_layers, "Print the optimised graph");
+  flags.option("--exportProfile", "FILE", export_profile, "Write the time of each kernel as JSON");
+  flags.option("--exportTimes", "FILE", export_times, "Write the time of each run as JSON");
+  flags.option("--exportOutput", "FILE", export_output, "Write the outputs as JSON");
+  flags.flag("--verbose", verbose, "Log what the compiler does");
+  for (const Meaningless& group : kMeaningless) {
+    for (const std::string& name : split(group.names, ' ')) flags.tolerate("--" + name, tolerated);
+  }
+  flags.footer("trtexec's other flags are accepted, each with a line that says why it has no effect.");
+}
+
+const std::string& TrtexecArguments::model_path() const {
+  if (onnx.empty() && load_engine.empty()) fail("expected --onnx=FILE or --loadEngine=FILE");
+  return load_engine.empty() ? onnx : load_engine;
+}
+
+SessionOptions TrtexecArguments::session_options() const {
+  if (streams < 1 || streams > kMostStreams)
+    fail("--infStreams: expected 1 to {}, found {}", kMostStreams, streams);
+  SessionOptions options;
+  if (fp16) options.precision = Precision::Fp16;
+  if (verbose) options.log_severity = 0;
+  options.tune = !timing_cache.empty();
+  options.timing_cache = timing_cache;
+  options.device = choose_device(device);
+  options.plugins = plugins;
+  return options;
+}
+
+FeedFlags TrtexecArguments::feed() const {
+  std::vector<std::string> files;
+  for (const std::string& list : load_inputs) {
+    for (const std::string& spec : split(list, ',')) files.push_back(to_file_argument(spec));
+  }
+  std::vector<std::string> all_shapes = opt_shapes;
+  all_shapes.insert(all_shapes.end(), shapes.begin(), shapes.end());
+  return {files, all_shapes};
+}
+
+double TrtexecArguments::duration_seconds() const {
+  const double seconds = to_number("--duration", duration);
+  if (seconds < 0 && seconds != -1) fail("--duration: expected seconds or -1, found {}", seconds);
+  return seconds < 0 ? HUGE_VAL : seconds;
+}
+
+std::vector<double> TrtexecArguments::percentile_list() const {
+  std::vector<double> list;
+  for (const std::string& text : split(percentiles, ',')) {
+    list.push_back(to_number("--percentile", text));
+    if (list.back() < 0 || list.back() > 100) fail("--percentile: expected 0 to 100, found {}", text);
+  }
+  return list;
+}
+
+std::vector<std::string> TrtexecArguments::remarks() const {
+  std::vector<std::string> lines;
+  const std::set<std::string> given(tolerated.begin(), tolerated.end());
+  for (const Meaningless& group : kMeaningless) {
+    for (const std::string& name : split(group.names, ' ')) {
+      if (given.contains("--" + name))
+        lines.push_back(fmt::format("--{} has no effect: {}", name, group.reason));
+    }
+  }
+  if (!onnx.empty() && !load_engine.empty())
+    lines.emplace_back("--onnx has no effect: --loadEngine is given");
+  if (!device.empty() && device != "cpu" && choose_device(device) == kHost)
+    lines.emplace_back("--device has no effect: there is no GPU");
+  return lines;
+}
+
+}  // namespace unbent::cli
