@@ -1,6 +1,7 @@
 #include "ops/linear_attention.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ops/inference.h"
 #include "ops/wide.h"
@@ -56,8 +57,8 @@ Facts LinearAttention::infer(Inference& in) const {
 }
 
 std::vector<Datum> LinearAttention::evaluate(const Evaluation& call) const {
-  std::vector<Tensor> in;
-  for (size_t i = 0; i < kState; ++i) in.push_back(call.dense(i));
+  std::array<Tensor, kState> in;
+  for (size_t i = 0; i < in.size(); ++i) in[i] = call.dense(i);
   const Shape& q = in[kQueries].shape();
   const int64_t steps = q[1], heads = q[2], readers = q[3], rows = q[4], columns = in[kValues].shape()[3];
   const Tensor readings = call.allocate(0);

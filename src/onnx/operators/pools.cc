@@ -25,9 +25,9 @@ Expr pooled(ops::Pool pool, const Expr& x) {
 
 Expr column_major(Expr position, const Dims& sizes) {
   Expr result = zero(position.builder(), DType::I64);
-  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) {
-    result = result * *size + position % *size;
-    position = position / *size;
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    result = result * sizes[axis] + position % sizes[axis];
+    position = position / sizes[axis];
   }
   return result;
 }

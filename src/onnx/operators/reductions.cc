@@ -15,7 +15,7 @@ using Axes = std::vector<int>;
 Expr without_kept_axes(const Context& c, const Expr& y, const Axes& axes) {
   if (c.flag("keepdims", true)) return y;
   Dims shape = y->shape();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  for (size_t i = axes.size(); i-- > 0;) shape.erase(shape.begin() + axes[i]);
   return y.reshape(std::move(shape));
 }
 

@@ -58,6 +58,7 @@ std::vector<Stretch> by_sizes(const Context& c, const std::vector<int>& axes) {
   const Dims sizes = sizes_input(c, 3, axes.size());
   const auto real = [&](const Dim& size) { return Expr(c.b, ops::size_value(c.b, size, DType::F64)); };
   std::vector<Stretch> stretches;
+  stretches.reserve(axes.size());
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     stretches.push_back({axes[i], sizes[i], real(sizes[i]), real(c.input(0)->dim(axes[i])), i});
   }
