@@ -44,7 +44,7 @@ class TypeHelper:
 def _submodules(package: ModuleType) -> dict[str, ModuleType]:
     """The inner modules from which libraries take the same names, and the exception types."""
     names = {name: getattr(package, name) for name in package.__all__} | dict.fromkeys(_ERROR_NAMES, Error)
-    contents = {
+    contents: dict[str, dict[str, Any]] = {
         "onnxruntime.capi": {},
         "onnxruntime.capi._pybind_state": names,
         "onnxruntime.capi.onnxruntime_inference_collection": names,

@@ -23,7 +23,8 @@ name, photograph = sys.argv[1:]
 model = timm.create_model(name, pretrained=True).eval()
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 images = transform(PIL.Image.open(photograph).convert("RGB"))[None]
-torch.onnx.export(model, (images,), "model.onnx", input_names=["images"], output_names=["logits"])
+# The dynamo exporter of the pinned onnxscript changes this model's answers, in ONNX Runtime too.
+torch.onnx.export(model, (images,), "model.onnx", input_names=["images"], output_names=["logits"], dynamo=False)
 numpy.savez("io.npz", images=images.numpy(), logits=model(images).detach().numpy())
 """
 
