@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "builder.h"
+#include "device.h"
 #include "values.h"
 
 namespace unbent::python {
@@ -27,6 +28,8 @@ SessionOptions to_options(const nb::dict& given) {
           .log_severity = nb::cast<int>(given["log_severity"]),
           .tune = nb::cast<bool>(given["tune"]),
           .timing_cache = from_text(given["timing_cache"]),
+          .device = nb::cast<int>(given["device"]),
+          .tf32 = nb::cast<bool>(given["tf32"]),
           .plugins = to_strings(given["plugins"])};
 }
 
@@ -88,8 +91,11 @@ nb::tuple inspect(const Session& session) {
   nb::list missed;
   for (const auto& [node, reason] : inspection.missed_attention)
     missed.append(nb::make_tuple(to_text(node), to_text(reason)));
+  nb::list on_host;
+  for (const Inspection::HostStep& step : inspection.host_steps)
+    on_host.append(nb::make_tuple(to_text(step.node), to_text(step.op)));
   return nb::make_tuple(to_text(inspection.graph), counts, inspection.fused_attention, missed,
-                        to_text(inspection.target), inspection.threads);
+                        to_text(inspection.target), inspection.threads, on_host);
 }
 
 /// Runs Python's signal handlers, which belong to the main thread, and keeps what they raise.
@@ -128,13 +134,15 @@ nb::list outputs_of(RunOptions options, Work work) {
 }
 
 nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
-             const Flag* terminate, double timeout) {
+             const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs) {
   Lender lender;
   const Feed feed = to_feed(values, to_native, lender);
   const std::vector<std::string> wanted = to_strings(names);
-  return outputs_of(
-      {.terminate = terminate != nullptr ? &terminate->value : nullptr, .timeout_seconds = timeout},
-      [&](const RunOptions& options) { return session.run(feed, wanted, options); });
+  return outputs_of({.terminate = terminate != nullptr ? &terminate->value : nullptr,
+                     .timeout_seconds = timeout,
+                     .stream = stream,
+                     .device_outputs = device_outputs},
+                    [&](const RunOptions& options) { return session.run(feed, wanted, options); });
 }
 
 Stream open_stream(const Session& session, const nb::dict& given) {
@@ -185,6 +193,7 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = UNBENT_VERSION;
+  define_device(module);
   define_builder(module.def_submodule("builder"));
 
   module.def("build_engine", build);
@@ -212,7 +221,7 @@ void define(nb::module_& module) {
       .def("inspect", inspect)
       .def("stream", open_stream)
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
-           nb::arg("timeout"));
+           nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"));
 }
 
 }  // namespace

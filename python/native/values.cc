@@ -77,6 +77,8 @@ nb::object strings_to_python(const Tensor& tensor) {
 
 nb::object tensor_to_python(Tensor tensor) {
   const DType type = tensor.dtype();
+  if (!tensor.on_host())
+    return nb::module_::import_("unbent._device").attr("DeviceTensor")(std::move(tensor));
   if (type == DType::String) return strings_to_python(tensor);
   std::array<size_t, kMaxRank> shape{};
   std::ranges::copy(tensor.shape(), shape.begin());
@@ -149,6 +151,7 @@ Tensor Lender::view_tagged(nb::handle pair) {
 
 Datum Lender::view_native(nb::handle value) {
   if (value.is_none()) return {};
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
   if (!nb::isinstance<nb::list>(value)) return view_tagged(value);
   Sequence sequence;
   for (const nb::handle element : value) sequence.push_back(view_tagged(element));

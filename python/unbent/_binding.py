@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from unbent import _native
+from unbent._device import DeviceTensor, borrow, is_on_gpu
 from unbent._dtypes import code_of, numpy_type, type_text
 from unbent._errors import Error
 from unbent._providers import check_device
@@ -19,9 +21,9 @@ if TYPE_CHECKING:
 
 
 class OrtValue:
-    """A tensor that shares memory with a NumPy array; as an output, also a sequence or None."""
+    """A tensor that shares memory with a NumPy array or lies on a GPU; as an output, also a sequence or None."""
 
-    def __init__(self, value: Array | list[Array] | None) -> None:
+    def __init__(self, value: Array | DeviceTensor | list[Array] | None) -> None:
         self._value = value
 
     @classmethod
@@ -49,18 +51,24 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
-        return cls(to_array(data))
+        return cls(DeviceTensor(borrow(data, 0)) if is_on_gpu(data) else to_array(data))
+
+    def _tensor(self) -> Array | DeviceTensor:
+        return self._value if isinstance(self._value, DeviceTensor) else self.numpy()
 
     def numpy(self) -> Array:
+        if isinstance(self._value, DeviceTensor):
+            raise Error("this OrtValue lies on a GPU: take it through DLPack")
         if not isinstance(self._value, np.ndarray):
             raise Error("this OrtValue holds no tensor")
         return self._value
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def element_type(self) -> int:
-        return code_of(self.numpy().dtype)
+        value = self._tensor()
+        return value.element_type if isinstance(value, DeviceTensor) else code_of(value.dtype)
 
     def data_type(self) -> str:
         if isinstance(self._value, list):
@@ -68,19 +76,20 @@ class OrtValue:
         return type_text(self.element_type())
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        value = self._tensor()
+        return value.address if isinstance(value, DeviceTensor) else value.ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
         return self.numpy().nbytes
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self._value, DeviceTensor) else "cpu"
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, np.ndarray | DeviceTensor)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._value, list)
@@ -96,10 +105,10 @@ class OrtValue:
         return array.copy() if copy else array
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        return self._tensor().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._tensor().__dlpack_device__()
 
 
 def _copy_into(target: Array, value: Array, what: str) -> None:
@@ -128,6 +137,7 @@ class IOBinding:
     def __init__(self, session: "InferenceSession") -> None:
         self._inputs: dict[str, Any] = {}
         self._buffers: dict[str, OrtValue | None] = {}
+        self._on_gpu: dict[str, bool] = {}
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -145,6 +155,12 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
+        if device_type.lower() == "cuda":
+            code = code_of(numpy_type(element_type))
+            self._inputs[name] = DeviceTensor(
+                _native.DeviceTensor.at_address(code, shape, buffer_ptr, device_id)
+            )
+            return
         check_device(device_type)
         self.bind_ortvalue_input(name, _at_address(buffer_ptr, element_type, shape))
 
@@ -157,7 +173,10 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        check_device(device_type)
+        on_gpu = device_type.lower() == "cuda" and buffer_ptr is None
+        if not on_gpu:
+            check_device(device_type)
+        self._on_gpu[name] = on_gpu
         if buffer_ptr is None:
             self._buffers[name] = None
         elif element_type is None or shape is None:
@@ -166,7 +185,7 @@ class IOBinding:
             self._buffers[name] = _at_address(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._buffers[name] = ortvalue
+        self._buffers[name], self._on_gpu[name] = ortvalue, False
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._outputs)
@@ -179,17 +198,20 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._buffers.clear()
+        self._on_gpu.clear()
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
-        """The CPU has nothing to wait for."""
+        """A run waits for its inputs, and is finished when it returns."""
 
     synchronize_outputs = synchronize_inputs
 
     def _run(self, session: "InferenceSession", options: "RunOptions | None") -> None:
         if not self._buffers:
             raise Error("no output is bound")
-        values = session.run(list(self._buffers), self._inputs, options)
+        if len(set(self._on_gpu.values())) > 1:
+            raise Error("expected every output on the CPU, or every output on the GPU")
+        values = session._run(list(self._buffers), self._inputs, options, any(self._on_gpu.values()))
         outputs = []
         for (name, buffer), value in zip(self._buffers.items(), values, strict=True):
             if buffer is not None:

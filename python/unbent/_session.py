@@ -14,7 +14,7 @@ from unbent._binding import IOBinding, OrtValue
 from unbent._dtypes import type_text
 from unbent._errors import Error
 from unbent._options import RunOptions, SessionOptions, native_options
-from unbent._providers import CPU, ProviderOptions, Providers, check_providers
+from unbent._providers import HOST, Placement, ProviderOptions, Providers, choose_placement
 from unbent._stream import Stream
 from unbent._values import Native, to_native
 
@@ -51,9 +51,11 @@ class Inspection(NamedTuple):
     """Node and reason."""
     target: str
     threads: int
+    host_steps: list[tuple[str, str]]
+    """Node and operator, for each step of a GPU session that runs on the host."""
 
 
-def _converter(session: _native.Session) -> Callable[[str, Any], Native]:
+def _converter(session: _native.Session) -> "partial[Native]":
     inputs = session.inputs() + session.overridable_inputs()
     return partial(to_native, {name: (code, is_sequence) for name, code, _, is_sequence, _ in inputs})
 
@@ -71,9 +73,9 @@ def build_engine(
 
     def exercise(session: _native.Session) -> None:
         for feed in examples:
-            session.run((), dict(feed), _converter(session), None, 0.0)
+            session.run((), dict(feed), _converter(session), None, 0.0, 0, False)
 
-    options = native_options(sess_options or SessionOptions())
+    options = native_options(sess_options or SessionOptions()) | Placement().native_options()
     _native.build_engine(os.fsencode(model), os.fsencode(engine), options, exercise)
 
 
@@ -96,7 +98,7 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         """Other keywords tune ONNX Runtime's optimiser, and are ignored."""
-        check_providers(providers, provider_options)
+        self._placement = choose_placement(providers, provider_options)
         # Libraries read these attributes of ONNX Runtime's session.
         self._model_path: str | None = None
         self._model_bytes: bytes | None = None
@@ -110,8 +112,9 @@ class InferenceSession:
         self._load()
 
     def _load(self) -> None:
+        options = native_options(self._sess_options) | self._placement.native_options()
         model = os.fsencode(self._model_path) if self._model_path else self._model_bytes or b""
-        self._sess = _native.Session.load(model, bool(self._model_path), native_options(self._sess_options))
+        self._sess = _native.Session.load(model, bool(self._model_path), options)
         self._to_native = _converter(self._sess)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,11 +136,25 @@ class InferenceSession:
         An input is a NumPy array, a DLPack tensor or a nested list; a list of those for a sequence;
         or None for an optional. Inputs are never changed, and are copied only if their layout asks it.
         """
+        return self._run(output_names, input_feed, run_options, False)
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+        device_outputs: bool,
+    ) -> list[Any]:
         if isinstance(output_names, str):
             raise Error(f"output_names: expected a list or None, found '{output_names}'")
         feed = input_feed if type(input_feed) is dict else dict(input_feed)
         stop, timeout = (None, 0.0) if run_options is None else (run_options._stop, run_options.timeout)
-        return self._sess.run(output_names or (), feed, self._to_native, stop, timeout)
+        stream, convert = self._placement.stream, self._to_native
+        if self._placement.device != HOST:
+            convert = partial(convert, stream=stream)
+        elif device_outputs:
+            raise Error("outputs can stay on a GPU only in a session that runs on one")
+        return self._sess.run(output_names or (), feed, convert, stop, timeout, stream, device_outputs)
 
     def run_with_ort_values(
         self,
@@ -201,17 +218,19 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [CPU]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU: {}}
+        return self._placement.provider_options()
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        check_providers(providers, provider_options)
+        if (placement := choose_placement(providers, provider_options)) != self._placement:
+            self._placement = placement
+            self._load()
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall back to."""
+        """A run that fails is never tried again on another provider."""
 
     enable_fallback = disable_fallback

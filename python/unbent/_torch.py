@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from unbent._device import DeviceTensor, is_on_gpu
 from unbent._dtypes import TYPES, code_of
 from unbent._errors import Error
 from unbent._options import SessionOptions
@@ -16,7 +17,7 @@ def _to_torch(value: Any) -> Any:
         return None
     if isinstance(value, list):
         return [_to_torch(element) for element in value]
-    if TYPES[code_of(value.dtype)].built_in:
+    if isinstance(value, DeviceTensor) or TYPES[code_of(value.dtype)].built_in:
         return torch.from_dlpack(value)
     return torch.from_dlpack(value.view(f"i{value.itemsize}")).view(getattr(torch, value.dtype.name))
 
@@ -25,11 +26,12 @@ class TorchSession(InferenceSession):
     """A session that can also be called as its module was, with PyTorch tensors in and out."""
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        """Gives the only output, or a tuple of them."""
+        """Gives the only output, or a tuple of them; on the GPU if any input is."""
         names = [name for name, *_ in self._sess.inputs()]
         if len(inputs) > len(names):
             raise Error(f"expected at most {len(names)} inputs, found {len(inputs)}")
-        outputs = tuple(map(_to_torch, self.run(None, dict(zip(names, inputs, strict=False), **named))))
+        feed = dict(zip(names, inputs, strict=False), **named)
+        outputs = tuple(map(_to_torch, self._run(None, feed, None, any(map(is_on_gpu, feed.values())))))
         return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unbent import _native
+from unbent._device import borrow, is_on_gpu
 from unbent._dtypes import CODES, STRING, TYPES, code_of, numpy_type
 from unbent._errors import Error
 
 Array = NDArray[Any]
 # An element type, and strings or aligned elements of a built-in type of that size.
 Tagged = tuple[int, Array]
-Native = Tagged | list[Tagged] | None
+Native = Tagged | list[Tagged] | _native.DeviceTensor | None
 
 
 def to_array(value: Any, code: int = 0) -> Array:
@@ -65,14 +67,18 @@ def _tagged(value: Any, declared: int) -> Tagged:
     return code, array
 
 
-def to_native(declared: dict[str, tuple[int, bool]], name: str, value: Any) -> Native:
-    """`declared` has each input's element type, and whether it is a sequence."""
+def to_native(
+    declared: dict[str, tuple[int, bool]], name: str, value: Any, stream: int | None = None
+) -> Native:
+    """`declared` has each input's element type, and whether it is a sequence; a GPU session has a `stream`."""
     code, is_sequence = declared.get(name, (0, False))
     try:
         if value is None:
             return None
         if is_sequence and isinstance(value, list | tuple):
             return [_tagged(element, code) for element in value]
+        if not isinstance(value, np.ndarray) and is_on_gpu(value):
+            return borrow(value, stream)
         return _tagged(value, code)
     except (Error, TypeError, ValueError, OverflowError, BufferError) as error:
         raise Error(f"input '{name}': {error}") from None

@@ -106,7 +106,7 @@ struct Problem {
   bool is_tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   long depth = turns_a ? a.rows : a.columns;
   long epilogue = operation.get(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DEFAULT);
-  const void* bias = reinterpret_cast<const void*>(operation.get(CUBLASLT_MATMUL_DESC_BIAS_POINTER));
+  const void* bias = std::bit_cast<const void*>(operation.get(CUBLASLT_MATMUL_DESC_BIAS_POINTER));
 };
 
 /// An algorithm holds the alignments that were promised for A to D, then its workspace.

@@ -6,6 +6,7 @@
 
 #include <cuda.h>
 
+#include <bit>
 #include <functional>
 #include <map>
 #include <mutex>

@@ -55,7 +55,7 @@ bool is_pinned(CUdeviceptr address) {
 bool is_host_address(unsigned long word) {
   unsigned char resident = 0;
   return word >> 40 != 0 && word >> 47 == 0 &&
-         mincore(reinterpret_cast<void*>(word & ~4095UL), 1, &resident) == 0;
+         mincore(std::bit_cast<void*>(word & ~4095UL), 1, &resident) == 0;
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ char* translate(const void* address, size_t bytes) {
 void translate_arguments(std::vector<unsigned long>& words) {
   for (size_t i = 0; i < words.size(); ++i) {
     if (words[i] >= kFirstAddress && words[i] < next_address) {
-      words[i] = reinterpret_cast<unsigned long>(translate(reinterpret_cast<void*>(words[i]), 0));
+      words[i] = reinterpret_cast<unsigned long>(translate(std::bit_cast<void*>(words[i]), 0));
     } else if (is_pinned(words[i])) {
       ++i;  // After the place for a fault comes its site, which a kernel only hands back.
     } else {
@@ -142,13 +142,13 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return driver_call([&] {
     require_no_capture();
-    enqueue(stream, [=] { std::memcpy(translate(reinterpret_cast<void*>(to), bytes), from, bytes); });
+    enqueue(stream, [=] { std::memcpy(translate(std::bit_cast<void*>(to), bytes), from, bytes); });
   });
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return driver_call([&] {
     require_no_capture();
-    enqueue(stream, [=] { std::memcpy(to, translate(reinterpret_cast<void*>(from), bytes), bytes); });
+    enqueue(stream, [=] { std::memcpy(to, translate(std::bit_cast<void*>(from), bytes), bytes); });
   });
 }

@@ -16,6 +16,8 @@ import unbent
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
 COMMAND = Path(os.environ["UNBENT_BUILD"]).resolve() / "unbent"
+# test_cuda.py runs other files again on the GPU.
+PROVIDER = os.environ.get("UNBENT_TEST_PROVIDER", "CPUExecutionProvider")
 # Seconds after which a process counts as hung.
 PATIENCE = 120
 
@@ -47,7 +49,8 @@ def make_session(model, **options):
     if isinstance(model, str):
         model = parse_model(model)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return unbent.InferenceSession(source, unbent.SessionOptions(**options))
+    providers = [PROVIDER] if not options.get("reference") else None
+    return unbent.InferenceSession(source, unbent.SessionOptions(**options), providers)
 
 
 def onnxruntime_session(model):

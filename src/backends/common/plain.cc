@@ -26,6 +26,7 @@ class PlainKernel final : public Kernel {
   void run(Call& call) const override {
     const auto* queue = dynamic_cast<const Queue*>(&call.device());
     std::vector<Datum> inputs;
+    inputs.reserve(call.input_count());
     for (size_t i = 0; i < call.input_count(); ++i)
       inputs.push_back(read(call.input(i), takes_sequence_[i], queue));
     const auto size = [&](const Dim& dim) {

@@ -76,7 +76,8 @@ Lowered lower_attention(const Node& node, Lowering& with) {
   const Value* q = node.inputs[0];
   return {.kernel = std::make_unique<AttentionKernel>(*node.as<ops::Attention>(), q->rank(), with),
           .inputs = operands_of(node),
-          .name = fmt::format("attention {}x{}x{}", to_string(q->dim(-2)), to_string(node.inputs[1]->dim(-2)), to_string(q->dim(-1)))};
+          .name = fmt::format("attention {}x{}x{}", to_string(q->dim(-2)), to_string(node.inputs[1]->dim(-2)),
+                              to_string(q->dim(-1)))};
 }
 
 }  // namespace unbent::cuda

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <span>
 #include <sstream>
 #include <vector>
 
@@ -85,7 +86,7 @@ std::string compile(const std::string& source, int architecture) {
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
   // Kernels fuse a multiply and an add only where they say so: Floor(a * b + c) must round as written.
   const char* const options[] = {target.c_str(), "--std=c++20", "--device-as-default-execution-space",
-                                 "--fmad=false"};
+                                 "--fmad=false", "--no-cache"};
   const fs::path folder = cache_folder();
   if (folder.empty()) return run_nvrtc(source, options);
 

@@ -4,7 +4,7 @@
 
 #include "backends/common/accelerator.h"
 #include "backends/common/backend.h"
-#include "backends/cuda/lowering.h"
+#include "backends/cuda/fused.h"
 #include "backends/cuda/narrow_operands.h"
 #include "backends/cuda/row_op.h"
 #include "ir/core_ops.h"
@@ -43,7 +43,8 @@ class CudaBackend final : public Backend {
       if (!has_kernel(*node)) return;
       with_kernels_.insert(node);
       // What is computed once for each shape gains nothing by rounding.
-      if (variance.varies(node->output())) rounding_.insert(node);
+      if (variance.varies(node->output()) && (shared.rounding != Rounding::Half || suits_half(*node)))
+        rounding_.insert(node);
     });
     if (shared.rounding == Rounding::Half) narrow_operands(rounding_);
   }

@@ -9,7 +9,8 @@
 namespace unbent::cuda {
 namespace {
 
-float largest_in(const Tensor& dense) {
+float largest_in(const Tensor& tensor) {
+  const Tensor dense = tensor.dense();
   float largest = 0;
   for (const float element : std::span(dense.data<float>(), dense.count()))
     largest = std::isnan(element) ? INFINITY : std::max(largest, std::abs(element));
@@ -18,12 +19,24 @@ float largest_in(const Tensor& dense) {
 
 }  // namespace
 
-std::shared_ptr<const FusedWeights> upload_weights(const Node& node, const ops::Epilogue& epilogue,
-                                                   Lowering& with, std::string recipe,
-                                                   FunctionRef<Tensor(const float* scale)> arrange) {
+bool suits_half(const Node& node) {
   constexpr float kLargestHalf = 65504;
   // Below this, float16's subnormals would round the typical weight more coarsely than its 11 bits do.
   constexpr float kSmallestPeak = 1e-3F;
+  const auto* op = dynamic_cast<const ops::FusedProduct*>(node.op.get());
+  if (op == nullptr) return true;
+  const size_t scale = node.inputs.size() - op->epilogue.operand_count();
+  const auto largest_of = [&](size_t input) { return largest_in(*node.inputs[input]->constant()); };
+  for (size_t part = 1; part < scale; ++part) {
+    const float peak = largest_of(part) * largest_of(scale);
+    if (!(peak >= kSmallestPeak && peak <= kLargestHalf)) return false;
+  }
+  return largest_of(scale + 1) <= kLargestHalf;
+}
+
+std::shared_ptr<const FusedWeights> upload_weights(const Node& node, const ops::Epilogue& epilogue,
+                                                   Lowering& with, std::string recipe,
+                                                   FunctionRef<Tensor(const float* scale)> arrange) {
   const auto constants = std::span(node.inputs).subspan(1, node.inputs.size() - epilogue.operand_count() + 1);
   recipe += with.rounding == Rounding::Half ? " half" : "";
   for (const Value* constant : constants) recipe += WeightCache::fingerprint(*constant->constant());
@@ -32,8 +45,7 @@ std::shared_ptr<const FusedWeights> upload_weights(const Node& node, const ops::
     const Tensor weights = arrange(scale.data<float>()).dense();
     const Tensor bias = constants.back()->constant()->dense();
     for (const Value* constant : constants) release_pages(*constant->constant());
-    const float peak = with.rounding == Rounding::Half ? largest_in(weights) : 0;
-    const bool narrows = peak >= kSmallestPeak && std::max(peak, largest_in(bias)) <= kLargestHalf;
+    const bool narrows = with.rounding == Rounding::Half;
     FusedWeights made{with.gpu.upload(narrows ? ops::converted(weights, DType::F16) : weights)};
     if (largest_in(bias) != 0) made.bias = with.gpu.upload(bias);
     if (largest_in(bias) != 0 && narrows) made.half_bias = with.gpu.upload(ops::converted(bias, DType::F16));

@@ -7,9 +7,12 @@
 
 namespace unbent::cuda {
 
+/// False for a product whose constants lie outside float16's range. Its input is then likely to as well.
+bool suits_half(const Node& node);
+
 /// Constants on the device, with the epilogue's scale folded into the weights.
 struct FusedWeights {
-  /// Float16 if the session allows that and they lie well within its range.
+  /// Float16 under Rounding::Half.
   Tensor weights;
   /// Empty if it is zero.
   Tensor bias;
@@ -22,12 +25,6 @@ struct FusedWeights {
 std::shared_ptr<const FusedWeights> upload_weights(const Node& node, const ops::Epilogue& epilogue,
                                                    Lowering& with, std::string recipe,
                                                    FunctionRef<Tensor(const float* scale)> arrange);
-
-/// For a product whose operands have this dtype.
-inline Rounding rounding_for(DType dtype, const Lowering& with) {
-  if (dtype == DType::F16) return Rounding::Half;
-  return with.rounding == Rounding::Tf32 ? Rounding::Tf32 : Rounding::None;
-}
 
 class LoweredEpilogue {
  public:

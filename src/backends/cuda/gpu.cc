@@ -82,7 +82,15 @@ void Gpu::quietly(FunctionRef<void()> cleanup) const noexcept {
 std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
   const Current current(*this);
   CUdeviceptr address = 0;
-  const CUresult status = UNBENT_FUNCTION(Driver, cuMemAlloc)(&address, std::max<size_t>(bytes, 1));
+  const auto attempt = [&] {
+    return UNBENT_FUNCTION(Driver, cuMemAlloc)(&address, std::max<size_t>(bytes, 1));
+  };
+  CUresult status = attempt();
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+    const std::scoped_lock lock(spare_mutex_);
+    spares_.clear();
+    status = attempt();
+  }
   if (status == CUDA_ERROR_OUT_OF_MEMORY)
     fail("out of memory: cuda:{} cannot give {} more bytes", index_, bytes);
   check(status, "cuMemAlloc");

@@ -61,5 +61,6 @@ Lowered lower_conv(const Node& node, Lowering& with);
 Lowered lower_pool(const Node& node, Lowering& with);
 Lowered lower_resample(const Node& node, Lowering& with);
 Lowered lower_attention(const Node& node, Lowering& with);
+Lowered lower_custom(const Node& node, Lowering& with);
 
 }  // namespace unbent::cuda

@@ -1,9 +1,11 @@
 // Which nodes have a kernel on the GPU.
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cuda/lowering.h"
 #include "base/elements.h"
+#include "ops/custom.h"
 #include "ops/linear.h"
 #include "ops/map.h"
 #include "ops/movement.h"
@@ -52,6 +54,8 @@ bool takes_attention(const Node& node) {
   return is_float32(node) && (fits(node.inputs[0]) || fits(node.inputs[1])) && fits(node.inputs[2]);
 }
 
+bool takes_custom(const Node& node) { return node.as<ops::Custom>()->kernel.definition->run_cuda != nullptr; }
+
 struct Choice {
   bool (*takes)(const Node& node);
   Lowered (*lower)(const Node& node, Lowering& with);
@@ -87,6 +91,7 @@ const std::map<std::string_view, Choice> kChoices = {
     {"Pool", {takes_window, lower_pool}},
     {"Resample", {is_float32, lower_resample}},
     {"Attention", {takes_attention, lower_attention}},
+    {"Custom", {takes_custom, lower_custom}},
 };
 
 }  // namespace

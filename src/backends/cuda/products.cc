@@ -29,7 +29,7 @@ class LinearKernel final : public Kernel {
   LinearKernel(std::shared_ptr<const FusedWeights> constants, LoweredEpilogue epilogue, const Lowering& with)
       : constants_(std::move(constants)),
         epilogue_(epilogue),
-        rounding_(rounding_for(constants_->weights.dtype(), with)),
+        rounding_(with.rounding),
         timings_(with.timings) {}
 
   void run(Call& call) const override {
@@ -66,21 +66,15 @@ class LinearKernel final : public Kernel {
   void run_many_rows(const Call& call, const View& x) const {
     const View& out = call.output();
     const Tensor& weights = constants_->weights;
-    Gemm gemm{.rows = x.row_count(),
-              .columns = out.dim(-1),
-              .depth = x.dim(-1),
-              .rounding = rounding_,
-              .left = {x.data, x.row_stride()},
-              .right = {weights.data(), weights.shape()[1], 1},
-              .out = floats_of(out)};
-    // cuBLASLt gives float16 only from float16.
-    const bool writes_out = rounding_ == Rounding::Half || out.dtype() == DType::F32;
-    if (writes_out && multiply_with_epilogue(call, gemm)) return;
-    std::optional<Temporary> wide;
-    const View& sums = writes_out ? out : wide.emplace(call, DType::F32, out.shape());
-    gemm.out = floats_of(sums);
-    multiply(call, gemm, timings_.get()) ? epilogue_.finish(call, sums, constants_->bias)
-                                         : run_few_rows(call);
+    const Gemm gemm{.rows = x.row_count(),
+                    .columns = out.dim(-1),
+                    .depth = x.dim(-1),
+                    .rounding = rounding_,
+                    .left = {x.data, x.row_stride()},
+                    .right = {weights.data(), weights.shape()[1], 1},
+                    .out = floats_of(out)};
+    if (multiply_with_epilogue(call, gemm)) return;
+    multiply(call, gemm, timings_.get()) ? epilogue_.finish(call, out, constants_->bias) : run_few_rows(call);
   }
 
   /// cuBLASLt's ReLU makes no promise about NaN, and its GELU is a coarse tanh form.
@@ -123,7 +117,7 @@ class MatMulKernel final : public Kernel {
   MatMulKernel(DType dtype, Lowering& with)
       : plain_(with.module.add(
             {"products", "Product", fmt::format("product<{}>(arguments)", type_name(dtype))})),
-        rounding_(rounding_for(DType::F32, with)),
+        rounding_(with.rounding == Rounding::Tf32 ? Rounding::Tf32 : Rounding::None),
         timings_(with.timings) {}
 
   void run(Call& call) const override {

@@ -47,6 +47,8 @@ class Stream final : public Queue {
   const Gpu& gpu() const { return gpu_; }
   CUstream handle() const { return stream_.get(); }
   void record(Recorder::Issue issue, std::initializer_list<std::span<const std::byte>> parts) const;
+  /// Puts what is recorded on the stream, for work that goes there directly.
+  void flush() const { recorder_.flush(); }
   /// Waits, and drops every graph.
   void forget() const;
   /// Waits, and times on the GPU what `work` puts on the stream.

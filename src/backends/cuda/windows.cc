@@ -107,7 +107,7 @@ class ConvKernel final : public Kernel {
       return scaled(weights, op, scale).transposed(order);
     });
     weights_ = constants_->weights.transposed(ops::inverse(order));
-    rounding_ = rounding_for(weights_.dtype(), with);
+    rounding_ = with.rounding;
     if (uses_library_) zero_ = with.gpu.upload(Tensor::zeros(DType::F32, {}));
   }
 

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace unbent::python {
+
+/// Adds DeviceTensor, which is a Tensor on a GPU, and the count of GPUs.
+void define_device(nanobind::module_& module);
+
+}  // namespace unbent::python
