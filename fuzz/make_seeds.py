@@ -1,9 +1,11 @@
 """`make_seeds.py OUT` writes the fuzzers' first inputs to OUT/model and OUT/tensor_file."""
 
+import copy
 import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,7 +18,7 @@ sys.path[:0] = [str(ROOT / "tests/python"), str(ROOT / "bench/zoo")]
 
 def with_constants(model: onnx.ModelProto, case: Path, first: int) -> onnx.ModelProto:
     """The tensor inputs from `first` on become initializers, which puts their values in reach."""
-    result = onnx.ModelProto.FromString(model.SerializeToString())
+    result = copy.deepcopy(model)
     for index in reversed(range(first, len(model.graph.input))):
         path = case / f"test_data_set_0/input_{index}.pb"
         if path.exists() and model.graph.input[index].type.HasField("tensor_type"):
@@ -26,7 +28,7 @@ def with_constants(model: onnx.ModelProto, case: Path, first: int) -> onnx.Model
 
 
 def with_open_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
-    result = onnx.ModelProto.FromString(model.SerializeToString())
+    result = copy.deepcopy(model)
     for value in result.graph.input[:1]:
         for dim in value.type.tensor_type.shape.dim:
             dim.Clear()
@@ -55,15 +57,15 @@ def tensor_files() -> Iterator[bytes]:
         grid[:0],
         grid[0, 0],
     ):
+        arrays: dict[str, Any] = {"x": array, "s[0]": array}
         for save in (np.savez, np.savez_compressed):
-            save(buffer := io.BytesIO(), **{"x": array, "s[0]": array})
+            save(buffer := io.BytesIO(), **arrays)
             yield buffer.getvalue()
         np.save(buffer := io.BytesIO(), array)
         yield buffer.getvalue()
     for code in onnx.helper.get_all_tensor_dtypes():
-        tensor = onnx.helper.make_tensor(
-            "x", code, [2], ["a", "b"] if code == onnx.TensorProto.STRING else [1, 1]
-        )
+        elements: list[Any] = ["a", "b"] if code == onnx.TensorProto.STRING else [1, 1]
+        tensor = onnx.helper.make_tensor("x", code, [2], elements)
         yield tensor.SerializeToString()
         yield numpy_helper.from_array(numpy_helper.to_array(tensor)).SerializeToString()
 

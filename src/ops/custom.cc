@@ -51,10 +51,10 @@ Facts Custom::infer(Inference& in) const {
 }
 
 std::vector<Datum> Custom::evaluate(const Evaluation& call) const {
-  std::vector<Datum> operands;
-  std::vector<Datum> results;
-  for (size_t i = 0; i < call.inputs.size(); ++i) operands.emplace_back(call.dense(i));
-  for (size_t i = 0; i < outputs.size(); ++i) results.emplace_back(call.allocate(i));
+  std::vector<Datum> operands(call.inputs.size());
+  std::vector<Datum> results(outputs.size());
+  for (size_t i = 0; i < operands.size(); ++i) operands[i] = call.dense(i);
+  for (size_t i = 0; i < results.size(); ++i) results[i] = call.allocate(i);
   kernel.run(kernel.definition->run_cpu, to_c(operands), to_c(results), ThreadPool::serial());
   return results;
 }
