@@ -64,6 +64,7 @@ class Planner {
     }
     for (const auto& [value, last] : readers) read_values_.insert(value);
     std::vector<std::vector<const Node*>> segments;
+    segments.reserve(groups.size());
     for (const auto& [order, members] : groups) segments.emplace_back(members.rbegin(), members.rend());
     return segments;
   }

@@ -20,7 +20,7 @@ Read in_step(Value* source) { return {.source = source, .in_step = true}; }
 
 /// A node of one output whose chunks are made from those of one read, by make(fragment, frames).
 template <class Make>
-Rule simple_rule(const Node& node, int axis, Read read, Make make) {
+Rule simple_rule(const Node& node, int axis, Read read, const Make& make) {
   return {.steps = node.output()->dim(axis),
           .reads = {std::move(read)},
           .outputs = {{axis}},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -17,6 +18,11 @@ template <class T>
 using Wrapping = std::conditional_t<std::is_floating_point_v<T>, T,
                                     std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
 
+template <class T>
+bool is_nan(T value) {
+  return std::is_floating_point_v<T> && std::isnan(value);
+}
+
 template <Combine kCombine, class T>
 T combine(T a, T b) {
   if constexpr (kCombine == Combine::Sum) {
@@ -24,9 +30,9 @@ T combine(T a, T b) {
   } else if constexpr (kCombine == Combine::Product) {
     return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
   } else if constexpr (kCombine == Combine::Max) {
-    return a > b || a != a ? a : b;
+    return a > b || is_nan(a) ? a : b;
   } else {
-    return a < b || a != a ? a : b;
+    return a < b || is_nan(a) ? a : b;
   }
 }
 

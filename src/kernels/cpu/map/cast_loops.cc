@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "base/elements.h"
@@ -14,7 +15,7 @@ To convert(From value) {
     using Limits = std::numeric_limits<To>;
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
-    if (value != value) return 0;
+    if (std::isnan(value)) return 0;
   }
   return static_cast<To>(value);
 }
@@ -57,7 +58,7 @@ void cast_through(const MapStep& step, const Column* columns, void* out, int64_t
 uint16_t to_bfloat(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
-  return static_cast<uint16_t>((value != value ? bits | 0x400000 : rounded) >> 16);
+  return static_cast<uint16_t>((std::isnan(value) ? bits | 0x400000 : rounded) >> 16);
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ StepLoop float_loop(Fn fn) {
     case Fn::Sqrt:
       return loop_of<T>([](T a) { return std::sqrt(a); });
     case Fn::IsNan:
-      return loop_of<T>([](T a) -> Flag { return a != a; });
+      return loop_of<T>([](T a) -> Flag { return is_nan(a); });
     case Fn::Div:
       return loop_of<T, T>([](T a, T b) { return a / b; });
     case Fn::Pow:

@@ -87,7 +87,10 @@ void non_zero(const Strided& mask, int64_t count, int64_t* out) {
     for (int64_t i = 0; i < width && found < count; found += flags[i++]) columns[found] = i;
     for (int axis = 0; axis < last; ++axis)
       std::fill(out + axis * count + first, out + axis * count + found, index[axis]);
-    for (int axis = last; axis-- > 0 && ++index[axis] == mask.shape[axis];) index[axis] = 0;
+    for (int axis = last - 1; axis >= 0; --axis) {
+      if (++index[axis] < mask.shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

@@ -15,7 +15,7 @@ using Choice = ArgReducePlan::Choice;
 
 /// The first or last place of `value` in a row that holds it.
 int64_t find_in_row(const float* x, int64_t length, float value, bool last) {
-  const auto matches = [=](int64_t i) { return x[i] == value || x[i] != x[i]; };
+  const auto matches = [=](int64_t i) { return x[i] == value || is_nan(x[i]); };
   const auto misses_all = [=](int64_t i) HWY_ATTR {
     const Floats v = load_floats(x + i);
     return hn::AllFalse(FloatTag(), hn::Or(hn::Eq(v, splat(value)), hn::IsNaN(v)));
@@ -115,7 +115,7 @@ void search_plainly(const Panel& panel, const void* in, void* values, int64_t* i
     const T* x = static_cast<const T*>(in) + i * panel.in.across;
     int64_t index = choice.last ? panel.length - 1 : 0;
     T best = x[index * panel.in.along];
-    for (int64_t step = 1; step < panel.length && best == best; ++step) {
+    for (int64_t step = 1; step < panel.length && !is_nan(best); ++step) {
       const int64_t j = choice.last ? panel.length - 1 - step : step;
       const T value = x[j * panel.in.along];
       if (choice.largest ? value <= best : value >= best) continue;

@@ -20,7 +20,7 @@ struct Candidate {
 template <class T>
 int64_t key_of(T value) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (value != value) return INT64_MAX;
+    if (is_nan(value)) return INT64_MAX;
     const auto bits = std::bit_cast<int64_t>(static_cast<double>(value));
     return bits < 0 ? -(bits & INT64_MAX) : bits;
   } else {

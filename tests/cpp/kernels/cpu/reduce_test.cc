@@ -123,6 +123,7 @@ TEST(ArgReduceAndTopK, RankTiesAndNaN) {
     }
     const Fibres fibres(x, 1U << axis);
     std::vector<std::vector<int64_t>> orders;
+    orders.reserve(fibres.all.size());
     for (const auto& fibre : fibres.all)
       orders.push_back(ranking(fibre, choice.largest, !top || choice.largest, choice.last));
     const auto place = [&](const Shape& i) { return orders[fibres.number(i)][i[axis]]; };

@@ -103,7 +103,7 @@ inline ThreadPool& pool() {
 }
 
 /// The error may be `tolerance` times the larger of `floor` and the right value.
-inline testing::AssertionResult holds(const Tensor& tensor, FunctionRef<double(Shape index)> expected,
+inline testing::AssertionResult holds(const Tensor& tensor, FunctionRef<double(const Shape& index)> expected,
                                       double tolerance = 0, double floor = 1) {
   testing::AssertionResult result = testing::AssertionSuccess();
   for_each_index(tensor.shape(), [&](Extents index) {
