@@ -1,5 +1,6 @@
 """From a PyTorch module to a session in one call."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ from unbent._dtypes import TYPES, code_of
 from unbent._errors import Error
 from unbent._options import SessionOptions
 from unbent._session import InferenceSession
+
+# A share of the largest magnitude, wide enough for bfloat16.
+_ROUGHLY = 0.05
 
 
 def _to_torch(value: Any) -> Any:
@@ -35,13 +39,32 @@ class TorchSession(InferenceSession):
         return outputs[0] if len(outputs) == 1 else outputs
 
 
+def _check_export(module: Any, session: TorchSession, inputs: tuple[Any, ...]) -> None:
+    """Exporters have faults of their own, which would otherwise pass for ours, or go unseen."""
+    import torch
+
+    if len(inputs) != len(session.get_inputs()) or not all(map(torch.is_tensor, inputs)):
+        return
+    with torch.no_grad():
+        results = session(*inputs), module(*(tensor.clone() for tensor in inputs))
+    found, answers = (result if isinstance(result, tuple) else (result,) for result in results)
+    if len(found) != len(answers) or not all(map(torch.is_tensor, found + answers)):
+        return
+    for index, (ours, answer) in enumerate(zip(found, answers, strict=True)):
+        ours, answer = ours.double(), answer.double()
+        allowed = _ROUGHLY * float(answer.nan_to_num(0, 0, 0).abs().max()) if answer.numel() else 0
+        if ours.shape != answer.shape or not torch.allclose(ours, answer, 0, allowed, equal_nan=True):
+            message = f"output {index} of the export differs from the module's on the example"
+            warnings.warn(f"{message}; unless it is random, try the other value of dynamo=", stacklevel=3)
+
+
 def from_torch(
     module: Any,
     example_inputs: Any | Sequence[Any],
     sess_options: SessionOptions | None = None,
     **export_options: Any,
 ) -> TorchSession:
-    """Exports a module in evaluation mode, and loads the result.
+    """Exports a module in evaluation mode, loads it, and warns if the two differ on the example.
 
     Other keywords go to `torch.onnx.export`. Sizes are those of the example unless they name
     `dynamic_shapes` or `dynamic_axes`. The model must be under 2 GB.
@@ -59,7 +82,9 @@ def from_torch(
         path = Path(folder) / "model.onnx"
         try:
             torch.onnx.export(module.eval(), inputs, path, **options)
+            session = TorchSession(path.read_bytes(), sess_options)
+            _check_export(module, session, inputs)
         finally:
             for layer, training in modes:
                 layer.training = training
-        return TorchSession(path.read_bytes(), sess_options)
+    return session

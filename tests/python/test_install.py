@@ -20,7 +20,8 @@ assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists() an
 print(pathlib.Path("/proc/self/maps").read_text())
 """
 FROM_TORCH = """
-import pickle, torch, unbent
+import pickle, warnings, torch, unbent
+warnings.filterwarnings("error", ".*export differs")
 module = torch.nn.Sequential(torch.nn.Linear(8, 5), torch.nn.Dropout(), torch.nn.GELU())
 session = unbent.from_torch(module, torch.randn(3, 8), dynamic_shapes=[{0: "batch"}])
 assert module.training
@@ -29,6 +30,14 @@ torch.testing.assert_close(pickle.loads(pickle.dumps(session))(x), module.eval()
 
 x = torch.randn(4).bfloat16()
 torch.testing.assert_close(unbent.from_torch(torch.nn.ReLU(), x)(x), x.relu())
+
+class Unfaithful(torch.nn.Module):
+    def forward(self, x):
+        return -x if torch.onnx.is_in_onnx_export() else x
+
+with warnings.catch_warnings(record=True, action="always") as caught:
+    unbent.from_torch(Unfaithful(), torch.ones(2), dynamo=False)
+assert any("export differs" in str(warning.message) for warning in caught)
 """
 
 
