@@ -21,7 +21,17 @@ struct Mapping {
   std::string path;
   int descriptor;
   struct stat status;
+  bool direct_reads = false;
 };
+
+void expect_as_mapped(const Mapping& mapping) {
+  struct stat now{};
+  if (fstat(mapping.descriptor, &now) != 0 || now.st_size != mapping.status.st_size ||
+      now.st_mtim.tv_sec != mapping.status.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != mapping.status.st_mtim.tv_nsec) {
+    fail("'{}' was overwritten after it was loaded; load it again", mapping.path);
+  }
+}
 
 }  // namespace
 
@@ -45,14 +55,16 @@ MappedFile::MappedFile(const std::string& path) {
   owner_ = std::shared_ptr<const void>(data, mapping);
 }
 
-void MappedFile::expect_unchanged() const {
-  const Mapping& mapping = *std::get_deleter<Mapping>(owner_);
-  struct stat now{};
-  if (fstat(mapping.descriptor, &now) != 0 || now.st_size != mapping.status.st_size ||
-      now.st_mtim.tv_sec != mapping.status.st_mtim.tv_sec ||
-      now.st_mtim.tv_nsec != mapping.status.st_mtim.tv_nsec) {
-    fail("'{}' was overwritten after it was loaded; load it again", mapping.path);
-  }
+void MappedFile::expect_unchanged() const { expect_as_mapped(*std::get_deleter<Mapping>(owner_)); }
+
+void expect_unchanged(const Tensor& tensor) { expect_as_mapped(*std::get_deleter<Mapping>(tensor.owner())); }
+
+void allow_direct_reads(const std::shared_ptr<const void>& owner) {
+  if (auto* mapping = std::get_deleter<Mapping>(owner)) mapping->direct_reads = true;
+}
+
+bool allows_direct_reads(const Tensor& tensor) {
+  return is_mapped(tensor) && std::get_deleter<Mapping>(tensor.owner())->direct_reads;
 }
 
 std::span<const std::byte> extent_of(const Tensor& tensor) {

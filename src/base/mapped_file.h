@@ -30,6 +30,13 @@ std::span<const std::byte> extent_of(const Tensor& tensor);
 
 bool is_mapped(const Tensor& tensor);
 
+/// Says of a mapping, by its owner, that runs may read from it directly; any other owner is ignored.
+void allow_direct_reads(const std::shared_ptr<const void>& owner);
+bool allows_direct_reads(const Tensor& tensor);
+
+/// As `MappedFile::expect_unchanged`, for a tensor that `is_mapped`.
+void expect_unchanged(const Tensor& tensor);
+
 /// If the tensor views a mapped file, takes its pages out of resident memory. They stay readable.
 void release_pages(const Tensor& tensor);
 

@@ -93,8 +93,8 @@ const SharedBytes& ModelFiles::open_external(std::string_view location) {
   }
   if (!folder_) fail("its external data is in '{}', so the model must be loaded by its path", location);
   const std::string path = (*folder_ / relative).string();
-  const auto found = external_.find(path);
-  return found != external_.end() ? found->second : external_.emplace(path, open(path)).first->second;
+  if (!external_.contains(path)) allow_direct_reads(external_.emplace(path, open(path)).first->second.owner);
+  return external_.at(path);
 }
 
 std::optional<std::string_view> recognise_mistaken_file(std::string_view bytes) {

@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include "base/mapped_file.h"
 #include "runtime/context.h"
 
 namespace unbent {
@@ -7,7 +8,11 @@ namespace {
 
 class ProgramExecutable final : public Executable {
  public:
-  explicit ProgramExecutable(Program program) : program_(std::move(program)) {}
+  explicit ProgramExecutable(Program program) : program_(std::move(program)) {
+    for (const Program::Slot& slot : program_.slots) {
+      if (slot.constant && is_mapped(*slot.constant)) mapped_.push_back(*slot.constant);
+    }
+  }
   ProgramExecutable(const ProgramExecutable&) = delete;
   ProgramExecutable& operator=(const ProgramExecutable&) = delete;
 
@@ -16,6 +21,7 @@ class ProgramExecutable final : public Executable {
   }
 
   std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const override {
+    for (const Tensor& table : mapped_) expect_unchanged(table);
     const auto put_back = [this](Context* context) { keep(context); };
     const std::unique_ptr<Context, decltype(put_back)> context(take(), put_back);
     return context->run(inputs, control);
@@ -38,6 +44,7 @@ class ProgramExecutable final : public Executable {
   }
 
   Program program_;
+  std::vector<Tensor> mapped_;
   /// No lock, which a fork could leave held.
   mutable std::array<std::atomic<Context*>, 64> idle_{};
 };

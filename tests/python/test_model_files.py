@@ -273,3 +273,15 @@ def test_a_huge_constant_is_not_folded_at_load():
     graph = """g () => (float[?,?] y) <int64[2] shape = {4000000, 4000000}> { z = ConstantOfShape(shape)  y = Cos(z) }"""
     with pytest.raises(unbent.Error, match="memory|bytes"):
         make_session(graph).run(None, {})
+
+
+def test_a_large_external_table_is_not_read_once_overwritten(tmp_path):
+    model = parse_model("g (int64[1] at) => (float[1,1024] y) { y = Gather(table, at) }")
+    table = np.arange(4096, dtype=np.float32)[:, None].repeat(1024, 1)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="data")
+    session = make_session(tmp_path / "model.onnx")
+    np.testing.assert_array_equal(session.run(None, {"at": np.array([7])})[0], table[[7]])
+    (tmp_path / "data").write_bytes(b"")
+    with pytest.raises(unbent.Error, match="overwritten"):
+        session.run(None, {"at": np.array([7])})

@@ -112,9 +112,8 @@ void blame(const onnx::Excerpts::Excerpt& excerpt, const Feed& answers, const Tr
   int64_t wrong = std::ssize(whole->rewrites);
   while (right + 1 < wrong) {
     const int64_t middle = (right + wrong) / 2;
-    (trial.check(excerpt, std::make_shared<PartialCompiler>(*trial.suspect, middle), answers) ? wrong
-                                                                                              : right) =
-        middle;
+    const auto partial = std::make_shared<PartialCompiler>(*trial.suspect, middle);
+    (trial.check(excerpt, partial, answers) ? wrong : right) = middle;
   }
   whole->rewrites[right].mismatch = fault.mismatch;
   fault = whole->rewrites[right];

@@ -69,6 +69,11 @@ Tensor WeightCache::resident(const Tensor& constant) {
   constexpr size_t kSmallestShared = 4096;
   const size_t bytes = extent_of(constant).size();
   if (constant.dtype() == DType::String || constant.bytes() < kSmallestShared) return constant.clone();
+  // A run reads few rows of an embedding table, so a copy would be most of the model's memory.
+  constexpr size_t kSmallestLeftMapped = size_t{16} << 20;
+  if (bytes >= kSmallestLeftMapped && allows_direct_reads(constant) && is_aligned(constant) &&
+      constant.is_dense())
+    return constant;
   const auto held = std::static_pointer_cast<const Tensor>(remember(constant, "resident", [&]() -> Entry {
     if (bytes >= constant.bytes() && !constant.is_dense()) return std::make_shared<Tensor>(constant.clone());
     if (is_aligned(constant) && !is_mapped(constant) && constant.owner())

@@ -25,7 +25,8 @@ class WeightCache {
     return std::static_pointer_cast<const T>(find_or_make(constant, recipe, erased));
   }
 
-  /// The constant in aligned memory that does not belong to a file. Dense, unless it is broadcast.
+  /// The constant in aligned memory, dense unless it is broadcast. Only a large table of external data
+  /// stays in its file.
   Tensor resident(const Tensor& constant);
 
   /// Text that stands for a constant's elements, for a recipe that depends on a second one.

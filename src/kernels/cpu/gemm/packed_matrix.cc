@@ -23,20 +23,31 @@ void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, float* pane
   copy_matrix(source, rows, columns, {panel, width});
 }
 
-std::shared_ptr<std::byte> allocate_weights(size_t bytes) {
+std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   constexpr size_t kSmallest = size_t{32} << 10;
   constexpr size_t kChunk = size_t{32} << 20;
   if (bytes < kSmallest || bytes > kChunk / 2) return allocate(bytes);
 
   thread_local std::weak_ptr<std::byte> open_chunk;
   thread_local size_t used = 0;
+  thread_local size_t touched = 0;
   std::shared_ptr<std::byte> chunk = open_chunk.lock();
   if (!chunk || used + bytes > kChunk) {
     open_chunk = chunk = allocate(kChunk);
-    used = 0;
+    used = touched = 0;
   }
   std::byte* block = chunk.get() + used;
   used += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  // Clearing new huge pages takes longer than packing into them, so each thread clears its own.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (used > touched) {
+    const size_t first = touched;
+    const int64_t pages =
+        round_up(ceil_div(used - first, kHugePage), first == 0 ? 1 : std::min(pool.size(), 4));
+    touched = std::min(kChunk, first + pages * kHugePage);
+    pool.for_each((touched - first) / kHugePage,
+                  [&](int64_t page) { chunk.get()[first + page * kHugePage] = {}; });
+  }
   return {chunk, block};
 }
 
@@ -52,7 +63,7 @@ PackedMatrix::PackedMatrix(PanelWriter write, int64_t depth, int64_t columns, Th
   constexpr int64_t kFloatsPerTask = 16384;
   const int64_t width = panel_width();
   const int64_t padded[] = {depth, round_up(columns, width)};
-  owner_ = allocate_weights(checked_count(padded) * sizeof(float));
+  owner_ = allocate_weights(checked_count(padded) * sizeof(float), pool);
   auto* panels = reinterpret_cast<float*>(owner_.get());
   panels_ = panels;
   if (depth == 0) return;

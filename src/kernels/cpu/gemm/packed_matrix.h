@@ -17,7 +17,7 @@ void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, float* pane
 void scale_panel(const float* scales, int64_t rows, int64_t columns, float* panel);
 
 /// Memory for weights. Small blocks share huge pages, in the order in which they are asked for.
-std::shared_ptr<std::byte> allocate_weights(size_t bytes);
+std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool);
 
 /// The right operand of a product, [depth, columns], as consecutive panels of [depth, panel_width()].
 /// Copies are cheap and share the elements.

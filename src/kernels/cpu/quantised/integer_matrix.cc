@@ -136,7 +136,7 @@ IntegerMatrix::IntegerMatrix(ByteMatrix source, const int64_t* zeros, int64_t de
   });
   int64_t size = 0;
   for (const Draft& draft : drafts) size += draft.size();
-  memory_ = allocate_weights(size * sizeof(int32_t));
+  memory_ = allocate_weights(size * sizeof(int32_t), pool);
   auto* to = reinterpret_cast<int32_t*>(memory_.get());
   for (const Draft& draft : drafts) {
     panels_.push_back(draft.write(to));

@@ -54,7 +54,7 @@ NarrowMatrix::NarrowMatrix(const NarrowSource& source, int64_t depth, int64_t co
       has_zero_rows_ |= zero_of(source, block, column) != common_zero_;
   }
   panel_rows_ = blocks * (has_zero_rows_ ? 2 : 1) + depth * bits_ / 32;
-  memory_ = allocate_weights(round_up(columns, width) * panel_rows_ * sizeof(int32_t));
+  memory_ = allocate_weights(round_up(columns, width) * panel_rows_ * sizeof(int32_t), pool);
   pool.for_each(ceil_div(columns, width), [&](int64_t index) {
     const int64_t first = index * width;
     int32_t* panel = words() + first * panel_rows_;
