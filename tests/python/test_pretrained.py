@@ -74,3 +74,15 @@ def test_resnet18_sees_a_photograph_as_pytorch_does(tmp_path):
     for precision in ("fp32", "fp16"):
         session = make_session(tmp_path / "model.onnx", precision=precision)
         assert_runs_right(session, answers.load(tmp_path / "io.npz"), precision)
+
+
+def test_half_precision_is_within_twice_pytorchs_error_on_real_text(tmp_path):
+    script = Path(__file__).with_name("export_half_cases.py")
+    execute(os.environ["UNBENT_TORCH_PYTHON"], script, tmp_path, env={"PYTHONPATH": ""}, timeout=900)
+    for name in ("minilm", "distilgpt2"):
+        arrays = answers.load(tmp_path / name / "io.npz")
+        (found,) = make_session(tmp_path / name / "model.onnx", precision="fp16").run(
+            None, {"ids": arrays["ids"]}
+        )
+        ours, theirs = abs(found - arrays["y"]), abs(arrays["half"] - arrays["y"])
+        assert ours.mean() <= 2 * theirs.mean() and ours.max() <= 2 * theirs.max(), name
