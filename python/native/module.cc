@@ -171,8 +171,8 @@ nb::list output_axes(const Stream& stream) {
 
 void set_error(const char* type, std::string_view message) {
   // A message may quote any bytes from a file.
-  const nb::object text =
-      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  const nb::object text = nb::steal(
+      PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace"));
   PyErr_SetObject(nb::module_::import_("unbent._errors").attr(type).ptr(), text.ptr());
 }
 

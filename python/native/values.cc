@@ -54,7 +54,7 @@ bool is_numpy_array(nb::handle value) {
 
 /// NumPy takes any byte but 0 for true, as in `bytes.view(bool)`; kernels count on 1.
 Tensor with_plain_booleans(const Tensor& tensor) {
-  const Tensor dense = tensor.dense();
+  Tensor dense = tensor.dense();
   uint8_t bits = 0;
   for (const uint8_t byte : std::span(dense.data<uint8_t>(), dense.bytes())) bits |= byte;
   if (bits <= 1) return dense;
@@ -107,7 +107,8 @@ std::string from_text(nb::handle text) {
 }
 
 nb::str to_text(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape");
+  PyObject* text =
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape");
   if (text == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(text);
 }
