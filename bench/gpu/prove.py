@@ -25,10 +25,11 @@ PRECISIONS = {"fp16": ["--fp16"], "fp32": []}
 Job = tuple[str, list[Any]]
 
 
-def environment() -> dict[str, str]:
-    """NVIDIA's libraries may be the ones that pip installed beside PyTorch."""
+def environment(program: Any) -> dict[str, str]:
+    """NVIDIA's libraries may be the ones that pip installed beside PyTorch. Python must not get the engine's."""
     wheels = [str(path) for entry in sys.path for path in Path(entry).glob("nvidia/*/lib")]
-    libraries = [str(ENGINE.parent), *filter(None, [os.environ.get("LD_LIBRARY_PATH")]), *wheels]
+    own = [] if program == sys.executable else [str(ENGINE.parent)]
+    libraries = [*own, *filter(None, [os.environ.get("LD_LIBRARY_PATH")]), *wheels]
     return {"UNBENT_KERNEL_CACHE": str(RESULTS / "kernels"), **os.environ} | {
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         "PYTHONPATH": os.pathsep.join([str(BUNDLE), str(BUNDLE / "zoo")]),
@@ -121,7 +122,9 @@ def run_job(job: Job, deadline: float) -> dict[str, str]:
         return {"name": name, "verdict": "skipped", "output": "the part ran out of time"}
     try:
         words = [str(word) for word in command]
-        result = subprocess.run(words, capture_output=True, text=True, timeout=seconds, env=environment())
+        result = subprocess.run(
+            words, capture_output=True, text=True, timeout=seconds, env=environment(command[0])
+        )
         verdict = "failed" if result.returncode else "passed"
         output = result.stdout + (result.stderr if result.returncode else "")
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -18,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-ENGINE = Path(__file__).resolve().parents[1] / "engine/unbent"
+from gpu.prove import ENGINE, environment
+
 SECONDS = 1.0
 Run = Callable[[], Any]
 
@@ -44,7 +45,9 @@ class Task:
 
 def unbent_milliseconds(task: Task) -> float:
     def report(*arguments: Any) -> Any:
-        return json.loads(subprocess.check_output([ENGINE, *map(str, arguments), "--json"]))
+        return json.loads(
+            subprocess.check_output([ENGINE, *map(str, arguments), "--json"], env=environment(ENGINE))
+        )
 
     names = [value["name"] for value in report("inspect", task.model)["inputs"]]
     flags = ["--device", task.device, "--duration", SECONDS, "--tune", *["--fp16"] * task.half]

@@ -49,7 +49,9 @@ char* find(CUdeviceptr address, size_t bytes) {
 
 bool is_pinned(CUdeviceptr address) {
   auto found = pinned.upper_bound(address);
-  return found != pinned.begin() && address < (--found, found->first + found->second);
+  if (found == pinned.begin()) return false;
+  const auto& [first, bytes] = *--found;
+  return address < first + bytes;
 }
 
 bool is_host_address(unsigned long word) {

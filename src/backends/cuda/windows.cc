@@ -77,8 +77,8 @@ class ConvKernel final : public Kernel {
 
   double flops(Call& call) const override {
     const View& repeated = transposed_ ? call.input(0) : call.output();
-    return 2 * static_cast<double>(repeated.count()) *
-           static_cast<double>(count_of(weights_of(call).shape()) / std::max<int64_t>(repeated.dim(-1), 1));
+    const int64_t depth = weights_of(call).count() / std::max<int64_t>(repeated.dim(-1), 1);
+    return 2 * static_cast<double>(repeated.count()) * static_cast<double>(depth);
   }
 
   std::vector<Operand> operands(const Node& node) const {
