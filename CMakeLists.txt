@@ -73,6 +73,11 @@ set_source_files_properties(src/api/cuda_module.cc PROPERTIES COMPILE_DEFINITION
 if(UNBENT_SANITIZE)
   target_compile_options(unbent_kernels PRIVATE -O1)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Highway marks its NEON functions "+crypto", and GCC will not inline them into implicit constructors
+  # that lack the mark. No kernel uses a cryptographic instruction.
+  target_compile_options(unbent_kernels PRIVATE -march=armv8-a+crypto)
+endif()
 if(UNBENT_AVX512)
   target_compile_definitions(unbent_kernels PRIVATE UNBENT_AVX512)
 endif()

@@ -27,7 +27,11 @@ template <int kRows>
 HWY_NOINLINE void multiply_tile(const float* states, int64_t stride, int64_t depth, const Floats* panel,
                                 Floats* out, int64_t out_stride) {
   constexpr int kChains = kRows < kDepthStep ? kDepthStep / kRows : 1;
-  Floats sums[kChains * kRows][kPanelVectors] = {};
+  Floats sums[kChains * kRows][kPanelVectors];
+  // Not `= {}`: NEON's vectors have a constructor that leaves them unset.
+  HWY_UNROLL(16)
+  for (int i = 0; i < kChains * kRows * kPanelVectors; ++i)
+    sums[i / kPanelVectors][i % kPanelVectors] = splat(0);
   for (int64_t k = 0; k < depth; k += kChains) {
     HWY_UNROLL(8)
     for (int i = 0; i < kChains * kRows; ++i) {
