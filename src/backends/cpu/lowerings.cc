@@ -19,6 +19,7 @@ const std::map<std::string_view, Lower> kLowerings = {
     // Element-wise work and reductions.
     {"Map", lower_map},
     {"Iota", lower_iota},
+    {"SizeTensor", lower_size_tensor},
     {"Reduce", lower_reduce},
     {"ArgReduce", lower_arg_reduce},
     {"PrefixScan", lower_prefix_scan},

@@ -16,6 +16,7 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with);
 // Element-wise work and reductions.
 std::optional<Lowered> lower_map(const Node& node, Lowering& with);
 std::optional<Lowered> lower_iota(const Node& node, Lowering& with);
+std::optional<Lowered> lower_size_tensor(const Node& node, Lowering& with);
 std::optional<Lowered> lower_reduce(const Node& node, Lowering& with);
 std::optional<Lowered> lower_arg_reduce(const Node& node, Lowering& with);
 std::optional<Lowered> lower_prefix_scan(const Node& node, Lowering& with);

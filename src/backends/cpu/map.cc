@@ -1,4 +1,5 @@
 #include "kernels/cpu/map/map.h"
+#include "ir/core_ops.h"
 
 #include <numeric>
 
@@ -65,6 +66,18 @@ std::optional<Lowered> lower_iota(const Node& node, Lowering& /*with*/) {
   return lowered_as(node, [](Call& call) {
     auto* first = call.output().as<int64_t>();
     std::iota(first, first + call.output().count(), int64_t{0});
+  });
+}
+
+std::optional<Lowered> lower_size_tensor(const Node& node, Lowering& with) {
+  return lowered_as(node, [sizes = with.sizes.scalars(node.as<SizeTensor>()->contents)](Call& call) {
+    const View& out = call.output();
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const int64_t size = call.size(sizes[i]);
+      if (out.dtype() == DType::I64) out.as<int64_t>()[i] = size;
+      if (out.dtype() == DType::I32) out.as<int32_t>()[i] = static_cast<int32_t>(size);
+      if (out.dtype() == DType::Bool) out.as<bool>()[i] = size != 0;
+    }
   });
 }
 
