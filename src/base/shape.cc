@@ -57,7 +57,10 @@ void for_each_index(Extents shape, FunctionRef<void(Extents)> visit) {
   Shape index(shape.size(), 0);
   for (int64_t left = count_of(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

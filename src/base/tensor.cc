@@ -90,7 +90,8 @@ Tensor Tensor::of_strings(Shape shape, std::vector<std::string> strings) {
   auto storage = std::make_shared<Storage>();
   storage->strings = std::move(strings);
   for (const std::string& text : storage->strings) storage->elements.push_back(&text);
-  Tensor tensor = view(DType::String, std::move(shape), storage->elements.data(), {}, storage);
+  Tensor tensor =
+      view(DType::String, std::move(shape), static_cast<const void*>(storage->elements.data()), {}, storage);
   tensor.expect_count(storage->elements.size());
   return tensor;
 }

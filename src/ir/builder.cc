@@ -93,7 +93,10 @@ Values Builder::fold(const Op& op, const Values& inputs, const Facts& facts, con
   if (!fold_everything && !op.is_view()) {
     if (std::max(made, read) > std::max(kAlwaysFolded, stored)) return {};
     // Work on weights is in proportion to the file, so only what is made from little counts.
-    if (stored < kAlwaysFolded && (graph_.fold_budget_ -= made) < 0) return {};
+    if (stored < kAlwaysFolded) {
+      if (graph_.fold_budget_ < made) return {};
+      graph_.fold_budget_ -= made;
+    }
   }
 
   Values outputs;

@@ -77,6 +77,7 @@ bool Rewriter::try_rule(const NamedRule& rule, Node* node) {
     replacements = rule.rule(builder, *node);
   } catch (const Error&) {
     // What fails now would fail in a run too, but only if a run gets there.
+    replacements.clear();
   }
   const bool applies = !replacements.empty() && replacements != node->outputs && admit(rule.name, *node);
   std::vector<Node*> added;
