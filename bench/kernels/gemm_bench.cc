@@ -20,7 +20,7 @@ void product(benchmark::State& state) {
   std::vector<PackedMatrix> weights(kFloatsPastCache / (depth * columns) + 1);
   for (PackedMatrix& matrix : weights)
     matrix = PackedMatrix({values.data(), columns, 1}, depth, columns, pool);
-  const std::shared_ptr<std::byte> out = allocate_weights(rows * columns * sizeof(float));
+  const std::shared_ptr<std::byte> out = allocate_weights(rows * columns * sizeof(float), pool);
 
   size_t turn = 0;
   for ([[maybe_unused]] auto _ : state) {

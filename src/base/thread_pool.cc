@@ -91,9 +91,9 @@ class ThreadPool::Crew {
   void announce() {
     job_.fetch_add(1);
     if (sleepers_.load() > 0) {
- futex(job_, FUTEX_WAKE_PRIVATE, INT_MAX);
- std::this_thread::yield();  // lets a worker that woke on this core leave it
-}
+      futex(job_, FUTEX_WAKE_PRIVATE, INT_MAX);
+      std::this_thread::yield();  // lets a worker that woke on this core leave it
+    }
   }
 
   void drain(size_t self) {

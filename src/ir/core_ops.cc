@@ -50,7 +50,9 @@ Facts ReadSizes::infer(Inference& in) const {
 
 Facts If::infer(Inference& /*in*/) const { throw InternalError("an If takes its facts from its regions"); }
 
-Facts Group::infer(Inference& /*in*/) const { throw InternalError("a Group takes its facts from its region"); }
+Facts Group::infer(Inference& /*in*/) const {
+  throw InternalError("a Group takes its facts from its region");
+}
 
 std::string Loop::attributes() const {
   return fmt::format("{} below {}, enter if {}, repeat if {}", iteration, trips, enter, repeat);

@@ -31,7 +31,9 @@ bool may_agree(const Fact& a, const Fact& b) {
 }
 
 const char* check_control_flow(const Node* node) {
-  if (node->regions.size() != (node->as<If>() != nullptr ? 2 : node->as<Loop>() != nullptr || node->as<Group>() != nullptr ? 1 : 0)) {
+  if (node->regions.size() != (node->as<If>() != nullptr                                     ? 2
+                               : node->as<Loop>() != nullptr || node->as<Group>() != nullptr ? 1
+                                                                                             : 0)) {
     return "has the wrong number of regions";
   }
   for (const Region* region : node->regions) {

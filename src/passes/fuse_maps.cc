@@ -70,7 +70,9 @@ void fuse_maps(Rewriter& rewriter) {
       if (!is_worth_inlining(input, *node, varies && !variance.varies(input))) continue;
       Fusion fusion;
       fusion.add(*node, input);
-      if (fusion.formula.size() > kMostSteps || fusion.operands.size() > kMostInputs || !rewriter.admit("fuse maps", *node)) continue;
+      if (fusion.formula.size() > kMostSteps || fusion.operands.size() > kMostInputs ||
+          !rewriter.admit("fuse maps", *node))
+        continue;
       rewriter.rewrite_in_place(node, std::make_shared<ops::Map>(std::move(fusion.formula)), fusion.operands);
       i = SIZE_MAX;  // start again, on the new inputs
     }

@@ -21,7 +21,8 @@ constexpr int64_t kNarrowestRow = 8;
 /// The values that data movement makes of the rows of one source.
 class Chain {
  public:
-  Chain(Value* source, const Variance& variance) : source_(source), width_(source->dim(-1).value()), members_{source} {
+  Chain(Value* source, const Variance& variance)
+      : source_(source), width_(source->dim(-1).value()), members_{source} {
     // In order, so that a Concat sees all its parts.
     std::map<int64_t, Node*> pending;
     const auto visit_users = [&](const Value* value) {
@@ -41,7 +42,8 @@ class Chain {
   Values ends() const {
     Values found;
     for (Value* member : members_) {
-      const bool used_outside = std::ranges::any_of(member->users, [&](const Node* user) { return user->outputs.empty() || !holds(user->output()); });
+      const bool used_outside = std::ranges::any_of(
+          member->users, [&](const Node* user) { return user->outputs.empty() || !holds(user->output()); });
       if (used_outside && is_shuffle(member)) found.push_back(member);
     }
     return found;
@@ -54,20 +56,26 @@ class Chain {
     Value* indices = ops::reshape(b, row_numbers(b, end, numbers), {product(leading), segments});
     const bool grows = less(product(source_->shape()), product(end->shape())) == 1;
     const bool only_drops_rows = segments == 1 && !grows && std::ranges::none_of(ancestors(end), is_pad);
-    return only_drops_rows ? gather_early(b, source_, indices, leading) : gather_now(b, source_, indices, leading, fill_);
+    return only_drops_rows ? gather_early(b, source_, indices, leading)
+                           : gather_now(b, source_, indices, leading, fill_);
   }
 
  private:
   bool holds(const Value* value) const { return std::ranges::count(members_, value) > 0; }
 
   bool keeps_rows(const Node& node, const Variance& variance) {
-    if (node.outputs.size() != 1 || node.output()->is_sequence() || node.output()->rank() < 2 || !holds(node.inputs.empty() ? nullptr : node.inputs[0])) return false;
+    if (node.outputs.size() != 1 || node.output()->is_sequence() || node.output()->rank() < 2 ||
+        !holds(node.inputs.empty() ? nullptr : node.inputs[0]))
+      return false;
     const int last = node.inputs[0]->rank() - 1;
-    if (node.as<ops::Reshape>() != nullptr) return node.output()->dim(-1).is_constant() && mod(node.output()->dim(-1), width_) == 0;
+    if (node.as<ops::Reshape>() != nullptr)
+      return node.output()->dim(-1).is_constant() && mod(node.output()->dim(-1), width_) == 0;
     if (const auto* transpose = node.as<ops::Transpose>()) return transpose->order.back() == last;
     if (const auto* slice = node.as<ops::Slice>()) return slice->axis != last;
-    if (const auto* gather = node.as<ops::Gather>()) return gather->axis != last && !variance.varies(node.inputs[1]);
-    if (node.as<ops::Concat>() != nullptr) return std::ranges::all_of(node.inputs, [&](const Value* part) { return holds(part); });
+    if (const auto* gather = node.as<ops::Gather>())
+      return gather->axis != last && !variance.varies(node.inputs[1]);
+    if (node.as<ops::Concat>() != nullptr)
+      return std::ranges::all_of(node.inputs, [&](const Value* part) { return holds(part); });
     const auto* pad = node.as<ops::Pad>();
     if (pad == nullptr || pad->before.back() != 0 || pad->after.back() != 0) return false;
     if (fill_ == nullptr && node.inputs[1]->constant() != nullptr) fill_ = node.inputs[1];
@@ -94,12 +102,16 @@ class Chain {
     int copies = 0;
     bool widens = false;
     for (const Node* node : ancestors(end)) {
-      const bool joins_strided = node->as<ops::Reshape>() != nullptr && node->inputs[0]->made_by<ops::Transpose>() != nullptr && holds(node->inputs[0]->producer->inputs[0]);
-      copies += joins_strided || node->as<ops::Concat>() != nullptr || node->as<ops::Gather>() != nullptr ? 1 : 0;
+      const bool joins_strided = node->as<ops::Reshape>() != nullptr &&
+                                 node->inputs[0]->made_by<ops::Transpose>() != nullptr &&
+                                 holds(node->inputs[0]->producer->inputs[0]);
+      copies +=
+          joins_strided || node->as<ops::Concat>() != nullptr || node->as<ops::Gather>() != nullptr ? 1 : 0;
       widens |= joins_strided && node->output()->dim(-1) != width_;
     }
     // Merging heads is free: attention writes its output in the merged order.
-    const bool merges_heads = widens && copies == 1 && source_->producer != nullptr && source_->producer->op->name() == "Attention";
+    const bool merges_heads =
+        widens && copies == 1 && source_->producer != nullptr && source_->producer->op->name() == "Attention";
     return copies > 0 && !merges_heads && end->made_by<ops::Transpose>() == nullptr;
   }
 
@@ -113,24 +125,28 @@ class Chain {
     Values inputs = node.inputs;
     for (Value*& input : inputs) input = holds(input) ? row_numbers(b, input, known) : input;
     if (is_pad(&node)) inputs[1] = ops::integer(b, DType::I64, -1);
-    return known[value] = node.as<ops::Reshape>() != nullptr ? ops::reshape(b, inputs[0], shape) : b.add_all(node.op, inputs)[0];
+    return known[value] = node.as<ops::Reshape>() != nullptr ? ops::reshape(b, inputs[0], shape)
+                                                             : b.add_all(node.op, inputs)[0];
   }
 
   static Value* gather_now(Builder& b, Value* x, Value* indices, Dims leading, Value* fill) {
     Value* table = ops::reshape(b, x, {product(std::span(x->shape()).first(x->rank() - 1)), x->dim(-1)});
-    Value* rows = b.add(ops::GatherRows(), {table, indices, fill != nullptr ? fill : ops::scalar(b, x->dtype(), 0)});
+    Value* rows =
+        b.add(ops::GatherRows(), {table, indices, fill != nullptr ? fill : ops::scalar(b, x->dtype(), 0)});
     leading.push_back(rows->dim(1));
     return ops::reshape(b, rows, std::move(leading));
   }
 
   static bool is_one_row(const Value* value, int row_rank) {
-    return value->constant() != nullptr && product(std::span(value->shape()).first(value->rank() - row_rank)) == 1;
+    return value->constant() != nullptr &&
+           product(std::span(value->shape()).first(value->rank() - row_rank)) == 1;
   }
 
   /// The one input whose rows a product or a Map works through, with constants for the others.
   static std::optional<size_t> row_input(const Value* value) {
     const Node* node = value->producer;
-    if (value->made_by<ops::MatMul>() != nullptr) return is_one_row(node->inputs[1], 2) ? std::optional<size_t>(0) : std::nullopt;
+    if (value->made_by<ops::MatMul>() != nullptr)
+      return is_one_row(node->inputs[1], 2) ? std::optional<size_t>(0) : std::nullopt;
     if (value->made_by<ops::Map>() == nullptr) return std::nullopt;
     const auto varies = [](const Value* input) { return !is_one_row(input, 1); };
     if (std::ranges::count_if(node->inputs, varies) != 1) return std::nullopt;
@@ -142,7 +158,10 @@ class Chain {
   Value* gather_early(Builder& b, Value* x, Value* indices, const Dims& leading) const {
     std::vector<std::pair<const Node*, size_t>> path;
     Value* start = x;
-    const bool exclusive = std::ranges::all_of(x->users, [&](const Node* user) { return !user->outputs.empty() && holds(user->output()); }) && ends().size() == 1;
+    const bool exclusive =
+        std::ranges::all_of(
+            x->users, [&](const Node* user) { return !user->outputs.empty() && holds(user->output()); }) &&
+        ends().size() == 1;
     for (bool going = exclusive; going;) {
       const std::optional<size_t> input = row_input(start);
       if (!input) break;
@@ -150,7 +169,8 @@ class Chain {
       start = start->producer->inputs[*input];
       going = path.back().first->as<ops::MatMul>() == nullptr && sole_user(start) != nullptr;
     }
-    if (path.empty() || path.back().first->as<ops::MatMul>() == nullptr) return gather_now(b, x, indices, leading, nullptr);
+    if (path.empty() || path.back().first->as<ops::MatMul>() == nullptr)
+      return gather_now(b, x, indices, leading, nullptr);
 
     Value* result = gather_now(b, start, indices, leading, nullptr);
     for (; !path.empty(); path.pop_back()) {
@@ -173,8 +193,9 @@ class Chain {
 };
 
 bool can_start_chain(const Value* value, const Variance& variance) {
-  return !value->users.empty() && variance.varies(value) && !value->is_sequence() && value->dtype() != DType::String &&
-         value->rank() >= 2 && value->dim(-1).is_constant() && value->dim(-1).value() >= kNarrowestRow;
+  return !value->users.empty() && variance.varies(value) && !value->is_sequence() &&
+         value->dtype() != DType::String && value->rank() >= 2 && value->dim(-1).is_constant() &&
+         value->dim(-1).value() >= kNarrowestRow;
 }
 
 }  // namespace

@@ -23,7 +23,9 @@ Values push_slice(Builder& b, const Node& node) {
   if (slice == nullptr) return {};
   const Value* whole = node.inputs[0];
   const Node* producer = whole->producer;
-  if (producer == nullptr || producer->outputs.size() != 1 || sole_user(whole) != &node || whole->dim(slice->axis) == 1) return {};
+  if (producer == nullptr || producer->outputs.size() != 1 || sole_user(whole) != &node ||
+      whole->dim(slice->axis) == 1)
+    return {};
   // Two slices would swap places for ever, and a view of a constant or an input saves nothing.
   const Value* source = whole;
   while (source->producer != nullptr && source->producer->op->is_view()) {
@@ -32,19 +34,23 @@ Values push_slice(Builder& b, const Node& node) {
   }
   if (source->producer == nullptr) return {};
 
-  const auto cut = [&](Value* value, int axis) { return ops::slice(b, value, axis, slice->start, slice->count, slice->step); };
+  const auto cut = [&](Value* value, int axis) {
+    return ops::slice(b, value, axis, slice->start, slice->count, slice->step);
+  };
   Values inputs = producer->inputs;
   if (producer->as<ops::Reshape>() != nullptr) {
     const std::optional<int> axis = kept_axis(inputs[0]->shape(), whole->shape(), slice->axis);
     return axis ? Values{ops::reshape(b, cut(inputs[0], *axis), node.output()->shape())} : Values();
   }
-  if (const auto* inner = producer->as<ops::Slice>(); inner != nullptr && inner->axis < slice->axis) return {};
+  if (const auto* inner = producer->as<ops::Slice>(); inner != nullptr && inner->axis < slice->axis)
+    return {};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const int axis = producer->op->input_axis(producer->inputs, i, slice->axis);
     if (axis == Op::kUnrelated || (axis >= 0 && inputs[i]->dim(axis) == 1)) continue;
     if (axis == Op::kMixed || inputs[i]->dim(axis) != whole->dim(slice->axis)) return {};
     // Weights must stay constants to be packed.
-    const bool is_fixed = slice->start.is_constant() && slice->count.is_constant() && slice->step.is_constant();
+    const bool is_fixed =
+        slice->start.is_constant() && slice->count.is_constant() && slice->step.is_constant();
     if (inputs[i]->constant() != nullptr && !is_fixed && inputs.size() > 1) return {};
     inputs[i] = cut(inputs[i], axis);
   }
@@ -56,7 +62,8 @@ Values push_slice(Builder& b, const Node& node) {
 }  // namespace
 
 void push_slices(Rewriter& rewriter) {
-  rewriter.apply({{"reuse result", reuse_result}, {"merge views", merge_views}, {"push slice up", push_slice}});
+  rewriter.apply(
+      {{"reuse result", reuse_result}, {"merge views", merge_views}, {"push slice up", push_slice}});
 }
 
 }  // namespace unbent::passes

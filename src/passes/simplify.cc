@@ -25,7 +25,8 @@ Values drop_expand(Builder& b, const Node& node) {
     for (int axis = 0; axis < inputs[i]->rank(); ++axis) {
       const Dim& size = node.inputs[i]->dim(axis);
       const auto supplies = [&](const Value* input) { return input->dim(axis) == size; };
-      keeps_shape &= supplies(inputs[i]) || (inputs[i]->dim(axis) == 1 && std::ranges::any_of(inputs, supplies));
+      keeps_shape &=
+          supplies(inputs[i]) || (inputs[i]->dim(axis) == 1 && std::ranges::any_of(inputs, supplies));
     }
     if (keeps_shape) return {ops::map(b, map->formula, inputs)};
   }
@@ -36,7 +37,8 @@ Values drop_expand(Builder& b, const Node& node) {
 Values drop_neutral(Builder& /*b*/, const Node& node) {
   if (node.as<ops::Map>() == nullptr || node.inputs.size() != 1) return {};
   const Term term(node.output());
-  const bool by_one = (term.fn() == Fn::Mul || term.fn() == Fn::Div || term.fn() == Fn::Pow) && term[1].literal() == 1.0;
+  const bool by_one =
+      (term.fn() == Fn::Mul || term.fn() == Fn::Div || term.fn() == Fn::Pow) && term[1].literal() == 1.0;
   return by_one && term[0].value() == node.inputs[0] ? node.inputs : Values();
 }
 
@@ -57,7 +59,8 @@ Values share_extreme(Builder& b, const Node& node) {
   if (reduce == nullptr) return {};
   for (const Node* user : node.inputs[0]->users) {
     const auto* arg = user->as<ops::ArgReduce>();
-    if (arg != nullptr && user->parent == node.parent && arg->reduction == reduce->reduction && reduce->axes == std::vector{arg->axis}) {
+    if (arg != nullptr && user->parent == node.parent && arg->reduction == reduce->reduction &&
+        reduce->axes == std::vector{arg->axis}) {
       return {b.add_all(user->op, node.inputs)[0]};
     }
   }
@@ -91,7 +94,8 @@ bool moves_only_unit_axes(const Value* input, std::span<const int> order) {
 Values reuse_result(Builder& b, const Node& node) {
   if (node.inputs.empty() || !node.regions.empty() || !node.op->is_deterministic()) return {};
   // Whoever uses a symbol that the node binds needs the node itself.
-  if (std::ranges::any_of(node.outputs, [](const Value* output) { return !output->bindings.empty(); })) return {};
+  if (std::ranges::any_of(node.outputs, [](const Value* output) { return !output->bindings.empty(); }))
+    return {};
   if (const Node* twin = b.find_equal(*node.op, node.inputs)) return twin->outputs;
   const auto is_constant = [](const Value* value) { return value->constant() != nullptr; };
   if (!std::ranges::all_of(node.inputs, is_constant)) return {};
@@ -107,7 +111,8 @@ Values merge_views(Builder& b, const Node& node) {
     if (transpose != nullptr && moves_only_unit_axes(x->producer->inputs[0], transpose->order)) {
       return {ops::reshape(b, x->producer->inputs[0], reshape->shape)};
     }
-    if (x->made_by<ops::Reshape>() != nullptr || x->shape() == reshape->shape) return {ops::reshape(b, x, reshape->shape)};
+    if (x->made_by<ops::Reshape>() != nullptr || x->shape() == reshape->shape)
+      return {ops::reshape(b, x, reshape->shape)};
   } else if (const auto* transpose = node.as<ops::Transpose>()) {
     if (x->made_by<ops::Transpose>() != nullptr) return {ops::transpose(b, x, transpose->order)};
     if (x->made_by<ops::Reshape>() != nullptr && moves_only_unit_axes(x, transpose->order)) {
@@ -115,7 +120,8 @@ Values merge_views(Builder& b, const Node& node) {
     }
   } else if (const auto* slice = node.as<ops::Slice>()) {
     const auto* inner = x->made_by<ops::Slice>();
-    if (inner != nullptr && inner->axis == slice->axis) return {ops::slice(b, x, slice->axis, slice->start, slice->count, slice->step)};
+    if (inner != nullptr && inner->axis == slice->axis)
+      return {ops::slice(b, x, slice->axis, slice->start, slice->count, slice->step)};
   } else if (x->shape() == node.output()->shape()) {
     return {x};
   }

@@ -23,7 +23,8 @@ std::optional<double> Term::literal() const {
 
 std::optional<std::pair<Term, double>> with_literal(const Term& term, Fn fn) {
   for (int side = 0; side < 2 && term.fn() == fn; ++side) {
-    if (const std::optional<double> literal = term[side].literal()) return std::pair(term[1 - side], *literal);
+    if (const std::optional<double> literal = term[side].literal())
+      return std::pair(term[1 - side], *literal);
   }
   return std::nullopt;
 }

@@ -19,7 +19,9 @@ class Term {
   /// Of a float literal.
   std::optional<double> literal() const;
 
-  bool operator==(const Term& other) const { return value_ == other.value_ && map_ == other.map_ && index_ == other.index_; }
+  bool operator==(const Term& other) const {
+    return value_ == other.value_ && map_ == other.map_ && index_ == other.index_;
+  }
 
  private:
   Term(const Node* map, int index);

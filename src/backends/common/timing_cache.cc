@@ -39,8 +39,7 @@ std::optional<Timings> parse_entries(std::string_view lines) {
     const size_t space = lines.find(' ');
     if (end == std::string_view::npos || space > end) return std::nullopt;
     int choice = 0;
-    if (std::from_chars(lines.data(), lines.data() + space, choice).ptr != lines.data() + space)
-      return std::nullopt;
+    if (std::from_chars(&lines[0], &lines[space], choice).ptr != &lines[space]) return std::nullopt;
     timings.emplace(lines.substr(space + 1, end - space - 1), choice);
   }
   return timings;

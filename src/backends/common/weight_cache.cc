@@ -60,6 +60,9 @@ WeightCache::Entry WeightCache::find_or_make(const Tensor& constant, std::string
     if (is_aligned(constant) || constant.count() == 0) return make(constant);
     const size_t bytes = extent_of(constant).size();
     if (bytes > constant.bytes()) return make(constant.clone());
+    // Scratch stays with the thread, so it must not grow to the largest weight.
+    constexpr size_t kLargestInScratch = size_t{4} << 20;
+    if (bytes > kLargestInScratch) return make(relocate(constant, allocate(bytes).get(), nullptr));
     const Scratch room(bytes);
     return make(relocate(constant, room.as<std::byte>(), nullptr));
   });

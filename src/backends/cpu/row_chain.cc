@@ -41,10 +41,12 @@ struct Lane {
 
 class RowChainKernel final : public Kernel {
  public:
-  RowChainKernel(std::vector<Stage> stages, int64_t scratch_width) : stages_(std::move(stages)), scratch_width_(scratch_width) {
+  RowChainKernel(std::vector<Stage> stages, int64_t scratch_width)
+      : stages_(std::move(stages)), scratch_width_(scratch_width) {
     for (const Stage& stage : stages_) {
       int64_t width = 0;
-      for (const Source& source : stage.operands) width += source.kind == Source::Kind::WholeInput ? 0 : source.width;
+      for (const Source& source : stage.operands)
+        width += source.kind == Source::Kind::WholeInput ? 0 : source.width;
       widest_ = std::max(widest_, width);
     }
   }
@@ -65,7 +67,9 @@ class RowChainKernel final : public Kernel {
     // Each lane starts on its own share, whose rows the last kernel may have left in its cache.
     Shares shares(threads, tiles);
     call.pool().for_each(threads, [&](int64_t lane) {
-      shares.drain(lane, [&](int64_t tile) { run_tile(lanes[lane], call, start_of(tile), start_of(tile + 1), ThreadPool::serial()); });
+      shares.drain(lane, [&](int64_t tile) {
+        run_tile(lanes[lane], call, start_of(tile), start_of(tile + 1), ThreadPool::serial());
+      });
     });
   }
 
@@ -74,7 +78,8 @@ class RowChainKernel final : public Kernel {
     for (Lane& lane : call.state<std::deque<Lane>>()) {
       const int64_t rows = lane.calls[0].output().count() == 0 ? 0 : lane.calls[0].output().row_count();
       double total = 0;
-      for (size_t i = 0; rows > 0 && i < stages_.size(); ++i) total += stages_[i].kernel->flops(lane.calls[i]);
+      for (size_t i = 0; rows > 0 && i < stages_.size(); ++i)
+        total += stages_[i].kernel->flops(lane.calls[i]);
       if (rows > 0) return total * static_cast<double>(call.output().row_count()) / static_cast<double>(rows);
     }
     return 0;
@@ -84,7 +89,8 @@ class RowChainKernel final : public Kernel {
   /// Tiles dealt out in contiguous shares; a lane that finishes its own helps the next.
   class Shares {
    public:
-    Shares(int64_t lanes, int64_t tiles) : lanes_(lanes), each_(tiles / lanes), room_(lanes * sizeof(Cursor)) {
+    Shares(int64_t lanes, int64_t tiles)
+        : lanes_(lanes), each_(tiles / lanes), room_(lanes * sizeof(Cursor)) {
       std::uninitialized_value_construct_n(room_.as<Cursor>(), lanes);
     }
 
@@ -109,14 +115,17 @@ class RowChainKernel final : public Kernel {
   void prepare(Lane& lane, const Call& call) const {
     for (const Stage& stage : stages_) {
       std::vector<View*> views;
-      for (const Source& source : stage.operands) views.push_back(&lane.views.emplace_back(source.dtype, source.rank));
+      views.reserve(stage.operands.size());
+      for (const Source& source : stage.operands)
+        views.push_back(&lane.views.emplace_back(source.dtype, source.rank));
       View* output = views.back();
       views.pop_back();
       lane.calls.emplace_back(std::move(views), std::vector{output}, call.scalars(), nullptr, call.device());
     }
   }
 
-  static void point(View& view, const Source& source, const Call& call, int64_t begin, int64_t rows, float* scratch) {
+  static void point(View& view, const Source& source, const Call& call, int64_t begin, int64_t rows,
+                    float* scratch) {
     if (source.kind == Source::Kind::WholeInput) {
       const View& whole = call.input(source.index);
       view.set_layout(whole.shape().data(), whole.strides().data());
@@ -127,7 +136,8 @@ class RowChainKernel final : public Kernel {
     if (source.kind == Source::Kind::Temporary) {
       view.data = reinterpret_cast<std::byte*>(scratch + source.index * round_up(rows, 16));
     } else {
-      const View& whole = source.kind == Source::Kind::InputRows ? call.input(source.index) : call.output(source.index);
+      const View& whole =
+          source.kind == Source::Kind::InputRows ? call.input(source.index) : call.output(source.index);
       stride = whole.row_stride();
       view.data = whole.data + begin * stride * static_cast<int64_t>(size_of(source.dtype));
     }
@@ -145,7 +155,8 @@ class RowChainKernel final : public Kernel {
     const Scratch scratch(round_up(end - begin, 16) * scratch_width_ * sizeof(float));
     auto view = lane.views.begin();
     for (size_t i = 0; i < stages_.size(); ++i) {
-      for (const Source& source : stages_[i].operands) point(*view++, source, call, begin, end - begin, scratch.as<float>());
+      for (const Source& source : stages_[i].operands)
+        point(*view++, source, call, begin, end - begin, scratch.as<float>());
       lane.calls[i].set_pool(pool);
       stages_[i].kernel->run(lane.calls[i]);
     }
@@ -202,11 +213,14 @@ class Places {
     return source;
   }
 
-  static const Value* stored(const Value* value) { return value->producer->op->is_view() ? stored(value->producer->inputs[0]) : value; }
+  static const Value* stored(const Value* value) {
+    return value->producer->op->is_view() ? stored(value->producer->inputs[0]) : value;
+  }
 
   static int64_t last_use(const Value* value) {
     int64_t last = 0;
-    for (const Node* user : value->users) last = std::max(last, user->op->is_view() ? last_use(user->output()) : user->order);
+    for (const Node* user : value->users)
+      last = std::max(last, user->op->is_view() ? last_use(user->output()) : user->order);
     return last;
   }
 
@@ -228,9 +242,12 @@ Lowered lower_row_chain(const Node& group, Lowering& with) {
     Stage& stage = stages.emplace_back(std::move(lowered.kernel));
     for (const Operand& operand : lowered.inputs) stage.operands.push_back(places.find(*node, operand));
     stage.operands.push_back(places.define(*node));
-    name += fmt::format("{}{}", stages.size() == 1 ? " " : " > ", lowered.name.empty() ? node->op->name() : lowered.name);
+    name += fmt::format("{}{}", stages.size() == 1 ? " " : " > ",
+                        lowered.name.empty() ? node->op->name() : lowered.name);
   }
-  return {.kernel = std::make_unique<RowChainKernel>(std::move(stages), places.width), .inputs = std::move(places.inputs), .name = name};
+  return {.kernel = std::make_unique<RowChainKernel>(std::move(stages), places.width),
+          .inputs = std::move(places.inputs),
+          .name = name};
 }
 
 }  // namespace unbent::cpu
