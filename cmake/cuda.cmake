@@ -62,7 +62,7 @@ set_target_properties(unbent_emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${emul
 target_include_directories(unbent_emulator SYSTEM PRIVATE ${cuda_folders})
 target_compile_definitions(unbent_emulator PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
                                                    EMULATOR_FOLDER="${PROJECT_SOURCE_DIR}/tests/emulator")
-target_compile_options(unbent_emulator PRIVATE -Wno-deprecated-declarations -fvect-cost-model=dynamic)
+target_compile_options(unbent_emulator PRIVATE -Wno-deprecated-declarations -O3)
 target_link_libraries(unbent_emulator PRIVATE ${BOOST_CONTEXT_LIBRARY} ${CMAKE_DL_LIBS})
 file(MAKE_DIRECTORY ${emulator_folder})
 foreach(name libcuda.so.1 libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9)
