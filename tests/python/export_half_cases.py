@@ -23,7 +23,7 @@ class FirstOutput(torch.nn.Module):
         self.model = model
 
     def forward(self, ids):
-        return self.model(input_ids=ids, use_cache=False)[0]
+        return self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0]
 
 
 for name, (kind, source) in MODELS.items():
