@@ -22,6 +22,7 @@ REFUSED = """
     image_decoder_decode_pnm_rgb image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb
 """
 DIFFERENT = """
+    attention_3d_with_past_and_present_qk_matmul_softcap attention_4d_with_qk_matmul_softcap
     dft_inverse dft_inverse_opset19 maxunpool_export_with_output_shape
     qlinearmatmul_2D_int8_float16 qlinearmatmul_2D_int8_float32
     qlinearmatmul_3D_int8_float16 qlinearmatmul_3D_int8_float32

@@ -212,6 +212,14 @@ def test_stages(capfd, name):
     assert len(run_logged(capfd, model_of(signature, nodes), feeds * 2)) == len(lines)
 
 
+def test_a_loop_with_no_condition_input_obeys_its_body_as_in_onnx_runtime():
+    model = parse_model("""g (int64 n, float[1] x) => (float[1] y) {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {
+            d = Less(i, i)  t = Add(s, s) }> }""")
+    feed = {"n": integer(3), "x": np.float32([1])}
+    assert make_session(model).run(None, feed) == onnxruntime_session(model).run(None, feed) == [2]
+
+
 def test_new_sizes_compile_nothing_and_an_empty_one_once(capfd):
     model = model_of("(float[a,b] x) => (float[a,b] y)", "y = Relu(x)")
     assert len(run_logged(capfd, model, shapes((1, 1), (2, 2), (7, 3)))) == 1

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import assert_right, make_session
+from support import assert_right, make_session, onnxruntime_session, parse_model
 
 import unbent
 
@@ -228,3 +228,15 @@ def test_group_query_attention(queries, past, ends, options):
     check(
         *one_node("GroupQueryAttention", inputs, 3, MICROSOFT, num_heads=HEADS, kv_num_heads=2, **attributes)
     )
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+def test_a_soft_cap_comes_before_the_mask(mode):
+    graph = f"""g (float[1,1,4,8] q, float[4,4] m) => (float[1,1,4,8] y, float[1,1,4,4] s) {{
+        y, "", "", s = Attention<softcap = 2.0, qk_matmul_output_mode = {mode}>(q, q, q, m) }}"""
+    model, random = parse_model(graph, opset=23), np.random.default_rng(0)
+    feed = {"q": random.random((1, 1, 4, 8), np.float32), "m": random.random((4, 4), np.float32)}
+    for found, answer in zip(
+        make_session(model).run(None, feed), onnxruntime_session(model).run(None, feed), strict=True
+    ):
+        assert_right(found, answer)

@@ -41,19 +41,16 @@ void hide_by_position(Context& c, MultiHead& layer, const Dim& queries, const Di
   if (seen) layer.add_bias(bias_from(*seen, layer.dtype(), kHidden));
 }
 
-/// For a soft cap, a wider softmax, or the fourth output. Up to opset 24 the cap follows the mask,
-/// though it never brings a hidden key back.
+/// For a soft cap, a wider softmax, or the fourth output. The cap comes before the mask.
 Expr attend_in_stages(Context& c, const MultiHead& layer) {
   const float cap = c.real("softcap", 0);
-  const auto capped = [&](const Expr& x) {
-    return cap > 0 ? where(equals(x, kHidden), x, soft_cap(x, cap)) : x;
-  };
   const Expr products = layer.products();
-  const Expr halfway = c.opset() < 25 ? layer.masked(products) : capped(products);
-  const Expr scores = c.opset() < 25 ? capped(halfway) : layer.masked(halfway);
+  const Expr capped = cap > 0 ? soft_cap(products, cap) : products;
+  const Expr scores = layer.masked(capped);
   const bool wider = c.dtype("softmax_precision", DType::F32) == DType::F64;
   const Expr weights = layer.weights(wider ? scores.to(DType::F64) : scores);
-  const Expr stages[] = {products, halfway, scores, weights};
+  // With no cap, onnx 1.21 defines mode 1 as the masked scores; later releases as the products again.
+  const Expr stages[] = {products, cap > 0 || c.opset() > 24 ? capped : scores, scores, weights};
   const int64_t mode = c.integer("qk_matmul_output_mode", 0);
   if (mode < 0 || mode >= std::ssize(stages))
     fail("expected qk_matmul_output_mode from 0 to 3, found {}", mode);
