@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import assert_right, make_session, parse_model
+from support import FIXTURES, assert_right, command, make_session, parse_model
 
 import unbent
 
@@ -177,6 +177,15 @@ def test_a_damaged_or_foreign_cache_is_ignored_and_replaced(tmp_path, capfd, dam
     assert "ignoring the timing cache" in tune(capfd, timing_cache=cache)
     assert "tuned conv" in tune(capfd, tune=True, timing_cache=cache)
     assert tune(capfd, timing_cache=cache) == ""
+
+
+def test_a_cache_survives_a_better_target(tmp_path):
+    case, cache = FIXTURES / "resnet50", tmp_path / "timings"
+    arguments = ["run", case / "model.onnx", "-i", case / "io.npz", "--tune", "--timing-cache", cache]
+    if not make_session(case / "model.onnx").inspect().target.startswith("avx"):
+        pytest.skip("the processor has no AVX2")
+    assert "tuned" in command(*arguments, env={"UNBENT_CPU_TARGET": "avx2"}).stderr
+    assert command(*arguments).stderr == ""
 
 
 def test_a_cache_that_cannot_be_written_is_refused(tmp_path, capfd):

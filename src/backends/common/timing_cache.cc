@@ -46,12 +46,15 @@ std::optional<Timings> parse_entries(std::string_view lines) {
 }
 
 /// Nothing if the text is damaged, or of another version or machine.
-std::optional<Timings> parse_timings(std::string_view text, std::string_view machine) {
-  const std::string header = header_for(machine);
+std::optional<Timings> parse_timings(std::string_view text, std::span<const std::string> machines) {
   const size_t trailer = checksum_of("").size();
-  if (text.size() < header.size() + trailer || !text.starts_with(header)) return std::nullopt;
-  const std::string_view body = text.substr(0, text.size() - trailer);
-  return text.ends_with(checksum_of(body)) ? parse_entries(body.substr(header.size())) : std::nullopt;
+  for (const std::string& machine : machines) {
+    const std::string header = header_for(machine);
+    if (text.size() < header.size() + trailer || !text.starts_with(header)) continue;
+    const std::string_view body = text.substr(0, text.size() - trailer);
+    if (text.ends_with(checksum_of(body))) return parse_entries(body.substr(header.size()));
+  }
+  return std::nullopt;
 }
 
 std::string format_timings(std::string_view machine, const Timings& timings) {
@@ -61,13 +64,13 @@ std::string format_timings(std::string_view machine, const Timings& timings) {
 }
 
 /// Empty if there is no such file, and else as `parse_timings`.
-std::optional<Timings> read_timings(const std::string& path, std::string_view machine) {
+std::optional<Timings> read_timings(const std::string& path, std::span<const std::string> machines) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return Timings();
   if (!S_ISREG(status.st_mode) || status.st_size > kLargestFile) return std::nullopt;
   std::string text;
   std::getline(std::ifstream(path, std::ios::binary), text, '\0');
-  return parse_timings(text, machine);
+  return parse_timings(text, machines);
 }
 
 std::string path_of(const SessionOptions& options) {
@@ -81,13 +84,13 @@ bool TimingCache::is_wanted(const SessionOptions& options) {
   return options.tune || options.timings || !path_of(options).empty();
 }
 
-TimingCache::TimingCache(const SessionOptions& options, std::string machine)
+TimingCache::TimingCache(const SessionOptions& options, std::vector<std::string> machines)
     : tunes_(options.tune),
       reports_(options.log_severity <= kWarningSeverity),
       path_(path_of(options)),
       text_(options.timings),
-      machine_(std::move(machine)) {
-  std::optional<Timings> read = path_.empty() ? Timings() : read_timings(path_, machine_);
+      machines_(std::move(machines)) {
+  std::optional<Timings> read = path_.empty() ? Timings() : read_timings(path_, machines_);
   if (!read && reports_) {
     fmt::print(stderr,
                "unbent: ignoring the timing cache {}, which is damaged or from another machine or version\n",
@@ -95,8 +98,8 @@ TimingCache::TimingCache(const SessionOptions& options, std::string machine)
   }
   timings_ = std::move(read).value_or(Timings());
   // Those in an engine file are often from another machine, which is no cause for a warning.
-  if (text_) timings_.merge(parse_timings(*text_, machine_).value_or(Timings()));
-  if (text_ && !path_.empty() && !timings_.empty()) *text_ = format_timings(machine_, timings_);
+  if (text_) timings_.merge(parse_timings(*text_, machines_).value_or(Timings()));
+  if (text_ && !path_.empty() && !timings_.empty()) *text_ = format_timings(machines_[0], timings_);
   if (tunes_) save();  // so that a path that cannot be written is refused before any tuning
 }
 
@@ -132,11 +135,11 @@ int TimingCache::measure(const std::string& key, int candidates, FunctionRef<dou
 
 /// Keeps what other sessions have added since this one read the file.
 void TimingCache::save() {
-  if (text_) *text_ = format_timings(machine_, timings_);
+  if (text_) *text_ = format_timings(machines_[0], timings_);
   if (path_.empty()) return;
-  timings_.merge(read_timings(path_, machine_).value_or(Timings()));
+  timings_.merge(read_timings(path_, machines_).value_or(Timings()));
   AtomicFile file(path_, "the timing cache");
-  file.write_at(0, format_timings(machine_, timings_));
+  file.write_at(0, format_timings(machines_[0], timings_));
   file.commit();
 }
 

@@ -18,8 +18,8 @@ class TimingCache {
   /// Whether the options ask for tuning or for a cache.
   static bool is_wanted(const SessionOptions& options);
 
-  /// A file that names another `machine` is ignored.
-  TimingCache(const SessionOptions& options, std::string machine);
+  /// It writes the first of `machines`, and ignores a file that names none of them.
+  TimingCache(const SessionOptions& options, std::vector<std::string> machines);
 
   bool tunes() const { return tunes_; }
 
@@ -35,7 +35,7 @@ class TimingCache {
   bool reports_;
   std::string path_;
   std::shared_ptr<std::string> text_;
-  std::string machine_;
+  std::vector<std::string> machines_;
   std::mutex mutex_;
   Timings timings_;
 };

@@ -13,24 +13,13 @@ namespace {
 using kernels::PackedMatrix;
 
 /// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
-PackedMatrix pack_side_by_side(std::span<Value* const> parts, int64_t columns, const float* scales,
-                               ThreadPool& pool) {
-  const int64_t depth = parts[0]->dim(0).value();
-  const int64_t width = kernels::panel_width();
-  const auto write = [&](int64_t first, int64_t count, float* panel) {
-    if (count < width) std::fill_n(panel, depth * width, 0.0F);
-    int64_t start = 0;
-    for (const Value* part : parts) {
-      const Tensor& tensor = *part->constant();
-      const kernels::StridedMatrix matrix{tensor.data<float>(), tensor.strides()[0], tensor.strides()[1]};
-      const int64_t begin = std::max(first, start);
-      const int64_t end = std::min(first + count, start + tensor.shape()[1]);
-      if (begin < end)
-        copy_matrix(matrix.from(0, begin - start), depth, end - begin, {panel + begin - first, width});
-      start += tensor.shape()[1];
-    }
-  };
-  PackedMatrix packed(write, depth, columns, pool, scales);
+PackedMatrix pack_side_by_side(std::span<Value* const> parts, const float* scales, ThreadPool& pool) {
+  std::vector<PackedMatrix::Columns> columns;
+  for (const Value* part : parts) {
+    const Tensor& tensor = *part->constant();
+    columns.push_back({{tensor.data<float>(), tensor.strides()[0], tensor.strides()[1]}, tensor.shape()[1]});
+  }
+  PackedMatrix packed(columns, parts[0]->dim(0).value(), pool, scales);
   for (const Value* part : parts) release_pages(*part->constant());
   return packed;
 }
@@ -114,7 +103,7 @@ std::optional<Lowered> lower_linear(const Node& node, Lowering& with) {
   std::string recipe = "linear " + epilogue.recipe();
   for (const Value* part : parts) recipe += WeightCache::fingerprint(*part->constant());
   auto weights = with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) {
-    LinearWeights made{pack_side_by_side(parts, columns, epilogue.scales(), with.pool)};
+    LinearWeights made{pack_side_by_side(parts, epilogue.scales(), with.pool)};
     if (with.options.precision == Precision::Fp16 && kernels::Int16Matrix::pays_off(depth, columns)) {
       made.narrow = kernels::Int16Matrix::narrow(made.exact, with.pool);
     }

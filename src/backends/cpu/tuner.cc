@@ -10,8 +10,8 @@
 namespace unbent::cpu {
 namespace {
 
-std::string describe_machine() {
-  std::string text(kernels::name_of(kernels::active_target()));
+std::string describe_processor() {
+  std::string text;
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line) && !line.empty();) {
     for (const char* field : {"cpu family", "model", "cache size", "CPU implementer", "CPU part"}) {
@@ -19,6 +19,17 @@ std::string describe_machine() {
     }
   }
   return text;
+}
+
+/// The AVX targets have the same candidates, so a processor keeps its results when it gains a better target.
+std::vector<std::string> describe_machines() {
+  const kernels::Target own = kernels::active_target();
+  const std::string processor = describe_processor();
+  std::vector<std::string> machines{std::string(name_of(own)) + processor};
+  for (const kernels::Target other : kernels::available_targets()) {
+    if (has_avx(own) && has_avx(other)) machines.push_back(std::string(name_of(other)) + processor);
+  }
+  return machines;
 }
 
 /// In a model, large weights come from memory; timed again and again they would sit in cache.
@@ -49,7 +60,7 @@ std::shared_ptr<Tuner> Tuner::open(const SessionOptions& options) {
                                                                     : nullptr;
 }
 
-Tuner::Tuner(const SessionOptions& options) : cache_(options, describe_machine()) {}
+Tuner::Tuner(const SessionOptions& options) : cache_(options, describe_machines()) {}
 
 int Tuner::choose(const Trial& trial, FunctionRef<void(int)> run) {
   std::optional<CacheSweeper> sweeper;

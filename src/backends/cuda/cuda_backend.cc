@@ -88,7 +88,8 @@ class CudaAccelerator final : public Accelerator {
       : shared_{Gpu::open(options.device), options.precision == Precision::Fp16 ? Rounding::Half
                                            : options.tf32                       ? Rounding::Tf32
                                                                                 : Rounding::None} {
-    if (TimingCache::is_wanted(options)) shared_.timings = std::make_shared<TimingCache>(options, target());
+    if (TimingCache::is_wanted(options))
+      shared_.timings = std::make_shared<TimingCache>(options, std::vector{target()});
   }
 
   void optimise(passes::Rewriter& rewriter) const override {

@@ -30,8 +30,10 @@ Function* pick_target(Function* baseline, std::type_identity_t<Function*> avx2,
                       std::type_identity_t<Function*> avx512, std::type_identity_t<Function*> neon) {
   switch (active_target()) {
     case Target::Avx2:
+    case Target::Avx2Vnni:
       return avx2;
     case Target::Avx512:
+    case Target::Avx512Vnni:
       return avx512;
     case Target::Neon:
       return neon;

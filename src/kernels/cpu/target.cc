@@ -7,13 +7,9 @@
 namespace unbent::kernels {
 
 Target choose_target() {
-  std::vector<Target> targets = available_targets();
+  const std::vector<Target> targets = available_targets();
   const char* wanted = std::getenv("UNBENT_CPU_TARGET");
-  if (wanted == nullptr || *wanted == '\0') {
-    // The AVX-512 kernels have run on no processor yet, so they have to be asked for.
-    std::erase(targets, Target::Avx512);
-    return targets.back();
-  }
+  if (wanted == nullptr || *wanted == '\0') return targets.back();
   std::string names;
   for (const Target target : targets) {
     if (name_of(target) == wanted) return target;
@@ -26,8 +22,12 @@ std::string_view name_of(Target target) {
   switch (target) {
     case Target::Avx2:
       return "avx2";
+    case Target::Avx2Vnni:
+      return "avx2_vnni";
     case Target::Avx512:
       return "avx512";
+    case Target::Avx512Vnni:
+      return "avx512_vnni";
     case Target::Neon:
       return "neon";
     default:
@@ -42,10 +42,12 @@ std::vector<Target> available_targets() {
     return targets;
   }
   targets.push_back(Target::Avx2);
+  if (__builtin_cpu_supports("avxvnni")) targets.push_back(Target::Avx2Vnni);
 #if defined(UNBENT_AVX512)
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw")) {
     targets.push_back(Target::Avx512);
+    if (__builtin_cpu_supports("avx512vnni")) targets.push_back(Target::Avx512Vnni);
   }
 #endif
 #elif defined(__aarch64__)

@@ -23,6 +23,9 @@ constexpr int64_t kStepBytes = kDepthStep * kPanelWidth * sizeof(float);
 constexpr int64_t kStripTiles = 16;
 constexpr float kZeros[kPanelWidth] = {};
 
+/// What a lane holds: a float, or two int16.
+enum class Operands : uint8_t { Floats, Pairs, PairsByVnni };
+
 /// Tiles of one height, down one panel. All pointers start at its first element.
 struct Strip {
   int64_t rows;
@@ -84,14 +87,17 @@ HWY_INLINE void add_pair_products(Floats a, const Floats (&b)[kVectors], Floats 
 #endif
 }
 
-template <bool kInt16, int kRows, int kVectors>
+template <Operands kOperands, int kRows, int kVectors>
 HWY_INLINE void add_outer_product(const float* const (&a)[kRows], int64_t k, const float* b,
                                   Sums<kRows, kVectors>& sums) {
   Floats weights[kVectors];
   UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_floats(b + v * kFloatLanes);
   UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
     const Floats value = splat(a[r][k]);
-    if constexpr (kInt16) {
+    if constexpr (kOperands == Operands::PairsByVnni) {
+      UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] =
+          add_int16_dots(value, weights[v], sums[r][v]);
+    } else if constexpr (kOperands == Operands::Pairs) {
       add_pair_products(value, weights, sums[r]);
     } else {
       UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) add_product(value, weights[v], sums[r][v]);
@@ -109,11 +115,11 @@ HWY_INLINE void prefetch_weights(uintptr_t ahead, int64_t step) {
   }
 }
 
-template <bool kInt16, int kRows, int kVectors>
+template <Operands kOperands, int kRows, int kVectors>
 HWY_INLINE void accumulate(Rows rows, const float* b, int64_t depth, uintptr_t& ahead, int64_t ahead_step,
                            Sums<kRows, kVectors>& sums) {
   // A tile with few float sums would wait for each one's latency, so it keeps a second set of them.
-  constexpr bool kTwoSets = !kInt16 && kRows * kVectors <= 6;
+  constexpr bool kTwoSets = kOperands == Operands::Floats && kRows * kVectors <= 6;
   Sums<kRows, kVectors> odd_sums;
   if (kTwoSets) for_each_sum(odd_sums, [](Floats& sum, int, int64_t) HWY_ATTR { sum = splat(0); });
   const float* a[kRows];
@@ -122,19 +128,20 @@ HWY_INLINE void accumulate(Rows rows, const float* b, int64_t depth, uintptr_t& 
   for (; k + kDepthStep <= depth; k += kDepthStep, b += kDepthStep * kPanelWidth, ahead += ahead_step) {
     prefetch_weights<kRows>(ahead, ahead_step);
     UNBENT_UNROLLED for (int step = 0; step < kDepthStep; ++step) {
-      add_outer_product<kInt16>(a, k + step, b + step * kPanelWidth,
-                                kTwoSets && step % 2 == 1 ? odd_sums : sums);
+      add_outer_product<kOperands>(a, k + step, b + step * kPanelWidth,
+                                   kTwoSets && step % 2 == 1 ? odd_sums : sums);
     }
   }
-  for (; k < depth; ++k, b += kPanelWidth) add_outer_product<kInt16>(a, k, b, sums);
+  for (; k < depth; ++k, b += kPanelWidth) add_outer_product<kOperands>(a, k, b, sums);
   if (kTwoSets)
     for_each_sum(sums,
                  [&](Floats& sum, int r, int64_t lane) HWY_ATTR { sum += odd_sums[r][lane / kFloatLanes]; });
 }
 
 /// Returns how far the fetching of weights got.
-template <bool kInt16, int kRows, int kVectors>
+template <Operands kOperands, int kRows, int kVectors>
 HWY_NOINLINE uintptr_t multiply_strip(const Block& block, const Strip& strip) {
+  constexpr bool kInt16 = kOperands != Operands::Floats;
   uintptr_t ahead = strip.ahead;
   for (int64_t row = 0; row < strip.rows; row += kRows) {
     UNBENT_UNROLLED for (int r = 0; r < kRows; ++r)
@@ -146,8 +153,8 @@ HWY_NOINLINE uintptr_t multiply_strip(const Block& block, const Strip& strip) {
     Sums<kRows, kVectors> sums;
     for_each_sum(sums, [&](Floats& sum, int, int64_t lane)
                            HWY_ATTR { sum = kInt16 ? splat(0) : load_floats(strip.bias + lane); });
-    accumulate<kInt16>({strip.a.row(row), strip.a.stride}, strip.panel, block.depth, ahead, strip.ahead_step,
-                       sums);
+    accumulate<kOperands>({strip.a.row(row), strip.a.stride}, strip.panel, block.depth, ahead,
+                          strip.ahead_step, sums);
     if (kInt16) {
       for_each_sum(sums, [&](Floats& sum, int r, int64_t lane) HWY_ATTR {
         const Floats scaled =
@@ -175,11 +182,18 @@ HWY_NOINLINE uintptr_t multiply_strip(const Block& block, const Strip& strip) {
 
 using MultiplyStrip = uintptr_t(const Block&, const Strip&);
 
-template <bool kInt16, int kVectors>
+template <Operands kOperands, int kVectors>
 constexpr MultiplyStrip* kByHeight[kTileRows] = {
-    multiply_strip<kInt16, 1, kVectors>, multiply_strip<kInt16, 2, kVectors>,
-    multiply_strip<kInt16, 3, kVectors>, multiply_strip<kInt16, 4, kVectors>,
-    multiply_strip<kInt16, 5, kVectors>, multiply_strip<kInt16, 6, kVectors>};
+    multiply_strip<kOperands, 1, kVectors>, multiply_strip<kOperands, 2, kVectors>,
+    multiply_strip<kOperands, 3, kVectors>, multiply_strip<kOperands, 4, kVectors>,
+    multiply_strip<kOperands, 5, kVectors>, multiply_strip<kOperands, 6, kVectors>};
+
+HWY_INLINE MultiplyStrip* const* strips_for(bool int16, bool half) {
+  using enum Operands;
+  if (!int16) return half ? kByHeight<Floats, kPanelVectors / 2> : kByHeight<Floats, kPanelVectors>;
+  constexpr Operands kFastest = kMayHaveVnni ? PairsByVnni : Pairs;
+  return has_vnni(active_target()) ? kByHeight<kFastest, kPanelVectors> : kByHeight<Pairs, kPanelVectors>;
+}
 
 /// `strip` has what does not depend on its rows.
 HWY_INLINE void run_strip(const Block& block, Strip& strip, int64_t row, int64_t height, int64_t column) {
@@ -196,8 +210,7 @@ HWY_INLINE void run_strip(const Block& block, Strip& strip, int64_t row, int64_t
   strip.to = in_registers ? strip.out : OutputRows{spilled, kPanelWidth};
   strip.adds_residual = in_registers && epilogue.residual.data != nullptr;
   strip.clamps = in_registers && epilogue.clamps();
-  const auto& floats = half ? kByHeight<false, kPanelVectors / 2> : kByHeight<false, kPanelVectors>;
-  strip.ahead = (int16 ? kByHeight<true, kPanelVectors> : floats)[height - 1](block, strip);
+  strip.ahead = strips_for(int16, half)[height - 1](block, strip);
   if (in_registers) return;
   HWY_NAMESPACE::finish_rows(epilogue.from(row, column), {spilled, kPanelWidth}, strip.rows, columns,
                              strip.out);

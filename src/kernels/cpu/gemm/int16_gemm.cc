@@ -71,8 +71,7 @@ bool Int16Matrix::pays_off(int64_t depth, int64_t columns) {
   // Smaller products spend the gain on rounding their rows; deeper ones round too coarsely.
   constexpr int64_t kSmallest = 64;
   constexpr int64_t kDeepest = 8192;
-  const bool has_pair_products = active_target() == Target::Avx2 || active_target() == Target::Avx512;
-  return has_pair_products && depth >= kSmallest && depth <= kDeepest && columns >= kSmallest;
+  return has_avx(active_target()) && depth >= kSmallest && depth <= kDeepest && columns >= kSmallest;
 }
 
 std::optional<Int16Matrix> Int16Matrix::narrow(const PackedMatrix& exact, ThreadPool& pool) {

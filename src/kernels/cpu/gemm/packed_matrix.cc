@@ -1,12 +1,34 @@
 #include "kernels/cpu/gemm/packed_matrix.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/check.h"
 #include "base/memory.h"
 #include "base/shape.h"
 
 namespace unbent::kernels {
+namespace {
+
+constexpr int64_t kFloatsPerTask = 16384;
+constexpr int64_t kBandRows = 8;
+
+/// Copies `count` columns from `first` on, and pads the rows of `to` with zeros.
+void copy_side_by_side(std::span<const PackedMatrix::Columns> parts, int64_t row, int64_t rows, int64_t first,
+                       int64_t count, OutputRows to) {
+  if (count < to.stride) std::fill_n(to.data, rows * to.stride, 0.0F);
+  int64_t start = 0;
+  for (const PackedMatrix::Columns& part : parts) {
+    const int64_t begin = std::max(first, start);
+    const int64_t end = std::min(first + count, start + part.count);
+    if (begin < end)
+      copy_matrix(part.source.from(row, begin - start), rows, end - begin, to.from(0, begin - first));
+    start += part.count;
+  }
+}
+
+}  // namespace
+
 void scale_panel(const float* scales, int64_t rows, int64_t columns, float* panel) {
   const int64_t width = panel_width();
   for (float* row = panel; row != panel + rows * width; row += width) {
@@ -51,30 +73,51 @@ std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   return {chunk, block};
 }
 
+float* PackedMatrix::allocate_panels(ThreadPool& pool) {
+  const int64_t padded[] = {depth_, round_up(columns_, panel_width())};
+  owner_ = allocate_weights(checked_count(padded) * sizeof(float), pool);
+  panels_ = reinterpret_cast<float*>(owner_.get());
+  return reinterpret_cast<float*>(owner_.get());
+}
+
 PackedMatrix::PackedMatrix(StridedMatrix source, int64_t depth, int64_t columns, ThreadPool& pool,
                            const float* column_scales)
-    : PackedMatrix([&](int64_t first, int64_t count,
-                       float* panel) { pack_panel(source.from(0, first), depth, count, panel); },
-                   depth, columns, pool, column_scales) {}
+    : PackedMatrix(std::array{Columns{source, columns}}, depth, pool, column_scales) {}
 
-PackedMatrix::PackedMatrix(PanelWriter write, int64_t depth, int64_t columns, ThreadPool& pool,
+PackedMatrix::PackedMatrix(std::span<const Columns> parts, int64_t depth, ThreadPool& pool,
                            const float* column_scales)
-    : depth_(depth), columns_(columns) {
-  constexpr int64_t kFloatsPerTask = 16384;
+    : depth_(depth) {
+  for (const Columns& part : parts) columns_ += part.count;
+  float* panels = allocate_panels(pool);
+  if (depth == 0 || columns_ == 0) return;
   const int64_t width = panel_width();
-  const int64_t padded[] = {depth, round_up(columns, width)};
-  owner_ = allocate_weights(checked_count(padded) * sizeof(float), pool);
-  auto* panels = reinterpret_cast<float*>(owner_.get());
-  panels_ = panels;
+  const auto pack = [&](int64_t row, int64_t rows, int64_t first) {
+    float* to = panels + first * depth + row * width;
+    const int64_t count = std::min(width, columns_ - first);
+    copy_side_by_side(parts, row, rows, first, count, {to, width});
+    if (column_scales != nullptr) scale_panel(column_scales + first, rows, count, to);
+  };
+  // The source comes from memory, so it is read in the order in which it lies.
+  const int64_t band = parts[0].source.column_stride == 1 ? kBandRows : depth;
+  const int64_t across = ceil_div(columns_, width);
+  pool.for_ranges(ceil_div(depth, band) * across, ceil_div(kFloatsPerTask, band * width),
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t tile = begin; tile < end; ++tile) {
+                      const int64_t row = tile / across * band;
+                      pack(row, std::min(band, depth - row), tile % across * width);
+                    }
+                  });
+}
+
+PackedMatrix::PackedMatrix(PanelWriter write, int64_t depth, int64_t columns, ThreadPool& pool)
+    : depth_(depth), columns_(columns) {
+  float* panels = allocate_panels(pool);
   if (depth == 0) return;
+  const int64_t width = panel_width();
   pool.for_ranges(ceil_div(columns, width), ceil_div(kFloatsPerTask, depth * width),
                   [&](int64_t begin, int64_t end) {
-                    for (int64_t first = begin * width; first < end * width; first += width) {
-                      const int64_t count = std::min(width, columns - first);
-                      float* panel = panels + first * depth;
-                      write(first, count, panel);
-                      if (column_scales != nullptr) scale_panel(column_scales + first, depth, count, panel);
-                    }
+                    for (int64_t first = begin * width; first < end * width; first += width)
+                      write(first, std::min(width, columns - first), panels + first * depth);
                   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "base/thread_pool.h"
 #include "kernels/cpu/gemm/matrix.h"
@@ -26,13 +27,19 @@ class PackedMatrix {
   /// Writes the panel that holds `count` columns from `first` on.
   using PanelWriter = FunctionRef<void(int64_t first, int64_t count, float* panel)>;
 
+  struct Columns {
+    StridedMatrix source;
+    int64_t count = 0;
+  };
+
   PackedMatrix() = default;
 
   /// Column j is multiplied by column_scales[j], if there are any.
   PackedMatrix(StridedMatrix source, int64_t depth, int64_t columns, ThreadPool& pool,
                const float* column_scales = nullptr);
-  PackedMatrix(PanelWriter write, int64_t depth, int64_t columns, ThreadPool& pool,
-               const float* column_scales = nullptr);
+  /// The parts side by side.
+  PackedMatrix(std::span<const Columns> parts, int64_t depth, ThreadPool& pool, const float* column_scales);
+  PackedMatrix(PanelWriter write, int64_t depth, int64_t columns, ThreadPool& pool);
 
   /// Wraps panels that outlive the result.
   static PackedMatrix borrow(const float* panels, int64_t depth, int64_t columns);
@@ -47,6 +54,8 @@ class PackedMatrix {
   PackedMatrix slice(int64_t first, int64_t count) const;
 
  private:
+  float* allocate_panels(ThreadPool& pool);
+
   const float* panels_ = nullptr;
   int64_t depth_ = 0;
   int64_t columns_ = 0;

@@ -53,14 +53,52 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(RowsOf<const uint8_t> a, const Integ
       [&](int r, int v) HWY_ATTR { store_floats(totals[r][v], to + r * kPanelWidth + v * kFloatLanes); });
 }
 
+/// With VNNI the sums have 32 bits throughout, and so the panel's rows are the matrix's.
+template <int kRows>
+HWY_NOINLINE HWY_FLATTEN void multiply_tile_by_vnni(RowsOf<const uint8_t> a,
+                                                    const IntegerMatrix::Panel& panel, float* to) {
+  const int64_t ahead = (2 * panel.long_steps + 2) * kRowBytes;
+  const uint8_t* rows[kRows];
+  UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = a.row(r);
+  Totals<kRows> totals;
+  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR { totals[r][v] = splat(0); });
+  const int32_t* words = panel.words;
+  for (int64_t k = 0; k < panel.long_steps * IntegerMatrix::kLongStep; k += IntegerMatrix::kLongStep) {
+    fetch_ahead(words, ahead);
+    UNBENT_UNROLLED for (int w = 0; w < 2; ++w, words += kPanelWidth) {
+      Ints weights[kPanelVectors];
+      UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) weights[v] = load_ints(words + v * kFloatLanes);
+      UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const Ints inputs = splat_bytes(rows[r] + k + w * IntegerMatrix::kShortStep);
+        UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) totals[r][v] =
+            add_byte_dots(inputs, weights[v], totals[r][v]);
+      }
+    }
+  }
+  for_each_vector<kRows, kPanelVectors>(
+      [&](int r, int v) HWY_ATTR { store_floats(totals[r][v], to + r * kPanelWidth + v * kFloatLanes); });
+}
+
+template <bool kVnni>
+HWY_INLINE void multiply_tiles(RowsOf<const uint8_t> a, const IntegerMatrix::Panel& panel,
+                               const Strip& strip) {
+  constexpr int kTallest = kVnni ? 6 : HWY_TARGET == HWY_AVX2 ? 3 : 4;
+  for_each_height<kTallest>(strip.rows, [&](auto height, int64_t row) {
+    if constexpr (kVnni) {
+      multiply_tile_by_vnni<height>(a.from(row, 0), panel, strip.sums + row * kPanelWidth);
+    } else {
+      multiply_tile<height>(a.from(row, 0), panel, strip.sums + row * kPanelWidth);
+    }
+  });
+}
+
 }  // namespace
 
 /// `row_sums` is null if the matrix has no zeros.
 void multiply_bytes(RowsOf<const uint8_t> a, int zero, const int32_t* row_sums,
                     const IntegerMatrix::Panel& panel, const float* scales, const Strip& strip) {
-  for_each_height<HWY_TARGET == HWY_AVX2 ? 3 : 4>(strip.rows, [&](auto height, int64_t row) {
-    multiply_tile<height>(a.from(row, 0), panel, strip.sums + row * kPanelWidth);
-  });
+  has_vnni(active_target()) ? multiply_tiles<kMayHaveVnni>(a, panel, strip)
+                            : multiply_tiles<false>(a, panel, strip);
   for (int64_t column = 0; column < strip.columns; column += kFloatLanes) {
     const Ints excess = hn::Mul(load_ints(panel.sums + column), splat_int(zero));
     const Ints zeros = load_ints(panel.zeros + column);

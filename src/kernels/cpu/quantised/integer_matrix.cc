@@ -6,6 +6,7 @@
 
 #include "base/shape.h"
 #include "kernels/cpu/gemm/packed_matrix.h"
+#include "kernels/cpu/target.h"
 
 namespace unbent::kernels {
 namespace {
@@ -82,7 +83,7 @@ struct Draft {
   }
 
   void add_long(std::span<Word> step, int64_t start) {
-    if (is_safe(step, sums.size())) return long_steps.add(step, start);
+    if (has_vnni(active_target()) || is_safe(step, sums.size())) return long_steps.add(step, start);
     add_short(step.first(sums.size()), start);
     add_short(step.last(sums.size()), start + kShort);
   }

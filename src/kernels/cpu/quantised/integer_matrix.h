@@ -22,9 +22,9 @@ struct ByteMatrix {
 
 /// The right operand [depth, columns] of an exact product of bytes.
 ///
-/// The fastest instructions sum in 16 bits, which large weights would overflow. So each panel is cut into
-/// steps that no input can overflow: eight rows at once where their weights are small, else four, else the
-/// same four twice with half of the weights each.
+/// Without VNNI the fastest instructions sum in 16 bits, which large weights would overflow. So each panel is
+/// cut into steps that no input can overflow: eight rows at once where their weights are small, else four,
+/// else the same four twice with half of the weights each. With VNNI every step is long.
 class IntegerMatrix {
  public:
   /// Rows of the left operand are read up to a multiple of this.

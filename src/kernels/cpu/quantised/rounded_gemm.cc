@@ -45,9 +45,10 @@ void round_run(const float* x, Run& run) {
 }
 
 /// Adds to `sums` the product of one run of each row with the next rows of the panel.
-template <int kRows>
+template <bool kVnni, int kRows>
 HWY_INLINE void add_run(RowsOf<const Run> a, PanelReader& reader, float* sums) {
   Ints partials[kRows][kPanelVectors];
+  IntBits totals[kRows][kPanelVectors];
   UNBENT_UNROLLED for (int k = 0; k < kRoundedRun; k += 4) {
     const int32_t* words = k % 8 == 0 ? reader.next_row() : reader.last_row();
     Ints weights[kPanelVectors];
@@ -56,23 +57,26 @@ HWY_INLINE void add_run(RowsOf<const Run> a, PanelReader& reader, float* sums) {
       weights[v] = hn::And(k % 8 == 0 ? word : hn::ShiftRight<4>(word), splat_int(0x0f0f0f0f));
     }
     for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
-      const Ints products = partial_products(weights[v], splat_bytes(a.row(r)->codes + k));
-      if (k == 0) {
-        partials[r][v] = products;
+      const Ints codes = splat_bytes(a.row(r)->codes + k);
+      if constexpr (kVnni) {
+        totals[r][v] = add_byte_dots(weights[v], codes, k == 0 ? splat(0) : totals[r][v]);
+      } else if (k == 0) {
+        partials[r][v] = partial_products(weights[v], codes);
       } else {
-        add_partial(products, partials[r][v]);
+        add_partial(partial_products(weights[v], codes), partials[r][v]);
       }
     });
   }
   for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
     const Run& run = *a.row(r);
     float* sum = sums + r * kPanelWidth + v * kFloatLanes;
-    const Floats exact =
-        hn::NegMulAdd(reader.zero(v), splat(run.sum_of_codes), to_floats(total_of(partials[r][v])));
+    const Ints total = kVnni ? hn::BitCast(IntTag(), totals[r][v]) : total_of(partials[r][v]);
+    const Floats exact = hn::NegMulAdd(reader.zero(v), splat(run.sum_of_codes), to_floats(total));
     store_floats(hn::MulAdd(exact * splat(run.scale), reader.scale(v), load_floats(sum)), sum);
   });
 }
 
+template <bool kVnni>
 HWY_FLATTEN void multiply_strip(RowsOf<const Run> a, const NarrowMatrix& b, const Strip& strip) {
   for (int64_t row = 0; row < strip.rows; ++row)
     std::copy_n(strip.bias, kPanelWidth, strip.sums + row * kPanelWidth);
@@ -82,7 +86,7 @@ HWY_FLATTEN void multiply_strip(RowsOf<const Run> a, const NarrowMatrix& b, cons
     const Run* run = a.row(row);
     for (int64_t k = 0; k < b.depth();) {
       for (const int64_t end = reader.enter_block(k); k < end; k += kRoundedRun) {
-        add_run<height>({run++, a.stride}, reader, sums);
+        add_run<kVnni, height>({run++, a.stride}, reader, sums);
       }
     }
   });
@@ -99,8 +103,9 @@ void multiply_rounded(Rows a, const NarrowMatrix& b, const Part& part, const Epi
     for (int64_t i = 0; i < stride; ++i)
       round_run(a.row(part.row + row) + i * kRoundedRun, runs[row * stride + i]);
   }
+  const auto multiply = has_vnni(active_target()) ? multiply_strip<kMayHaveVnni> : multiply_strip<false>;
   for_each_strip(part, epilogue, out, [&](const Strip& strip) {
-    multiply_strip({runs + (strip.row - part.row) * stride, stride}, b, strip);
+    multiply({runs + (strip.row - part.row) * stride, stride}, b, strip);
   });
 }
 
