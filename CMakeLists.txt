@@ -70,6 +70,13 @@ unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
 unbent_layer(api api unbent_cpu unbent_onnx ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 set_source_files_properties(src/api/cuda_module.cc PROPERTIES COMPILE_DEFINITIONS UNBENT_VERSION="${PROJECT_VERSION}")
 
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
+     include/unbent/dtype.h src/base/* src/sym/* src/ir/* src/ops/* src/onnx/* src/passes/*)
+add_custom_command(OUTPUT compiler_digest.cc DEPENDS ${compiler_sources} cmake/compiler_digest.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${compiler_sources}" -DOUTPUT=compiler_digest.cc
+          -P ${PROJECT_SOURCE_DIR}/cmake/compiler_digest.cmake)
+target_sources(unbent_onnx PRIVATE compiler_digest.cc)
+
 if(UNBENT_SANITIZE)
   target_compile_options(unbent_kernels PRIVATE -O1)
 endif()
@@ -77,6 +84,9 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   # Highway marks its NEON functions "+crypto", and GCC will not inline them into implicit constructors
   # that lack the mark. No kernel uses a cryptographic instruction.
   target_compile_options(unbent_kernels PRIVATE -march=armv8-a+crypto)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_source_files_properties(src/base/digest_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
 if(UNBENT_AVX512)
   target_compile_definitions(unbent_kernels PRIVATE UNBENT_AVX512)
@@ -89,9 +99,12 @@ if(UNBENT_TESTS)
     add_executable(${name} EXCLUDE_FROM_ALL ${source})
     target_link_libraries(${name} PRIVATE unbent_kernels benchmark::benchmark_main)
   endforeach()
-  # A process keeps one target, and the default one is tested above.
-  add_test(NAME kernels_baseline COMMAND kernels_test)
-  set_tests_properties(kernels_baseline PROPERTIES ENVIRONMENT UNBENT_CPU_TARGET=baseline)
+  # A process keeps one target, and the best one is tested above.
+  foreach(target baseline avx2 avx2_vnni avx512)
+    add_test(NAME kernels_${target} COMMAND kernels_test)
+    set_tests_properties(kernels_${target} PROPERTIES ENVIRONMENT UNBENT_CPU_TARGET=${target}
+                                                      SKIP_REGULAR_EXPRESSION "but this machine has")
+  endforeach()
   add_executable(fma_peak bench/fma_peak.cc)
   target_link_libraries(fma_peak PRIVATE Threads::Threads)
 endif()

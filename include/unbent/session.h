@@ -175,6 +175,8 @@ class Session {
   Stream stream(const std::map<std::string, int>& time_axes) const;
 
  private:
+  friend class EngineBuilder;
+
   struct Impl;
   explicit Session(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 

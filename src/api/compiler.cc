@@ -70,6 +70,10 @@ Compiler::~Compiler() = default;
 
 void Compiler::rewrite(passes::Rewriter& rewriter) const {
   passes::optimise(rewriter);
+  rewrite_for_device(rewriter);
+}
+
+void Compiler::rewrite_for_device(passes::Rewriter& rewriter) const {
   impl_->accelerates(rewriter.graph()) ? impl_->accelerator->optimise(rewriter)
                                        : cpu::CpuBackend::optimise(rewriter);
 }
@@ -105,6 +109,14 @@ std::shared_ptr<const Executable> Compiler::compile(std::unique_ptr<Graph> graph
   optimise(*graph);
   if (impl_->options.reference) return std::make_shared<Interpreted>(std::move(graph));
   return lower(*graph);
+}
+
+std::shared_ptr<const Executable> Compiler::finish(Graph& graph) const {
+  passes::Rewriter rewriter(graph);
+  rewrite_for_device(rewriter);
+  sweep(graph);
+  if (verifier_enabled()) verify(graph);
+  return lower(graph);
 }
 
 Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {

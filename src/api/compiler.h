@@ -19,6 +19,9 @@ class Compiler {
   virtual void rewrite(passes::Rewriter& rewriter) const;
   virtual std::shared_ptr<const Executable> lower(Graph& graph) const;
 
+  /// The rest of `compile`, for a graph that has been through the portable passes. It uses the graph up.
+  std::shared_ptr<const Executable> finish(Graph& graph) const;
+
   /// Makes an input fit to run on. Throws Error if it lies on a device that is not the session's.
   void admit(Datum& input, const RunOptions& options) const;
 
@@ -29,6 +32,7 @@ class Compiler {
   struct Impl;
 
   void optimise(Graph& graph) const;
+  void rewrite_for_device(passes::Rewriter& rewriter) const;
 
   std::unique_ptr<Impl> impl_;
 };

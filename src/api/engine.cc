@@ -1,8 +1,51 @@
 #include <unbent/engine.h>
 
+#include <cstdio>
+
+#include "api/float_mode.h"
+#include "api/session_impl.h"
+#include "onnx/graph_cache.h"
 #include "onnx/repack.h"
+#include "ops/stored/archive.h"
+#include "passes/passes.h"
 
 namespace unbent {
+
+class EngineBuilder {
+ public:
+  /// The variants that the session has compiled, as far as they can be stored.
+  static std::string cache_of(const Session& session, bool logs) {
+    const DefaultFloatMode mode;
+    const Stages& stages = session.impl_->stages;
+    std::vector<std::string> entries;
+    const std::shared_ptr<const Variants> variants = variants_of(stages.first());
+    for (const std::shared_ptr<const Variant>& variant : *variants) {
+      try {
+        entries.push_back(entry_for(stages, variant->plan));
+      } catch (const ops::Unstorable& obstacle) {
+        if (logs) fmt::print(stderr, "unbent: an optimised graph is not stored: {}\n", obstacle.what());
+      }
+    }
+    return onnx::join_entries(entries);
+  }
+
+ private:
+  /// Lowering uses a graph up, so it is made again.
+  static std::string entry_for(const Stages& stages, const onnx::StagePlan& plan) {
+    onnx::expect_storable(plan);
+    stages.expect_files_unchanged();
+    const onnx::Model& model = stages.model();
+    const std::vector<Datum> data = onnx::make_up_sample(model, plan.sample.value_or(onnx::InputShapes()));
+    const onnx::ImportedStage stage = onnx::import_stage(
+        {model, model.graph, 0, stages.first().inputs, data, stages.declared(), plan.evidence});
+    passes::Rewriter rewriter(*stage.graph);
+    passes::optimise(rewriter);
+    std::string entry = onnx::store_variant(model, stage);
+    // Loading would ignore an entry that it cannot read, and no test would notice.
+    if (verifier_enabled()) onnx::restore_variant(model, entry);
+    return entry;
+  }
+};
 
 void build_engine(const std::string& model_path, const std::string& engine_path,
                   const SessionOptions& options, const std::function<void(const Session&)>& exercise) {
@@ -10,8 +53,11 @@ void build_engine(const std::string& model_path, const std::string& engine_path,
   if (!building.timings) building.timings = std::make_shared<std::string>();
   const Session session = Session::from_file(model_path, building);
   if (exercise) exercise(session);
-  onnx::write_engine_file(model_path, engine_path,
-                          {.fp16 = session.precision() == Precision::Fp16, .timings = *building.timings});
+  onnx::write_engine_file(
+      model_path, engine_path,
+      {.fp16 = session.precision() == Precision::Fp16,
+       .timings = *building.timings,
+       .graphs = onnx::share(EngineBuilder::cache_of(session, options.log_severity <= 1))});
 }
 
 }  // namespace unbent

@@ -5,7 +5,7 @@
 #include "api/driver.h"
 #include "api/feed.h"
 #include "api/float_mode.h"
-#include "api/stream/plans.h"
+#include "api/session_impl.h"
 #include "onnx/reader.h"
 
 namespace unbent {
@@ -19,8 +19,10 @@ Datum deep_copy(Datum datum) {
   return datum;
 }
 
-/// Adds what an engine file was built with.
-SessionOptions with_settings(SessionOptions options, const onnx::EngineSettings& engine) {
+/// Adds what an engine file was built with, and takes out of it what does not apply.
+SessionOptions with_settings(SessionOptions options, onnx::EngineSettings& engine) {
+  // A plugin may give another meaning to an operator that the cached graph has long dissolved.
+  if (options.reference || !options.plugins.empty()) engine.graphs = {};
   if (engine.fp16) options.precision = Precision::Fp16;
   if (engine.timings.empty()) return options;
   if (!options.timings) options.timings = std::make_shared<std::string>();
@@ -30,23 +32,13 @@ SessionOptions with_settings(SessionOptions options, const onnx::EngineSettings&
 
 }  // namespace
 
-struct Session::Impl {
-  Impl(onnx::Model model, const SessionOptions& options)
-      : stages(std::move(model), options), memory_limit(options.memory_limit), precision(options.precision) {
-    for (const auto& [id, declared] : stages.model().graph.inputs) {
-      (stages.model().values[id].overridable ? overridable_inputs : inputs).push_back(declared);
-    }
-    for (const onnx::Port& output : stages.model().graph.outputs) outputs.push_back(output.declared);
+Session::Impl::Impl(onnx::Model model, const SessionOptions& options)
+    : stages(std::move(model), options), memory_limit(options.memory_limit), precision(options.precision) {
+  for (const auto& [id, declared] : stages.model().graph.inputs) {
+    (stages.model().values[id].overridable ? overridable_inputs : inputs).push_back(declared);
   }
-
-  Stages stages;
-  stream::Plans stream_plans{stages};
-  size_t memory_limit;
-  Precision precision;
-  std::vector<ValueInfo> inputs;
-  std::vector<ValueInfo> overridable_inputs;
-  std::vector<ValueInfo> outputs;
-};
+  for (const onnx::Port& output : stages.model().graph.outputs) outputs.push_back(output.declared);
+}
 
 Session Session::from_file(const std::string& path, const SessionOptions& options) {
   const DefaultFloatMode mode;

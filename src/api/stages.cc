@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/thread_pool.h"
+#include "onnx/graph_cache.h"
 
 namespace unbent {
 namespace {
@@ -22,11 +23,6 @@ constexpr size_t kMaxVariants = 32;
 std::mutex list_mutex;
 [[maybe_unused]] const int kForkHandlers =
     pthread_atfork([] { list_mutex.lock(); }, [] { list_mutex.unlock(); }, [] { list_mutex.unlock(); });
-
-std::shared_ptr<const Variants> variants_of(const Stage& stage) {
-  const std::scoped_lock lock(list_mutex);
-  return stage.variants;
-}
 
 std::shared_ptr<const Variant> find_variant(const Stage& stage, std::span<const Datum> inputs) {
   const std::shared_ptr<const Variants> variants = variants_of(stage);
@@ -72,6 +68,11 @@ void merge(Inspection& all, Inspection part) {
 
 }  // namespace
 
+std::shared_ptr<const Variants> variants_of(const Stage& stage) {
+  const std::scoped_lock lock(list_mutex);
+  return stage.variants;
+}
+
 Stages::Stages(onnx::Model model, const SessionOptions& options)
     : Stages(std::move(model), std::make_shared<Compiler>(options), options.log_severity <= 1) {}
 
@@ -81,6 +82,7 @@ Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool
       compiler_(std::move(compiler)),
       logs_(logs),
       first_(&stage_at(model_.graph, 0)) {
+  if (restore_variants()) return;
   std::optional<onnx::ImportedStage> imported;
   try {
     imported = import_declared(Evidence::Declared);
@@ -89,6 +91,30 @@ Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool
     import_declared(Evidence::Doubted);
   }
   if (imported) add_variant(*first_, std::move(*imported));
+}
+
+bool Stages::restore_variants() {
+  const double start = now_seconds();
+  auto variants = std::make_shared<Variants>();
+  try {
+    const std::vector<std::string_view> entries = onnx::split_entries(model_.engine.graphs.bytes);
+    for (const std::string_view entry : std::span(entries).first(std::min(entries.size(), kMaxVariants))) {
+      onnx::ImportedStage stage = onnx::restore_variant(model_, entry);
+      variants->push_back(std::make_shared<Variant>(
+          Variant{.plan = std::move(stage.plan), .executable = compiler_->finish(*stage.graph)}));
+    }
+  } catch (const std::exception& error) {
+    // It is only a cache. If the fault is the model's or the machine's, compiling meets it again.
+    if (logs_) fmt::print(stderr, "unbent: the engine file's optimised graph is ignored: {}\n", error.what());
+    return false;
+  }
+  if (variants->empty()) return false;
+  if (logs_) {
+    fmt::print(stderr, "unbent: took {} optimised graph{} from the engine file in {:.1f} ms\n",
+               variants->size(), variants->size() == 1 ? "" : "s", 1e3 * (now_seconds() - start));
+  }
+  first_->variants = std::move(variants);
+  return true;
 }
 
 std::optional<onnx::ImportedStage> Stages::import_declared(Evidence evidence) const {

@@ -32,12 +32,15 @@ struct Stage {
   std::shared_ptr<const Variants> variants = std::make_shared<Variants>();
 };
 
+/// Safe while other threads compile.
+std::shared_ptr<const Variants> variants_of(const Stage& stage);
+
 /// The stages of a model and a bounded cache of their variants. Safe to share between threads, and to
 /// use on both sides of a fork.
 class Stages {
  public:
-  /// Throws Error for what is wrong with the model whatever its inputs, and compiles the first variant
-  /// if declarations alone tell what it must be.
+  /// Throws Error for what is wrong with the model whatever its inputs, and compiles the variants
+  /// that an engine file holds, or else the first if declarations alone tell what it must be.
   Stages(onnx::Model model, const SessionOptions& options);
   Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool logs);
 
@@ -58,6 +61,7 @@ class Stages {
 
  private:
   Stage& stage_at(const onnx::SourceGraph& graph, size_t position);
+  bool restore_variants();
   std::optional<onnx::ImportedStage> import_declared(onnx::Evidence evidence) const;
   std::shared_ptr<const Variant> add_variant(Stage& stage, onnx::ImportedStage imported);
 

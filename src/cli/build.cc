@@ -23,7 +23,8 @@ ExitStatus build(const BuildFlags& flags, bool json) {
                            : flags.output;
   const SessionOptions options = flags.model.options();
   build_engine(flags.model.path(), output, options, [&](const Session& session) {
-    if (options.tune) session.run(flags.feed.read_or_invent(session), {}, flags.model.start_running());
+    if (options.tune || flags.feed.is_given())
+      session.run(flags.feed.read_or_invent(session), {}, flags.model.start_running());
   });
   const size_t bytes = std::filesystem::file_size(output);
   json ? print_json({{"engine", output}, {"bytes", bytes}})
@@ -41,8 +42,8 @@ Action declare_build(Flags& flags) {
   given->model.declare_running(flags);
   given->feed.declare(flags);
   flags.footer(
-      "With --tune the model runs once, on --inputs or on made-up values of --shapes. Other shapes stay "
-      "valid.");
+      "With --tune, --inputs or --shapes the model runs once, and the file keeps what that run finds. Other "
+      "shapes stay valid.");
   return [given](bool json) { return build(*given, json); };
 }
 

@@ -89,6 +89,8 @@ bool is_engine_file(std::string_view bytes) { return bytes.starts_with(kMagic); 
 
 EngineContents read_engine_file(const SharedBytes& file) {
   EngineContents contents;
+  std::string sources;
+  std::string_view graphs;
   const Header header = read_header(file.bytes);
   for (size_t index = 0; index < header.sections; ++index) {
     const auto section = load<Section>(file.bytes, sizeof(Header) + index * sizeof(Section));
@@ -102,7 +104,11 @@ EngineContents read_engine_file(const SharedBytes& file) {
     if (name == kWeightsSection) contents.weights = bytes;
     if (name == "precision") contents.settings.fp16 = bytes == "fp16";
     if (name == "timings") contents.settings.timings = bytes;
+    if (name == "graphs") graphs = bytes;
+    if (name == "model" || name == kWeightsSection) sources += bytes_of(section.checksum);
   }
+  // A tool that edits the model may well keep the sections that it does not know.
+  if (graphs.starts_with(sources)) contents.settings.graphs = {graphs.substr(sources.size()), file.owner};
   return contents;
 }
 
@@ -129,7 +135,7 @@ size_t EngineWriter::add_weights(const SharedBytes& data) {
   return offset;
 }
 
-void EngineWriter::end_section(std::string_view name) {
+Digest EngineWriter::end_section(std::string_view name) {
   if (!piece_.empty()) digests_.push_back(digest_of(piece_));
   Section section{
       .offset = section_start_, .bytes = position_ - section_start_, .checksum = combine(digests_)};
@@ -138,16 +144,22 @@ void EngineWriter::end_section(std::string_view name) {
   section_start_ = position_;
   digests_.clear();
   piece_.clear();
+  return section.checksum;
 }
 
 void EngineWriter::commit(std::string_view model, const EngineSettings& settings) {
-  end_section(kWeightsSection);
+  std::string sources(bytes_of(end_section(kWeightsSection)));
   append(model);
-  end_section("model");
+  sources += bytes_of(end_section("model"));
   append(settings.fp16 ? "fp16" : "fp32");
   end_section("precision");
   append(settings.timings);
   end_section("timings");
+  if (!settings.graphs.bytes.empty()) {
+    append(sources);
+    append(settings.graphs.bytes);
+    end_section("graphs");
+  }
 
   Header header{.version = kVersion,
                 .sections = static_cast<uint32_t>(table_.size() / sizeof(Section)),

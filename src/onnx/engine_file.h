@@ -34,7 +34,8 @@ class EngineWriter {
 
  private:
   void append(std::string_view bytes);
-  void end_section(std::string_view name);
+  /// Gives its checksum.
+  Digest end_section(std::string_view name);
 
   AtomicFile file_;
   std::string table_;

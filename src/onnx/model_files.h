@@ -20,6 +20,8 @@ struct EngineSettings {
   bool fp16 = false;
   /// The text of a timing cache.
   std::string timings;
+  /// The cache of optimised graphs, which is checked as it is read.
+  SharedBytes graphs;
 };
 
 /// Opens a model's file and those of its external data. Small ones are read, large ones mapped.

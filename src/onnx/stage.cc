@@ -10,6 +10,16 @@ namespace {
 
 using Ending = StagePlan::Ending;
 
+std::optional<InputShapes> shapes_of(std::span<const Datum> data) {
+  InputShapes shapes;
+  for (const Datum& datum : data) {
+    if (std::holds_alternative<Sequence>(datum)) return std::nullopt;
+    const auto* tensor = std::get_if<Tensor>(&datum);
+    shapes.push_back(tensor != nullptr ? std::optional(tensor->shape()) : std::nullopt);
+  }
+  return shapes;
+}
+
 class StageImporter {
  public:
   StageImporter(const StageRequest& request, ValueIds pinned)
@@ -44,6 +54,8 @@ class StageImporter {
     if (plan_.ending != Ending::Finished) sweep(*graph_);
     plan_.guards = inputs_.guards();
     plan_.parameters = inputs_.parameters();
+    plan_.sample = shapes_of(request_.data);
+    plan_.evidence = request_.evidence;
     return {std::move(graph_), std::move(plan_)};
   }
 
@@ -154,6 +166,17 @@ std::vector<Datum> make_up_data(const Model& model, std::span<const ValueId> ids
     const auto hint = hints.find(id);
     data.push_back(hint != hints.end() && !model.values[id].overridable ? make_up_datum(hint->second)
                                                                         : Datum());
+  }
+  return data;
+}
+
+std::vector<Datum> make_up_sample(const Model& model, const InputShapes& shapes) {
+  const std::vector<Port>& inputs = model.graph.inputs;
+  if (shapes.size() != inputs.size()) fail("expected {} inputs, found {}", inputs.size(), shapes.size());
+  std::vector<Datum> data(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const std::optional<Shape>& shape = shapes[i])
+      data[i] = make_up_tensor(inputs[i].declared.dtype.value_or(DType::F32), *shape);
   }
   return data;
 }

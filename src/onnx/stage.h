@@ -15,6 +15,9 @@ struct Handover {
   int index = 0;
 };
 
+/// The shape of each input of a stage, or none for one that is absent.
+using InputShapes = std::vector<std::optional<Shape>>;
+
 /// All that a variant of a stage is, besides its graph.
 struct StagePlan {
   enum class Ending : uint8_t {
@@ -35,6 +38,9 @@ struct StagePlan {
   std::string reason;
   std::vector<Handover> handovers;
   Hints hints;
+  /// What it was imported for, if those inputs were all tensors or absent.
+  std::optional<InputShapes> sample;
+  Evidence evidence = Evidence::Actual;
 };
 
 struct ImportedStage {
@@ -50,5 +56,7 @@ Hints declared_hints(const Model& model);
 
 /// Zeros, which take no memory, in the shapes of the hints. A value with no hint is absent.
 std::vector<Datum> make_up_data(const Model& model, std::span<const ValueId> ids, const Hints& hints);
+/// The same for the main graph's inputs, in these shapes.
+std::vector<Datum> make_up_sample(const Model& model, const InputShapes& shapes);
 
 }  // namespace unbent::onnx

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -18,6 +19,8 @@ FIXTURES = ROOT / "tests/fixtures"
 COMMAND = Path(os.environ["UNBENT_BUILD"]).resolve() / "unbent"
 # test_cuda.py runs other files again on the GPU.
 PROVIDER = os.environ.get("UNBENT_TEST_PROVIDER", "CPUExecutionProvider")
+# test_graph_cache.py runs other files again with each model in an engine file.
+THROUGH_ENGINES = "UNBENT_TEST_ENGINES" in os.environ
 # Seconds after which a process counts as hung.
 PATIENCE = 120
 
@@ -44,11 +47,23 @@ def identity_model(element_type, shape=None, source="x", result="y"):
     return onnx.helper.make_model(graph)
 
 
+def engine_of(source):
+    """The bytes of an engine file, from a model's path or bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        model, engine = Path(folder, "model.onnx"), Path(folder, "model.unbent")
+        if isinstance(source, bytes):
+            model.write_bytes(source)
+        unbent.build_engine(model if isinstance(source, bytes) else source, engine)
+        return engine.read_bytes()
+
+
 def make_session(model, **options):
     """From a path, a ModelProto or a graph in text; the keywords are those of SessionOptions."""
     if isinstance(model, str):
         model = parse_model(model)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    if THROUGH_ENGINES and not options.get("reference"):
+        source = engine_of(source)
     providers = [PROVIDER] if not options.get("reference") else None
     return unbent.InferenceSession(source, unbent.SessionOptions(**options), providers)
 

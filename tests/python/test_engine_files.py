@@ -5,11 +5,11 @@ import os
 import resource
 import shutil
 import signal
-import struct
 
 import numpy as np
 import onnx
 import pytest
+from engine_format import sections_of
 from onnx import numpy_helper
 from support import FIXTURES, assert_runs_right, command, make_session, parse_model, run_manual, runs_of
 
@@ -36,12 +36,6 @@ def product_model():
 def source(tmp_path):
     onnx.save(product_model(), tmp_path / "model.onnx")
     return tmp_path / "model.onnx"
-
-
-def sections_of(data):
-    """As the manual describes them."""
-    entries = struct.iter_unpack("<16sQQ16s", data[24 : 24 + 48 * struct.unpack_from("<I", data, 12)[0]])
-    return {name.rstrip(b"\0").decode(): data[start : start + size] for name, start, size, _ in entries}
 
 
 @pytest.mark.parametrize("name", ["parseq_loop", "swin", "minilm", "viterbi"])
