@@ -28,6 +28,10 @@ def conv(attributes, size=3):
     return model_of(f"y = Conv<{attributes}>(x, w)", w=(5, 4, size))
 
 
+def transposed(attributes, size):
+    return model_of(f"y = ConvTranspose<{attributes}>(x, w, c)", w=(4, 5, size), c=(5,))
+
+
 def recurrent(op, gates, outputs, attributes=""):
     body = f"s = Transpose<perm = [2, 0, 1]>(x)  {outputs} = {op}<hidden_size = 3{attributes}>(s, w, r, c)"
     return model_of(body, outputs, w=(1, 3 * gates, 4), r=(1, 3 * gates, 3), c=(1, 6 * gates))
@@ -85,6 +89,24 @@ STREAMS = {
         ),
         0,
     ),
+    "frames after": (
+        model_of(
+            "s = Shape<end = 2>(x)  f = Concat<axis = 0>(s, k)  z = ConstantOfShape(f)  y = Concat<axis = 2>(x, z)",
+            k=[2],
+        ),
+        0,
+    ),
+    "reflected": (model_of('y = Pad<mode = "reflect">(x, p)', p=[0, 1, 2, 0, 0, 1]), 0),
+    "edges repeated": (model_of('y = Pad<mode = "edge">(x, p)', p=[0, 0, 70, 0, 0, 3]), 0),
+    "less a first frame": (model_of("f = Gather<axis = 2>(x, k)  y = Sub(x, f)", "y, f", k=[2]), 0),
+    "last frames": (
+        model_of("y = Gather<axis = 2>(x, k)  z = Gather<axis = 2>(x, m)", "y, z", k=-1, m=-3),
+        0,
+    ),
+    "upsampled": (model_of('y = Resize(x, "", k)', k=np.float32([1, 1, 3])), 0),
+    "transposed": (transposed("strides = [2], pads = [1, 1]", 4), 1),
+    "transposed with gaps": (transposed("strides = [5], output_padding = [3]", 2), 0),
+    "transposed and dilated": (transposed("strides = [3], dilations = [2], output_padding = [2]", 3), 0),
     "max pool": (model_of(f"y = MaxPool<{WINDOW}, ceil_mode = 1>(x)"), 1),
     "average pool": (model_of(f"y = AveragePool<{WINDOW}>(x)"), 1),
     "average with pads": (model_of(f"y = AveragePool<{WINDOW}, count_include_pad = 1, ceil_mode = 1>(x)"), 1),
@@ -126,8 +148,8 @@ STREAMS = {
 }
 
 
-def stream_through(stream, x, cuts, **others):
-    pieces = [stream.push({"x": chunk, **others}) for chunk in np.split(x, cuts, axis=2)] + [stream.finish()]
+def stream_through(stream, x, cuts, time=2):
+    pieces = [stream.push({"x": chunk}) for chunk in np.split(x, cuts, axis=time)] + [stream.finish()]
     for axis, output in zip(stream.output_axes, zip(*pieces, strict=True), strict=True):
         assert axis is not None or all(piece.shape == (0,) for piece in output[:-1])
         yield output[-1] if axis is None else np.concatenate(output, axis)
@@ -148,6 +170,31 @@ def test_any_chunking_gives_the_whole_answer(name):
             stream.reset()
 
 
+@pytest.mark.parametrize("case", sorted((FIXTURES / "streams").iterdir()), ids=lambda case: case.name)
+def test_pytorchs_spellings_give_pytorchs_answers(case):
+    session = make_session(case / "model.onnx")
+    stream = session.stream({"x": 1})
+    for arrays in runs_of(case):
+        # Past 64 rows, the indices of a write are no longer followed as sizes.
+        for x, y in [(arrays["x"], arrays["y"]), [np.concatenate([arrays[name]] * 3) for name in "xy"]]:
+            for cuts in (range(1, x.shape[1]), [2, 2, 3], []):
+                assert_right(*stream_through(stream, x, cuts, time=1), y)
+                stream.reset()
+    x = np.ones((1, 1, 4), np.float32)
+    pushes = [stream.push({"x": x})[0] for _ in range(20)]
+    assert stream.output_axes == [None] or sum(push.shape[1] for push in pushes[-4:]) >= 4
+    if case.name != "codec":
+        stream.reset()
+        assert_right(*stream_through(stream, x, [], time=1), session.run(None, {"x": x})[0])
+
+
+def test_a_stream_shorter_than_its_reflection_is_refused():
+    stream = make_session(STREAMS["reflected"][0]).stream({"x": 2})
+    assert stream.push({"x": np.ones((1, 4, 2), np.float32)})[0].shape[2] == 0
+    with pytest.raises(unbent.Error, match="cannot take a stream of 2 frames"):
+        stream.finish()
+
+
 def test_a_frame_comes_as_soon_as_it_is_known():
     stream = make_session(STREAMS["residual with look-ahead"][0]).stream({"x": -1})
     pushes = [stream.push({"x": np.ones((1, 4, 1), np.float32)}) for _ in range(4)] + [stream.finish()]
@@ -166,7 +213,11 @@ REFUSED = {
     "y = MatMul": model_of("s = Transpose<perm = [0, 2, 1]>(x)  y = MatMul(s, x)"),
     "y = CumSum": model_of("y = CumSum<reverse = 1>(x, a)", a=2),
     "y = GRU": recurrent("GRU", 3, "y", ', direction = "reverse"'),
-    "y = Slice": model_of("y = Slice(x, s, e, a)", s=[-5], e=[2**62], a=[2]),
+    "y = Slice": model_of("t = Shape<start = 2>(x)  s = Div(t, a)  y = Slice(x, s, t, a)", a=[2]),
+    "y = Pad": model_of('y = Pad<mode = "wrap">(x, p)', p=[0, 0, 2, 0, 0, 0]),
+    "y = Concat": model_of("f = Gather<axis = 2>(x, k)  y = Concat<axis = 2>(f, x)", k=[-1]),
+    "y = Sub": model_of("f = Gather<axis = 2>(x, k)  y = Sub(x, f)", k=[-1]),
+    "y = Resize": model_of('y = Resize<mode = "linear">(x, "", k)', k=np.float32([1, 1, 2])),
     "y = Conv": conv('auto_pad = "SAME_UPPER", strides = [2]'),
     "y = Div": model_of("s = Shape<start = 2>(x)  n = Cast<to = 1>(s)  y = Div(x, n)"),
     "y = Add": model_of("y = Add(x, w)", w=(1, 4, 50)),
@@ -280,6 +331,8 @@ def random_layer(random, x, y, name, weights):
         f"{y} = MaxPool<{window}, ceil_mode = {lead % 2}>({x})",
         f"{y} = AveragePool<{window}, ceil_mode = {lead % 2}, count_include_pad = {size % 2}>({x})",
         f"{y} = Pad({x}, {name}p)",
+        f'{name} = Neg({x})  {y} = Pad<mode = "{("reflect", "edge")[lead % 2]}">({name}, {name}p)',
+        f"{y} = ConvTranspose<{window}, dilations = [{dilation}], output_padding = [{lead % stride}]>({x}, {name}w)",
         f"{y} = Slice({x}, {name}s, {name}e, axes, {name}k)",
         f"{name} = CumSum({x}, axis)  {y} = Sin({name})",
         f"{name} = Conv<pads = [{lead}, {reach - lead}], dilations = [{dilation}]>({x}, {name}w)  {y} = Add({x}, {name})",
@@ -289,7 +342,7 @@ def random_layer(random, x, y, name, weights):
     return layers[random.integers(len(layers))]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_stacks_of_layers(seed):
     random = np.random.default_rng(seed)
     weights = {"axes": [2], "axis": 2, "second": [1]}

@@ -2,95 +2,162 @@
 
 #include <algorithm>
 
-#include "api/stream/fragment.h"
 #include "api/stream/rules.h"
 #include "ir/core_ops.h"
 #include "ops/build.h"
+#include "ops/movement.h"
 #include "ops/sequences.h"
 #include "ops/views.h"
 
 namespace unbent::stream {
 namespace {
 
+/// A state that gains one frame at each step: a sequence, or a tensor that grows by Concat.
+struct Collection {
+  size_t state = 0;
+  int axis = 0;
+  const Node* append = nullptr;
+  /// The frames that it starts with. Steps may look back as far.
+  int64_t lead = 0;
+  /// If they do: the place of the latest frames among the rule's states.
+  int recent = -1;
+};
+
+/// Gives a symbol of the source a value in a fragment, unless it has one.
+void bind(Builder& b, const Dim& symbol, const Dim& value) {
+  if (symbol.kind() != Dim::Kind::Symbol || b.graph().symbol_region(symbol.symbol_id()) != nullptr) return;
+  b.graph().insert(b.position(), std::make_shared<ReadSizes>(), {ops::size_value(b, value)},
+                   {{.dtype = DType::I64, .contents = Dims{symbol}}});
+}
+
 class Scan {
  public:
-  Scan(const Timeline& timeline, const Node& node)
+  Scan(Timeline& timeline, Node& node)
       : timeline_(timeline), node_(node), loop_(*node.as<Loop>()), body_(*node.regions[0]) {}
 
-  Rule analyse() const {
+  Rule analyse() {
     const Clock& clock = timeline_.clock();
     if (clock.growth(loop_.trips) <= 0 || clock.settled(loop_.enter) != 1 || loop_.repeat != 1) {
       refuse("it must run once for each frame, and not stop early");
     }
     Rule rule{.steps = max(loop_.trips, 0)};
     for (size_t state = 0; state < node_.inputs.size(); ++state) add_state(state, rule);
+    for (Collection& collection : collections_) {
+      if (body_.params[collection.state]->users.size() == 1) continue;
+      collection.recent = static_cast<int>(rule.initial.size());
+      rule.initial.push_back(node_.inputs[collection.state]);
+    }
     rule.initial.push_back(no_steps(timeline_.graph()));
     for (const Node* inner : body_.nodes()) {
       if (const std::optional<Read> read = frame_read_by(*inner)) {
         rule.reads.push_back(*read);
+      } else if (const Collection* collection = collection_used_by(*inner)) {
+        inner == collection->append ? expect_static(inner->inputs[1])
+                                    : void(place_among_recent(*inner, *collection));
       } else if (!is_range_check(*inner)) {
         expect_own_work(*inner);
       }
     }
-    for (const Value* result : body_.results()) {
-      if (timeline_.timing(result) != Timing::Static) refuse("a state takes the whole input");
-    }
+    for (const Value* result : body_.results()) expect_static(result);
     return rule;
   }
 
+  /// The new loop's states are those of the rule but the last, and then a sequence for each collection.
   Values build(Fragment& f, const Values& frames, Values& states) const {
     Graph& graph = f.b.graph();
     f.prepare_for(node_);
     const Dim steps = f.steps();
     const Dim earlier = count_steps(f, states.back());
+    Region* body = graph.new_region(graph.root());
     Values inputs;
     Facts facts;
-    for (size_t i = 0, state = 0; i < node_.inputs.size(); ++i) {
-      Value* input = collects(i) ? f.copy(node_.inputs[i]) : states[state++];
+    const auto add = [&](Value* input, Fact inside, Fact after) {
+      inputs.push_back(input);
+      facts.push_back(std::move(after));
+      return graph.add_param(body, std::move(inside));
+    };
+    for (const size_t state : carried_) {
+      const Value* param = body_.params[state];
+      Value* input = states[inputs.size()];
       // A loop takes the scalars that it follows as sizes.
-      const bool is_followed = body_.params[i]->fact.contents.has_value();
-      inputs.push_back(is_followed ? f.b.size_tensor(f.b.contents_of(input), input->shape(), input->dtype())
-                                   : input);
-      facts.push_back(node_.outputs[i]->fact);
+      if (param->fact.contents)
+        input = f.b.size_tensor(f.b.contents_of(input), input->shape(), input->dtype());
+      f.match(param, add(input, param->fact, node_.outputs[state]->fact));
     }
+    while (inputs.size() + 1 < states.size()) {
+      Value* recent = states[inputs.size()];
+      add(recent, {recent->dtype(), recent->shape()}, {recent->dtype(), recent->shape()});
+    }
+    const size_t first_list = inputs.size();
+    for (const Collection& collection : collections_) {
+      const Track& track = track_of(collection);
+      const Elements elements{Elements::Rank::Known, {track.frame.begin(), track.frame.end()}};
+      add(f.b.add(ops::MakeSequence(track.dtype), {}), {track.dtype, {graph.new_symbol("n")}, {}, elements},
+          {track.dtype, {graph.new_symbol("n")}, {}, elements});
+    }
+
     const Dim step = graph.new_symbol("step");
-    Region* body = copy_body(f, frames, step, earlier);
+    graph.bind_iteration(step, body);
+    Builder b(graph, body);
+    b.sources = f.b.sources;
+    copy_body(f, b, frames, step, earlier);
+    graph.set_results(body, results_in(f, b, first_list));
     Node* loop = graph.insert(f.b.position(), std::make_shared<Loop>(step, steps, 1, 1), inputs,
                               std::move(facts), {body});
     loop->sources = f.b.sources;
-    Values outputs = loop->outputs;
-    for (size_t i = 0, state = 0; i < outputs.size(); ++i) {
-      if (collects(i)) {
-        outputs[i] = f.b.add(ops::SequenceConcat(0, /*stack=*/true), {outputs[i]});
-      } else {
-        states[state++] = outputs[i];
-      }
-    }
+    std::copy_n(loop->outputs.begin(), first_list, states.begin());
+    Values outputs(node_.outputs.size());
+    for (size_t list = first_list; const Collection& collection : collections_)
+      outputs[collection.state] =
+          f.b.add(ops::SequenceConcat(collection.axis, false), {loop->outputs[list++]});
     return outputs;
   }
 
  private:
   [[noreturn]] void refuse(std::string_view reason) const { timeline_.refuse(node_, reason); }
 
-  bool collects(size_t state) const { return node_.inputs[state]->is_sequence(); }
+  void expect_static(const Value* value) const {
+    if (timeline_.timing(value) != Timing::Static) refuse("a step reads more of the input than one frame");
+  }
 
-  void add_state(size_t state, Rule& rule) const {
+  const Track& track_of(const Collection& collection) const {
+    return timeline_.track(node_.outputs[collection.state]);
+  }
+
+  std::optional<Collection> find_collection(size_t state) const {
     const Value* param = body_.params[state];
-    if (!collects(state)) {
-      if (param->shape() != node_.inputs[state]->shape()) refuse("a state changes its shape");
-      rule.outputs.push_back({.state = static_cast<int>(rule.initial.size())});
-      rule.initial.push_back(node_.inputs[state]);
-      return;
-    }
     const Value* result = body_.results()[state];
-    const auto* insert = result->made_by<ops::SequenceInsert>();
-    const bool appends = insert != nullptr && insert->position == param->dim(0) &&
-                         param->users == std::vector{result->producer} && result->users.size() == 1;
-    if (!appends || node_.inputs[state]->dim(0) != 0 ||
-        timeline_.timing(node_.inputs[state]) != Timing::Static) {
-      refuse("a sequence must start empty, and only gain one element at each step");
+    const Node* append = result->producer;
+    if (append == nullptr || append->parent != &body_ || append->inputs.size() != 2 ||
+        append->inputs[0] != param || append->inputs[1] == param || result->users.size() != 1) {
+      return std::nullopt;
     }
-    rule.outputs.push_back({.axis = 0});
+    const auto* insert = append->as<ops::SequenceInsert>();
+    const auto* concat = append->as<ops::Concat>();
+    const bool appends = insert != nullptr ? insert->position == param->dim(0) && param->users.size() == 1
+                                           : concat != nullptr && append->inputs[1]->dim(concat->axis) == 1;
+    if (!appends) return std::nullopt;
+    const int axis = concat != nullptr ? concat->axis : 0;
+    const Dim& lead = node_.inputs[state]->dim(axis);
+    if (!lead.is_constant()) return std::nullopt;
+    return Collection{state, axis, append, lead.value()};
+  }
+
+  void add_state(size_t state, Rule& rule) {
+    Value* initial = node_.inputs[state];
+    if (timeline_.timing(initial) != Timing::Static) refuse("its first state depends on the streamed input");
+    if (const std::optional<Collection> collection = find_collection(state)) {
+      Builder b(timeline_.graph(), &node_);
+      Value* prefix = collection->lead > 0 ? initial : nullptr;
+      if (prefix != nullptr && prefix->is_sequence()) prefix = b.add(ops::SequenceConcat(0, true), {prefix});
+      rule.outputs.push_back({.axis = collection->axis, .prefix = prefix});
+      return collections_.push_back(*collection);
+    }
+    if (initial->is_sequence()) refuse("a sequence may only gain one element at each step");
+    if (body_.params[state]->shape() != initial->shape()) refuse("a state changes its shape");
+    rule.outputs.push_back({.state = static_cast<int>(rule.initial.size())});
+    rule.initial.push_back(initial);
+    carried_.push_back(state);
   }
 
   std::optional<Read> frame_read_by(const Node& inner) const {
@@ -104,66 +171,92 @@ class Scan {
     return Read{.source = inner.inputs[0], .skip = offset.value()};
   }
 
+  const Collection* collection_used_by(const Node& inner) const {
+    const Values used = needs_of(timeline_.graph(), &inner).values;
+    const auto found = std::ranges::find_if(collections_, [&](const Collection& collection) {
+      return std::ranges::count(used, body_.params[collection.state]) > 0;
+    });
+    return found != collections_.end() ? &*found : nullptr;
+  }
+
+  /// Before step i, the latest frames are those from i on.
+  int64_t place_among_recent(const Node& inner, const Collection& collection) const {
+    const auto* slice = inner.as<ops::Slice>();
+    if (slice != nullptr && slice->axis == collection.axis && slice->count == 1) {
+      const Dim& length = body_.params[collection.state]->dim(collection.axis);
+      Dim place = slice->start - loop_.iteration;
+      if (!place.is_constant() && !timeline_.clock().affects(length))
+        place = slice->start - length + collection.lead;
+      if (place.is_constant() && place.value() >= 0 && place.value() < collection.lead) return place.value();
+    }
+    refuse("a step may look back at single results only, as far as the loop was given first ones");
+  }
+
   /// That a frame is there, which is so whenever a step runs.
   bool is_range_check(const Node& inner) const {
     const auto* require = inner.as<Require>();
     return require != nullptr && timeline_.clock().affects(require->check.condition);
   }
 
-  /// Nothing else may see the input, its length, or how much has been collected in the chunk.
+  /// Nothing else may see the input or its length.
   void expect_own_work(const Node& inner) const {
     const Needs needs = needs_of(timeline_.graph(), &inner);
-    for (const Value* value : needs.values) {
-      if (timeline_.timing(value) != Timing::Static) refuse("a step reads more of the input than one frame");
-    }
+    for (const Value* value : needs.values) expect_static(value);
     for (const int symbol : needs.symbols) {
-      const Value* binder = timeline_.graph().symbol_value(symbol);
-      if (binder == nullptr) continue;
-      const bool counts_collected =
-          binder->is_sequence() && binder->region == &body_ && binder->producer == nullptr;
-      const bool is_append =
-          inner.as<ops::SequenceInsert>() != nullptr && inner.inputs[0]->producer == nullptr;
-      if (timeline_.symbol_timing(symbol) != Timing::Static || (counts_collected && !is_append)) {
+      if (timeline_.graph().symbol_value(symbol) != nullptr &&
+          timeline_.symbol_timing(symbol) != Timing::Static)
         refuse("a step depends on the length of the whole input");
-      }
     }
   }
 
-  /// The loop's own symbol goes on counting from chunk to chunk, while `step` counts in one.
-  Region* copy_body(Fragment& f, const Values& frames, const Dim& step, const Dim& earlier) const {
-    Graph& graph = f.b.graph();
-    Region* body = graph.new_region(graph.root());
-    graph.bind_iteration(step, body);
-    for (const Value* param : body_.params) f.match(param, graph.add_param(body, param->fact));
-    Builder b(graph, body);
-    b.sources = f.b.sources;
-    Value* number = ops::size_value(b, earlier + step);
-    graph.insert(body->yield, std::make_shared<ReadSizes>(), {number},
-                 {{.dtype = DType::I64, .contents = Dims{loop_.iteration}}});
+  /// The loop's own symbols go on counting from chunk to chunk, while `step` counts in one.
+  void copy_body(Fragment& f, Builder& b, const Values& frames, const Dim& step, const Dim& earlier) const {
+    bind(b, loop_.iteration, earlier + step);
+    for (const Collection& collection : collections_) {
+      const Dim& length = body_.params[collection.state]->dim(collection.axis);
+      if (!timeline_.clock().affects(length)) bind(b, length, earlier + step + collection.lead);
+    }
     auto next = frames.begin();
     for (const Node* inner : body_.nodes()) {
       if (const std::optional<Read> read = frame_read_by(*inner)) {
         f.match(inner->output(), ops::slice(b, *next++, timeline_.track(read->source).axis, step, 1));
+      } else if (const Collection* collection = collection_used_by(*inner)) {
+        if (inner == collection->append) continue;
+        f.match(inner->output(), ops::slice(b, b.region()->params[collection->recent], collection->axis,
+                                            place_among_recent(*inner, *collection), 1));
       } else if (!is_range_check(*inner)) {
-        f.copy_node(*inner, body);
+        f.copy_node(*inner, b.region());
       }
     }
-    Values results;
-    for (const Value* result : body_.results()) results.push_back(f.matched(result));
-    graph.set_results(body, results);
-    return body;
   }
 
-  const Timeline& timeline_;
-  const Node& node_;
+  Values results_in(Fragment& f, Builder& b, size_t first_list) const {
+    Values results = b.region()->params;
+    for (size_t i = 0; i < carried_.size(); ++i) results[i] = f.matched(body_.results()[carried_[i]]);
+    for (size_t place = first_list; const Collection& collection : collections_) {
+      Value* frame = ops::reshape(b, f.matched(collection.append->inputs[1]), track_of(collection).dims(1));
+      Value*& list = results[place++];
+      list = b.add(ops::SequenceInsert(list->dim(0)), {list, frame});
+      if (collection.recent < 0) continue;
+      Value*& recent = results[collection.recent];
+      recent = ops::slice(b, ops::concat(b, {recent, frame}, collection.axis), collection.axis, 1,
+                          collection.lead);
+    }
+    return results;
+  }
+
+  Timeline& timeline_;
+  Node& node_;
   const Loop& loop_;
   const Region& body_;
+  std::vector<size_t> carried_;
+  std::vector<Collection> collections_;
 };
 
 }  // namespace
 
 Rule loop_rule(Timeline& timeline, Node& node) {
-  const Scan scan(timeline, node);
+  Scan scan(timeline, node);
   Rule rule = scan.analyse();
   rule.build = [scan](Fragment& f, const Values& frames, Values& states) {
     return scan.build(f, frames, states);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "api/stream/plan.h"
@@ -19,18 +20,32 @@ std::map<const Value*, int64_t> known_after(const Timeline& timeline, int64_t le
           read.prefix != nullptr ? clock.at(read.prefix->dim(timeline.track(read.source).axis), length) : 0;
       steps = std::min(steps, (prefix + known.at(read.source) - read.skip - read.size) / read.stride + 1);
     }
-    for (const Value* output : node->outputs) known[output] = steps * rule.frames_per_step;
+    for (size_t i = 0; i < node->outputs.size(); ++i) {
+      const auto& [axis, state, prefix] = rule.outputs[i];
+      known[node->outputs[i]] =
+          steps * rule.frames_per_step + (prefix != nullptr ? clock.at(prefix->dim(axis), length) : 0);
+    }
   }
   return known;
 }
 
-/// Far from the start, where padding no longer matters.
+/// Far from the start, where padding no longer matters. After upsampling, some frames wait longer than
+/// others.
 int64_t delay_of(const Timeline& timeline, const Value* output) {
-  const int64_t frame = timeline.clock().growth(timeline.track(output).length);
-  const auto lengths = std::views::iota(Clock::kLong + 1, 2 * Clock::kLong);
-  return std::ranges::partition_point(
-             lengths, [&](int64_t length) { return known_after(timeline, length).at(output) <= frame; }) -
-         lengths.begin();
+  constexpr int64_t kMostPhases = 1024;
+  const int64_t frames = timeline.clock().growth(timeline.track(output).length);
+  const int64_t phases = std::min(frames / std::gcd(frames, Clock::kLong), kMostPhases);
+  int64_t delay = 0;
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    const auto is_unknown = [&](int64_t length) {
+      return known_after(timeline, length).at(output) <= frames + phase;
+    };
+    const int64_t first = Clock::kLong + phase * Clock::kLong / frames + 1;
+    if (!is_unknown(first + delay)) continue;
+    const auto lengths = std::views::iota(first, 2 * Clock::kLong);
+    delay = std::ranges::partition_point(lengths, is_unknown) - lengths.begin();
+  }
+  return delay;
 }
 
 }  // namespace

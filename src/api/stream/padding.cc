@@ -3,6 +3,7 @@
 
 #include "api/stream/rules.h"
 #include "base/elements.h"
+#include "base/shape.h"
 #include "ops/build.h"
 #include "ops/sliding.h"
 #include "passes/rewriter.h"
@@ -24,6 +25,20 @@ Value* padded_convolution(Builder& b, const Node& node, int axis) {
       pad_axis(b, node.inputs[0], axis, std::exchange(conv.window.pad_before[axis - 1], 0),
                std::exchange(conv.window.pad_after[axis - 1], 0), ops::scalar(b, node.output()->dtype(), 0));
   return b.add(std::move(conv), {x, node.inputs[1]});
+}
+
+/// Between zeros, each place of a window on the input gives a stride of frames, of which the ends are cut.
+Value* padded_transposed(Builder& b, const Node& node, int axis) {
+  ops::ConvTranspose conv = *node.as<ops::ConvTranspose>();
+  const int64_t stride = conv.window.strides[axis - 1];
+  const int64_t span = ops::span_of(conv.window, axis - 1);
+  const int64_t overlap = ceil_div(span, stride) - 1;
+  const Dim before = std::exchange(conv.window.pad_before[axis - 1], overlap * stride);
+  const Dim after = std::exchange(conv.window.pad_after[axis - 1], span - stride);
+  if (!after.is_constant() || before.bounds().low < 0) return node.output();
+  const int64_t beyond = ceil_div(std::max<int64_t>(span - stride - after.value(), 0), stride);
+  Value* x = pad_axis(b, node.inputs[0], axis, overlap, beyond, ops::scalar(b, node.output()->dtype(), 0));
+  return ops::slice(b, b.add(std::move(conv), {x, node.inputs[1]}), axis, before, node.output()->dim(axis));
 }
 
 Value* padded_pool(Builder& b, const Node& node, int axis) {
@@ -62,15 +77,16 @@ Value* padded_pool(Builder& b, const Node& node, int axis) {
 void expose_padding(Graph& graph, const Clock& clock) {
   passes::Rewriter rewriter(graph);
   for (Node* node : graph.root()->nodes()) {
-    const bool convolves = node->as<ops::Conv>() != nullptr;
-    if (node->parent == nullptr || node->outputs.size() != 1 ||
-        (!convolves && node->as<ops::Pool>() == nullptr))
-      continue;
+    const auto pad = node->as<ops::Conv>() != nullptr            ? padded_convolution
+                     : node->as<ops::ConvTranspose>() != nullptr ? padded_transposed
+                     : node->as<ops::Pool>() != nullptr          ? padded_pool
+                                                                 : nullptr;
+    if (node->parent == nullptr || node->outputs.size() != 1 || pad == nullptr) continue;
     const Value* x = node->inputs[0];
     for (int axis = 1; axis + 1 < x->rank(); ++axis) {
       if (!clock.affects(x->dim(axis))) continue;
       Builder b = rewriter.builder_at(node);
-      Value* padded = convolves ? padded_convolution(b, *node, axis) : padded_pool(b, *node, axis);
+      Value* padded = pad(b, *node, axis);
       if (padded != node->output())
         rewriter.replace(node->output(), ops::reshape(b, padded, node->output()->shape()));
       break;

@@ -31,7 +31,6 @@ class Planner {
       timeline_.timing(output) == Timing::Timed ? plan_.channels[channel_of(output)].outputs.push_back(i)
                                                 : untimed.push_back(output);
     }
-    plan_.start = compile_values(first_states_);
     plan_.end = compile_values(untimed);
     return std::move(plan_);
   }
@@ -56,11 +55,12 @@ class Planner {
         if (timeline_.timing(output) == Timing::Timed && readers.contains(output))
           lasts.insert(readers[output]);
       }
-      const bool joins =
-          lasts.size() == 1 && *lasts.begin() != nullptr && timeline_.rule(node).frames_per_step == 1;
+      const Rule& rule = timeline_.rule(node);
+      const bool joins = lasts.size() == 1 && *lasts.begin() != nullptr && rule.frames_per_step == 1 &&
+                         std::ranges::none_of(rule.outputs, &Rule::Output::prefix);
       const Node* last = joins ? *lasts.begin() : node;
       groups[last->order].push_back(node);
-      for (const Read& read : timeline_.rule(node).reads) note(read.source, read.in_step ? last : nullptr);
+      for (const Read& read : rule.reads) note(read.source, read.in_step ? last : nullptr);
     }
     for (const auto& [value, last] : readers) read_values_.insert(value);
     std::vector<std::vector<const Node*>> segments;
@@ -75,17 +75,18 @@ class Planner {
     return entry->second;
   }
 
-  int add_state(Value* first) {
+  int add_state(Segment& segment, Value* first) {
     if (first == nullptr) return -1;
     first_states_.push_back(first);
-    return static_cast<int>(first_states_.size()) - 1;
+    return segment.first_states.emplace_back(plan_.state_count++);
   }
 
   Value* add_queue(Fragment& f, Segment& segment, const Read& read) {
     const int queue = segment.queues.emplace_back(plan_.queues.size());
     const Track& track = timeline_.track(read.source);
-    plan_.queues.push_back(
-        {track, read.size, read.stride, read.skip, add_state(read.prefix), add_state(read.fill), read.after});
+    plan_.queues.push_back({track, read.size, read.stride, read.skip, add_state(segment, read.prefix),
+                            add_state(segment, read.fill), read.after});
+    if (read.suffix != nullptr) plan_.queues.back().suffix = compile_values({read.suffix});
     plan_.channels[channel_of(read.source)].queues.push_back(queue);
     return f.add_parameter({Argument::Kind::Queue, queue},
                            {track.dtype, track.dims((f.steps() - 1) * read.stride + read.size)});
@@ -104,10 +105,11 @@ class Planner {
     const size_t first_state = segment.states.size();
     for (Value* initial : rule.initial) {
       if (!constants_of(initial->shape())) timeline_.refuse(node, "the shape of a state depends on data");
-      const int state = segment.states.emplace_back(add_state(initial));
+      const int state = segment.states.emplace_back(add_state(segment, initial));
       states.push_back(f.add_parameter({Argument::Kind::State, state}, {initial->dtype(), initial->shape()}));
     }
     const Values results = rule.build(f, frames, states);
+    while (segment.states.size() < first_state + states.size()) segment.states.push_back(plan_.state_count++);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const Value* output = node.outputs[i];
       if (rule.outputs[i].axis < 0) {
@@ -130,15 +132,20 @@ class Planner {
     for (const Node* node : nodes)
       std::ranges::copy(add_node(f, segment, *node, chunks), std::back_inserter(states));
     Values results;
-    for (const Value* output : last.outputs) {
+    const Rule& rule = timeline_.rule(&last);
+    for (size_t i = 0; i < last.outputs.size(); ++i) {
+      const Value* output = last.outputs[i];
       if (timeline_.timing(output) != Timing::Timed || !read_values_.contains(output)) continue;
-      segment.channels.push_back(channel_of(output));
+      const int channel = segment.channels.emplace_back(channel_of(output));
+      plan_.channels[channel].prefix = add_state(segment, rule.outputs[i].prefix);
       results.push_back(chunks[output]);
     }
     results.insert(results.end(), states.begin(), states.end());
     const Values& params = f.b.region()->params;
     const bool hands_on = segment.queues.size() == 1 && params.size() == 2 && results == Values{params[1]};
     segment.fragment = hands_on ? CompiledFragment{nullptr, {f.arguments()[1]}} : compile(f, results);
+    segment.start = compile_values(std::exchange(first_states_, {}));
+    segment.once = rule.once;
     plan_.segments.push_back(std::move(segment));
   }
 
@@ -147,6 +154,7 @@ class Planner {
   }
 
   CompiledFragment compile_values(const Values& values) const {
+    if (values.empty()) return {};
     Fragment f(timeline_, holdings_);
     Values results;
     for (Value* value : values) results.push_back(f.copy(value));
@@ -158,6 +166,7 @@ class Planner {
   const Region& root_;
   Plan plan_;
   Holdings holdings_;
+  /// Of the segment under way.
   Values first_states_;
   std::set<const Value*> read_values_;
   std::map<const Value*, int> channels_;

@@ -8,7 +8,7 @@
 namespace unbent::stream {
 
 struct CompiledFragment {
-  /// Null for one that hands on its only frames as they are.
+  /// Null for one that hands on its arguments as they are.
   std::shared_ptr<const Executable> executable;
   std::vector<Argument> arguments;
 };
@@ -18,6 +18,8 @@ struct Channel {
   Track track;
   std::vector<int> queues;
   std::vector<int> outputs;
+  /// The state that holds its first frames, or -1.
+  int prefix = -1;
 };
 
 /// A Read, with the states that hold its prefix and its fill, or -1.
@@ -29,6 +31,7 @@ struct QueuePlan {
   int prefix = -1;
   int fill = -1;
   Dim after;
+  std::optional<CompiledFragment> suffix;
 };
 
 /// Nodes that take their steps together. The fragment gives the frames of `channels`, then `states`.
@@ -39,6 +42,10 @@ struct Segment {
   std::vector<int> channels;
   std::vector<int> states;
   CompiledFragment fragment;
+  /// Gives `first_states`, once the states that it takes are there.
+  CompiledFragment start;
+  std::vector<int> first_states;
+  bool once = false;
 };
 
 /// What a stream's user sees of it.
@@ -60,8 +67,7 @@ struct Plan {
   std::vector<QueuePlan> queues;
   /// Each reads only what earlier ones give.
   std::vector<Segment> segments;
-  /// Gives all the states.
-  CompiledFragment start;
+  int state_count = 0;
   /// Gives the outputs that are not timed.
   CompiledFragment end;
 };

@@ -105,6 +105,7 @@ Plans::Entry Plans::make(const Axes& axes, std::span<const Datum> inputs, bool i
   // A transpose between two windows would be a segment of its own.
   passes::Rewriter rewriter(graph);
   passes::sink_transposes(rewriter);
+  expose_scans(graph, clock);
   sweep(graph);
 
   std::map<const Value*, int> streamed;

@@ -27,6 +27,13 @@ void Queue::append(const Tensor& frames) {
   size_ += given - owed;
 }
 
+void Queue::prepend(const Tensor& frames) {
+  const Tensor waiting = front(size_).clone();
+  drop(size_);
+  append(frames);
+  append(waiting);
+}
+
 void Queue::drop(int64_t count) {
   size_ -= count;
   first_ = size_ > 0 ? first_ + count : 0;

@@ -14,6 +14,8 @@ class Queue {
 
   /// `frames` has the track's dtype and, but for time, its shape.
   void append(const Tensor& frames);
+  /// Only before any is dropped.
+  void prepend(const Tensor& frames);
   void drop(int64_t count);
   /// Good until the next `append`.
   Tensor front(int64_t count) const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "api/stream/fragment.h"
 #include "base/shape.h"
 #include "ir/core_ops.h"
 #include "ops/build.h"
@@ -10,24 +9,10 @@
 #include "ops/movement.h"
 #include "ops/recurrent.h"
 #include "ops/sequences.h"
-#include "ops/sliding.h"
 #include "ops/views.h"
 
 namespace unbent::stream {
 namespace {
-
-Read in_step(Value* source) { return {.source = source, .in_step = true}; }
-
-/// A node of one output whose chunks are made from those of one read, by make(fragment, frames).
-template <class Make>
-Rule simple_rule(const Node& node, int axis, Read read, const Make& make) {
-  return {.steps = node.output()->dim(axis),
-          .reads = {std::move(read)},
-          .outputs = {{axis}},
-          .build = [make](Fragment& f, const Values& frames, Values& /*states*/) {
-            return Values{make(f, frames[0])};
-          }};
-}
 
 /// The node's inputs in a fragment, with `frames` for the timed ones.
 Values operands(Fragment& f, const Timeline& timeline, const Node& node, const Values& frames) {
@@ -36,12 +21,6 @@ Values operands(Fragment& f, const Timeline& timeline, const Node& node, const V
   for (Value* input : node.inputs)
     values.push_back(timeline.timing(input) == Timing::Timed ? *next++ : f.copy(input));
   return values;
-}
-
-void expect_static(const Timeline& timeline, const Node& node, std::span<Value* const> inputs) {
-  for (const Value* input : inputs) {
-    if (timeline.timing(input) != Timing::Static) timeline.refuse(node, "it needs the whole input");
-  }
 }
 
 /// Frame i of each output comes from frame i of each timed input.
@@ -126,10 +105,10 @@ Rule iota_rule(Timeline& timeline, const Node& node) {
           .build = build};
 }
 
-Rule slice_rule(Timeline& timeline, const Node& node, const ops::Slice& slice) {
+Rule slice_rule(Timeline& timeline, Node& node, const ops::Slice& slice) {
+  if (timeline.clock().growth(slice.count) <= 0) return end_slice_rule(timeline, node);
   const int64_t step = timeline.settle(node, slice.step, "its step");
   if (step <= 0) timeline.refuse(node, "it reverses time");
-  if (timeline.clock().growth(slice.count) <= 0) timeline.refuse(node, "it takes a fixed number of frames");
   const Read read{.source = node.inputs[0],
                   .stride = step,
                   .skip = timeline.settle(node, slice.start, "its start", equal(slice.count, 0))};
@@ -157,35 +136,34 @@ Rule pad_rule(Timeline& timeline, Node& node, ops::Pad pad) {
   });
 }
 
-/// Along time, only frames that are known from the start may come first.
-Rule concat_rule(Timeline& timeline, Node& node, int axis) {
-  const Values prefix(node.inputs.begin(), node.inputs.end() - 1);
-  expect_static(timeline, node, prefix);
-  Builder b(timeline.graph(), &node);
-  const Read read{.source = node.inputs.back(),
-                  .prefix = prefix.empty() ? nullptr : ops::concat(b, prefix, axis)};
-  return simple_rule(node, axis, read, [](Fragment& /*f*/, Value* frames) { return frames; });
+/// For the indices i / n of nearest upsampling.
+std::optional<int64_t> repeats_of(const Value* indices) {
+  const auto* map = indices->made_by<ops::Map>();
+  if (map == nullptr || map->formula.size() != 3 || indices->producer->inputs.size() != 1 ||
+      indices->producer->inputs[0]->made_by<ops::Iota>() == nullptr) {
+    return std::nullopt;
+  }
+  const Step& last = map->formula.back();
+  const Step& divisor = map->formula[last.args[1]];
+  const bool divides = last.fn == Fn::Div && map->formula[last.args[0]].fn == Fn::Input &&
+                       divisor.fn == Fn::Literal && divisor.integer > 0;
+  return divides ? std::optional(divisor.integer) : std::nullopt;
 }
 
-/// `expose_padding` has left the window with no padding along time.
-Rule window_rule(Timeline& timeline, const Node& node, const ops::Window& window) {
-  if (node.outputs.size() != 1) timeline.refuse(node, "its indices depend on the length of the whole input");
-  expect_static(timeline, node, std::span(node.inputs).subspan(1));
-  const int axis = timeline.track(node.inputs[0]).axis;
-  Read read{
-      .source = node.inputs[0], .size = ops::span_of(window, axis - 1), .stride = window.strides[axis - 1]};
-  read.in_step = read.size == 1 && read.stride == 1;
-  ops::Window fixed = window;
-  for (Dims* amounts : {&fixed.pad_before, &fixed.pad_after}) {
-    for (Dim& amount : *amounts) amount = timeline.settle(node, amount, "its padding");
-  }
-  return simple_rule(node, axis, read, [&, fixed](Fragment& f, Value* frames) {
-    if (const auto* conv = node.as<ops::Conv>())
-      return f.b.add(ops::Conv(fixed, conv->groups), {frames, f.copy(node.inputs[1])});
-    const Dims shape = timeline.track(node.output()).dims(f.steps());
-    return f.b.add(ops::Pool(node.as<ops::Pool>()->kind, fixed, {shape.begin() + 1, shape.end() - 1}),
-                   {frames});
+Rule repeating_rule(Timeline& timeline, const Node& node, int axis) {
+  const Track& from = timeline.track(node.inputs[0]);
+  const int64_t times = repeats_of(node.inputs[1]).value_or(0);
+  if (node.inputs[1]->rank() != 1 || node.inputs[1]->dim(0) != from.length * times)
+    timeline.refuse(node, "it picks frames by their place in the whole input");
+  Rule rule = simple_rule(node, axis, in_step(node.inputs[0]), [axis, times](Fragment& f, Value* frames) {
+    Value* spread = ops::unsqueeze(f.b, frames, axis + 1);
+    Dims shape = spread->shape();
+    shape[axis + 1] = times;
+    return ops::expand(f.b, spread, std::move(shape));
   });
+  rule.steps = from.length;
+  rule.frames_per_step = times;
+  return rule;
 }
 
 Rule scan_rule(Timeline& timeline, Node& node, const ops::PrefixScan& scan) {
@@ -265,13 +243,18 @@ std::optional<Rule> rule_along_time(Timeline& timeline, Node& node, int axis) {
       op != nullptr && (op->before[axis] != 0 || op->after[axis] != 0)) {
     return pad_rule(timeline, node, *op);
   }
-  if (axis == 0 || axis + 1 == node.inputs[0]->rank()) return std::nullopt;
-  if (const auto* op = node.as<ops::Pool>()) return window_rule(timeline, node, op->window);
-  if (const auto* op = node.as<ops::Conv>()) return window_rule(timeline, node, op->window);
-  return std::nullopt;
+  if (const auto* op = node.as<ops::Gather>(); op != nullptr && op->axis == axis)
+    return repeating_rule(timeline, node, axis);
+  return axis == 0 || axis + 1 == node.inputs[0]->rank() ? std::nullopt : window_rule(timeline, node);
 }
 
 }  // namespace
+
+void expect_static(const Timeline& timeline, const Node& node, std::span<Value* const> inputs) {
+  for (const Value* input : inputs) {
+    if (timeline.timing(input) != Timing::Static) timeline.refuse(node, "it needs the whole input");
+  }
+}
 
 Value* no_steps(Graph& graph) { return graph.constant(Tensor::zeros(DType::I64, {})); }
 

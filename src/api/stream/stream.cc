@@ -73,7 +73,7 @@ struct Stream::Impl {
     return chunks;
   }
 
-  void begin(const Feed& feed, const Chunks& chunks, RunControl& control) {
+  void begin(const Feed& feed, const Chunks& chunks) {
     // A length that the model declares is one that it was exported with, and no limit on a stream.
     Feed declared_feed = feed;
     for (const auto& [input, chunk] : chunks.tensors) {
@@ -93,7 +93,7 @@ struct Stream::Impl {
     if (chosen->outline.output_axes != draft->outline.output_axes) {
       fail("cannot stream the model: the time axes of its outputs depend on the shapes of its inputs");
     }
-    flow = std::make_unique<stream::Flow>(chosen, inputs, control);
+    flow = std::make_unique<stream::Flow>(chosen, inputs);
     first_inputs = std::move(inputs);
   }
 
@@ -154,7 +154,7 @@ std::vector<Tensor> Stream::push(const Feed& feed, const RunOptions& options) {
   impl_->expect_open();
   RunControl control(options, impl_->memory_limit);
   const Impl::Chunks chunks = impl_->chunks_of(feed);
-  impl_->flow ? impl_->expect_like_first(feed) : impl_->begin(feed, chunks, control);
+  impl_->flow ? impl_->expect_like_first(feed) : impl_->begin(feed, chunks);
   impl_->phase = Impl::Phase::Failed;
   std::vector<Tensor> outputs = impl_->flow->push(chunks.tensors, chunks.length, control);
   impl_->phase = Impl::Phase::Open;

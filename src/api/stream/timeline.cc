@@ -131,7 +131,7 @@ void Timeline::place(Node* node) {
 
 void Timeline::add_rule(const Node& node, Rule rule) {
   for (const Read& read : rule.reads) {
-    if (clock_.growth(track(read.source).length) != read.stride * clock_.growth(rule.steps)) {
+    if (!rule.once && clock_.growth(track(read.source).length) != read.stride * clock_.growth(rule.steps)) {
       refuse(node, "it does not keep pace with its input");
     }
   }
@@ -141,12 +141,15 @@ void Timeline::add_rule(const Node& node, Rule rule) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const Value* output = node.outputs[i];
     const int axis = rule.outputs[i].axis;
-    timings_[output] = axis < 0 ? Timing::Final : Timing::Timed;
+    timings_[output] = axis >= 0 ? Timing::Timed : rule.once ? Timing::Static : Timing::Final;
     if (axis < 0) continue;
+    const Value* prefix = rule.outputs[i].prefix;
+    const Dim length = rule.steps * rule.frames_per_step + (prefix != nullptr ? prefix->dim(axis) : 0);
     for (const Binding& binding : output->bindings) {
-      if (!binding.from_contents && binding.index == axis)
-        clock_.define(binding.symbol, rule.steps * rule.frames_per_step);
+      if (!binding.from_contents && binding.index == axis) clock_.define(binding.symbol, length);
     }
+    if (node.as<Loop>() != nullptr && settle(node, output->dim(axis) - length, "its last frame") != 0)
+      refuse(node, "it leaves frames at the end unwritten");
     tracks_[output] = track_of(node, output, axis);
   }
   rules_[&node] = std::move(rule);

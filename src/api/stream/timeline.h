@@ -12,7 +12,7 @@ namespace unbent::stream {
 class Fragment;
 
 enum class Timing : uint8_t {
-  /// Known from the start.
+  /// Known from the start, or once the first few frames have come.
   Static,
   /// Known once the input ends: a final state, a length, or what is made of those.
   Final,
@@ -34,7 +34,7 @@ struct Track {
 };
 
 /// Step i of a node reads `size` frames from `skip + i * stride` on. It reads `prefix`, then `source`,
-/// then `after` frames of the scalar `fill`. Prefix and fill are static, and may be null.
+/// then `after` frames of the scalar `fill`, then `suffix`. Each may be null, and only the suffix final.
 struct Read {
   Value* source = nullptr;
   int64_t size = 1;
@@ -43,6 +43,7 @@ struct Read {
   Value* prefix = nullptr;
   Value* fill = nullptr;
   Dim after;
+  Value* suffix = nullptr;
   /// If set, step i reads frame i, and there are as many steps as frames.
   bool in_step = false;
 };
@@ -53,6 +54,8 @@ struct Rule {
   struct Output {
     int axis = -1;
     int state = -1;
+    /// Static frames that come before those of the steps.
+    Value* prefix = nullptr;
   };
 
   /// For the whole input.
@@ -63,8 +66,10 @@ struct Rule {
   Values initial;
   std::vector<Output> outputs;
   /// Adds a chunk's work, given what each read gives it. Gives the timed outputs in their places, and
-  /// replaces the states.
+  /// replaces the states. It may add some, which no step reads.
   std::function<Values(Fragment& fragment, const Values& frames, Values& states)> build;
+  /// If set, it takes one step, and its outputs are static.
+  bool once = false;
 };
 
 class Timeline {

@@ -102,11 +102,28 @@ Expr source_positions(const Context& c, const Stretch& s, int64_t axis_count) {
   return (size - s.original * s.size / s.grown) * 0.5 + (centre - 0.5);
 }
 
-Expr nearest(const Context& c, const Expr& x, int axis, const Expr& position) {
-  const std::string_view mode =
-      c.opset() < 11
-          ? "floor"
-          : choice(c, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+std::string_view rounding_mode(const Context& c) {
+  if (c.opset() < 11) return "floor";
+  return choice(c, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+}
+
+/// How many times nearest upsampling gives each element, if that is the same for all.
+std::optional<int64_t> repeats(const Context& c, const Stretch& s) {
+  const std::optional<double> scale = ops::uniform_value(s.grown / s.original);
+  if (!scale || !(*scale >= 1 && *scale < kMaxExtent) || *scale != std::floor(*scale)) return std::nullopt;
+  const std::string_view mode = coordinate_mode(c);
+  const bool even = mode == "asymmetric" ? rounding_mode(c) == "floor"
+                                         : mode == "half_pixel" && rounding_mode(c).starts_with("round");
+  const auto times = static_cast<int64_t>(*scale);
+  return even && s.size == c.input(0)->dim(s.axis) * times ? std::optional(times) : std::nullopt;
+}
+
+Expr nearest(const Context& c, const Expr& x, const Stretch& s, const Expr& position) {
+  const int axis = s.axis;
+  // In integers, which a stream can follow.
+  if (const std::optional<int64_t> times = repeats(c, s))
+    return x.gather(counting(c.b, s.size) / *times, axis);
+  const std::string_view mode = rounding_mode(c);
   const double shift = mode == "round_prefer_floor" ? -0.5 : mode == "round_prefer_ceil" ? 0.5 : 0;
   const Expr cell = (position + shift).apply(mode == "ceil" || shift < 0 ? Fn::Ceil : Fn::Floor);
   return x.gather(clamp(cell.to(DType::I64), 0, x->dim(axis) - 1), axis);
@@ -142,8 +159,7 @@ void resize_by(Context& c, const std::vector<Stretch>& stretches) {
     const Expr position = source_positions(c, s, std::ssize(stretches));
     if (crops)
       outside = outside | ((position < 0) | (position > x->dim(s.axis) - 1)).placed(s.axis, x->rank());
-    x = mode == "nearest" ? nearest(c, x, s.axis, position)
-                          : interpolated(c, x, s, position, mode == "cubic");
+    x = mode == "nearest" ? nearest(c, x, s, position) : interpolated(c, x, s, position, mode == "cubic");
   }
   if (crops) x = where(outside, c.real("extrapolation_value", 0), x);
   c.set_output((is_integer(dtype) && mode != "nearest" ? x.apply(Fn::Round) : x).to(dtype));

@@ -124,8 +124,19 @@ Expr pad_with_value(const Expr& x, const Dims& before, const Dims& after, Value*
 }
 
 /// `count` elements from `start` on, where the axis continues past both its ends as `mode` says.
-Expr border(const Expr& x, int axis, const Dim& start, const Dim& count, std::string_view mode) {
+Expr border(const Context& c, const Expr& x, int axis, const Dim& start, const Dim& count,
+            std::string_view mode) {
   const Dim& size = x->dim(axis);
+  // Views show which elements are read, so a stream can tell that they are near its ends.
+  const bool leads = start == -count;
+  if (count == 0) return x.slice(axis, 0, 0);
+  if (mode == "reflect" && c.presume(less(count, size)))
+    return x.slice(axis, leads ? count : size - 2, count, -1);
+  if (mode == "edge" && c.presume(less(0, size))) {
+    Dims shape = x->shape();
+    shape[axis] = count;
+    return x.slice(axis, leads ? 0 : size - 1, 1).expand(std::move(shape));
+  }
   const Expr position = counting(x.builder(), count) + start;
   if (mode == "edge") return x.gather(clamp(position, 0, size - 1), axis);
   if (mode == "wrap") return x.gather(position % size, axis);
@@ -133,13 +144,14 @@ Expr border(const Expr& x, int axis, const Dim& start, const Dim& count, std::st
   return x.gather(minimum(position % period, period - position % period), axis);
 }
 
-Expr pad_with_borders(Expr x, const Dims& before, const Dims& after, std::string_view mode) {
+Expr pad_with_borders(const Context& c, Expr x, const Dims& before, const Dims& after,
+                      std::string_view mode) {
   for (int axis = 0; axis < x->rank(); ++axis) {
     if (before[axis] == 0 && after[axis] == 0) continue;
     x = cropped(x, axis, before[axis], after[axis]);
     const Dim lead = max(before[axis], 0);
-    const Values parts = {border(x, axis, -lead, lead, mode), x,
-                          border(x, axis, x->dim(axis), max(after[axis], 0), mode)};
+    const Values parts = {border(c, x, axis, -lead, lead, mode), x,
+                          border(c, x, axis, x->dim(axis), max(after[axis], 0), mode)};
     x = x.with(ops::concat(x.builder(), parts, axis));
   }
   return x;
@@ -157,7 +169,7 @@ void pad(Context& c) {
     after[axes[i]] = amounts[axes.size() + i];
   }
   const std::string_view mode = choice(c, "mode", {"constant", "reflect", "edge", "wrap"});
-  if (mode != "constant") return c.set_output(pad_with_borders(x, before, after, mode));
+  if (mode != "constant") return c.set_output(pad_with_borders(c, x, before, after, mode));
   Value* fill = c.has("value") ? ops::scalar(c.b, x->dtype(), c.real("value")) : zero(c.b, x->dtype());
   if (c.has_input(2) && product(c.input(2)->shape()) != 0) fill = scalar_input(c, 2);
   c.set_output(pad_with_value(x, before, after, fill));
