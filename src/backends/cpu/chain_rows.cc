@@ -33,6 +33,10 @@ bool is_row_wise(const Node& node) {
     std::vector<DType> dtypes(node.inputs.size());
     std::ranges::transform(node.inputs, dtypes.begin(), &Value::dtype);
     if (!kernels::MapProgram::compile(map->formula, dtypes)) return false;
+  } else if (const auto* concat = node.as<ops::Concat>()) {
+    if (concat->axis != node.output()->rank() - 1) return false;
+    return std::ranges::all_of(
+        node.inputs, [&](const Value* input) { return has_rows(input) && follows_rows(node, input); });
   } else if (const auto* norm = node.as<ops::Norm>();
              norm == nullptr || norm->axes != std::vector{node.output()->rank() - 1}) {
     return false;

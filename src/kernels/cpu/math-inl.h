@@ -116,7 +116,15 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(splat(1), e));
 }
 
-HWY_INLINE Floats silu(Floats x) { return hn::Mul(x, sigmoid(x)); }
+/// x / (1 + e^y). The power becomes infinite before the quotient of an x near y could be denormal.
+HWY_INLINE Floats over_one_plus_exp(Floats x, Floats y) {
+  y = at_most(at_least(y, splat(kExpCutoff)), splat(89.0F));
+  const Floats rounded = hn::MulAdd(y, splat(kLog2E), splat(kRounder + 127));
+  const Floats mantissa = exp_mantissa(y, hn::Sub(rounded, splat(kRounder + 127)));
+  return hn::Div(x, hn::MulAdd(mantissa, power_of_two(hn::BitCast(IntTag(), rounded)), splat(1)));
+}
+
+HWY_INLINE Floats silu(Floats x) { return over_one_plus_exp(x, hn::Neg(x)); }
 
 /// x (1 + erf(x / sqrt 2)) / 2, with an error below 6e-7 max(1, |x|).
 HWY_INLINE Floats gelu(Floats x) {
@@ -129,7 +137,7 @@ HWY_INLINE Floats gelu(Floats x) {
 
 /// x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2.
 HWY_INLINE Floats gelu_tanh(Floats x) {
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.0713548163F, 1.59576912F))));
+  return over_one_plus_exp(x, hn::Mul(x, polynomial(hn::Mul(x, x), -0.0713548163F, -1.59576912F)));
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

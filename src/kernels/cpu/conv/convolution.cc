@@ -65,7 +65,7 @@ Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& 
 }
 
 bool Convolution::is_depthwise() const {
-  return filter_.inputs > 1 ? is_narrow_group(filter_.groups, filter_.outputs)
+  return filter_.inputs > 1 ? is_narrow_group(filter_.groups, filter_.inputs, filter_.outputs)
                             : filter_.inputs == 1 && filter_.groups > 1;
 }
 

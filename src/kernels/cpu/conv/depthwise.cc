@@ -1,5 +1,7 @@
 #include "kernels/cpu/conv/depthwise.h"
 
+#include <bit>
+
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
 
@@ -18,22 +20,29 @@ constexpr int kRun = 7;
 /// Few enough that the input rows of a window stay in the first cache.
 constexpr int64_t kBandChannels = 64;
 
+/// If so, the fast kernels take a last part of a vector too.
+constexpr bool kMasksAreFree = HWY_TARGET <= HWY_AVX3;
+
 /// How many output channels of a vector read the same input channel.
-enum class Sharing : uint8_t { None, Half, All };
+enum class Sharing : uint8_t { None, Some, All };
 
 /// One input channel of a group, along one row of the image.
 struct InputRow {
   const float* pixels;
+  int32_t channel;
   /// Where its taps start in a panel.
   int64_t weights;
 };
 
-/// Up to kRun neighbouring output pixels, over a band of channels.
+/// Up to kRun output pixels of a row, over a band of channels.
 struct Run {
   const DepthwiseCall& call;
   int64_t pixel_stride;
+  /// From one of its pixels to the next: 1, or the dilation, so that their windows overlap.
+  int64_t step;
   std::span<const InputRow> rows;
-  Interval outputs;
+  int64_t first;
+  int64_t count;
   Interval channels;
   /// Receives the sums, from the first of the channels on.
   OutputRows to;
@@ -45,56 +54,93 @@ struct Run {
   }
 
   template <Sharing kSharing>
-  int64_t input_of(int64_t channel) const {
-    return kSharing == Sharing::None ? channel : channel / call.outputs * call.inputs;
-  }
-
-  template <Sharing kSharing>
   int64_t tap_stride() const {
     return kSharing == Sharing::None ? kPanelWidth : call.inputs * kPanelWidth;
   }
 };
 
-template <Sharing kSharing>
-HWY_INLINE Floats load_inputs(const float* from, int64_t group_inputs) {
-  if (kSharing == Sharing::None) return load_floats(from);
-  if (kSharing == Sharing::All) return splat(*from);
-  return hn::IfThenElse(hn::FirstN(FloatTag(), kFloatLanes / 2), splat(*from), splat(from[group_inputs]));
-}
-
-using RunSums = Floats[kRun];
-
-HWY_INLINE void store_run(const Run& run, const RunSums& sums, int64_t count, int64_t channel) {
-  const Floats low = splat(run.low);
-  const Floats high = splat(run.high);
-  const OutputRows to{run.to.data + (channel - run.channels.begin), run.to.stride};
-  UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
-    if (i < count) store_floats(at_most(at_least(sums[i], low), high), to.row(i));
+/// One vector of a run's channels, and how it reads a pixel. Only if `kMayBePart` may it be less than whole.
+template <Sharing kSharing, bool kMayBePart>
+class Lanes {
+ public:
+  HWY_INLINE Lanes(const Run& run, int64_t channel)
+      : run_(run), channel_(channel), count_(std::min(kFloatLanes, run.channels.end - channel)) {
+    if constexpr (kSharing == Sharing::None) return;
+    const DepthwiseCall& call = run.call;
+    first_input_ = channel / call.outputs * call.inputs;
+    if constexpr (kSharing == Sharing::Some) {
+      const int shift = std::countr_zero(static_cast<uint64_t>(call.outputs));
+      inputs_ = (count_ >> shift) * call.inputs;
+      group_starts_ = hn::Mul(hn::ShiftRightSame(hn::Iota(IntTag(), 0), shift),
+                              hn::Set(IntTag(), static_cast<int32_t>(call.inputs)));
+    }
   }
-}
 
-/// Loads each input once for all the outputs that it touches. Channels are whole vectors.
+  /// Gives load(offset), for the pixel that lies so many floats along the row.
+  HWY_INLINE auto reader(const InputRow& row) const {
+    const float* pixels = row.pixels + first_input_;
+    if constexpr (kSharing == Sharing::Some) {
+      const auto places =
+          hn::IndicesFromVec(FloatTag(), hn::Add(group_starts_, hn::Set(IntTag(), row.channel)));
+      return [=, inputs = inputs_](int64_t offset)
+                 HWY_ATTR { return hn::TableLookupLanes(load_first(pixels + offset, inputs), places); };
+    } else if constexpr (kSharing == Sharing::All) {
+      return [from = pixels + row.channel](int64_t offset) HWY_ATTR { return splat(from[offset]); };
+    } else {
+      return [=, count = count_](int64_t offset) HWY_ATTR {
+        return kMayBePart ? load_first(pixels + offset, count) : load_floats(pixels + offset);
+      };
+    }
+  }
+
+  HWY_INLINE void start(Floats (&sums)[kRun]) const {
+    const float* biases = run_.call.epilogue.bias;
+    const Floats bias = biases == nullptr ? splat(0)
+                        : kMayBePart      ? load_first(biases + channel_, count_)
+                                          : load_floats(biases + channel_);
+    UNBENT_UNROLLED for (Floats& sum : sums) sum = bias;
+  }
+
+  HWY_INLINE void store(const Floats (&sums)[kRun], int64_t pixels) const {
+    const Floats low = splat(run_.low);
+    const Floats high = splat(run_.high);
+    const OutputRows to{run_.to.data + (channel_ - run_.channels.begin), run_.to.stride};
+    UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
+      if (i >= pixels) continue;
+      const Floats value = at_most(at_least(sums[i], low), high);
+      kMayBePart ? store_first(value, to.row(i), count_) : store_floats(value, to.row(i));
+    }
+  }
+
+ private:
+  const Run& run_;
+  int64_t channel_;
+  int64_t count_;
+  int64_t first_input_ = channel_;
+  int64_t inputs_ = 0;
+  Ints group_starts_ = hn::Zero(IntTag());
+};
+
+/// Loads each input once for all the outputs that it touches.
 template <Sharing kSharing, int kSize, int kStride, bool kClipped>
-HWY_NOINLINE void convolve_sliding(const Run& run, uint32_t inside) {
+HWY_NOINLINE HWY_FLATTEN void convolve_sliding(const Run& run, uint32_t inside) {
   constexpr int kSpan = (kRun - 1) * kStride + kSize;
-  const int64_t pixel_stride = run.pixel_stride;
+  const int64_t pixel_stride = run.pixel_stride * run.step;
   const int64_t tap_stride = run.tap_stride<kSharing>();
-  const int64_t start = run.call.geometry.x.position(run.outputs.begin, 0) * pixel_stride;
-  const float* biases = run.call.epilogue.bias;
+  const int64_t start = run.call.geometry.x.position(run.first, 0) * run.pixel_stride;
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
     const float* panel = run.weights_of(channel);
-    const int64_t input = run.input_of<kSharing>(channel);
-    RunSums sums;
-    const Floats bias = biases != nullptr ? load_floats(biases + channel) : splat(0);
-    UNBENT_UNROLLED for (Floats& sum : sums) sum = bias;
+    const Lanes<kSharing, kMasksAreFree> lanes(run, channel);
+    Floats sums[kRun];
+    lanes.start(sums);
     for (const InputRow& row : run.rows) {
       Floats taps[kSize];
       UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) taps[tap] =
           load_floats(panel + row.weights + tap * tap_stride);
-      const float* pixels = row.pixels + input;
+      const auto load = lanes.reader(row);
       UNBENT_UNROLLED for (int column = 0; column < kSpan; ++column) {
         if (kClipped && HWY_UNLIKELY((inside >> column & 1) == 0)) continue;
-        const Floats value = load_inputs<kSharing>(pixels + (start + column * pixel_stride), run.call.inputs);
+        const Floats value = load(start + column * pixel_stride);
         UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) {
           const int i = (column - tap) / kStride;
           if (column >= tap && (column - tap) % kStride == 0 && i < kRun)
@@ -102,74 +148,82 @@ HWY_NOINLINE void convolve_sliding(const Run& run, uint32_t inside) {
         }
       }
     }
-    store_run(run, sums, kClipped ? run.outputs.size() : kRun, channel);
+    lanes.store(sums, kClipped ? run.count : kRun);
   }
 }
 
 template <Sharing kSharing, int kSize, int kStride>
 void convolve_fixed(const Run& run) {
   const WindowAxis& x = run.call.geometry.x;
-  const int64_t span = (run.outputs.size() - 1) * kStride + kSize;
-  const Interval inside = steps_within(x.position(run.outputs.begin, 0), 1, span, x.input);
-  if (run.outputs.size() == kRun && inside.size() == span)
+  const int64_t span = (run.count - 1) * kStride + kSize;
+  const Interval inside = steps_within(x.position(run.first, 0), run.step, span, x.input);
+  if (run.count == kRun && inside.size() == span)
     return convolve_sliding<kSharing, kSize, kStride, false>(run, 0);
   convolve_sliding<kSharing, kSize, kStride, true>(run, (1U << inside.end) - (1U << inside.begin));
 }
 
-/// Any window. It stores whole vectors even where the channels end in a part of one.
-template <Sharing kSharing>
-void convolve_any(const Run& run) {
+/// Any window.
+template <Sharing kSharing, bool kMayBePart>
+HWY_FLATTEN void convolve_any(const Run& run) {
   const WindowAxis& x = run.call.geometry.x;
-  const float* biases = run.call.epilogue.bias;
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
-    const int64_t lanes =
-        kSharing == Sharing::None ? std::min(kFloatLanes, run.channels.end - channel) : kFloatLanes;
     const float* panel = run.weights_of(channel);
-    const int64_t input = run.input_of<kSharing>(channel);
-    RunSums sums;
-    const Floats bias = biases != nullptr ? load_first(biases + channel, lanes) : splat(0);
-    UNBENT_UNROLLED for (Floats& sum : sums) sum = bias;
+    const Lanes<kSharing, kMayBePart> lanes(run, channel);
+    Floats sums[kRun];
+    lanes.start(sums);
     for (const InputRow& row : run.rows) {
+      const auto load = lanes.reader(row);
       for (int64_t tap = 0; tap < x.size; ++tap) {
         const Floats weight = load_floats(panel + row.weights + tap * run.tap_stride<kSharing>());
-        const int64_t start = x.position(run.outputs.begin, tap);
+        const int64_t start = x.position(run.first, tap);
         UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
-          const int64_t column = start + i * x.stride;
-          if (static_cast<uint64_t>(column) >= static_cast<uint64_t>(x.input)) continue;
-          const float* from = row.pixels + column * run.pixel_stride + input;
-          add_product(
-              lanes == kFloatLanes ? load_inputs<kSharing>(from, run.call.inputs) : load_first(from, lanes),
-              weight, sums[i]);
+          const int64_t column = start + i * x.stride * run.step;
+          if (static_cast<uint64_t>(column) < static_cast<uint64_t>(x.input))
+            add_product(load(column * run.pixel_stride), weight, sums[i]);
         }
       }
     }
-    store_run(run, sums, run.outputs.size(), channel);
+    lanes.store(sums, run.count);
   }
 }
 
 using Convolve = void(const Run&);
 
+struct Kernels {
+  Convolve* for_vectors;
+  /// For a band that ends in a part of a vector.
+  Convolve* for_parts;
+  int64_t step = 1;
+};
+
 template <Sharing kSharing, int kSize>
-Convolve* kernel_for(const WindowAxis& x) {
+Kernels kernels_for(const WindowAxis& x) {
+  Kernels kernels{convolve_any<kSharing, kMasksAreFree>, convolve_any<kSharing, true>};
   if constexpr (kFloatLanes > 1) {
-    if (x.size == kSize && x.dilation == 1 && x.stride == 1) return convolve_fixed<kSharing, kSize, 1>;
-    if (x.size == kSize && x.dilation == 1 && x.stride == 2) return convolve_fixed<kSharing, kSize, 2>;
+    if (x.size == kSize && x.stride == 2 && x.dilation == 1)
+      kernels.for_vectors = convolve_fixed<kSharing, kSize, 2>;
+    if (x.size == kSize && x.stride == 1 && (x.dilation == 1 || 3 * x.dilation <= x.output)) {
+      kernels.for_vectors = convolve_fixed<kSharing, kSize, 1>;
+      kernels.step = x.dilation;
+    }
   }
-  return convolve_any<kSharing>;
+  if (kMasksAreFree) kernels.for_parts = kernels.for_vectors;
+  return kernels;
 }
 
-Convolve* choose_kernel(const DepthwiseCall& call) {
+Kernels choose_kernels(const DepthwiseCall& call) {
   const WindowAxis& x = call.geometry.x;
   if (call.inputs > 1)
-    return call.outputs % kFloatLanes == 0 ? kernel_for<Sharing::All, 3>(x) : kernel_for<Sharing::Half, 3>(x);
-  if (x.size == 7) return kernel_for<Sharing::None, 7>(x);
-  return x.size == 5 ? kernel_for<Sharing::None, 5>(x) : kernel_for<Sharing::None, 3>(x);
+    return call.outputs % kFloatLanes == 0 ? kernels_for<Sharing::All, 3>(x)
+                                           : kernels_for<Sharing::Some, 3>(x);
+  if (x.size == 7) return kernels_for<Sharing::None, 7>(x);
+  return x.size == 5 ? kernels_for<Sharing::None, 5>(x) : kernels_for<Sharing::None, 3>(x);
 }
 
 /// `epilogue` and `out` start at the run's first element.
-void finish_run(Convolve* convolve, Run& run, const Epilogue& epilogue, OutputRows out) {
-  const bool whole_vectors = run.channels.size() % kFloatLanes == 0;
-  if (whole_vectors && epilogue.is_simple() && epilogue.residual.data == nullptr) {
+void finish_run(Convolve* convolve, Run& run, Epilogue epilogue, OutputRows out) {
+  out.stride *= run.step;
+  if (epilogue.is_simple() && epilogue.residual.data == nullptr) {
     run.to = out;
     run.low = epilogue.low;
     run.high = epilogue.high;
@@ -179,39 +233,46 @@ void finish_run(Convolve* convolve, Run& run, const Epilogue& epilogue, OutputRo
   run.to = {sums, kBandChannels};
   run.low = -kInfinity;
   run.high = kInfinity;
-  (whole_vectors ? convolve : convolve_any<Sharing::None>)(run);
-  HWY_NAMESPACE::finish_rows(epilogue, {sums, kBandChannels}, run.outputs.size(), run.channels.size(), out);
+  convolve(run);
+  epilogue.gate.stride *= run.step;
+  epilogue.residual.stride *= run.step;
+  HWY_NAMESPACE::finish_rows(epilogue, {sums, kBandChannels}, run.count, run.channels.size(), out);
 }
 
 }  // namespace
 
-bool is_narrow_group(int64_t groups, int64_t outputs) {
-  const bool fills_vectors = outputs % kFloatLanes == 0 || (2 * outputs == kFloatLanes && groups % 2 == 0);
+bool is_narrow_group(int64_t groups, int64_t inputs, int64_t outputs) {
+  // The inputs of all the groups in a vector must fit one too.
+  const bool fills_vectors = outputs % kFloatLanes == 0 || (kFloatLanes % outputs == 0 && inputs <= outputs);
   return groups > 1 && outputs < 2 * kPanelWidth && fills_vectors;
 }
 
 void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels) {
   const Geometry& geometry = call.geometry;
-  Convolve* convolve = choose_kernel(call);
+  const Kernels kernels = choose_kernels(call);
   const int64_t width = geometry.x.output;
   const Scratch table(geometry.z.size * geometry.y.size * call.inputs * sizeof(InputRow));
-  Run run{call, call.weights.columns() / call.outputs * call.inputs};
+  Run run{call, call.weights.columns() / call.outputs * call.inputs, kernels.step};
   for (int64_t channel = channels.begin; channel < channels.end; channel = run.channels.end) {
-    // A last part of a vector is a band of its own, so that only it takes the slow kernel.
-    const int64_t count = std::min(kBandChannels, channels.end - channel);
-    run.channels = {channel, channel + (count > kFloatLanes ? count - count % kFloatLanes : count)};
+    // If a last part of a vector takes a slow kernel, it is a band of its own.
+    int64_t count = std::min(kBandChannels, channels.end - channel);
+    if (!kMasksAreFree && count > kFloatLanes) count -= count % kFloatLanes;
+    run.channels = {channel, channel + count};
+    Convolve* convolve = count % kFloatLanes == 0 ? kernels.for_vectors : kernels.for_parts;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       InputRow* last = table.as<InputRow>();
       geometry.for_each_input_row(geometry.line(line), [&](int64_t tap, int64_t pixel) {
-        for (int64_t i = 0; i < call.inputs; ++i) {
-          *last++ = {call.images + pixel * run.pixel_stride + i, (tap * call.inputs + i) * kPanelWidth};
-        }
+        for (int32_t i = 0; i < call.inputs; ++i)
+          *last++ = {call.images + pixel * run.pixel_stride, i, (tap * call.inputs + i) * kPanelWidth};
       });
       run.rows = {table.as<InputRow>(), last};
-      for (int64_t first = 0; first < width; first += kRun) {
-        const int64_t pixel = line * width + first;
-        run.outputs = {first, std::min(first + kRun, width)};
-        finish_run(convolve, run, call.epilogue.from(pixel, channel), call.out.from(pixel, channel));
+      for (int64_t phase = 0; phase < run.step; ++phase) {
+        int64_t left = run.step == 1 ? width : ceil_div(width - phase, run.step);
+        for (run.first = phase; left > 0; run.first += kRun * run.step, left -= kRun) {
+          const int64_t pixel = line * width + run.first;
+          run.count = std::min<int64_t>(kRun, left);
+          finish_run(convolve, run, call.epilogue.from(pixel, channel), call.out.from(pixel, channel));
+        }
       }
     }
   }
@@ -223,8 +284,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unbent::kernels {
 
-bool is_narrow_group(int64_t groups, int64_t outputs) {
-  return UNBENT_DISPATCH(is_narrow_group)(groups, outputs);
+bool is_narrow_group(int64_t groups, int64_t inputs, int64_t outputs) {
+  return outputs > 0 && UNBENT_DISPATCH(is_narrow_group)(groups, inputs, outputs);
 }
 
 void depthwise(const DepthwiseCall& call, ThreadPool& pool) {

@@ -8,8 +8,8 @@
 
 namespace unbent::kernels {
 
-/// Whether `depthwise` takes groups of several inputs and this many outputs.
-bool is_narrow_group(int64_t groups, int64_t outputs);
+/// Whether `depthwise` takes such groups, of several inputs each.
+bool is_narrow_group(int64_t groups, int64_t inputs, int64_t outputs);
 
 struct DepthwiseCall {
   const float* images;

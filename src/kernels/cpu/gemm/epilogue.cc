@@ -19,13 +19,14 @@ HWY_INLINE void activate_rows(Activate activate, Rows sums, int64_t rows, int64_
   constexpr int kRowsAtOnce = 3;
   constexpr int kVectors = kRowsAtOnce * kPanelVectors;
   int64_t row = 0;
-  for (; kFloatLanes > 1 && columns == kPanelWidth && row + kRowsAtOnce <= rows; row += kRowsAtOnce) {
-    Floats values[kVectors];
-    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      values[v] = activate(load_floats(sums.row(row + v / kPanelVectors) + v % kPanelVectors * kFloatLanes));
-    }
-    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      store_floats(values[v], out.row(row + v / kPanelVectors) + v % kPanelVectors * kFloatLanes);
+  for (; kFloatLanes > 1 && columns % kPanelWidth == 0 && row + kRowsAtOnce <= rows; row += kRowsAtOnce) {
+    for (int64_t column = 0; column < columns; column += kPanelWidth) {
+      const auto at = [=](auto matrix, int v) {
+        return matrix.row(row + v / kPanelVectors) + column + v % kPanelVectors * kFloatLanes;
+      };
+      Floats values[kVectors];
+      UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) values[v] = activate(load_floats(at(sums, v)));
+      UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) store_floats(values[v], at(out, v));
     }
   }
   for (; row < rows; ++row) transform_floats(sums.row(row), out.row(row), columns, activate);
