@@ -48,7 +48,7 @@ void multiply_patches(Rows pixels, int64_t channels, const Geometry& geometry, i
   gemm(write, count, weights, epilogue.from(first, 0), out.from(first, 0), pool);
 }
 
-int side_of(ConvMethod method) { return method == ConvMethod::Winograd4 ? 4 : 2; }
+int side_of(ConvMethod method) { return method == ConvMethod::Winograd2 ? 2 : 4; }
 
 }  // namespace
 
@@ -78,10 +78,16 @@ bool Convolution::suits_winograd(const Geometry& geometry) const {
 }
 
 ConvMethod Convolution::best_method(const Geometry& geometry) const {
+  if (!suits_winograd(geometry)) return ConvMethod::Direct;
+  return favours_fresh_weights(geometry, filter_.inputs, filter_.outputs)
+             ? ConvMethod::FreshWinograd4
+             : best_with_stored_weights(geometry);
+}
+
+ConvMethod Convolution::best_with_stored_weights(const Geometry& geometry) const {
   // The direct method is more exact and needs no more weights, so it wins a close contest.
   constexpr double kMargin = 0.8;
   ConvMethod best = ConvMethod::Direct;
-  if (!suits_winograd(geometry)) return best;
   double lowest = kMargin * static_cast<double>(geometry.pixels() * geometry.taps());
   for (const ConvMethod method : {ConvMethod::Winograd2, ConvMethod::Winograd4}) {
     const double cost = winograd_cost(side_of(method), geometry, filter_.inputs, filter_.outputs);
@@ -93,8 +99,11 @@ ConvMethod Convolution::best_method(const Geometry& geometry) const {
 
 std::vector<ConvMethod> Convolution::methods(const Geometry& geometry) const {
   if (!suits_winograd(geometry)) return {ConvMethod::Direct};
-  std::vector<ConvMethod> all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
-  std::swap(all[0], all[static_cast<size_t>(best_method(geometry))]);
+  std::vector<ConvMethod> all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4,
+                              ConvMethod::FreshWinograd4};
+  // Timing caches hold places in this list.
+  std::swap(all[0], all[static_cast<size_t>(best_with_stored_weights(geometry))]);
+  if (best_method(geometry) == all.back()) std::swap(all[0], all.back());
   return all;
 }
 
@@ -103,7 +112,7 @@ void Convolution::run(ConvMethod method, const float* images, const Geometry& ge
   if (geometry.pixels() == 0 || filter_.outputs == 0) return;
   if (is_depthwise()) return run_depthwise(images, geometry, epilogue.simplified(), out, pool);
   if (method == ConvMethod::Direct) return run_direct(images, geometry, epilogue, out, pool);
-  run_winograd(side_of(method), images, geometry, epilogue.simplified(), out, pool);
+  run_winograd(method, images, geometry, epilogue.simplified(), out, pool);
 }
 
 void Convolution::run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
@@ -141,16 +150,22 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   depthwise({repeated.as<float>(), geometry, weights_, 1, 1, epilogue, out}, pool);
 }
 
-void Convolution::run_winograd(int side, const float* images, const Geometry& geometry,
+void Convolution::run_winograd(ConvMethod method, const float* images, const Geometry& geometry,
                                const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const {
+  const int side = side_of(method);
+  const bool fresh = method == ConvMethod::FreshWinograd4;
   PackedMatrix& transformed = transformed_->weights[side / 4];
-  std::call_once(transformed_->made[side / 4], [&] { transformed = winograd_weights(side, weights_, pool); });
+  if (!fresh)
+    std::call_once(transformed_->made[side / 4],
+                   [&] { transformed = winograd_weights(side, weights_, pool); });
   const auto directly = [&](Interval pixels, Interval columns) {
     multiply_patches({images, filter_.inputs}, filter_.inputs, geometry, pixels.begin, pixels.size(),
                      weights_.slice(columns.begin, columns.size()), epilogue.from(0, columns.begin),
                      out.from(0, columns.begin), ThreadPool::serial());
   };
-  winograd({side, images, filter_.inputs, geometry, transformed, epilogue, out, directly}, pool);
+  winograd({side, fresh, images, filter_.inputs, geometry, fresh ? weights_ : transformed, epilogue, out,
+            directly},
+           pool);
 }
 
 }  // namespace unbent::kernels

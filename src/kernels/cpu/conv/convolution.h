@@ -16,7 +16,7 @@ struct Filter {
   int64_t taps = 1;
 };
 
-enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4 };
+enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4, FreshWinograd4 };
 
 /// A channels-last convolution, with its weights packed. Any number of threads may run it at once.
 class Convolution {
@@ -37,12 +37,13 @@ class Convolution {
 
   bool is_depthwise() const;
   bool suits_winograd(const Geometry& geometry) const;
+  ConvMethod best_with_stored_weights(const Geometry& geometry) const;
   void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
                   ThreadPool& pool) const;
   void run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
                      ThreadPool& pool) const;
-  void run_winograd(int side, const float* images, const Geometry& geometry, const Epilogue& epilogue,
-                    OutputRows out, ThreadPool& pool) const;
+  void run_winograd(ConvMethod method, const float* images, const Geometry& geometry,
+                    const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const;
 
   Filter filter_;
   /// Rows are [taps, inputs]. Each group starts a panel, unless the convolution is depthwise.

@@ -7,99 +7,11 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/winograd.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/gemm/tile-inl.h"
+#include "kernels/cpu/conv/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
-
-/// The transforms along one axis.
-template <int kSide>
-struct Transforms;
-
-/// Interpolates at 0, 1, -1 and infinity.
-template <>
-struct Transforms<2> {
-  static HWY_INLINE void weights(const Floats (&g)[3], Floats (&u)[4]) {
-    u[0] = g[0];
-    u[1] = (g[0] + g[2] + g[1]) * splat(0.5F);
-    u[2] = (g[0] + g[2] - g[1]) * splat(0.5F);
-    u[3] = g[2];
-  }
-
-  static HWY_INLINE void input(const Floats (&d)[4], Floats (&v)[4]) {
-    v[0] = d[0] - d[2];
-    v[1] = d[1] + d[2];
-    v[2] = d[2] - d[1];
-    v[3] = d[3] - d[1];
-  }
-
-  static HWY_INLINE void output(const Floats (&m)[4], Floats (&y)[2]) {
-    y[0] = m[0] + m[1] + m[2];
-    y[1] = m[1] - m[2] + m[3];
-  }
-};
-
-/// Interpolates at 0, a, -a, b, -b and infinity. Points whose product is near 1 round less than 1 and 2.
-template <>
-struct Transforms<4> {
-  static constexpr float kA = 0.625F;
-  static constexpr float kB = 1.5F;
-  static constexpr float kAA = kA * kA;
-  static constexpr float kBB = kB * kB;
-
-  static HWY_INLINE Floats plus(Floats sum, float factor, Floats x) {
-    return hn::MulAdd(splat(factor), x, sum);
-  }
-  static HWY_INLINE Floats minus(Floats sum, float factor, Floats x) {
-    return hn::NegMulAdd(splat(factor), x, sum);
-  }
-
-  static HWY_INLINE void weights(const Floats (&g)[3], Floats (&u)[6]) {
-    const Floats a_scale = splat(1 / (2 * kAA * (kAA - kBB)));
-    const Floats b_scale = splat(1 / (2 * kBB * (kBB - kAA)));
-    u[0] = g[0] * splat(1 / (kAA * kBB));
-    u[1] = plus(plus(g[0], kAA, g[2]), kA, g[1]) * a_scale;
-    u[2] = minus(plus(g[0], kAA, g[2]), kA, g[1]) * a_scale;
-    u[3] = plus(plus(g[0], kBB, g[2]), kB, g[1]) * b_scale;
-    u[4] = minus(plus(g[0], kBB, g[2]), kB, g[1]) * b_scale;
-    u[5] = g[2];
-  }
-
-  static HWY_INLINE void input(const Floats (&d)[6], Floats (&v)[6]) {
-    v[0] = plus(minus(d[4], kAA + kBB, d[2]), kAA * kBB, d[0]);
-    v[1] = plus(minus(d[4], kBB, d[2]), kA, minus(d[3], kBB, d[1]));
-    v[2] = minus(minus(d[4], kBB, d[2]), kA, minus(d[3], kBB, d[1]));
-    v[3] = plus(minus(d[4], kAA, d[2]), kB, minus(d[3], kAA, d[1]));
-    v[4] = minus(minus(d[4], kAA, d[2]), kB, minus(d[3], kAA, d[1]));
-    v[5] = plus(minus(d[5], kAA + kBB, d[3]), kAA * kBB, d[1]);
-  }
-
-  static HWY_INLINE void output(const Floats (&m)[6], Floats (&y)[4]) {
-    y[0] = m[0] + (m[1] + m[2]) + (m[3] + m[4]);
-    y[1] = plus((m[1] - m[2]) * splat(kA), kB, m[3] - m[4]);
-    y[2] = plus((m[1] + m[2]) * splat(kAA), kBB, m[3] + m[4]);
-    y[3] = plus(plus(m[5], kAA * kA, m[1] - m[2]), kBB * kB, m[3] - m[4]);
-  }
-};
-
-/// Applies `transform` along both axes of a square, whose cells are numbered row by row.
-template <int kFrom, int kTo, void (*transform)(const Floats (&)[kFrom], Floats (&)[kTo]), class Load,
-          class Store>
-HWY_INLINE void transform_square(Load load, Store store) {
-  Floats halfway[kFrom][kTo];
-  Floats from[kFrom];
-  for (int row = 0; row < kFrom; ++row) {
-    UNBENT_UNROLLED for (int column = 0; column < kFrom; ++column) from[column] = load(row * kFrom + column);
-    transform(from, halfway[row]);
-  }
-  for (int column = 0; column < kTo; ++column) {
-    Floats to[kTo];
-    UNBENT_UNROLLED for (int row = 0; row < kFrom; ++row) from[row] = halfway[row][column];
-    transform(from, to);
-    UNBENT_UNROLLED for (int row = 0; row < kTo; ++row) store(row * kTo + column, to[row]);
-  }
-}
 
 template <int kSide>
 void transform_panel(const float* panel, int64_t channels, float* to) {
@@ -221,7 +133,10 @@ void convolve_squares_of(const WinogradCall& call, Interval range, Interval colu
               .columns = kPanelWidth,
               .next_panel = call.weights.panel(columns.begin)};
   for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
-    for (int cell = 0; cell < kCells; ++cell) {
+    if (call.fresh)
+      multiply_fresh({inputs, cell_stride}, count, channels, call.weights.panel(column),
+                     {products, kProductStride});
+    for (int cell = 0; cell < kCells && !call.fresh; ++cell) {
       block.a = {inputs + cell * cell_stride, channels};
       block.panels = block.next_panel;
       block.next_panel += channels * kPanelWidth;
@@ -253,6 +168,9 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 namespace {
 
+/// Enough to pay for reading the weights, and few enough that their cells stay in cache.
+constexpr int64_t kSquaresPerTask = 30;
+
 int64_t count_squares(int side, const Geometry& geometry) {
   return geometry.batch * ceil_div(geometry.y.output, side) * ceil_div(geometry.x.output, side);
 }
@@ -277,9 +195,16 @@ double winograd_cost(int side, const Geometry& geometry, int64_t inputs, int64_t
   return (side + 2) * (side + 2) * (std::max(squares, kFetch) + squares * transforms);
 }
 
+bool favours_fresh_weights(const Geometry& geometry, int64_t inputs, int64_t outputs) {
+  // With fewer squares the transform costs more than it saves. With more, with few weights or with narrower
+  // vectors, fetching stored ones is hidden behind their products.
+  const int64_t squares = count_squares(4, geometry);
+  return panel_width() >= 32 && squares >= 4 && squares <= kSquaresPerTask && inputs * outputs >= 128 * 128 &&
+         geometry.pixels() >= 9 * squares;
+}
+
 void winograd(const WinogradCall& call, ThreadPool& pool) {
-  // Enough squares to pay for reading the weights, and few enough that their cells stay in cache.
-  const int64_t per_task = call.side == 4 ? 30 : 60;
+  const int64_t per_task = call.side == 4 ? kSquaresPerTask : 2 * kSquaresPerTask;
   const int64_t squares = count_squares(call.side, call.geometry);
   const int64_t width = panel_width();
   const int64_t panels = ceil_div(call.weights.columns(), width);

@@ -15,8 +15,13 @@ PackedMatrix winograd_weights(int side, const PackedMatrix& weights, ThreadPool&
 /// Estimated time, where the direct method takes 1 for each tap of each output pixel.
 double winograd_cost(int side, const Geometry& geometry, int64_t inputs, int64_t outputs);
 
+/// Whether a side of 4, with weights that are transformed at each use, beats every other method.
+bool favours_fresh_weights(const Geometry& geometry, int64_t inputs, int64_t outputs);
+
 struct WinogradCall {
   int side;
+  /// If set, the side is 4 and `weights` are the plain ones.
+  bool fresh;
   const float* images;
   /// A multiple of half a panel's width.
   int64_t channels;

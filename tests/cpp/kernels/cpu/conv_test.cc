@@ -114,7 +114,7 @@ TEST(Convolution, WinogradMatchesPlainLoopsAndKeepsInfAndNaNInTheirWindows) {
       return sliding(dice.between(3, longest), 3, 1, 1, dice.between(0, 2), dice.between(0, 2));
     };
     check_convolution(dice, {dice.between(1, 2), {}, axis(9), axis(30)},
-                      {nullptr, 1, 16, dice.between(1, 36)}, pool, dice.one_in(2));
+                      {nullptr, 1, 16 * dice.between(1, 3), dice.between(1, 36)}, pool, dice.one_in(2));
   });
 }
 
