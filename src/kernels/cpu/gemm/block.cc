@@ -108,7 +108,7 @@ HWY_INLINE void add_outer_product(const float* const (&a)[kRows], int64_t k, con
 /// Tiles of few rows are bound by memory, and need all the lines of a turn.
 template <int kRows>
 HWY_INLINE void prefetch_weights(uintptr_t ahead, int64_t step) {
-  constexpr int kLines = kRows <= 3 ? 4 : 1;
+  constexpr int kLines = kRows <= 3 ? 4 : ceil_div(kStepBytes, 256);
   UNBENT_UNROLLED for (int line = 0; line < kLines; ++line) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object
     __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * (step / kLines)), 0, 2);

@@ -25,6 +25,8 @@ HWY_INLINE void add_product(Floats a, Floats b, Floats& sum) {
 #if HWY_TARGET == HWY_AVX2
   // Left to order these itself, the compiler runs out of registers.
   asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#elif HWY_TARGET <= HWY_AVX3
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
