@@ -19,7 +19,7 @@ class CountedMask {
     arguments_.rank = data.rank();
     std::ranges::copy(data.shape(), arguments_.shape);
     arguments_.element_size = static_cast<i64>(size_of(data.dtype()));
-    run(Masking::kCount, nullptr);
+    run(Masking::kCount, nullptr, 0);
     scan_counts(stream_, counts_);
   }
 
@@ -32,13 +32,11 @@ class CountedMask {
   }
 
   /// Into a dense [rank, total].
-  void list(const View& coordinates) {
-    arguments_.total = coordinates.dim(1);
-    run(Masking::kList, coordinates.data);
-  }
+  void list(const View& coordinates) { run(Masking::kList, coordinates.data, coordinates.dim(1)); }
 
-  void run(Masking::Task task, void* packed, void* out = nullptr) {
+  void run(Masking::Task task, void* packed, int64_t total, void* out = nullptr) {
     arguments_.task = task;
+    arguments_.total = total;
     arguments_.packed = packed;
     arguments_.out = out;
     stream_.launch(Builtin::Masking, for_warps(arguments_.chunks), arguments_);
@@ -84,7 +82,7 @@ Lowered lower_masked_select(const Node& node, Lowering& with) {
     const View& data = call.input(0);
     const View& mask = call.input(1);
     const View& out = call.output();
-    if (covers(mask, data)) return CountedMask(call, mask, data).run(Masking::kSelect, out.data);
+    if (covers(mask, data)) return CountedMask(call, mask, data).run(Masking::kSelect, out.data, out.count());
     with_coordinates(call, mask, out.dim(0),
                      [&](const View& indices) { gather_nd(call, data, indices, 0, out, site); });
   });
@@ -97,7 +95,7 @@ Lowered lower_masked_scatter(const Node& node, Lowering& with) {
     const View& updates = call.input(2);
     const View& out = call.output();
     if (covers(mask, data))
-      return CountedMask(call, mask, data).run(Masking::kScatter, updates.data, out.data);
+      return CountedMask(call, mask, data).run(Masking::kScatter, updates.data, updates.count(), out.data);
     stream_of(call).copy(data, out);
     with_coordinates(call, mask, updates.dim(0),
                      [&](const View& indices) { scatter_nd(call, out, indices, updates, site); });

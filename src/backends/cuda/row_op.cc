@@ -89,6 +89,7 @@ void run_rows(const Call& call, Rows rows, bool has_map, bool has_residual) {
   if (out.count() == 0) return;
   rows.x = floats_of(x);
   rows.x_stride = x.row_stride();
+  rows.x_rows = x.row_count();
   rows.out = floats_of(out);
   rows.count = out.row_count();
   rows.width = x.dim(-1);

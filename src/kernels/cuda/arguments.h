@@ -119,7 +119,7 @@ struct Masking {
   i64 chunks;
   /// kCount writes the true elements in each chunk. The others read those before it.
   i64* counts;
-  /// Has a place for each true element: for kList, `rank` rows of `total` coordinates.
+  /// Has a place for each of `total` true elements: for kList, `rank` rows of coordinates.
   void* packed;
   i64 total;
   i64 rank;
@@ -149,6 +149,7 @@ struct Rows {
 
   Floats x;
   i64 x_stride;
+  i64 x_rows;
   Floats out;
   i64 count;
   /// A row is `segments` of x's, side by side.

@@ -103,6 +103,8 @@ UNBENT_INLINE void scatter_in_rounds(const Indexing& a) {
 
 /// `place` counts the true elements before this one.
 UNBENT_INLINE void apply_mask(const Masking& a, i64 position, i64 offset, bool marked, i64 place) {
+  // Only a forged engine file could mark more than there is room for.
+  marked = marked && place < a.total;
   if (a.task == a.kList) {
     for (i64 axis = a.rank - 1; marked && axis >= 0; position /= a.shape[axis--])
       static_cast<i64*>(a.packed)[axis * a.total + place] = position % a.shape[axis];

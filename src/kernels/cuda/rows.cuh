@@ -11,12 +11,12 @@ template <class Visit>
 UNBENT_INLINE void walk_row(const Rows& a, i64 row, Visit visit) {
   for (i64 segment = 0; segment < a.segments; ++segment) {
     const i64 source = a.map != nullptr ? a.map[row * a.segments + segment] : row;
-    const float fill = source < 0 ? *a.fill : 0;
+    const bool fills = source < 0 || source >= a.x_rows;
+    const float fill = fills ? *a.fill : 0;
     for (i64 column = 4 * lane_index(); column < a.width; column += 4 * kWarp) {
       const i64 count = a.width - column;
-      visit(
-          segment * a.width + column, count,
-          source < 0 ? Four{{fill, fill, fill, fill}} : load_four(a.x, source * a.x_stride + column, count));
+      visit(segment * a.width + column, count,
+            fills ? Four{{fill, fill, fill, fill}} : load_four(a.x, source * a.x_stride + column, count));
     }
   }
 }
