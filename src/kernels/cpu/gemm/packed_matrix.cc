@@ -11,7 +11,7 @@ namespace unbent::kernels {
 namespace {
 
 constexpr int64_t kFloatsPerTask = 16384;
-constexpr int64_t kBandRows = 8;
+constexpr int64_t kBandRows = 16;
 
 /// Copies `count` columns from `first` on, and pads the rows of `to` with zeros.
 void copy_side_by_side(std::span<const PackedMatrix::Columns> parts, int64_t row, int64_t rows, int64_t first,
