@@ -53,11 +53,13 @@ void build_engine(const std::string& model_path, const std::string& engine_path,
   if (!building.timings) building.timings = std::make_shared<std::string>();
   const Session session = Session::from_file(model_path, building);
   if (exercise) exercise(session);
-  onnx::write_engine_file(
-      model_path, engine_path,
-      {.fp16 = session.precision() == Precision::Fp16,
-       .timings = *building.timings,
-       .graphs = onnx::share(EngineBuilder::cache_of(session, options.log_severity <= 1))});
+  // A graph may hold what a plugin made of constants, and a later session may not name that plugin.
+  std::string graphs =
+      options.plugins.empty() ? EngineBuilder::cache_of(session, options.log_severity <= 1) : "";
+  onnx::write_engine_file(model_path, engine_path,
+                          {.fp16 = session.precision() == Precision::Fp16,
+                           .timings = *building.timings,
+                           .graphs = onnx::share(std::move(graphs))});
 }
 
 }  // namespace unbent

@@ -1,6 +1,7 @@
 """The benchmark's harness, on the miniature exports."""
 
 import json
+import re
 import shutil
 import sys
 from xml.etree import ElementTree
@@ -28,6 +29,13 @@ def test_engines_are_timed_in_rounds(tmp_path, workload):
     ratio = f"{peer['ms'] / ours['ms']:.2f}"
     assert f"{ratio}×" in text
     assert ratio in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+
+
+def test_first_answers_are_timed_from_both_files():
+    lines = execute(
+        sys.executable, ROOT / "bench/first_answer.py", FIXTURES / "viterbi", "--rounds", 1
+    ).stdout
+    assert re.fullmatch(r"\| viterbi( \| \d+){3} \| \d+\.\d× \|", lines.splitlines()[-1])
 
 
 def test_a_wrong_answer_gets_no_time(tmp_path):

@@ -83,6 +83,16 @@ def assert_kernels_compile(sources):
     return [name.rsplit("_", 1)[0] for name in spills]
 
 
+@with_emulator
+@pytest.mark.parametrize("name", ["viterbi", "masked_scatter", "swin"])
+def test_a_graph_that_the_cpu_stored_serves_the_gpu(tmp_path, name):
+    case, engine = FIXTURES / name, tmp_path / "model.unbent"
+    command("build", case / "model.onnx", "-o", engine)
+    files = ["--inputs", case / "io.npz", "--expect", case / "io.npz"]
+    log = command("run", engine, *files, "--device", "cuda", "--verbose", env=EMULATED).stderr
+    assert "took 1 optimised graph" in log
+
+
 @without_gpu
 def test_with_no_gpu_the_command_says_so():
     assert "no GPU was found" in command("inspect", MODEL, "--device", "cuda", status=2).stderr

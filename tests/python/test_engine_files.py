@@ -49,6 +49,19 @@ def test_an_engine_needs_no_other_file(tmp_path, name):
             assert_runs_right(session, arrays)
 
 
+def test_every_command_takes_an_engine(tmp_path):
+    case, engine = FIXTURES / "voice_detector", tmp_path / "model.unbent"
+    command("build", case / "model.onnx", "-o", engine)
+    io = ["--inputs", case / "io.npz"]
+    assert "right" in command("run", engine, *io, "--expect", io[1], "--stream", "features:2").stdout
+    assert "latency" in command("bench", engine, *io, "--duration", 0.01).stdout
+    assert "agree" in command("bisect", engine, *io, cwd=tmp_path).stdout
+    command("bisect", engine, *io, "--tolerance", 1e-12, "-o", tmp_path / "cut", status=1)
+    command("run", tmp_path / "cut/model.onnx", "--inputs", tmp_path / "cut/io.npz")
+    command("inspect", engine, *io, "--html", tmp_path / "page.html")
+    assert "Recurrent" in (tmp_path / "page.html").read_text()
+
+
 def test_version_1_still_opens():
     assert np.array_equal(make_session(VERSION_1).run(None, FEED)[0], FEED["x"] @ WEIGHTS)
     assert sections_of(VERSION_1.read_bytes())["weights"] == WEIGHTS.tobytes()

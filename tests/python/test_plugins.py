@@ -81,6 +81,15 @@ def test_a_plugin_takes_the_place_of_a_function(folder):
     assert make_session(model, plugins=[folder / "plugin"]).run(None, feed)[0].shape == (2, 4)
 
 
+def test_a_plugin_takes_the_place_of_a_function_in_an_engine_file(folder, tmp_path):
+    function = """<domain: "other", opset_import: ["": 21]> FrameEnergy <hop> (s, w) => (e, l) {
+        e = Neg(s)  l = ArgMax<axis = 1, keepdims = 0>(s) }"""
+    onnx.save(model_of(functions=function), tmp_path / "model.onnx")
+    command("build", tmp_path / "model.onnx")
+    session = make_session(tmp_path / "model.unbent", plugins=[folder / "plugin"])
+    assert session.run(None, {"signal": noise(2, 9)})[0].shape == (2, 4)
+
+
 def test_an_engine_file_loads_no_plugin(folder):
     command("build", folder / "model.onnx", "--plugins", folder / "plugin")
     run = ["run", folder / "model.unbent", "--inputs", folder / "io.npz", "--expect", folder / "io.npz"]

@@ -168,6 +168,17 @@ def test_row_chains_at_any_height(length):
     )
 
 
+@pytest.mark.parametrize("length", [1, 50, 401])
+def test_a_concat_of_rows_joins_their_chain(length):
+    check(
+        """g (float[n,m,24] x) => (float[] y, float[] c) {
+        h = MatMul(x, up) c = Concat<axis = -1>(x, h, x) g = Relu(c) d = MatMul(g, down) y = Concat<axis = 2>(d, h) }""",
+        {"Group": 1},
+        sizes={"n": [1, 2], "m": [length]},
+        weights={"up": [24, 40], "down": [88, 24]},
+    )
+
+
 LOOP = """g (int64 trips, float[n,12] x, int64[2] at) => (float[] y) <bool yes = {1}> {
     y = Loop(trips, yes, x) <body = b (int64 i, bool c, float[n,12] s) => (bool d, float[n,12] t) {
         d = Identity(c) k = Cos(x) g = Gather(x, at) m = ReduceSum(g) u = Mul(s, k) t = Add(u, m) }> }"""

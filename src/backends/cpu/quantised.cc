@@ -68,7 +68,7 @@ class IntegerKernel final : public Kernel {
       scales.as<float>()[j] = factors.as<float>()[j * step] * (fixed != nullptr ? fixed[j] : 1);
     }
     const bool is_signed = x.dtype() == DType::I8;
-    const kernels::Geometry geometry = window_ ? window_->bind(call) : kernels::Geometry();
+    const kernels::Geometry geometry = window_ ? geometry_of(*window_, call) : kernels::Geometry();
     const kernels::ByteRows rows{
         .bytes = {x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()},
         .count = call.output().row_count(),

@@ -62,7 +62,7 @@ class ConvKernel final : public Kernel {
   }
 
   void convolve(const Packed& packed, Call& call) const {
-    const kernels::Geometry geometry = window_.bind(call);
+    const kernels::Geometry geometry = geometry_of(window_, call);
     const auto* images = call.input(0).as<const float>();
     const kernels::OutputRows out{call.output().as<float>(), call.output().dim(-1)};
     if constexpr (kTransposed) {
@@ -93,7 +93,10 @@ class ConvKernel final : public Kernel {
   std::shared_ptr<const Packed> packed_;
 };
 
-std::optional<Lowered> lower_convolution(const Node& node, const ops::FusedConv& op, Lowering& with) {
+}  // namespace
+
+std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
+  const ops::FusedConv op = as_fused(node);
   if (!has_kernel(node, op.window)) return std::nullopt;
   const bool depthwise = op.groups > 1 && node.inputs[0]->dim(-1) == op.groups;
   Lowered lowered{.name = fmt::format("{} {} by {}",
@@ -107,16 +110,6 @@ std::optional<Lowered> lower_convolution(const Node& node, const ops::FusedConv&
   return lowered;
 }
 
-}  // namespace
-
-std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
-  if (const auto* op = node.as<ops::Conv>())
-    return lower_convolution(node, {op->window, op->groups, false}, with);
-  if (const auto* op = node.as<ops::ConvTranspose>())
-    return lower_convolution(node, {op->window, op->groups, true}, with);
-  return lower_convolution(node, *node.as<ops::FusedConv>(), with);
-}
-
 std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const auto& op = *node.as<ops::Pool>();
   if (!has_kernel(node, op.window) || op.kind == ops::PoolKind::MaxWithIndex) return std::nullopt;
@@ -125,7 +118,8 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   if (op.kind == ops::PoolKind::AverageWithPads) kind = kernels::Pooling::AverageWithPads;
   const auto run = [kind, window = LoweredWindow(op.window, with.sizes)](Call& call) {
     const View& x = call.input(0);
-    pool_windows(kind, x.as<float>(), x.dim(-1), window.bind(call), call.output().as<float>(), call.pool());
+    pool_windows(kind, x.as<float>(), x.dim(-1), geometry_of(window, call), call.output().as<float>(),
+                 call.pool());
   };
   return Lowered{.kernel = make_kernel(run),
                  .inputs = operands_of(node, Layout::Dense),

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/common/window.h"
 #include "backends/cuda/dnn.h"
 #include "backends/cuda/fused.h"
 #include "backends/cuda/movement.h"
@@ -9,41 +10,12 @@
 namespace unbent::cuda {
 namespace {
 
-/// A window whose pads are in registers.
-class LoweredWindow {
- public:
-  LoweredWindow(const ops::Window& window, ScalarSource& sizes)
-      : size_(window.size),
-        strides_(window.strides),
-        dilations_(window.dilations),
-        before_(sizes.scalars(window.pad_before)),
-        after_(sizes.scalars(window.pad_after)) {}
-
-  /// Over `x`, which is dense.
-  Sliding bind(const Call& call, const View& x) const {
-    const View& out = call.output();
-    Sliding sliding{floats_of(x), floats_of(out), out.count(), out.dim(-1)};
-    for (size_t i = 0; i < size_.size(); ++i) {
-      sliding.axes[std::size(sliding.axes) - size_.size() + i] = {
-          x.shape()[i + 1],      out.shape()[i + 1],  size_[i], strides_[i], dilations_[i],
-          call.size(before_[i]), call.size(after_[i])};
-    }
-    return sliding;
-  }
-
- private:
-  Shape size_;
-  Shape strides_;
-  Shape dilations_;
-  std::vector<Scalar> before_;
-  std::vector<Scalar> after_;
-};
-
-/// What the three ops that convolve have in common.
-ops::FusedConv as_fused(const Node& node) {
-  if (const auto* conv = node.as<ops::Conv>()) return {conv->window, conv->groups, false};
-  if (const auto* conv = node.as<ops::ConvTranspose>()) return {conv->window, conv->groups, true};
-  return *node.as<ops::FusedConv>();
+/// Over `x`, which is dense.
+Sliding sliding_of(const LoweredWindow& window, const Call& call, const View& x) {
+  const View& out = call.output();
+  Sliding sliding{floats_of(x), floats_of(out), out.count(), out.dim(-1)};
+  window.bind(call, x, sliding.axes);
+  return sliding;
 }
 
 Tensor scaled(const Tensor& constant, const ops::FusedConv& op, const float* scale) {
@@ -119,7 +91,7 @@ class ConvKernel final : public Kernel {
     std::optional<Temporary> copy;
     if (!given.is_dense()) stream_of(call).copy(given, copy.emplace(call, given.dtype(), given.shape()));
     const Tensor weights = weights_of(call);
-    Convolution a{.sliding = window_.bind(call, copy ? *copy : given),
+    Convolution a{.sliding = sliding_of(window_, call, copy ? *copy : given),
                   .groups = groups_,
                   .inputs = given.dim(-1) / groups_,
                   .outputs = call.output().dim(-1) / groups_,
@@ -136,7 +108,7 @@ class ConvKernel final : public Kernel {
   bool run_in_library(const Call& call) const {
     const View& x = call.input(0);
     const View& out = call.output();
-    const Sliding sliding = window_.bind(call, x);
+    const Sliding sliding = sliding_of(window_, call, x);
     Filtering filtering{x.dim(0), x.dim(-1), out.dim(-1), groups_, {sliding.axes[1], sliding.axes[2]},
                         rounding_};
     const auto is_cropped = [](const WindowAxis& axis) { return axis.before < 0 || axis.after < 0; };
@@ -203,7 +175,7 @@ Lowered lower_pool(const Node& node, Lowering& with) {
                                                                  : Pooling::kAverageWithPads;
   const auto run = [kind, window = LoweredWindow(op.window, with.sizes)](Call& call) {
     stream_of(call).launch(Builtin::Pool, for_threads(call.output().count()),
-                           Pooling{window.bind(call, call.input(0)), kind});
+                           Pooling{sliding_of(window, call, call.input(0)), kind});
   };
   return {make_kernel(run), operands_of(node, Layout::Dense)};
 }

@@ -179,7 +179,10 @@ bool is_well_formed(const Op& op, const Values& inputs) {
     return inputs.size() == (is_one_of<MaskedSelect>(op) ? 2 : 3);
   if (is_one_of<FusedConv>(op)) return inputs.size() > 1 && inputs[1]->dtype() == DType::F32;
   if (is_one_of<IntegerProduct>(op)) {
+    constexpr int kHighestRank = 5;
+    const bool convolves = static_cast<const IntegerProduct&>(op).window.has_value();
     return inputs.size() > IntegerProduct::kWeightZeros &&
+           (!convolves || inputs[0]->rank() <= kHighestRank) &&
            inputs[IntegerProduct::kWeights]->constant() != nullptr &&
            inputs[IntegerProduct::kWeights]->constant()->count() > 0 &&
            inputs[IntegerProduct::kWeightZeros]->constant() != nullptr;

@@ -100,6 +100,17 @@ TEST(Convolution, DepthwiseMatchesPlainLoops) {
   });
 }
 
+TEST(Convolution, DilatedDepthwiseAndGroupsMatchPlainLoops) {
+  for_each_seed(40, [](Dice& dice, ThreadPool& pool) {
+    const auto axis = [&](int64_t longest) {
+      return sliding(dice.between(1, longest), 3, 1, dice.between(2, 5), dice.between(0, 6),
+                     dice.between(0, 6));
+    };
+    const int64_t width = int64_t{1} << dice.between(0, 3);
+    check_convolution(dice, {1, {}, axis(5), axis(60)}, {nullptr, dice.between(2, 21), width, width}, pool);
+  });
+}
+
 TEST(Convolution, NarrowGroupsMatchPlainLoopsAndKeepNaNInTheirGroup) {
   for_each_seed(120, [](Dice& dice, ThreadPool& pool) {
     const Filter filter{nullptr, dice.between(2, 7), dice.between(2, 4),
