@@ -46,6 +46,15 @@ Tensor view_within(const Tensor& memory, Shape shape, Shape strides, int64_t off
                       std::move(strides), memory.owner());
 }
 
+bool is_well_formed(const Fact& fact) {
+  if (!fact.elements) {
+    return !fact.contents ||
+           (can_have_contents(fact.dtype, fact.shape) && product(fact.shape) == std::ssize(*fact.contents));
+  }
+  const size_t highest_rank = fact.elements->rank == Elements::Rank::Known ? kMaxRank : 0;
+  return fact.shape.size() == 1 && !fact.contents && fact.elements->shape.size() <= highest_rank;
+}
+
 /// The facts of a Loop's states or an If's outputs, which no op infers.
 struct Claims {
   Facts facts;
@@ -174,6 +183,7 @@ class GraphReader {
       Fact& fact = claims.facts.emplace_back(tensor_fact(value->dtype(), read_numbers(claims.fresh, true)));
       in_(fact.elements);
       if (in_.read<bool>()) fact.contents = read_numbers(claims.fresh, false);
+      if (!is_well_formed(fact)) fail("the fact of a state or a branch's result is malformed");
       for (const Dims& numbers : {fact.shape, fact.contents.value_or(Dims())}) {
         for (const Dim& number : numbers) {
           if (std::ranges::count(claims.fresh, number) == 0) expect_bound(number, outer);
