@@ -33,6 +33,9 @@ class Call {
 
   ThreadPool& pool() const { return *pool_; }
   void set_pool(ThreadPool& pool) { pool_ = &pool; }
+  /// Not 0 only in a row chain, where the output is a tile: the row of the whole output at which it starts.
+  int64_t first_row() const { return first_row_; }
+  void set_first_row(int64_t row) { first_row_ = row; }
   const Device& device() const { return *device_; }
   BlockPool& blocks() const { return *blocks_; }
 
@@ -74,6 +77,7 @@ class Call {
   BlockPool* blocks_;
   const Device* device_;
   ThreadPool* pool_;
+  int64_t first_row_ = 0;
   uint64_t versions_ = 0;
   std::unique_ptr<KernelState> state_;
 };

@@ -105,6 +105,42 @@ def test_convolutions(g, shape, attributes, dtype):
         assert ("FusedConv" if "group" in attributes else "IntegerProduct") in g.operators(y)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("scale", [1, 0.25, 0.037])
+def test_quantising_in_one_step_keeps_every_bit(g, dtype, scale):
+    edges = [np.nan, np.inf, -np.inf, 0, -0.0, 1e30, -1e30, 1e-40]
+    x = g.input(f32([*edges, *(np.arange(-700, 700) / 2 * scale), *g.normal(33)]))
+    codes = g("QuantizeLinear", x, f32(scale), dtype(9))
+    given = g("DequantizeLinear", g.input(g.integers(dtype, 77)), f32(scale), dtype(9))
+    for y in (codes, given, g("DequantizeLinear", codes, f32(0.3), dtype(120))):
+        assert g.run(y).tobytes() == g.run(y, reference=True).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("side", [3, 23])
+def test_a_quantised_network_runs_in_tiles(g, dtype, side):
+    """Every scale is a power of two, so no code depends on the order of the arithmetic."""
+
+    def rounded(x, scale):
+        return g("DequantizeLinear", g("QuantizeLinear", x, f32(scale), dtype(5)), f32(scale), dtype(5))
+
+    def conv(x, shape, **attributes):
+        weights = g("DequantizeLinear", g.integers(np.int8, *shape), f32(2**-9), np.int8(0))
+        return rounded(g("Conv", x, weights, **attributes), 2**-4)
+
+    stem = conv(
+        rounded(g.input(g.normal(2, 3, 2 * side, side)), 2**-5),
+        (16, 3, 3, 3),
+        pads=[1, 1, 1, 1],
+        strides=[2, 1],
+    )
+    wide = conv(conv(stem, (40, 16, 1, 1)), (40, 1, 3, 3), pads=[1, 1, 1, 1], group=40)
+    joined = rounded(g("Add", conv(wide, (16, 40, 1, 1)), stem), 2**-4)
+    y = conv(conv(joined, (24, 16, 3, 3), pads=[2, 0, 0, 2], dilations=[1, 2]), (8, 24, 1, 1))
+    np.testing.assert_array_equal(g.run(y, intra_op_num_threads=3), g.run(y, reference=True))
+    assert side == 3 or g.operators(y)["Group"] >= 3
+
+
 def test_fused_products_of_onnx_runtime(g):
     a, b, bias = g.input(g.integers(np.uint8, 11, 40)), g.integers(np.int8, 40, 20) // 2, g.normal(20)
     scale, zero, scales, zeros = f32(0.02), np.uint8(120), g.scales(20), np.zeros(20, np.int8)

@@ -179,6 +179,18 @@ def test_a_concat_of_rows_joins_their_chain(length):
     )
 
 
+@pytest.mark.parametrize("window", ["pads = [1, 1, 1, 1]", "pads = [2, 3, 2, 3], dilations = [2, 3]"])
+@pytest.mark.parametrize("side", [2, 11, 31])
+def test_a_depthwise_window_starts_a_chain_even_on_its_own_residual(window, side):
+    check(
+        f"""g (float[n,20,h,w] x) => (float[] y) {{
+        a = Conv(x, mix) r = Relu(a) e = Conv(r, mix) d = Conv<group = 20, {window}>(e, taps) s = Add(d, e) y = Conv(s, mix) }}""",
+        {"Group": 2},
+        sizes={"n": [1, 2], "h": [side], "w": [side + 2]},
+        weights={"mix": [20, 20, 1, 1], "taps": [20, 1, 3, 3]},
+    )
+
+
 LOOP = """g (int64 trips, float[n,12] x, int64[2] at) => (float[] y) <bool yes = {1}> {
     y = Loop(trips, yes, x) <body = b (int64 i, bool c, float[n,12] s) => (bool d, float[n,12] t) {
         d = Identity(c) k = Cos(x) g = Gather(x, at) m = ReduceSum(g) u = Mul(s, k) t = Add(u, m) }> }"""

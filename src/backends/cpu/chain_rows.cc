@@ -7,6 +7,8 @@
 #include "ops/map.h"
 #include "ops/movement.h"
 #include "ops/norms.h"
+#include "ops/quantised.h"
+#include "ops/sliding.h"
 #include "ops/views.h"
 #include "passes/variance.h"
 
@@ -20,15 +22,31 @@ std::span<const Dim> leading(const Value* value) {
   return std::span(value->shape()).first(std::max(value->rank() - 1, 0));
 }
 
+const ops::FusedProduct* product_of(const Node& node) {
+  return dynamic_cast<const ops::FusedProduct*>(node.op.get());
+}
+
 bool has_rows(const Value* value) {
-  return !value->is_sequence() && value->dtype() == DType::F32 && value->rank() >= 2 &&
-         value->dim(-1).is_constant() && value->dim(-1) != 0;
+  const DType dtype = value->dtype();
+  return !value->is_sequence() && (dtype == DType::F32 || dtype == DType::U8 || dtype == DType::I8) &&
+         value->rank() >= 2 && value->dim(-1).is_constant() && value->dim(-1) != 0;
+}
+
+/// Whether its kernel can compute any range of output pixels, from the whole image.
+bool is_depthwise(const Node& node) {
+  constexpr int kHighestRank = 5;
+  const auto* conv = node.as<ops::FusedConv>();
+  return conv != nullptr && !conv->transposed && conv->groups > 1 && node.output()->rank() <= kHighestRank &&
+         node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups &&
+         node.inputs[1]->constant() != nullptr;
 }
 
 bool is_row_wise(const Node& node) {
   if (node.outputs.size() != 1 || !has_rows(node.output())) return false;
   if (node.as<ops::GatherRows>() != nullptr) return true;
-  if (node.as<ops::Linear>() != nullptr) return node.inputs[0]->dim(-1).is_constant();
+  if (is_depthwise(node)) return true;
+  if (node.as<ops::Linear>() != nullptr || node.as<ops::IntegerProduct>() != nullptr)
+    return node.inputs[0]->dim(-1).is_constant();
   if (const auto* map = node.as<ops::Map>()) {
     std::vector<DType> dtypes(node.inputs.size());
     std::ranges::transform(node.inputs, dtypes.begin(), &Value::dtype);
@@ -82,6 +100,7 @@ class Chains {
   bool can_join(const Node& node, int chain, bool row_wise) const {
     if (node.as<ops::Reshape>() != nullptr)
       return has_rows(node.output()) && node.output()->dim(-1) == node.inputs[0]->dim(-1) && !node.checked;
+    if (slides(node) && chain_of(node.inputs[0]) == chain) return false;
     return row_wise && std::ranges::all_of(node.inputs, [&](const Value* input) {
              return chain_of(input) != chain || follows_rows(node, input);
            });
@@ -89,7 +108,7 @@ class Chains {
 
   static bool is_worth_it(const std::vector<Node*>& nodes) {
     const auto works = [](const Node* node) { return !node->op->is_view(); };
-    const auto multiplies = [](const Node* node) { return node->as<ops::Linear>() != nullptr; };
+    const auto multiplies = [](const Node* node) { return product_of(*node) != nullptr; };
     return std::ranges::count_if(nodes, works) > 1 && std::ranges::any_of(nodes, multiplies) &&
            product(leading(nodes[0]->output())).bounds().high >= kFewestRows;
   }
@@ -140,11 +159,18 @@ class Chains {
 
 }  // namespace
 
+bool slides(const Node& node) {
+  const auto* integers = node.as<ops::IntegerProduct>();
+  return integers != nullptr ? integers->window && !ops::is_pointwise(*integers->window)
+                             : node.as<ops::FusedConv>() != nullptr;
+}
+
 bool follows_rows(const Node& node, const Value* input) {
   if (node.as<ops::GatherRows>() != nullptr) return input == node.inputs[1];
-  if (const auto* linear = node.as<ops::Linear>()) {
-    const size_t own = (linear->epilogue.has_gate ? 1 : 0) + (linear->epilogue.has_residual ? 1 : 0);
-    return input == node.inputs[0] || std::ranges::count(std::span(node.inputs).last(own), input) > 0;
+  if (const ops::FusedProduct* product = product_of(node)) {
+    const size_t own = (product->epilogue.has_gate ? 1 : 0) + (product->epilogue.has_residual ? 1 : 0);
+    return (input == node.inputs[0] && !slides(node)) ||
+           std::ranges::count(std::span(node.inputs).last(own), input) > 0;
   }
   return std::ranges::equal(leading(input), leading(node.output()));
 }

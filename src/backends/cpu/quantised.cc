@@ -43,11 +43,12 @@ Tensor as_matrix(const Tensor& filter) {
 class IntegerKernel final : public Kernel {
  public:
   IntegerKernel(const Node& node, const IntegerProduct& op, Lowering& with, std::vector<Operand>& inputs) {
-    inputs = {{node.inputs[IntegerProduct::kX], op.window ? Layout::Dense : Layout::Rows},
+    inputs = {{node.inputs[IntegerProduct::kX],
+               op.window && !ops::is_pointwise(*op.window) ? Layout::Dense : Layout::Rows},
               {node.inputs[IntegerProduct::kZero]},
               {node.inputs[IntegerProduct::kFactors]}};
     epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
-    if (op.window && !ops::is_pointwise(*op.window)) window_.emplace(*op.window, with.sizes);
+    if (op.window && !ops::is_pointwise(*op.window)) window_.emplace(node, *op.window, with.sizes);
     const Tensor& zeros = *node.inputs[IntegerProduct::kWeightZeros]->constant();
     const std::string recipe = "integers " + WeightCache::fingerprint(zeros);
     weights_ = with.weights.get(*node.inputs[IntegerProduct::kWeights]->constant(), recipe,
@@ -74,7 +75,8 @@ class IntegerKernel final : public Kernel {
         .count = call.output().row_count(),
         .is_signed = is_signed,
         .zero = kernels::ByteMatrix{call.input(1).as<uint8_t>(), 0, 0, is_signed}.at(0, 0),
-        .windows = window_ ? &geometry : nullptr};
+        .windows = window_ ? &geometry : nullptr,
+        .first_pixel = call.first_row()};
     integer_gemm(rows, *weights_, scales.as<float>(), epilogue_.bind(call), output_rows_of(call.output()),
                  call.pool());
   }

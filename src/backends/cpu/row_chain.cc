@@ -158,6 +158,7 @@ class RowChainKernel final : public Kernel {
       for (const Source& source : stages_[i].operands)
         point(*view++, source, call, begin, end - begin, scratch.as<float>());
       lane.calls[i].set_pool(pool);
+      lane.calls[i].set_first_row(begin);
       stages_[i].kernel->run(lane.calls[i]);
     }
   }
@@ -192,10 +193,10 @@ class Places {
     return typed(place, value);
   }
 
-  Source find(const Node& node, const Operand& operand) {
+  Source find(const Node& node, const Operand& operand, bool is_first) {
     const Value* value = operand.value;
     if (value->region == &region_) return typed(places_.at(stored(value)), value);
-    const bool by_rows = follows_rows(node, value);
+    const bool by_rows = follows_rows(node, value) && !(is_first && slides(node));
     inputs.push_back({operand.value, by_rows ? std::max(operand.layout, Layout::Rows) : operand.layout});
     return typed({.kind = by_rows ? Source::Kind::InputRows : Source::Kind::WholeInput,
                   .index = std::ssize(inputs) - 1,
@@ -240,7 +241,8 @@ Lowered lower_row_chain(const Node& group, Lowering& with) {
     Lowered lowered = lower(*node, with);
     UNBENT_CHECK(lowered.placement == Placement::Fresh);
     Stage& stage = stages.emplace_back(std::move(lowered.kernel));
-    for (const Operand& operand : lowered.inputs) stage.operands.push_back(places.find(*node, operand));
+    for (const Operand& operand : lowered.inputs)
+      stage.operands.push_back(places.find(*node, operand, stage.operands.empty()));
     stage.operands.push_back(places.define(*node));
     name += fmt::format("{}{}", stages.size() == 1 ? " " : " > ",
                         lowered.name.empty() ? node->op->name() : lowered.name);

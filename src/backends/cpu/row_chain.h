@@ -3,8 +3,8 @@
 #include "backends/cpu/lowering.h"
 #include "passes/rewriter.h"
 
-// A run of row-wise nodes (gather, norm, products, element-wise work) is one kernel: each thread
-// takes a tile of rows through all of them, in its own cache and with no barrier between.
+// A run of row-wise nodes (gather, norm, products, depthwise windows, element-wise work) is one kernel: each
+// thread takes a tile of rows through all of them, in its own cache and with no barrier between.
 
 namespace unbent::cpu {
 
@@ -12,6 +12,10 @@ namespace unbent::cpu {
 void chain_rows(passes::Rewriter& rewriter);
 
 Lowered lower_row_chain(const Node& group, Lowering& with);
+
+/// Whether a row-wise node slides a window over its first input. It then reads all of that, even if the same
+/// value is also its residual.
+bool slides(const Node& node);
 
 /// Whether a row-wise node reads a row of this input for each row of its output; if not, it reads
 /// all of it.

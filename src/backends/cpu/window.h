@@ -9,7 +9,7 @@ namespace unbent::cpu {
 inline kernels::Geometry geometry_of(const LoweredWindow& window, const Call& call) {
   kernels::WindowAxis axes[3];
   window.bind(call, call.input(0), axes);
-  return {call.output().dim(0), axes[0], axes[1], axes[2]};
+  return {call.input(0).dim(0), axes[0], axes[1], axes[2]};
 }
 
 }  // namespace unbent::cpu

@@ -25,7 +25,7 @@ template <class Packed>
 class ConvKernel final : public Kernel {
  public:
   ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<Operand>& inputs)
-      : window_(op.window, with.sizes),
+      : window_(node, op.window, with.sizes),
         groups_(op.groups),
         taps_(count_of(op.window.size)),
         tuner_(with.tuner) {
@@ -67,6 +67,9 @@ class ConvKernel final : public Kernel {
     const kernels::OutputRows out{call.output().as<float>(), call.output().dim(-1)};
     if constexpr (kTransposed) {
       packed.run(images, geometry, epilogue_.bind(call), out, call.pool());
+    } else if (const int64_t rows = call.output().row_count(); rows != geometry.pixels()) {
+      packed.run_part(images, geometry, {call.first_row(), call.first_row() + rows}, epilogue_.bind(call),
+                      out, call.pool());
     } else {
       const auto by = [&](ConvMethod method) {
         packed.run(method, images, geometry, epilogue_.bind(call), out, call.pool());
@@ -116,7 +119,7 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   kernels::Pooling kind = kernels::Pooling::Max;
   if (op.kind == ops::PoolKind::Average) kind = kernels::Pooling::Average;
   if (op.kind == ops::PoolKind::AverageWithPads) kind = kernels::Pooling::AverageWithPads;
-  const auto run = [kind, window = LoweredWindow(op.window, with.sizes)](Call& call) {
+  const auto run = [kind, window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
     const View& x = call.input(0);
     pool_windows(kind, x.as<float>(), x.dim(-1), geometry_of(window, call), call.output().as<float>(),
                  call.pool());

@@ -61,7 +61,7 @@ class ConvKernel final : public Kernel {
 
  private:
   ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with)
-      : window_(op.window, with.sizes),
+      : window_(node, op.window, with.sizes),
         groups_(op.groups),
         transposed_(op.transposed),
         epilogue_(op.epilogue) {
@@ -173,7 +173,7 @@ Lowered lower_pool(const Node& node, Lowering& with) {
   const Pooling::Kind kind = op.kind == ops::PoolKind::Max       ? Pooling::kMax
                              : op.kind == ops::PoolKind::Average ? Pooling::kAverage
                                                                  : Pooling::kAverageWithPads;
-  const auto run = [kind, window = LoweredWindow(op.window, with.sizes)](Call& call) {
+  const auto run = [kind, window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
     stream_of(call).launch(Builtin::Pool, for_threads(call.output().count()),
                            Pooling{sliding_of(window, call, call.input(0)), kind});
   };

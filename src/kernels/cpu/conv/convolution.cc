@@ -115,6 +115,11 @@ void Convolution::run(ConvMethod method, const float* images, const Geometry& ge
   run_winograd(method, images, geometry, epilogue.simplified(), out, pool);
 }
 
+void Convolution::run_part(const float* images, const Geometry& geometry, Interval pixels,
+                           const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const {
+  depthwise({images, geometry, weights_, 1, 1, pixels, epilogue.simplified(), out}, pool);
+}
+
 void Convolution::run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                              OutputRows out, ThreadPool& pool) const {
   const Rows pixels{images, filter_.groups * filter_.inputs};
@@ -139,7 +144,9 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
                                 OutputRows out, ThreadPool& pool) const {
   const int64_t copies = filter_.outputs;
   if (copies == 1 || filter_.inputs > 1) {
-    return depthwise({images, geometry, weights_, filter_.inputs, filter_.outputs, epilogue, out}, pool);
+    return depthwise(
+        {images, geometry, weights_, filter_.inputs, filter_.outputs, {0, geometry.pixels()}, epilogue, out},
+        pool);
   }
   const int64_t count =
       geometry.batch * geometry.z.input * geometry.y.input * geometry.x.input * filter_.groups;
@@ -147,7 +154,7 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
   });
-  depthwise({repeated.as<float>(), geometry, weights_, 1, 1, epilogue, out}, pool);
+  depthwise({repeated.as<float>(), geometry, weights_, 1, 1, {0, geometry.pixels()}, epilogue, out}, pool);
 }
 
 void Convolution::run_winograd(ConvMethod method, const float* images, const Geometry& geometry,

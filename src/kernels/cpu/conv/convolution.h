@@ -32,6 +32,11 @@ class Convolution {
   void run(ConvMethod method, const float* images, const Geometry& geometry, const Epilogue& epilogue,
            OutputRows out, ThreadPool& pool) const;
 
+  /// For a filter with one input and one output in each of several groups: computes only `pixels`, at the
+  /// first of which `epilogue` and `out` start.
+  void run_part(const float* images, const Geometry& geometry, Interval pixels, const Epilogue& epilogue,
+                OutputRows out, ThreadPool& pool) const;
+
  private:
   struct Transformed;
 

@@ -266,10 +266,12 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
           *last++ = {call.images + pixel * run.pixel_stride, i, (tap * call.inputs + i) * kPanelWidth};
       });
       run.rows = {table.as<InputRow>(), last};
-      for (int64_t phase = 0; phase < run.step; ++phase) {
-        int64_t left = run.step == 1 ? width : ceil_div(width - phase, run.step);
+      const int64_t begin = std::max<int64_t>(call.pixels.begin - line * width, 0);
+      const int64_t end = std::min(call.pixels.end - line * width, width);
+      for (int64_t phase = begin; phase < begin + run.step; ++phase) {
+        int64_t left = run.step == 1 ? end - phase : ceil_div(end - phase, run.step);
         for (run.first = phase; left > 0; run.first += kRun * run.step, left -= kRun) {
-          const int64_t pixel = line * width + run.first;
+          const int64_t pixel = line * width + run.first - call.pixels.begin;
           run.count = std::min<int64_t>(kRun, left);
           finish_run(convolve, run, call.epilogue.from(pixel, channel), call.out.from(pixel, channel));
         }
@@ -298,18 +300,20 @@ void depthwise(const DepthwiseCall& call, ThreadPool& pool) {
   // Products around it cut so many pixels by rows too, which leaves each thread's input in its own cache.
   constexpr int64_t kPixelsPerThread = 48;
   constexpr int64_t kFewestLines = 6;
-  if (geometry.pixels() >= kPixelsPerThread * pool.size() && geometry.lines() >= kFewestLines * pool.size()) {
+  const Interval lines{call.pixels.begin / geometry.x.output, ceil_div(call.pixels.end, geometry.x.output)};
+  if (call.pixels.size() >= kPixelsPerThread * pool.size() && lines.size() >= kFewestLines * pool.size()) {
     const int64_t grain =
         std::max(kFewestLines, kWorkPerTask / (geometry.x.output * channels * call.weights.depth()));
-    pool.for_ranges(geometry.lines(), grain,
-                    [&](int64_t begin, int64_t end) { convolve({begin, end}, {0, channels}); });
+    pool.for_ranges(lines.size(), grain, [&](int64_t begin, int64_t end) {
+      convolve({lines.begin + begin, lines.begin + end}, {0, channels});
+    });
     return;
   }
   const int64_t width = panel_width();
   const int64_t grain =
-      std::max<int64_t>(4, kWorkPerTask / (geometry.pixels() * width * call.weights.depth()));
+      std::max<int64_t>(4, kWorkPerTask / (call.pixels.size() * width * call.weights.depth()));
   pool.for_ranges(ceil_div(channels, width), grain, [&](int64_t begin, int64_t end) {
-    convolve({0, geometry.lines()}, {begin * width, std::min(end * width, channels)});
+    convolve(lines, {begin * width, std::min(end * width, channels)});
   });
 }
 

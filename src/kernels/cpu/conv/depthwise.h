@@ -19,6 +19,8 @@ struct DepthwiseCall {
   /// Channels of one group: both 1, or as `is_narrow_group` allows.
   int64_t inputs;
   int64_t outputs;
+  /// Those to compute. `epilogue` and `out` start at the first.
+  Interval pixels;
   const Epilogue& epilogue;
   OutputRows out;
 };

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/elements.h"
+#include "kernels/cpu/map/quantisation.h"
 
 namespace unbent::kernels {
 namespace {
@@ -151,7 +152,8 @@ std::optional<MapProgram> MapProgram::compile(const Formula& formula, std::span<
                   [](const Step& step) { return step.dtype == DType::String; })) {
     return std::nullopt;
   }
-  const Formula steps = Legaliser(formula).steps();
+  Formula steps = Legaliser(formula).steps();
+  std::map<size_t, QuantisingStep> quantising = join_quantisation(steps);
   const std::vector<int> readers = last_readers(steps);
   std::vector<size_t> columns = assign_columns(steps, readers, inputs.size());
 
@@ -173,14 +175,16 @@ std::optional<MapProgram> MapProgram::compile(const Formula& formula, std::span<
       return static_cast<uint8_t>(columns[step.args[arg < arity(step.fn) ? arg : 0]]);
     };
     const DType from = steps[step.args[arity(step.fn) - 1]].dtype;
-    const StepLoop loop = find_loop(step.fn, from, step.dtype);
+    const StepLoop loop =
+        quantising[i].loop != nullptr ? quantising[i].loop : find_loop(step.fn, from, step.dtype);
     if (loop == nullptr) return std::nullopt;
     program.steps.push_back({loop,
                              {column(0), column(1), column(2)},
                              static_cast<uint8_t>(columns[i]),
                              step.fn,
                              from,
-                             step.dtype});
+                             step.dtype,
+                             quantising[i].quantisation});
     widest = std::max(widest, static_cast<int64_t>(size_of(step.dtype)));
     program.cost += cost_of(step);
   }

@@ -23,6 +23,16 @@ struct Column {
   }
 };
 
+/// code = clamp(round(x / divisor) + added) in 256 values from `lowest`, and value = (code - subtracted) *
+/// factor.
+struct Quantisation {
+  float divisor = 1;
+  float added = 0;
+  float lowest = 0;
+  float subtracted = 0;
+  float factor = 1;
+};
+
 struct MapStep;
 
 /// `out` may be the memory of a varying operand with elements of the same size.
@@ -37,6 +47,7 @@ struct MapStep {
   /// The dtypes of the last operand and of the result.
   DType from;
   DType to;
+  Quantisation quantisation;
 };
 
 // Each of these gives null if it has no such loop. `from` is the dtype of the last operand.
@@ -47,5 +58,7 @@ StepLoop vector_loop(Fn fn, DType from, DType to);
 StepLoop plain_loop(Fn fn, DType from);
 /// Between any two numeric dtypes, but from uint64 to no float other than float64.
 StepLoop cast_loop(DType from, DType to);
+/// The first half of a Quantisation if `from` is float32, and then the second if `to` is.
+StepLoop quantisation_loop(DType from, DType to, bool divides);
 
 }  // namespace unbent::kernels

@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/activation-inl.h"
+#include "kernels/cpu/map/narrow-inl.h"
 #include "kernels/cpu/reduce/fold-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -50,23 +51,6 @@ void binary(const MapStep& step, const Column* columns, void* out, int64_t count
   for_vectors(count - i, [=](int64_t j, auto part) HWY_ATTR {
     part.store(kFunction(part.load(a.at<float>(i + j)), part.load(b.at<float>(i + j))), to + i + j);
   });
-}
-
-/// A vector of narrow elements, of which `part` tells how many may be touched.
-template <class Tag, class Part>
-HWY_INLINE auto load_narrow(Tag tag, Part part, const hn::TFromD<Tag>* from) {
-  if (part.count == kFloatLanes) return hn::LoadU(tag, from);
-  hn::TFromD<Tag> lanes[kFloatLanes] = {};
-  std::copy_n(from, part.count, lanes);
-  return hn::LoadU(tag, lanes);
-}
-
-template <class Tag, class Part>
-HWY_INLINE void store_narrow(hn::Vec<Tag> v, Tag tag, Part part, hn::TFromD<Tag>* to) {
-  if (part.count == kFloatLanes) return hn::StoreU(v, tag, to);
-  hn::TFromD<Tag> lanes[kFloatLanes];
-  hn::StoreU(v, tag, lanes);
-  std::copy_n(lanes, part.count, to);
 }
 
 template <Mask (*kFunction)(Floats, Floats)>

@@ -39,33 +39,28 @@ HWY_INLINE void add_steps(RowsOf<const uint8_t> a, const int32_t* words, const i
   }
 }
 
-/// Out of line, so that it has all the registers.
+/// Out of line, since it needs all the registers.
 template <int kRows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(RowsOf<const uint8_t> a, const IntegerMatrix::Panel& panel,
-                                            float* to) {
+HWY_NOINLINE HWY_FLATTEN void add_all_steps(RowsOf<const uint8_t> a, const IntegerMatrix::Panel& panel,
+                                            int64_t ahead, Totals<kRows>& totals) {
   const int32_t* short_words = panel.words + panel.long_steps * 2 * kPanelWidth;
-  const int64_t ahead = (2 * panel.long_steps + panel.short_steps + 2) * kRowBytes;
-  Totals<kRows> totals;
-  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR { totals[r][v] = splat(0); });
-  add_steps<kRows, 2>(a, panel.words, panel.starts, panel.long_steps, ahead, totals);
-  add_steps<kRows, 1>(a, short_words, panel.starts + panel.long_steps, panel.short_steps, ahead, totals);
-  for_each_vector<kRows, kPanelVectors>(
-      [&](int r, int v) HWY_ATTR { store_floats(totals[r][v], to + r * kPanelWidth + v * kFloatLanes); });
+  Totals<kRows> held;
+  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR { held[r][v] = totals[r][v]; });
+  add_steps<kRows, 2>(a, panel.words, panel.starts, panel.long_steps, ahead, held);
+  add_steps<kRows, 1>(a, short_words, panel.starts + panel.long_steps, panel.short_steps, ahead, held);
+  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR { totals[r][v] = held[r][v]; });
 }
 
 /// With VNNI the sums have 32 bits throughout, and so the panel's rows are the matrix's.
 template <int kRows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile_by_vnni(RowsOf<const uint8_t> a,
-                                                    const IntegerMatrix::Panel& panel, float* to) {
-  const int64_t ahead = (2 * panel.long_steps + 2) * kRowBytes;
+HWY_INLINE void add_dots(RowsOf<const uint8_t> a, const IntegerMatrix::Panel& panel, int64_t ahead,
+                         Totals<kRows>& totals) {
   const uint8_t* rows[kRows];
   UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = a.row(r);
-  Totals<kRows> totals;
-  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR { totals[r][v] = splat(0); });
   const int32_t* words = panel.words;
   for (int64_t k = 0; k < panel.long_steps * IntegerMatrix::kLongStep; k += IntegerMatrix::kLongStep) {
-    fetch_ahead(words, ahead);
     UNBENT_UNROLLED for (int w = 0; w < 2; ++w, words += kPanelWidth) {
+      fetch_ahead(words, ahead);
       Ints weights[kPanelVectors];
       UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) weights[v] = load_ints(words + v * kFloatLanes);
       UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -75,42 +70,77 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile_by_vnni(RowsOf<const uint8_t> a,
       }
     }
   }
-  for_each_vector<kRows, kPanelVectors>(
-      [&](int r, int v) HWY_ATTR { store_floats(totals[r][v], to + r * kPanelWidth + v * kFloatLanes); });
 }
 
-template <bool kVnni>
-HWY_INLINE void multiply_tiles(RowsOf<const uint8_t> a, const IntegerMatrix::Panel& panel,
-                               const Strip& strip) {
-  constexpr int kTallest = kVnni ? 6 : HWY_TARGET == HWY_AVX2 ? 3 : 4;
-  for_each_height<kTallest>(strip.rows, [&](auto height, int64_t row) {
-    if constexpr (kVnni) {
-      multiply_tile_by_vnni<height>(a.from(row, 0), panel, strip.sums + row * kPanelWidth);
-    } else {
-      multiply_tile<height>(a.from(row, 0), panel, strip.sums + row * kPanelWidth);
+/// Some rows times one panel.
+struct Column {
+  RowsOf<const uint8_t> a;
+  const IntegerMatrix::Panel& panel;
+  /// Null if the matrix has no zeros.
+  const int32_t* row_sums;
+  /// The sums start at minus what the inputs' zero point adds to them.
+  Ints first[kPanelVectors];
+  Floats scales[kPanelVectors];
+  Floats biases[kPanelVectors];
+  int64_t columns;
+  OutputRows to;
+};
+
+template <bool kVnni, int kRows>
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Column& column, int64_t row) {
+  const IntegerMatrix::Panel& panel = column.panel;
+  const RowsOf<const uint8_t> a{column.a.row(row), column.a.stride};
+  const int64_t ahead = (2 * panel.long_steps + panel.short_steps + 2) * kRowBytes;
+  Totals<kRows> totals;
+  for_each_vector<kRows, kPanelVectors>(
+      [&](int r, int v) HWY_ATTR { totals[r][v] = hn::BitCast(FloatTag(), column.first[v]); });
+  if constexpr (kVnni) {
+    // Tiles take turns at the two cache lines of a row of words.
+    add_dots<kRows>(a, panel, ahead + row / kRows % 2 * kRowBytes / 2, totals);
+  } else {
+    add_all_steps<kRows>(a, panel, ahead, totals);
+  }
+  const OutputRows to{column.to.row(row), column.to.stride};
+  const int64_t columns = column.columns;
+  const int32_t* row_sums = column.row_sums;
+  for_each_vector<kRows, kPanelVectors>([&](int r, int v) HWY_ATTR {
+    Ints total = hn::BitCast(IntTag(), totals[r][v]);
+    if (row_sums != nullptr)
+      total -= hn::Mul(load_ints(panel.zeros + v * kFloatLanes), splat_int(row_sums[row + r]));
+    const Floats value = hn::MulAdd(to_floats(total), column.scales[v], column.biases[v]);
+    const int64_t lanes = columns - v * kFloatLanes;
+    if (lanes >= kFloatLanes) {
+      store_floats(value, to.row(r) + v * kFloatLanes);
+    } else if (lanes > 0) {
+      store_first(value, to.row(r) + v * kFloatLanes, lanes);
     }
   });
 }
 
+template <bool kVnni>
+HWY_INLINE void multiply_tiles(const Column& column, int64_t rows) {
+  constexpr int kTallest = kVnni ? 6 : HWY_TARGET == HWY_AVX2 ? 3 : 4;
+  for_each_height<kTallest>(rows,
+                            [&](auto height, int64_t row) { multiply_tile<kVnni, height>(column, row); });
+}
+
 }  // namespace
 
-/// `row_sums` is null if the matrix has no zeros.
+/// Writes the scaled sums of a part of one panel, and their bias if there is one. All pointers start at the
+/// part.
 void multiply_bytes(RowsOf<const uint8_t> a, int zero, const int32_t* row_sums,
-                    const IntegerMatrix::Panel& panel, const float* scales, const Strip& strip) {
-  has_vnni(active_target()) ? multiply_tiles<kMayHaveVnni>(a, panel, strip)
-                            : multiply_tiles<false>(a, panel, strip);
-  for (int64_t column = 0; column < strip.columns; column += kFloatLanes) {
-    const Ints excess = hn::Mul(load_ints(panel.sums + column), splat_int(zero));
-    const Ints zeros = load_ints(panel.zeros + column);
-    const Floats scale = load_first(scales + column, std::min(kFloatLanes, strip.columns - column));
-    const Floats bias = load_floats(strip.bias + column);
-    float* sum = strip.sums + column;
-    for (int64_t row = 0; row < strip.rows; ++row, sum += kPanelWidth) {
-      Ints total = hn::BitCast(IntTag(), load_floats(sum)) - excess;
-      if (row_sums != nullptr) total -= hn::Mul(zeros, splat_int(row_sums[row]));
-      store_floats(hn::MulAdd(to_floats(total), scale, bias), sum);
-    }
+                    const IntegerMatrix::Panel& panel, const float* scales, const float* bias,
+                    const Part& part, OutputRows to) {
+  Column column{.a = a, .panel = panel, .row_sums = row_sums, .columns = part.columns, .to = to};
+  for (int v = 0; v < kPanelVectors; ++v) {
+    const int64_t first = std::min(v * kFloatLanes, part.columns);
+    const int64_t lanes = std::min(kFloatLanes, part.columns - first);
+    column.first[v] = hn::Mul(load_ints(panel.sums + v * kFloatLanes), splat_int(-zero));
+    column.scales[v] = load_first(scales + first, lanes);
+    column.biases[v] = bias != nullptr ? load_first(bias + first, lanes) : splat(0);
   }
+  has_vnni(active_target()) ? multiply_tiles<kMayHaveVnni>(column, part.rows)
+                            : multiply_tiles<false>(column, part.rows);
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE
@@ -118,74 +148,38 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace unbent::kernels {
-namespace {
-
-void write_window(const ByteRows& a, int64_t pixel, int64_t depth, uint8_t* to) {
-  const WindowAxis& x = a.windows->x;
-  const int64_t channels = a.bytes.stride;
-  const int64_t index = pixel % x.output;
-  const Interval taps = x.taps_inside(index);
-  const int64_t run = x.dilation == 1 ? taps.size() : 1;
-  std::memset(to, a.zero, depth);
-  a.windows->for_each_input_row(
-      a.windows->line(pixel / x.output), [&](int64_t first_tap, int64_t first_pixel) {
-        for (int64_t tap = taps.begin; tap < taps.end; tap += run) {
-          std::memcpy(to + (first_tap + tap) * channels, a.bytes.row(first_pixel + x.position(index, tap)),
-                      run * channels);
-        }
-      });
-}
-
-/// Writes a row as unsigned bytes, with zeros up to a whole word. A signed one gains 128.
-void write_row(const ByteRows& a, int64_t row, int64_t depth, std::span<uint64_t> words) {
-  constexpr uint64_t kSignBits = 0x8080808080808080;
-  auto* bytes = reinterpret_cast<uint8_t*>(words.data());
-  words.back() = a.is_signed ? kSignBits : 0;
-  if (a.windows != nullptr) {
-    write_window(a, row, depth, bytes);
-  } else {
-    std::memcpy(bytes, a.bytes.row(row), depth);
-  }
-  if (!a.is_signed) return;
-  for (uint64_t& word : words) word ^= kSignBits;
-}
-
-int64_t sum_of_bytes(std::span<const uint64_t> words) {
-  constexpr uint64_t kEvenBytes = 0x00ff00ff00ff00ff;
-  constexpr uint64_t kEachPair = 0x0001000100010001;
-  uint64_t sum = 0;
-  for (const uint64_t word : words)
-    sum += ((word & kEvenBytes) + ((word >> 8) & kEvenBytes)) * kEachPair >> 48;
-  return static_cast<int64_t>(sum);
-}
-
-}  // namespace
 
 void integer_gemm(const ByteRows& a, const IntegerMatrix& b, const float* scales, const Epilogue& epilogue,
                   OutputRows out, ThreadPool& pool) {
-  constexpr int64_t kFewestRows = 24;
+  constexpr int64_t kFewestRows = 48;
   constexpr int64_t kMostRows = 96;
   const auto multiply = UNBENT_DISPATCH(multiply_bytes);
   const int64_t width = panel_width();
   const int64_t stride = round_up(b.depth(), IntegerMatrix::kLongStep);
   const int zero = a.is_signed ? a.zero - INT8_MIN : a.zero;
-  for_each_part({.rows = a.count, .columns = b.columns()}, b.depth(), kFewestRows, kMostRows, pool,
-                [&](const Part& part) {
-                  const Scratch room(part.rows * stride);
-                  int32_t row_sums[kMostRows];
-                  for (int64_t row = 0; row < part.rows; ++row) {
-                    const std::span words(room.as<uint64_t>() + row * stride / 8, stride / 8);
-                    write_row(a, part.row + row, b.depth(), words);
-                    if (b.has_zeros())
-                      row_sums[row] = static_cast<int32_t>(sum_of_bytes(words) - b.depth() * zero);
-                  }
-                  for_each_strip(part, epilogue, out, [&](const Strip& strip) {
-                    const int64_t row = strip.row - part.row;
-                    multiply({room.as<uint8_t>() + row * stride, stride}, zero,
-                             b.has_zeros() ? row_sums + row : nullptr, b.panel(strip.column / width),
-                             scales + strip.column, strip);
-                  });
-                });
+  const bool in_place = a.windows == nullptr && !a.is_signed && !b.has_zeros() && stride == b.depth();
+  const bool only_adds_bias = epilogue.is_simple() && epilogue.residual.data == nullptr && !epilogue.clamps();
+  const auto compute = [&](const Part& part) {
+    const Scratch room(in_place ? 0 : part.rows * stride);
+    if (!in_place) write_rows(a, {part.row, part.row + part.rows}, b.depth(), {room.as<uint8_t>(), stride});
+    const auto rows =
+        in_place ? a.bytes.from(part.row, 0) : RowsOf<const uint8_t>{room.as<uint8_t>(), stride};
+    int32_t row_sums[kMostRows];
+    for (int64_t row = 0; row < part.rows && b.has_zeros(); ++row)
+      row_sums[row] = static_cast<int32_t>(sum_of_bytes(rows.row(row), stride) - b.depth() * zero);
+    const auto multiply_into = [&](const Part& strip, OutputRows to) {
+      const int64_t row = strip.row - part.row;
+      multiply(rows.from(row, 0), zero, b.has_zeros() ? row_sums + row : nullptr,
+               b.panel(strip.column / width), scales + strip.column, epilogue.from(0, strip.column).bias,
+               strip, to);
+    };
+    if (!only_adds_bias)
+      return for_each_strip(part, epilogue, out,
+                            [&](const Strip& strip) { multiply_into(strip, {strip.sums, width}); });
+    for (int64_t column = part.column, end = column + part.columns; column < end; column += width)
+      multiply_into({part.row, part.rows, column, std::min(width, end - column)}, out.from(part.row, column));
+  };
+  for_each_part({.rows = a.count, .columns = b.columns()}, b.depth(), kFewestRows, kMostRows, pool, compute);
 }
 
 }  // namespace unbent::kernels

@@ -1,0 +1,61 @@
+#include "kernels/cpu/map/quantisation.h"
+
+#include <cmath>
+#include <optional>
+
+namespace unbent::kernels {
+namespace {
+
+bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
+
+/// If step `at` is fn(x, literal) in float32, moves `at` on to x and gives the literal.
+std::optional<float> peel(const Formula& steps, int& at, Fn fn) {
+  const Step& step = steps[at];
+  if (step.fn != fn || step.dtype != DType::F32 || steps[step.args[1]].fn != Fn::Literal) return std::nullopt;
+  at = step.args[0];
+  return static_cast<float>(steps[step.args[1]].real);
+}
+
+/// Both give the operand of the run that ends at `at`, and fill in their half of `q`.
+std::optional<int> quantised(const Formula& steps, int at, Quantisation& q) {
+  if (steps[at].fn != Fn::Cast || !is_byte(steps[at].dtype)) return std::nullopt;
+  q.lowest = steps[at].dtype == DType::I8 ? INT8_MIN : 0;
+  at = steps[at].args[0];
+  // Adding zero turns -0 into 0, as the cast would.
+  q.added = peel(steps, at, Fn::Add).value_or(0) + 0.0F;
+  if (steps[at].fn != Fn::Round || steps[at].dtype != DType::F32) return std::nullopt;
+  if (!std::isfinite(q.added) || q.added != std::round(q.added)) return std::nullopt;
+  at = steps[at].args[0];
+  q.divisor = peel(steps, at, Fn::Div).value_or(1);
+  return at;
+}
+
+std::optional<int> dequantised(const Formula& steps, int at, Quantisation& q) {
+  const std::optional<float> factor = peel(steps, at, Fn::Mul);
+  q.subtracted = peel(steps, at, Fn::Sub).value_or(0);
+  const Step& cast = steps[at];
+  if (!factor || cast.fn != Fn::Cast || !is_byte(steps[cast.args[0]].dtype)) return std::nullopt;
+  q.factor = *factor;
+  return cast.args[0];
+}
+
+}  // namespace
+
+std::map<size_t, QuantisingStep> join_quantisation(Formula& steps) {
+  std::map<size_t, QuantisingStep> joined;
+  // Backwards, so that the steps of a run are still as they were.
+  for (int i = static_cast<int>(steps.size()); i-- > 0;) {
+    Quantisation q;
+    const std::optional<int> codes = dequantised(steps, i, q);
+    std::optional<int> operand = quantised(steps, codes.value_or(i), q);
+    if (!operand) operand = codes;
+    const StepLoop loop =
+        operand ? quantisation_loop(steps[*operand].dtype, steps[i].dtype, q.divisor != 1) : nullptr;
+    if (!operand || loop == nullptr) continue;
+    joined[i] = {loop, q};
+    steps[i] = {Fn::Cast, steps[i].dtype, {*operand}};
+  }
+  return joined;
+}
+
+}  // namespace unbent::kernels

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+
+#include "kernels/cpu/map/steps.h"
+
+namespace unbent::kernels {
+
+struct QuantisingStep {
+  StepLoop loop = nullptr;
+  Quantisation quantisation;
+};
+
+/// Finds the runs of steps that quantise to bytes, dequantise them or do both, with literal scales. The last
+/// step of each becomes a Cast of the run's operand, and is given with the one loop that does all its work.
+std::map<size_t, QuantisingStep> join_quantisation(Formula& steps);
+
+}  // namespace unbent::kernels

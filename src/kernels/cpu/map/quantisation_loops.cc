@@ -1,0 +1,70 @@
+#include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/map/steps.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/map/quantisation_loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/map/narrow-inl.h"
+#include "kernels/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+
+#if HWY_TARGET == HWY_SCALAR
+
+StepLoop find_quantisation_loop(DType /*from*/, DType /*to*/, bool /*divides*/) { return nullptr; }
+
+#else
+namespace {
+
+/// `To` is float, or uint8_t for the bits of either kind of code.
+template <class From, class To, bool kDivides>
+void requantise(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column in = columns[step.args[0]];
+  const Quantisation q = step.quantisation;
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    Floats code;
+    if constexpr (std::is_same_v<From, float>) {
+      Floats x = part.load(in.at<float>(i));
+      if (kDivides) x = hn::Div(x, splat(q.divisor));
+      code = at_most(at_least(hn::Add(hn::Round(x), splat(q.added)), splat(q.lowest)),
+                     splat(q.lowest + UINT8_MAX));
+      code = hn::IfThenZeroElse(hn::IsNaN(x), code);
+    } else {
+      const hn::Rebind<From, FloatTag> bytes;
+      code = hn::ConvertTo(FloatTag(), hn::PromoteTo(IntTag(), load_narrow(bytes, part, in.at<From>(i))));
+    }
+    if constexpr (std::is_same_v<To, float>) {
+      part.store(hn::Mul(hn::Sub(code, splat(q.subtracted)), splat(q.factor)), static_cast<float*>(out) + i);
+    } else {
+      const hn::Rebind<uint8_t, FloatTag> bytes;
+      const auto low_bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), hn::Add(code, splat(kRounder)));
+      store_narrow(hn::TruncateTo(bytes, low_bits), bytes, part, static_cast<uint8_t*>(out) + i);
+    }
+  });
+}
+
+}  // namespace
+
+StepLoop find_quantisation_loop(DType from, DType to, bool divides) {
+  if (from == DType::U8) return requantise<uint8_t, float, false>;
+  if (from == DType::I8) return requantise<int8_t, float, false>;
+  if (to == DType::F32) return divides ? requantise<float, float, true> : requantise<float, float, false>;
+  return divides ? requantise<float, uint8_t, true> : requantise<float, uint8_t, false>;
+}
+
+#endif
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+StepLoop quantisation_loop(DType from, DType to, bool divides) {
+  return UNBENT_DISPATCH(find_quantisation_loop)(from, to, divides);
+}
+
+}  // namespace unbent::kernels
+#endif
