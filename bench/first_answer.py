@@ -1,6 +1,7 @@
 """Times load to first answer from an engine file, beside the ONNX file in Unbent and in ONNX Runtime."""
 
 import argparse
+import math
 import statistics
 import tempfile
 import time
@@ -8,18 +9,23 @@ from pathlib import Path
 
 import answers
 import numpy as np
-from worker import Task, Worker
+from worker import Task, Worker, WorkerFailed
 
 import unbent
 
 
 def first_answer_ms(task: Task, pause: float) -> float:
-    time.sleep(pause)
-    worker = Worker(task)
-    try:
-        return float(worker.ask(60)["load_ms"])
-    finally:
-        worker.close()
+    """Of the second of two processes, since the state in which the one before left memory can double a load."""
+    for _ in range(2):
+        time.sleep(pause)
+        worker = Worker(task)
+        try:
+            reply = worker.ask(60)
+        except WorkerFailed:
+            return math.nan
+        finally:
+            worker.close()
+    return float(reply["load_ms"])
 
 
 def compare(case: Path, scratch: Path, args: argparse.Namespace) -> str:
@@ -35,14 +41,16 @@ def compare(case: Path, scratch: Path, args: argparse.Namespace) -> str:
     ]
     rounds = [[first_answer_ms(task, args.pause) for task in tasks] for _ in range(args.rounds)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
-    return f"| {case.name} | {' | '.join(f'{ms:.0f}' for ms in medians)} | {medians[2] / medians[0]:.1f}× |"
+    cells = ["refuses" if math.isnan(ms) else f"{ms:.0f}" for ms in medians]
+    ratio = medians[2] / medians[0]
+    return f"| {case.name} | {' | '.join(cells)} | {'' if math.isnan(ratio) else f'{ratio:.1f}×'} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", type=Path, metavar="FOLDER", help="with model.onnx and io.npz")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9, help="new processes for each figure")
+    parser.add_argument("--rounds", type=int, default=9, help="measurements of each figure")
     parser.add_argument("--pause", type=float, default=0, help="seconds to idle before each process")
     args = parser.parse_args()
     print(

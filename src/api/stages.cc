@@ -82,7 +82,17 @@ Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool
       compiler_(std::move(compiler)),
       logs_(logs),
       first_(&stage_at(model_.graph, 0)) {
-  if (restore_variants()) return;
+  // Damaged weights are the cause of whatever else goes wrong.
+  try {
+    if (!restore_variants()) compile_declared();
+  } catch (const Error&) {
+    model_.engine.expect_intact();
+    throw;
+  }
+  model_.engine.expect_intact();
+}
+
+void Stages::compile_declared() {
   std::optional<onnx::ImportedStage> imported;
   try {
     imported = import_declared(Evidence::Declared);

@@ -62,6 +62,7 @@ class Stages {
  private:
   Stage& stage_at(const onnx::SourceGraph& graph, size_t position);
   bool restore_variants();
+  void compile_declared();
   std::optional<onnx::ImportedStage> import_declared(onnx::Evidence evidence) const;
   std::shared_ptr<const Variant> add_variant(Stage& stage, onnx::ImportedStage imported);
 

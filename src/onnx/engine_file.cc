@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/check.h"
-#include "base/function_ref.h"
 #include "base/memory.h"
 
 namespace unbent::onnx {
@@ -15,7 +14,7 @@ constexpr std::string_view kMagic = "\x89UNBENT\n";
 constexpr uint32_t kVersion = 1;
 /// The header and the table lie before it.
 constexpr size_t kFirstSection = 4096;
-/// Checksums go by pieces, so that a reader needs only one of them in memory.
+/// Checksums go by pieces, so that a writer needs only one of them in memory.
 constexpr size_t kPieceBytes = size_t{1} << 20;
 
 struct Header {
@@ -51,18 +50,17 @@ Digest combine(const std::vector<Digest>& digests) {
   return digest_of(digests.data(), digests.size() * sizeof(Digest));
 }
 
-void for_each_piece(const SharedBytes& data, FunctionRef<void(std::string_view)> visit) {
-  for (size_t offset = 0; offset < data.bytes.size(); offset += kPieceBytes) {
-    const std::string_view piece = data.bytes.substr(offset, kPieceBytes);
-    visit(piece);
-    release_pages(Tensor::view(DType::U8, {std::ssize(piece)}, piece.data(), {}, data.owner));
-  }
+std::string_view name_of(const Section& section) {
+  return {section.name.begin(), std::ranges::find(section.name, '\0')};
 }
 
-bool is_intact(const SharedBytes& data, const Digest& checksum) {
+void check_section(std::string_view bytes, const Section& section, const std::string& prefix) {
   std::vector<Digest> digests;
-  for_each_piece(data, [&](std::string_view piece) { digests.push_back(digest_of(piece)); });
-  return combine(digests) == checksum;
+  for (size_t offset = 0; offset < bytes.size(); offset += kPieceBytes)
+    digests.push_back(digest_of(bytes.substr(offset, kPieceBytes)));
+  if (bytes.size() != section.bytes || combine(digests) != section.checksum)
+    fail("{}the engine file is damaged: its section '{}' does not match its checksum", prefix,
+         name_of(section));
 }
 
 /// Checks all that comes before the sections.
@@ -87,18 +85,29 @@ Header read_header(std::string_view bytes) {
 
 bool is_engine_file(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-EngineContents read_engine_file(const SharedBytes& file) {
+EngineContents read_engine_file(const SharedBytes& file, const std::string& prefix) {
   EngineContents contents;
   std::string sources;
   std::string_view graphs;
-  const Header header = read_header(file.bytes);
+  Header header{};
+  try {
+    header = read_header(file.bytes);
+  } catch (const Error& error) {
+    fail("{}{}", prefix, error.what());
+  }
   for (size_t index = 0; index < header.sections; ++index) {
     const auto section = load<Section>(file.bytes, sizeof(Header) + index * sizeof(Section));
-    const std::string_view name(section.name.begin(), std::ranges::find(section.name, '\0'));
+    const std::string_view name = name_of(section);
     const std::string_view bytes =
         file.bytes.substr(std::min<size_t>(section.offset, file.bytes.size()), section.bytes);
-    if (bytes.size() != section.bytes || !is_intact({bytes, file.owner}, section.checksum)) {
-      fail("the engine file is damaged: its section '{}' does not match its checksum", name);
+    if (name == kWeightsSection && bytes.size() > kPieceBytes) {
+      // Reading the model leaves a core idle, and this maps the pages that packing will want.
+      contents.settings.expect_intact();
+      contents.settings.weights_check =
+          std::async(std::launch::async | std::launch::deferred,
+                     [=, owner = file.owner] { check_section(bytes, section, prefix); });
+    } else {
+      check_section(bytes, section, prefix);
     }
     if (name == "model") contents.model = bytes;
     if (name == kWeightsSection) contents.weights = bytes;
@@ -131,7 +140,11 @@ void EngineWriter::append(std::string_view bytes) {
 size_t EngineWriter::add_weights(const SharedBytes& data) {
   append(std::string(-position_ % kAlignment, '\0'));
   const size_t offset = position_ - section_start_;
-  for_each_piece(data, [&](std::string_view piece) { append(piece); });
+  for (size_t done = 0; done < data.bytes.size(); done += kPieceBytes) {
+    const std::string_view piece = data.bytes.substr(done, kPieceBytes);
+    append(piece);
+    release_pages(Tensor::view(DType::U8, {std::ssize(piece)}, piece.data(), {}, data.owner));
+  }
   return offset;
 }
 

@@ -20,8 +20,9 @@ struct EngineContents {
 
 bool is_engine_file(std::string_view bytes);
 
-/// Throws Error for a file that is cut off, damaged or of a newer version.
-EngineContents read_engine_file(const SharedBytes& file);
+/// Throws Error, after `prefix`, for a file that is cut off, damaged or of a newer version. Damage to the
+/// weights shows only in `EngineSettings::expect_intact`.
+EngineContents read_engine_file(const SharedBytes& file, const std::string& prefix);
 
 /// Takes the weights as they come, so that none is held in memory.
 class EngineWriter {

@@ -62,17 +62,13 @@ SharedBytes ModelFiles::open(const std::string& path) {
 
 SharedBytes ModelFiles::open_model(const std::string& path) {
   folder_ = std::filesystem::path(path).parent_path().string();
-  SharedBytes file = open(path);
-  try {
-    return adopt_model(std::move(file));
-  } catch (const Error& error) {
-    fail("cannot load '{}': {}", path, error.what());
-  }
+  return adopt_model(open(path), fmt::format("cannot load '{}': ", path));
 }
 
-SharedBytes ModelFiles::adopt_model(SharedBytes file) {
+SharedBytes ModelFiles::adopt_model(SharedBytes file, const std::string& prefix) {
   if (!is_engine_file(file.bytes)) return file;
-  EngineContents contents = read_engine_file(file);
+  EngineContents contents = read_engine_file(file, prefix);
+  if (!defers_check_) contents.settings.expect_intact();
   engine_weights_ = {contents.weights, file.owner};
   engine_ = std::move(contents.settings);
   return {contents.model, file.owner};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <optional>
 
@@ -22,16 +23,26 @@ struct EngineSettings {
   std::string timings;
   /// The cache of optimised graphs, which is checked as it is read.
   SharedBytes graphs;
+  /// The checksum of the weights, while a thread computes it.
+  std::shared_future<void> weights_check;
+
+  /// Waits for that, and throws Error if they are damaged.
+  void expect_intact() const {
+    if (weights_check.valid()) weights_check.get();
+  }
 };
 
 /// Opens a model's file and those of its external data. Small ones are read, large ones mapped.
 class ModelFiles {
  public:
+  /// If it `defers_check`, the caller must ask `engine().expect_intact()` before it acts on the weights.
+  explicit ModelFiles(bool defers_check = false) : defers_check_(defers_check) {}
+
   /// Gives the ModelProto of an ONNX file or an engine file. External data is found beside the
   /// former, even if it is a symbolic link, and inside the latter.
   SharedBytes open_model(const std::string& path);
-  /// The same for the contents of a file.
-  SharedBytes adopt_model(SharedBytes file);
+  /// The same for the contents of a file. The message of any Error starts with `prefix`.
+  SharedBytes adopt_model(SharedBytes file, const std::string& prefix = "");
   /// Throws Error if `location` leaves the model's folder, or if the model came from no file.
   const SharedBytes& open_external(std::string_view location);
 
@@ -41,6 +52,7 @@ class ModelFiles {
  private:
   SharedBytes open(const std::string& path);
 
+  bool defers_check_;
   std::optional<std::string> folder_;
   std::map<std::string, SharedBytes> external_;
   std::vector<MappedFile> mapped_;

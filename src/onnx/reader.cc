@@ -74,18 +74,25 @@ Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plug
 }  // namespace
 
 Model read_model_file(const std::string& path, const Plugins& plugins) {
-  ModelFiles files;
+  ModelFiles files(/*defers_check=*/true);
   const SharedBytes data = files.open_model(path);
   try {
     return read_model(data, files, plugins);
   } catch (const Error& error) {
+    files.engine().expect_intact();
     fail("cannot load '{}': {}", path, error.what());
   }
 }
 
 Model read_model_bytes(std::string bytes, const Plugins& plugins) {
-  ModelFiles files;
-  return read_model(files.adopt_model(share(std::move(bytes))), files, plugins);
+  ModelFiles files(/*defers_check=*/true);
+  const SharedBytes data = files.adopt_model(share(std::move(bytes)));
+  try {
+    return read_model(data, files, plugins);
+  } catch (const Error&) {
+    files.engine().expect_intact();
+    throw;
+  }
 }
 
 }  // namespace unbent::onnx

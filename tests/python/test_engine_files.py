@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -106,6 +107,23 @@ def test_every_damage_is_refused():
             make_session(data[:length])
     with pytest.raises(unbent.Error, match="format version 2, and this release reads up to 1"):
         make_session(data[:8] + b"\2" + data[9:])
+
+
+@pytest.mark.parametrize("operator", ["Neg(w)", "Gather(x, w)"])
+def test_damage_to_large_weights_is_refused_as_that(tmp_path, operator):
+    """They are checked while the model compiles, which a damaged index makes fail too."""
+    model = parse_model(f"g () => (int64[?] y) <int64[1] x = {{7}}> {{ y = {operator} }}")
+    model.graph.initializer.append(numpy_helper.from_array(np.zeros(300_000, np.int64), "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    command("build", tmp_path / "model.onnx")
+    data = bytearray((engine := tmp_path / "model.unbent").read_bytes())
+    data[2_000_000] = 1
+    engine.write_bytes(data)
+    for source in (engine, bytes(data)):
+        with pytest.raises(unbent.Error, match="damaged: its section 'weights'"):
+            make_session(source)
+    for arguments in (["build", engine], ["bisect", engine], ["inspect", engine]):
+        assert re.search("model.unbent.*damaged", command(*arguments, status=2).stderr)
 
 
 def test_a_failed_write_leaves_the_old_file(source):
