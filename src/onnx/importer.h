@@ -26,6 +26,9 @@ class Importer {
   /// one.
   Generalisations& generalisations(const SourceNode& loop) { return generalisations_[&loop]; }
 
+  /// For each Loop around the node that is being imported, the iterations that may follow. None is negative.
+  Dims iterations_left;
+
  private:
   bool is_imported(const Builder& b, ValueId id) const;
   void import_static(const Builder& b, ValueId id);

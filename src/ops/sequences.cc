@@ -168,7 +168,6 @@ Facts SplitToSequence::infer(Inference& in) const {
   expect_axis(axis, rank_of(in[0]));
   expect_dtype(in[1], DType::I64, "the lengths");
   expect_rank(in[1], 1, "the lengths");
-  require_within(in, in[1].shape[0], 0, kMaxPieces, "the number of pieces");
   Elements elements = elements_like(in[0]);
   if (keep_axis) {
     elements.shape[axis] = common_length(in[1]);
@@ -181,6 +180,8 @@ Facts SplitToSequence::infer(Inference& in) const {
 std::vector<Datum> SplitToSequence::evaluate(const Evaluation& call) const {
   const Tensor& x = call.tensor(0);
   const int64_t size = x.shape()[axis];
+  if (call.tensor(1).count() > kMaxPieces)
+    fail("expected at most {} pieces, found {}", kMaxPieces, call.tensor(1).count());
   Shape dropped = x.shape();
   dropped.erase(dropped.begin() + axis);
   Sequence pieces;

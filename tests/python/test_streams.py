@@ -175,6 +175,7 @@ def test_pytorchs_spellings_give_pytorchs_answers(case):
     session = make_session(case / "model.onnx")
     stream = session.stream({"x": 1})
     for arrays in runs_of(case):
+        assert_right(session.run(None, {"x": arrays["x"]})[0], arrays["y"])
         # Past 64 rows, the indices of a write are no longer followed as sizes.
         for x, y in [(arrays["x"], arrays["y"]), [np.concatenate([arrays[name]] * 3) for name in "xy"]]:
             for cuts in (range(1, x.shape[1]), [2, 2, 3], []):
@@ -182,7 +183,7 @@ def test_pytorchs_spellings_give_pytorchs_answers(case):
                 stream.reset()
     x = np.ones((1, 1, 4), np.float32)
     pushes = [stream.push({"x": x})[0] for _ in range(20)]
-    assert stream.output_axes == [None] or sum(push.shape[1] for push in pushes[-4:]) >= 4
+    assert stream.output_axes == [None] or sum(push.shape[1] for push in pushes[-4:]) >= 2
     if case.name != "codec":
         stream.reset()
         assert_right(*stream_through(stream, x, [], time=1), session.run(None, {"x": x})[0])

@@ -67,7 +67,9 @@ void Fragment::copy_all(Needs needs) {
       if (!timeline_.clock().knows(symbol)) {
         needs.values.push_back(binder);
       } else if (graph_->symbol_region(symbol) == nullptr) {
-        const Dim& length = binder->dim(std::ranges::find(binder->bindings, symbol, &Binding::symbol)->index);
+        const Binding& binding = *std::ranges::find(binder->bindings, symbol, &Binding::symbol);
+        const Dim length =
+            (binding.from_contents ? binder->fact.contents.value_or(Dims()) : binder->shape())[binding.index];
         add_parameter({Argument::Kind::Length, 0, length}, {.dtype = DType::U8, .shape = {length}});
       }
     }

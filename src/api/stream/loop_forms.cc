@@ -1,6 +1,7 @@
 // PyTorch's spellings of a loop along time, put in the form that `loop_rule` knows.
 
 #include <algorithm>
+#include <cmath>
 
 #include "api/stream/rules.h"
 #include "base/elements.h"
@@ -13,27 +14,100 @@
 namespace unbent::stream {
 namespace {
 
-/// Whether the node gives its operand back, if that is a whole number.
-bool keeps_whole_numbers(const Node& node) {
-  const auto* map = node.as<ops::Map>();
-  if (map == nullptr || node.inputs.size() != 1) return node.op->is_view();
-  const Formula& steps = map->formula;
-  const Step& last = steps.back();
-  if (last.dtype != DType::I64 && last.dtype != DType::F32 && last.dtype != DType::F64) return false;
-  if (steps.size() == 2) return last.fn == Fn::Cast || last.fn == Fn::Ceil;
-  return steps.size() == 3 && last.fn == Fn::Div && steps[last.args[0]].fn == Fn::Input &&
-         steps[last.args[1]].fn == Fn::Literal && steps[last.args[1]].real == 1;
+/// A scalar state that grows by a fixed amount at each iteration.
+struct Counter {
+  Dim symbol;
+  Pace pace;
+};
+
+std::vector<Counter> counters_of(const Node& loop) {
+  std::vector<Counter> counters{{loop.as<Loop>()->iteration, {}}};
+  const Region& body = *loop.regions[0];
+  for (size_t state = 0; state < loop.inputs.size(); ++state) {
+    const std::optional<Dims>& first = loop.inputs[state]->fact.contents;
+    const std::optional<Dims>& now = body.params[state]->fact.contents;
+    const std::optional<Dims>& next = body.results()[state]->fact.contents;
+    if (!first || !now || !next || now->size() != 1) continue;
+    const Dim stride = next->front() - now->front();
+    if (first->front().is_constant() && stride.is_constant() && stride.value() > 0)
+      counters.push_back({now->front(), {first->front().value(), stride.value()}});
+  }
+  return counters;
 }
 
-/// TorchScript counts the trips of `range(1, n)` in floats.
-Dim exact_trips(const Graph& graph, const Dim& trips) {
+/// The number that a Map of one operand divides it by, where that is whole: 1 for a cast.
+std::optional<int64_t> divisor_of(const Node& node) {
+  const auto* map = node.as<ops::Map>();
+  if (map == nullptr || node.inputs.size() != 1) return node.op->is_view() ? std::optional(1) : std::nullopt;
+  const Formula& steps = map->formula;
+  const Step& last = steps.back();
+  if (steps.size() == 2 && last.fn == Fn::Cast && (last.dtype == DType::F32 || last.dtype == DType::F64))
+    return 1;
+  if (steps.size() != 3 || last.fn != Fn::Div || steps[last.args[0]].fn != Fn::Input) return std::nullopt;
+  const double divisor = steps[last.args[1]].real;
+  const bool is_whole = divisor >= 1 && divisor <= INT32_MAX && divisor == std::floor(divisor);
+  return is_whole ? std::optional(static_cast<int64_t>(divisor)) : std::nullopt;
+}
+
+/// The operand of the Map that makes the value, if that applies `fn` and nothing else.
+const Value* operand_of(const Value* value, Fn fn) {
+  const auto* map = value != nullptr ? value->made_by<ops::Map>() : nullptr;
+  return map != nullptr && map->formula.size() == 2 && map->formula[1].fn == fn ? value->producer->inputs[0]
+                                                                                : nullptr;
+}
+
+/// TorchScript counts the trips of `range(1, n, 2)` in floats, as ceil((n - 1) / 2).
+std::optional<Dim> trips_of_range(const Graph& graph, const Dim& trips) {
   const Value* value = trips.kind() == Dim::Kind::Symbol ? graph.symbol_value(trips.symbol_id()) : nullptr;
-  if (value == nullptr || value->made_by<ReadSizes>() == nullptr || product(value->shape()) != 1)
-    return trips;
-  value = value->producer->inputs[0];
-  while (!value->fact.contents && value->producer != nullptr && keeps_whole_numbers(*value->producer))
-    value = value->producer->inputs[0];
-  return value->fact.contents && value->fact.contents->size() == 1 ? value->fact.contents->front() : trips;
+  if (value == nullptr || value->made_by<ReadSizes>() == nullptr || value->dtype() != DType::I64)
+    return std::nullopt;
+  value = operand_of(operand_of(value->producer->inputs[0], Fn::Cast), Fn::Ceil);
+  for (int64_t divisor = 1; value != nullptr; value = value->producer->inputs[0]) {
+    if (const std::optional<Dims>& count = value->fact.contents)
+      return count->size() == 1 ? std::optional(ceil_div(count->front(), divisor)) : std::nullopt;
+    const std::optional<int64_t> more =
+        value->producer != nullptr ? divisor_of(*value->producer) : std::nullopt;
+    if (!more || (*more > 1 && divisor > 1)) break;
+    divisor *= *more;
+  }
+  return std::nullopt;
+}
+
+/// The loop with a count of trips that shows how it follows the length, in place of floats or of `while t <
+/// n`.
+Loop counted(const Graph& graph, const Clock& clock, const Node& node) {
+  const Loop& loop = *node.as<Loop>();
+  if (loop.trips == INT64_MAX && loop.repeat.kind() == Dim::Kind::Less) {
+    for (const auto& [symbol, pace] : counters_of(node)) {
+      const Dim end = loop.repeat.operands()[1] - loop.repeat.operands()[0] + symbol + pace.stride;
+      const bool is_fixed = std::ranges::all_of(end.symbols(), [&](int each) { return clock.knows(each); });
+      if (is_fixed && loop.enter == less(pace.first, end))
+        return {loop.iteration, ceil_div(end - pace.first, pace.stride), 1, 1};
+    }
+  }
+  return {loop.iteration, trips_of_range(graph, loop.trips).value_or(loop.trips), loop.enter, loop.repeat};
+}
+
+/// Moves the reads of frames out of the branches in a loop's body, with their checks of range.
+void hoist_reads(Graph& graph, const Clock& clock, const Node& loop) {
+  Region* body = loop.regions[0];
+  for (Node* branch : body->nodes()) {
+    if (branch->as<If>() == nullptr) continue;
+    const auto hoist = [&](Node* inner) {
+      const auto* slice = inner->as<ops::Slice>();
+      const auto* require = inner->as<Require>();
+      const bool reads = slice != nullptr ? clock.growth(inner->inputs[0]->dim(slice->axis)) > 0
+                                          : require != nullptr && clock.affects(require->check.condition);
+      const Needs needs = needs_of(graph, inner);
+      if (reads &&
+          std::ranges::all_of(needs.values, [&](Value* value) { return body->is_within(value->region); }) &&
+          std::ranges::all_of(needs.symbols,
+                              [&](int each) { return body->is_within(graph.symbol_region(each)); })) {
+        graph.move_before(inner, branch);
+      }
+    };
+    for (Region* region : branch->regions) for_each_node(region, hoist);
+  }
 }
 
 /// What every `period`th element from `first` on is, if they are provably all the same.
@@ -79,8 +153,9 @@ void grow_in_place_of_writing(Graph& graph, const Clock& clock, Node* loop, size
   const int axis = static_cast<int>(time - shape.begin());
   const std::optional<Dim> place = frame_written(result, axis);
   if (!place || result->producer->inputs[0] != param || result->users.size() != 1) return;
-  const Dim lead = *place - loop->as<Loop>()->iteration;
-  if (!lead.is_constant() || lead.value() < 0) return;
+  const std::optional<Pace> pace = pace_of(*loop, *place);
+  if (!pace || pace->stride != 1) return;
+  const Dim lead = pace->first;
 
   std::vector<const Node*> first_writes;
   const Value* blank = loop->inputs[state];
@@ -115,13 +190,25 @@ void grow_in_place_of_writing(Graph& graph, const Clock& clock, Node* loop, size
 
 }  // namespace
 
+std::optional<Pace> pace_of(const Node& loop, const Dim& place) {
+  const int64_t first = place.evaluate([](int /*symbol*/) { return 0; });
+  const int64_t factor = (Dim(place.evaluate([](int /*symbol*/) { return 1; })) - first).value();
+  for (const auto& [symbol, pace] : counters_of(loop)) {
+    if (place != symbol * factor + first) continue;
+    const Pace found{(Dim(pace.first) * factor + first).value(), (Dim(pace.stride) * factor).value()};
+    if (found.first >= 0 && found.stride > 0 && std::max(found.first, found.stride) <= INT32_MAX)
+      return found;
+  }
+  return std::nullopt;
+}
+
 void expose_scans(Graph& graph, const Clock& clock) {
   for (Node* node : graph.root()->nodes()) {
-    const auto* loop = node->as<Loop>();
-    if (loop == nullptr) continue;
-    const Dim trips = exact_trips(graph, loop->trips);
-    if (clock.growth(trips) <= 0) continue;
-    node->op = std::make_shared<Loop>(loop->iteration, trips, loop->enter, loop->repeat);
+    if (node->as<Loop>() == nullptr) continue;
+    const auto loop = std::make_shared<Loop>(counted(graph, clock, *node));
+    if (clock.growth(loop->trips) <= 0) continue;
+    node->op = loop;
+    hoist_reads(graph, clock, *node);
     for (size_t state = 0; state < node->inputs.size(); ++state)
       grow_in_place_of_writing(graph, clock, node, state);
   }

@@ -163,12 +163,11 @@ class Scan {
   std::optional<Read> frame_read_by(const Node& inner) const {
     const auto* slice = inner.as<ops::Slice>();
     if (slice == nullptr || timeline_.timing(inner.inputs[0]) != Timing::Timed) return std::nullopt;
-    const Dim offset = slice->start - loop_.iteration;
-    if (slice->axis != timeline_.track(inner.inputs[0]).axis || slice->count != 1 || !offset.is_constant() ||
-        offset.value() < 0) {
-      refuse("each step must read the frame at its own number, or a fixed number of frames ahead");
-    }
-    return Read{.source = inner.inputs[0], .skip = offset.value()};
+    const std::optional<Pace> pace = pace_of(node_, slice->start);
+    if (slice->axis != timeline_.track(inner.inputs[0]).axis || !slice->count.is_constant() ||
+        slice->step != 1 || !pace)
+      refuse("each step must read a fixed number of frames, a fixed way on from those of the last");
+    return Read{inner.inputs[0], slice->count.value(), pace->stride, pace->first};
   }
 
   const Collection* collection_used_by(const Node& inner) const {
@@ -184,9 +183,9 @@ class Scan {
     const auto* slice = inner.as<ops::Slice>();
     if (slice != nullptr && slice->axis == collection.axis && slice->count == 1) {
       const Dim& length = body_.params[collection.state]->dim(collection.axis);
-      Dim place = slice->start - loop_.iteration;
-      if (!place.is_constant() && !timeline_.clock().affects(length))
-        place = slice->start - length + collection.lead;
+      const std::optional<Pace> pace = pace_of(node_, slice->start);
+      Dim place = pace && pace->stride == 1 ? pace->first : -1;
+      if (!pace && !timeline_.clock().affects(length)) place = slice->start - length + collection.lead;
       if (place.is_constant() && place.value() >= 0 && place.value() < collection.lead) return place.value();
     }
     refuse("a step may look back at single results only, as far as the loop was given first ones");
@@ -219,7 +218,8 @@ class Scan {
     auto next = frames.begin();
     for (const Node* inner : body_.nodes()) {
       if (const std::optional<Read> read = frame_read_by(*inner)) {
-        f.match(inner->output(), ops::slice(b, *next++, timeline_.track(read->source).axis, step, 1));
+        f.match(inner->output(),
+                ops::slice(b, *next++, timeline_.track(read->source).axis, step * read->stride, read->size));
       } else if (const Collection* collection = collection_used_by(*inner)) {
         if (inner == collection->append) continue;
         f.match(inner->output(), ops::slice(b, b.region()->params[collection->recent], collection->axis,

@@ -9,6 +9,14 @@ void expose_padding(Graph& graph, const Clock& clock);
 /// Prepares loops for `loop_rule`. Only a Timeline understands the graph after that.
 void expose_scans(Graph& graph, const Clock& clock);
 
+/// A place along time, as `first + stride * iteration`.
+struct Pace {
+  int64_t first = 0;
+  int64_t stride = 1;
+};
+/// None unless the place moves forwards so.
+std::optional<Pace> pace_of(const Node& loop, const Dim& place);
+
 /// All throw Error if the node, which is timed, cannot run on a stream.
 Rule find_rule(Timeline& timeline, Node& node);
 /// For a Loop that reads a frame at each iteration.

@@ -145,8 +145,10 @@ void Timeline::add_rule(const Node& node, Rule rule) {
     if (axis < 0) continue;
     const Value* prefix = rule.outputs[i].prefix;
     const Dim length = rule.steps * rule.frames_per_step + (prefix != nullptr ? prefix->dim(axis) : 0);
-    for (const Binding& binding : output->bindings) {
-      if (!binding.from_contents && binding.index == axis) clock_.define(binding.symbol, length);
+    // A counter among the states may be what binds it.
+    if (const Dim& size = output->dim(axis);
+        size.kind() == Dim::Kind::Symbol && graph_.symbol_value(size.symbol_id())->producer == &node) {
+      clock_.define(size.symbol_id(), length);
     }
     if (node.as<Loop>() != nullptr && settle(node, output->dim(axis) - length, "its last frame") != 0)
       refuse(node, "it leaves frames at the end unwritten");

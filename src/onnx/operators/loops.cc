@@ -51,6 +51,13 @@ class LoopImporter {
     importer_.bind(port.id, b.size_tensor({value}, is_vector ? Dims{1} : Dims{}, dtype));
   }
 
+  Values import_body(const Subregion& body, const Dim& iteration) {
+    const auto leave = [](Dims* left) { left->pop_back(); };
+    importer_.iterations_left.push_back(trips_ - 1 - iteration);
+    const std::unique_ptr<Dims, decltype(leave)> inside(&importer_.iterations_left);
+    return importer_.import_subgraph(body.b, source_);
+  }
+
   bool try_pass(LoopStates& states) {
     Subregion body(c_.b);
     const Dim iteration = c_.b.graph().new_symbol("i", {0, std::max<int64_t>(trips_.bounds().high, 1) - 1});
@@ -61,7 +68,7 @@ class LoopImporter {
     for (size_t i = 0; i < params.size(); ++i)
       importer_.bind(source_.inputs[kFirstState + carried_[i]].id, params[i]);
 
-    const Values outputs = importer_.import_subgraph(body.b, source_);
+    const Values outputs = import_body(body, iteration);
     for (size_t state = 0; state < state_count(); ++state) {
       if (!c_.has_input(kFirstState + state) && outputs[1 + state] != nullptr)
         throw Undecidable{"an optional state gains a value"};

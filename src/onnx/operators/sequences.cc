@@ -52,6 +52,10 @@ void at(Context& c) {
   if (const Values* listed = listed_elements(sequence); listed != nullptr && position.is_constant()) {
     return c.set_output(listed->at(position.value()));
   }
+  if (const auto* split = sequence->made_by<ops::SplitToSequence>(); split != nullptr && !split->keep_axis) {
+    Value* piece = ops::slice(c.b, sequence->producer->inputs[0], split->axis, position, 1);
+    return c.set_output(ops::squeeze(c.b, piece, split->axis));
+  }
   element_rank(sequence);
   c.set_output(c.b.add(ops::SequenceAt(position), {sequence}));
 }
@@ -85,8 +89,10 @@ void split(Context& c) {
   Value* lengths = given != nullptr && given->rank() > 0
                        ? ops::cast(c.b, given, DType::I64)
                        : even_lengths(c.b, whole->dim(axis), given != nullptr ? c.size(given) : 1);
-  c.set_output(
-      c.b.add(ops::SplitToSequence(axis, given != nullptr || c.flag("keepdims", true)), {whole, lengths}));
+  // The standard ignores keepdims beside any split, but PyTorch writes `unbind` with a split of 1.
+  const bool drops_axis = !c.flag("keepdims", true) &&
+                          (given == nullptr || (given->rank() == 0 && c.decide(equal(c.size(given), 1))));
+  c.set_output(c.b.add(ops::SplitToSequence(axis, !drops_axis), {whole, lengths}));
 }
 
 constexpr Operator kTable[] = {

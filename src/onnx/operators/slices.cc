@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "onnx/importer.h"
 #include "onnx/operators/reading.h"
 
 // Operators that cut, join and pad along axes.
@@ -26,13 +29,20 @@ struct Cut {
   Dim count;
 };
 
+/// A loop over `range(size)` never passes the end, though its counter has no bound that says so.
+bool ends_within(const Context& c, const Dim& end, const Dim& size) {
+  const auto leaves_room = [&](const Dim& left) { return less_equal(0, size - end - left) == 1; };
+  return (end.bounds().low >= 0 && std::ranges::any_of(c.importer().iterations_left, leaves_room)) ||
+         c.presume(less_equal(end, size));
+}
+
 /// Passes fuse only on provably equal sizes, so this clamps as little as it can: table[:length] has
 /// `length` elements under a guard, and x[1:] as many as x[:-1] in any case.
 Cut forward_cut(const Context& c, const Dim& size, const Dim& from, const Dim& to, const Dim& step) {
   Dim start = from_front(c, from, size);
   Dim end = from_front(c, to, size);
   start = is_modest(from) && c.presume(less_equal(0, start)) ? start : max(start, 0);
-  end = is_modest(to) && c.presume(less_equal(end, size)) ? end : min(end, size);
+  end = is_modest(to) && ends_within(c, end, size) ? end : min(end, size);
   if (c.presume(less_equal(start, end))) return {start, ceil_div(end - start, step)};
   const bool may_overflow = !from.is_constant() || !to.is_constant() || size.is_constant();
   const Dim length = max((may_overflow ? max(end, 0) : end) - start, 0);

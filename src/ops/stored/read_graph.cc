@@ -23,7 +23,7 @@ void read_bindings(Decoder& in, const Value* value) {
 /// A flat tensor of the bytes, with nothing in an element but its value.
 Tensor copy_elements(DType dtype, std::string_view bytes) {
   Tensor flat(dtype, {static_cast<int64_t>(bytes.size() / size_of(dtype))});
-  std::copy_n(bytes.data(), flat.bytes(), flat.data<char>());
+  bytes.copy(flat.data<char>(), flat.bytes());
   const int bits = bits_of(dtype);
   for (size_t i = 0; bits < 8 && i < flat.bytes(); ++i) flat.data<uint8_t>()[i] &= (1 << bits) - 1;
   return flat;

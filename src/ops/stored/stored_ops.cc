@@ -82,7 +82,7 @@ struct Codec {
 
 /// `blank` is any op of its type, and `fields` are all its attributes.
 template <class T, class... Fields>
-Codec codec(T blank, Fields... fields) {
+Codec codec(const T& blank, Fields... fields) {
   return {typeid(T),
           [=]([[maybe_unused]] Encoder& out, [[maybe_unused]] const Op& op) {
             (out(static_cast<const T&>(op).*fields), ...);

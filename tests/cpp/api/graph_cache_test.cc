@@ -35,6 +35,7 @@ class ForgedGraph : public testing::TestWithParam<const char*> {
       const onnx::ImportedStage stage = onnx::restore_variant(model_, entry);
       if (!stage.plan.guards.hold_for(inputs_)) return false;
       std::vector<Datum> arguments;
+      arguments.reserve(stage.plan.parameters.size());
       for (const int input : stage.plan.parameters) arguments.push_back(inputs_[input]);
       const RunOptions options{.timeout_seconds = 20};
       RunControl control(options, size_t{64} << 20);

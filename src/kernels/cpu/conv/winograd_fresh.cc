@@ -66,9 +66,7 @@ HWY_NOINLINE void add_tile(Rows a, const float* b, int64_t depth, bool starts, O
 HWY_INLINE void fetch_share(uintptr_t next, int64_t tap_bytes, int cell) {
   constexpr int64_t kShareBytes = kCellFloats * sizeof(float) / 4;
   for (int64_t at = 0; at < kShareBytes; at += kAlignment) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(next + cell / 4 * tap_bytes + cell % 4 * kShareBytes + at), 0, 2);
+    prefetch(next + cell / 4 * tap_bytes + cell % 4 * kShareBytes + at);
   }
 }
 

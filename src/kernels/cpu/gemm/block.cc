@@ -109,10 +109,7 @@ HWY_INLINE void add_outer_product(const float* const (&a)[kRows], int64_t k, con
 template <int kRows>
 HWY_INLINE void prefetch_weights(uintptr_t ahead, int64_t step) {
   constexpr int kLines = kRows <= 3 ? 4 : ceil_div(kStepBytes, 256);
-  UNBENT_UNROLLED for (int line = 0; line < kLines; ++line) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * (step / kLines)), 0, 2);
-  }
+  UNBENT_UNROLLED for (int line = 0; line < kLines; ++line) { prefetch(ahead + line * (step / kLines)); }
 }
 
 template <Operands kOperands, int kRows, int kVectors>
@@ -192,7 +189,8 @@ HWY_INLINE MultiplyStrip* const* strips_for(bool int16, bool half) {
   using enum Operands;
   if (!int16) return half ? kByHeight<Floats, kPanelVectors / 2> : kByHeight<Floats, kPanelVectors>;
   constexpr Operands kFastest = kMayHaveVnni ? PairsByVnni : Pairs;
-  return has_vnni(active_target()) ? kByHeight<kFastest, kPanelVectors> : kByHeight<Pairs, kPanelVectors>;
+  if (has_vnni(active_target())) return kByHeight<kFastest, kPanelVectors>;
+  return kByHeight<Pairs, kPanelVectors>;
 }
 
 /// `strip` has what does not depend on its rows.

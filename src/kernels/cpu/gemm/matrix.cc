@@ -26,8 +26,7 @@ void copy_rows(Rows from, int64_t rows, int64_t columns, OutputRows to) {
   for (int64_t row = 0; row < rows; ++row) {
     const auto ahead = reinterpret_cast<uintptr_t>(from.row(row)) + kRowsAhead * from.stride * sizeof(float);
     for (const int64_t column : {int64_t{0}, columns - 1}) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + column * sizeof(float)), 0, 2);
+      prefetch(ahead + column * sizeof(float));
     }
     for (int64_t column = 0; column < columns; column += kQuad) {
       store_quad(load_quad(from.row(row) + column), to.row(row) + column);

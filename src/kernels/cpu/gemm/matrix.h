@@ -36,6 +36,11 @@ struct StridedMatrix {
 /// The source need not be aligned.
 void copy_matrix(StridedMatrix source, int64_t rows, int64_t columns, OutputRows to);
 
+/// Asks for a line in the second cache. The address may lie outside any object.
+[[gnu::always_inline]] inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// The compiler's own vector, for moving data in code that is compiled only once.
 using Quad = float __attribute__((vector_size(16)));
 inline constexpr int64_t kQuad = 4;

@@ -90,8 +90,7 @@ HWY_INLINE void for_each_height(int64_t rows, Multiply multiply, int64_t row = 0
 
 /// Asks for memory that is needed later, and may not exist.
 HWY_INLINE void fetch_ahead(const void* from, int64_t bytes) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside any object
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + bytes), 0, 2);
+  prefetch(reinterpret_cast<uintptr_t>(from) + bytes);
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

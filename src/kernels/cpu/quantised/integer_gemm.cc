@@ -139,8 +139,8 @@ void multiply_bytes(RowsOf<const uint8_t> a, int zero, const int32_t* row_sums,
     column.scales[v] = load_first(scales + first, lanes);
     column.biases[v] = bias != nullptr ? load_first(bias + first, lanes) : splat(0);
   }
-  has_vnni(active_target()) ? multiply_tiles<kMayHaveVnni>(column, part.rows)
-                            : multiply_tiles<false>(column, part.rows);
+  if (has_vnni(active_target())) return multiply_tiles<kMayHaveVnni>(column, part.rows);
+  multiply_tiles<false>(column, part.rows);
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

@@ -103,7 +103,8 @@ void multiply_rounded(Rows a, const NarrowMatrix& b, const Part& part, const Epi
     for (int64_t i = 0; i < stride; ++i)
       round_run(a.row(part.row + row) + i * kRoundedRun, runs[row * stride + i]);
   }
-  const auto multiply = has_vnni(active_target()) ? multiply_strip<kMayHaveVnni> : multiply_strip<false>;
+  auto multiply = multiply_strip<false>;
+  if (has_vnni(active_target())) multiply = multiply_strip<kMayHaveVnni>;
   for_each_strip(part, epilogue, out, [&](const Strip& strip) {
     multiply({runs + (strip.row - part.row) * stride, stride}, b, strip);
   });
