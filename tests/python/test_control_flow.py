@@ -99,6 +99,19 @@ WHOLE = {
             d = Identity(c)  s = SequenceAt(p, zero)  r = SequenceErase(p, zero) }>""",
         trips(1, 4, shape=(4, 3)),
     ),
+    "unbind_drops_its_axis": (
+        "(float[a,3] x) => (seq(float[3]) rows, float[3] last)",
+        """rows = SplitToSequence<keepdims = 0>(x, one)  back = Neg(one)  last = SequenceAt(rows, back)""",
+        shapes((2, 3), (1, 3)),
+    ),
+    "embedding_bags_may_be_empty": (
+        "(float[5,3] x, int64[k] picks, int64[4] starts) => (float[3,3] y)",
+        """bags = Add(one, two)  y = Loop(bags, yes) <body = b (int64 i, bool c) => (bool d, float[3] m) {
+            d = Identity(c)  at = Unsqueeze(i, front)  next = Add(at, one)
+            from = Gather(starts, at)  to = Gather(starts, next)
+            bag = Slice(picks, from, to)  rows = Gather(x, bag)  m = ReduceMean<keepdims = 0>(rows, front) }>""",
+        [{"x": floats(5, 3), "picks": integer([4, 0, 2]), "starts": integer([0, 0, 2, 3])}],
+    ),
     "branches_differ_in_size": (
         "(bool c, float[2,3] x) => (float[?,3] y, int64 count)",
         """y, count = If(c) <then_branch = t () => (float[4,3] a, int64 k) { a = Concat<axis = 0>(x, x)  k = Identity(two) },

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from single_node import RANDOM, check, floats, ints, node_model, reals, run
-from support import assert_right, make_session
+from support import assert_right, make_session, parse_model
 
 MAX, MIN = 2**63 - 1, -(2**63)
 ENDS = (MIN, -7, -2, -1, 0, 1, 3, 7, MAX)
@@ -291,6 +291,23 @@ def test_a_recurrent_layer_of_no_steps_keeps_its_state():
     state = floats(1, 2, 4)
     inputs = (floats(0, 2, 3), floats(1, 4, 3), floats(1, 4, 4), None, None, state)
     check("RNN", *inputs, hidden_size=4, answers=[floats(0, 1, 2, 4), state])
+
+
+def test_batch_normalisation_that_lists_its_statistics_is_in_training_mode():
+    graph = """g (float[2,1] x) => (float[2,1] y) <float[1] one = {1}, float[1] zero = {0}> {
+        y, a, b, c, d = BatchNormalization<epsilon = 0.0>(x, one, zero, zero, one) }"""
+    (y,) = make_session(parse_model(graph, 11)).run(None, {"x": reals([2], [6])})
+    assert_right(y, reals([-1], [1]))
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_scalar_is_reduced_along_an_axis(axis):
+    check("ReduceL1", np.array(-3, np.float32), ints(axis), answers=[np.array(3, np.float32)])
+
+
+def test_the_mean_of_nothing_is_not_a_number():
+    (y,) = run("ReduceMean", floats(0, 2), ints(0))
+    assert np.isnan(y).tolist() == [[True, True]]
 
 
 def test_case_changes_beyond_ascii():

@@ -105,7 +105,10 @@ void batch_norm(Context& c) {
   const auto per_channel = [&](size_t index) { return input(c, index).to(x->dtype()).placed(1, x->rank()); };
   Expr mean = per_channel(3);
   Expr spread = per_channel(4);
-  if (c.flag("training_mode") || c.wants(1) || c.wants(2)) {
+  // Before opset 14 a node is in training mode if it lists the statistics, whether or not anything reads
+  // them.
+  const bool lists_statistics = c.opset() < 14 && c.output_count() > 1;
+  if (c.flag("training_mode") || lists_statistics || c.wants(1) || c.wants(2)) {
     std::vector<int> axes = axes_between(1, x->rank());
     axes[0] = 0;
     mean = x.mean(axes);

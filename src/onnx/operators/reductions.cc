@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "onnx/importer.h"
 #include "onnx/operators/reading.h"
+#include "ops/movement.h"
 #include "ops/norms.h"
 #include "ops/numerics.h"
 
@@ -22,7 +24,9 @@ Expr without_kept_axes(const Context& c, const Expr& y, const Axes& axes) {
 template <Expr (*kReduce)(const Expr&, const Axes&)>
 void reduce(Context& c) {
   const Expr x = input(c, 0);
-  Axes axes = axes_of(c, 1, x->rank());
+  // PyTorch reduces a scalar along axis 0 or -1 as it does along none.
+  Axes axes = axes_of(c, 1, std::max(x->rank(), 1));
+  if (x->rank() == 0) axes.clear();
   if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axes_between(0, x->rank());
   std::sort(axes.begin(), axes.end());
   c.set_output(without_kept_axes(c, kReduce(x, axes).to(x->dtype()), axes));
@@ -31,6 +35,18 @@ void reduce(Context& c) {
 template <Reduction kReduction>
 Expr plain(const Expr& x, const Axes& axes) {
   return x.reduce(kReduction, axes);
+}
+
+/// ONNX leaves the mean of nothing undefined. It is NaN in PyTorch, except for an empty bag of EmbeddingBag,
+/// which is exported as a loop over means of gathered rows.
+void mean(Context& c) {
+  const Expr x = input(c, 0);
+  const auto* gather = x->made_by<ops::Gather>();
+  const bool is_bag = gather != nullptr && gather->axis == 0 && x->rank() == 2 &&
+                      !c.importer().iterations_left.empty() && axes_of(c, 1, 2) == Axes{0};
+  if (!is_bag) return reduce<plain<Reduction::Mean>>(c);
+  const Expr means = x.widened().sum({0}) / max(x->shape()[0], Dim(1));
+  c.set_output(without_kept_axes(c, means.to(x->dtype()), {0}));
 }
 
 Expr l1(const Expr& x, const Axes& axes) { return x.apply(Fn::Abs).sum(axes); }
@@ -109,7 +125,7 @@ constexpr Operator kTable[] = {
     {"ReduceLogSum", reduce<log_sum>},
     {"ReduceLogSumExp", reduce<log_sum_exp>},
     {"ReduceMax", reduce<plain<Reduction::Max>>},
-    {"ReduceMean", reduce<plain<Reduction::Mean>>},
+    {"ReduceMean", mean},
     {"ReduceMin", reduce<plain<Reduction::Min>>},
     {"ReduceProd", reduce<plain<Reduction::Product>>},
     {"ReduceSum", reduce<plain<Reduction::Sum>>},
