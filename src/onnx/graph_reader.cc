@@ -14,6 +14,8 @@ namespace unbent::onnx {
 namespace {
 
 using Texts = std::vector<std::string_view>;
+constexpr int kNewestOpset = 29;
+
 using Opsets = std::map<std::string_view, int>;
 
 /// What calls to functions may expand to, in bytes of nodes. Tensors are read once, and are free.
@@ -272,6 +274,10 @@ class GraphReader {
     if (opset == scope.opsets->end() && node.domain.empty())
       fail("the model does not say which opset it uses");
     node.opset = opset != scope.opsets->end() ? opset->second : 1;
+    // A later opset may give an operator another meaning, or an attribute that its importer would not read.
+    if (node.domain.empty() && node.opset > kNewestOpset)
+      fail("the model uses opset {}, but this release reads opsets up to {}; export it for an older one",
+           node.opset, kNewestOpset);
     if (const Operator* found = find_operator(node.domain, node.op_type, node.opset))
       node.import = found->import;
     if (is_custom) node.import = import_custom;

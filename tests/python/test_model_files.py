@@ -259,6 +259,12 @@ def test_wrong_graphs(words):
     assert_refused(f"g (bool c, float[2] x) => (float[2] y) {{ {WRONG_GRAPHS[words]} }}", words)
 
 
+def test_an_opset_from_the_future():
+    graph = "g (float[2] x) => (float[2] y) { y = Neg(x) }"
+    assert make_session(parse_model(graph, 29)).run(None, {"x": X})[0].tolist() == [-1, -2]
+    assert_refused(parse_model(graph, 30), "opset 30, but this release reads opsets up to 29")
+
+
 def test_a_long_unsorted_chain_of_constants():
     model = holding(numpy_helper.from_array(X))
     names = ["w", *map(str, range(20_000)), "y"]
