@@ -23,6 +23,11 @@ class Interpreted final : public Executable {
   std::unique_ptr<Graph> graph_;
 };
 
+void settle(Graph& graph) {
+  sweep(graph);
+  if (verifier_enabled()) verify(graph);
+}
+
 bool holds_strings(const Graph& graph) {
   const auto any_in = [](const Values& values) {
     return std::ranges::count(values, DType::String, &Value::dtype) > 0;
@@ -101,8 +106,7 @@ void Compiler::admit(Datum& input, const RunOptions& options) const {
 
 void Compiler::optimise(Graph& graph) const {
   if (passes::Rewriter rewriter(graph); !impl_->options.reference) rewrite(rewriter);
-  sweep(graph);
-  if (verifier_enabled()) verify(graph);
+  settle(graph);
 }
 
 std::shared_ptr<const Executable> Compiler::compile(std::unique_ptr<Graph> graph) const {
@@ -114,8 +118,7 @@ std::shared_ptr<const Executable> Compiler::compile(std::unique_ptr<Graph> graph
 std::shared_ptr<const Executable> Compiler::finish(Graph& graph) const {
   passes::Rewriter rewriter(graph);
   rewrite_for_device(rewriter);
-  sweep(graph);
-  if (verifier_enabled()) verify(graph);
+  settle(graph);
   return lower(graph);
 }
 

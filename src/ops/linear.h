@@ -60,6 +60,9 @@ struct FusedProduct : Op {
   Value* finish(Builder& b, Value* sums, const Values& inputs) const;
 };
 
+/// Null unless the op is a product of some kind.
+inline const FusedProduct* as_product(const Op& op) { return dynamic_cast<const FusedProduct*>(&op); }
+
 /// `operands` and those of an epilogue that does nothing.
 Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns);
 

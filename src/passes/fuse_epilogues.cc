@@ -40,9 +40,7 @@ class Product {
   static std::optional<Product> behind(const Value* value) {
     const bool reshaped = value->made_by<ops::Reshape>() != nullptr;
     const Value* source = reshaped ? value->producer->inputs[0] : value;
-    const auto* op = source->producer != nullptr
-                         ? dynamic_cast<const ops::FusedProduct*>(source->producer->op.get())
-                         : nullptr;
+    const auto* op = source->producer != nullptr ? ops::as_product(*source->producer->op) : nullptr;
     if (op == nullptr) return std::nullopt;
     if (reshaped) {
       if (!op->is_row_wise() || sole_user(source) == nullptr) return std::nullopt;

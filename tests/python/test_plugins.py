@@ -99,6 +99,13 @@ def test_an_engine_file_loads_no_plugin(folder):
     command(*run, "--plugins", "libframe_energy.so", cwd=folder / "plugin")
 
 
+@pytest.mark.parametrize("flag", ["--plugins", "--staticPlugins"])
+def test_trtexec_loads_the_plugins_that_it_is_given(folder, flag):
+    run = ["trtexec", f"--onnx={folder / 'model.onnx'}", "--shapes=signal:2x9", "--duration=0", "--warmUp=0"]
+    assert "example.FrameEnergy" in command(*run, status=2).stderr
+    assert "PASSED" in command(*run, f"{flag}={folder / 'plugin'}").stdout
+
+
 def test_a_node_that_the_plugin_refuses(folder):
     with pytest.raises(unbent.Error, match="FrameEnergy.*hop must be positive"):
         make_session(model_of(CALL.replace("2", "0")), plugins=[folder / "plugin"])

@@ -52,8 +52,11 @@ class Scan {
       if (const std::optional<Read> read = frame_read_by(*inner)) {
         rule.reads.push_back(*read);
       } else if (const Collection* collection = collection_used_by(*inner)) {
-        inner == collection->append ? expect_static(inner->inputs[1])
-                                    : void(place_among_recent(*inner, *collection));
+        if (inner == collection->append) {
+          expect_static(inner->inputs[1]);
+        } else {
+          place_among_recent(*inner, *collection);
+        }
       } else if (!is_range_check(*inner)) {
         expect_own_work(*inner);
       }

@@ -22,10 +22,6 @@ std::span<const Dim> leading(const Value* value) {
   return std::span(value->shape()).first(std::max(value->rank() - 1, 0));
 }
 
-const ops::FusedProduct* product_of(const Node& node) {
-  return dynamic_cast<const ops::FusedProduct*>(node.op.get());
-}
-
 bool has_rows(const Value* value) {
   const DType dtype = value->dtype();
   return !value->is_sequence() && (dtype == DType::F32 || dtype == DType::U8 || dtype == DType::I8) &&
@@ -108,7 +104,7 @@ class Chains {
 
   static bool is_worth_it(const std::vector<Node*>& nodes) {
     const auto works = [](const Node* node) { return !node->op->is_view(); };
-    const auto multiplies = [](const Node* node) { return product_of(*node) != nullptr; };
+    const auto multiplies = [](const Node* node) { return ops::as_product(*node->op) != nullptr; };
     return std::ranges::count_if(nodes, works) > 1 && std::ranges::any_of(nodes, multiplies) &&
            product(leading(nodes[0]->output())).bounds().high >= kFewestRows;
   }
@@ -167,7 +163,7 @@ bool slides(const Node& node) {
 
 bool follows_rows(const Node& node, const Value* input) {
   if (node.as<ops::GatherRows>() != nullptr) return input == node.inputs[1];
-  if (const ops::FusedProduct* product = product_of(node)) {
+  if (const ops::FusedProduct* product = ops::as_product(*node.op)) {
     const size_t own = (product->epilogue.has_gate ? 1 : 0) + (product->epilogue.has_residual ? 1 : 0);
     return (input == node.inputs[0] && !slides(node)) ||
            std::ranges::count(std::span(node.inputs).last(own), input) > 0;

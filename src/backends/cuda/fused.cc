@@ -23,7 +23,7 @@ bool suits_half(const Node& node) {
   constexpr float kLargestHalf = 65504;
   // Below this, float16's subnormals would round the typical weight more coarsely than its 11 bits do.
   constexpr float kSmallestPeak = 1e-3F;
-  const auto* op = dynamic_cast<const ops::FusedProduct*>(node.op.get());
+  const auto* op = ops::as_product(*node.op);
   if (op == nullptr) return true;
   const size_t scale = node.inputs.size() - op->epilogue.operand_count();
   const auto largest_of = [&](size_t input) { return largest_in(*node.inputs[input]->constant()); };
