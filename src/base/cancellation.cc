@@ -1,0 +1,7 @@
+#include "base/cancellation.h"
+
+namespace unbent {
+
+void poll_cancellation() {}
+
+}  // namespace unbent
