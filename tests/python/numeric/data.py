@@ -76,6 +76,11 @@ def off_centre(rng, shape):
     return normal(rng, shape) + rng.choice([30, -1000])
 
 
+def opposite_bytes(rng, shape):
+    """Far above 128 in the first half of each column, and far below in the second."""
+    return 128 + rng.integers(120, 128, shape) * np.sign(shape[0] / 2 - np.arange(shape[0]))[:, None]
+
+
 INPUTS = [
     normal,
     normal,

@@ -44,6 +44,7 @@ def is_beyond_peer(node):
             node.op == "Softmax"
             and any(((run.value > 0) & (run.value < 1e-37)).any() for run in node.outputs[0].runs)
         )
+        or (node.op == "ReduceMean" and any(run.value.size == 0 for run in x.runs))
         or node.op == "GroupNormalization"  # its variance cancels, and it refuses an empty batch
         or (node.op.startswith(("QLinear", "MatMulInteger")) and bool(signed))  # pairs saturate without VNNI
     )

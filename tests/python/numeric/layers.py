@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from . import data
-from .bounds import Bounded
+from .bounds import Bounded, monotone
+from .operators import inexact
 from .products import divisor_of, least, linear, vector, window
 
 
@@ -42,6 +43,16 @@ def residual(g, x):
 
 def gate(g, x):
     return x * g.input(x.shape)
+
+
+def round_by_adding(g, x):
+    """Adding 1.5 * 2^23 and taking it away leaves the nearest whole number, unless the steps are merged."""
+    if g.dtype != np.float32:
+        return shift(g, x)
+    rounder = g.constant(1.5 * 2**23)
+    y = g.emit("Sub", g.emit("Add", x, rounder), rounder)
+    y.runs = [monotone(np.rint, run).unless(run.size + run.error > 2**22) for run in x.runs]
+    return y
 
 
 def batch_norm(g, x):
@@ -90,15 +101,17 @@ def spelled_activation(g, x):
         lambda: (clip(g, y / 6 + 0.5, 0, 1), 1),
         lambda: (g.emit("HardSigmoid", y, alpha=g.number(1 / 6), beta=g.number(0.5)), 1),
     )()
-    if factor == 1 and g.chance(0.7):
-        return x * opening
-    return g.pick(
+    y = g.pick(
+        lambda: x * opening if factor == 1 else opening / factor * x,
+        lambda: x * opening if factor == 1 else x / factor * opening,
         lambda: x * opening / factor,
         lambda: x * opening * (1 / factor),
         lambda: x * (1 / factor) * opening,
-        lambda: x * (opening / factor),
         lambda: x * g.pick(2, 0) * opening / (2 * factor),
     )()
+    # A recognised activation has a formula of its own, which need not be exact where this one is.
+    y.runs = [inexact(run) for run in y.runs]
+    return y
 
 
 def spelled_leaky(g, x):
@@ -123,6 +136,10 @@ def reduction(g, x):
     )
     y = g.reduce(op, x, *g.dice.sample(range(x.rank), g.pick(1, 1, 2)))
     return y if g.chance(0.6) else x - y
+
+
+def mean(g, x):
+    return g.reduce("ReduceMean", x, *g.pick((1,), (2,), (2, 3)))
 
 
 def large_average(g, x):

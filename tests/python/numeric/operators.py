@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx import TensorProto
 
 from . import bounds
 from .bounds import TINY, UNIT, Bounded, lift, maximum, mean, minimum, monotone, product, total
@@ -92,9 +93,11 @@ def less_or_equal(a, b):
 
 
 def cast(x, to):
-    if to == 6:
+    if to == TensorProto.INT32:
         return monotone(np.trunc, x).unless(~(abs(x.value) + x.error < 2**31))
-    return monotone(lambda v: np.float16(np.float32(v)).astype(float), x) if to == 10 else x
+    if to == TensorProto.FLOAT16:
+        return monotone(lambda v: np.float16(np.float32(v)).astype(float), x)
+    return x.widened(UNIT * x.size * (x.size > 2**24))
 
 
 # Products and windows.
@@ -256,6 +259,10 @@ def quantise_dynamically(x):
     return quantise(x, scale, zero, limits=(0, 255)).widened(zero.error), scale, zero
 
 
+def integer_product(a, b):
+    return Bounded(a.value @ b.value, a.error @ b.size).unless(a.unknown.any(-1, keepdims=True))
+
+
 def quantised_matmul(x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *, limits):
     sums = product(dequantise(x, x_scale, x_zero), dequantise(w, w_scale, w_zero))
     return quantise(inexact(sums), scale, zero, limits=limits)
@@ -361,7 +368,7 @@ OPERATORS = {
     "QuantizeLinear": quantise,
     "DequantizeLinear": dequantise,
     "DynamicQuantizeLinear": quantise_dynamically,
-    "MatMulInteger": lambda x, w, x_zero, w_zero: product(x - x_zero, w - w_zero),
+    "MatMulInteger": lambda x, w, x_zero, w_zero: integer_product(x - x_zero, w - w_zero),
     "ConvInteger": lambda x, w, x_zero, w_zero, **window: conv(x - x_zero, w - w_zero, **window),
     "QLinearMatMul": quantised_matmul,
     "QLinearConv": quantised_conv,

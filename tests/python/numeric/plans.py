@@ -22,7 +22,7 @@ ACTIVATIONS = [
     layers.spelled_leaky,
 ]
 # Rounding passes through these on its way to a jump.
-CONTINUOUS = [*ARITHMETIC, *ACTIVATIONS, layers.reduction]
+CONTINUOUS = [*ARITHMETIC, *ACTIVATIONS, layers.reduction, layers.round_by_adding]
 NORMS = [
     layers.norm,
     layers.spelled_norm,
@@ -90,6 +90,19 @@ def wide_rows(g):
     ]
 
 
+def deep_rows(g):
+    g.dtype = np.float32
+    x = g.input([size(g, 1, 2, 7), g.pick(1000, 4096)], [data.off_centre, data.normal, data.flat])
+    return x, [g.pick(products.deep_integer_product, products.integer_product, products.linear, *NORMS)]
+
+
+def counts(g):
+    """For these n, n * (1 / n) is not 1 in float32."""
+    g.channel_axis = 1
+    x = g.input([batch(g), g.pick(1, 4, 41), size(g, 41, 47, 55, 61), g.pick(1, 2)], data.WHOLE_INPUTS)
+    return x, [g.pick(layers.reduction, layers.mean, layers.mean, layers.pool)]
+
+
 def sequences(g):
     length = size(g, 1, 2, 5, 9, 20) if g.chance(0.9) else size(g, 0, 40, 70)
     x = g.input([batch(g), length, g.pick(2, 4, 6, 8, 16, 32)])
@@ -121,7 +134,16 @@ def large_images(g):
     return x, [layers.large_average]
 
 
-SHARES = {rows: 36, images: 36, sequences: 16, wide_rows: 7, wide_images: 4.5, large_images: 0.5}
+SHARES = {
+    rows: 34,
+    counts: 1,
+    deep_rows: 1,
+    images: 36,
+    sequences: 16,
+    wide_rows: 7,
+    wide_images: 4.5,
+    large_images: 0.5,
+}
 
 
 def random_graph(seed):

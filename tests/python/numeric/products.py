@@ -236,6 +236,15 @@ def integer_product(g, x):
     return sums * (scale * w_scale) if g.chance(0.7) else sums * scale * w_scale
 
 
+def deep_integer_product(g, x):
+    """Of two inputs, with partial sums that int32 holds and float32 does not."""
+    codes, _, zero = quantised(g, x, np.uint8)
+    other = g.input([x.shape[-1], g.pick(1, 3, 20)], [data.opposite_bytes], np.uint8)
+    return g.cast(
+        g.emit("MatMulInteger", codes, other, zero, g.constant(128, np.uint8), dtype=np.int32), np.float32
+    )
+
+
 def few_bit_product(g, x):
     depth, columns = x.shape[-1], width_for(g, x.shape[-1])
     bits, block = g.pick(2, 4, 4, 8), g.pick(16, 32, 32, 64)
