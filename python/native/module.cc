@@ -1,4 +1,5 @@
 // The thin native half of the package. `_native.pyi` gives its contract.
+#include <unbent/cancellable.h>
 #include <unbent/engine.h>
 #include <unbent/stream.h>
 #include <unistd.h>
@@ -33,21 +34,69 @@ SessionOptions to_options(const nb::dict& given) {
           .plugins = to_strings(given["plugins"])};
 }
 
+/// Runs Python's signal handlers, which belong to the main thread, and keeps what they raise.
+bool signal_raised(std::exception_ptr& raised) {
+  if (gettid() != getpid()) return false;
+  const nb::gil_scoped_acquire acquire;
+  if (!raised && PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
+  return raised != nullptr;
+}
+
+/// Gives work(options), which runs without the GIL and with options that heed signals.
+template <class Work>
+auto heeding_signals(RunOptions options, Work work) {
+  std::exception_ptr raised;
+  options.interrupted = [&raised] { return signal_raised(raised); };
+  std::optional<decltype(work(options))> result;
+  try {
+    const nb::gil_scoped_release release;
+    result.emplace(work(options));
+  } catch (const std::exception&) {
+    if (!raised) throw;
+  }
+  if (raised) std::rethrow_exception(raised);
+  return std::move(*result);
+}
+
+/// The same for work that takes no options, such as a load.
+template <class Work>
+auto heeding_signals(Work work) {
+  return heeding_signals({}, [&](const RunOptions& options) {
+    std::optional<decltype(work())> result;
+    cancellable(options, [&] { result.emplace(work()); });
+    return std::move(*result);
+  });
+}
+
+std::string copy_heeding_signals(const nb::bytes& bytes) {
+  constexpr size_t kPiece = size_t{8} << 20;
+  std::string copy;
+  copy.reserve(bytes.size());
+  while (copy.size() < bytes.size()) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    copy.append(bytes.c_str() + copy.size(), std::min(kPiece, bytes.size() - copy.size()));
+  }
+  return copy;
+}
+
 Session load(nb::handle model, bool is_path, const nb::dict& given) {
   const SessionOptions options = to_options(given);
-  std::string bytes = from_text(model);
-  const nb::gil_scoped_release release;
-  return is_path ? Session::from_file(bytes, options) : Session::from_bytes(std::move(bytes), options);
+  std::string bytes = is_path ? from_text(model) : copy_heeding_signals(nb::cast<nb::bytes>(model));
+  return heeding_signals([&] {
+    return is_path ? Session::from_file(bytes, options) : Session::from_bytes(std::move(bytes), options);
+  });
 }
 
 void build(nb::handle model, nb::handle engine, const nb::dict& given, nb::handle exercise) {
   const SessionOptions options = to_options(given);
   const std::string model_path = from_text(model);
   const std::string engine_path = from_text(engine);
-  const nb::gil_scoped_release release;
-  build_engine(model_path, engine_path, options, [&](const Session& session) {
-    const nb::gil_scoped_acquire acquire;
-    exercise(Session(session));
+  heeding_signals([&] {
+    build_engine(model_path, engine_path, options, [&](const Session& session) {
+      const nb::gil_scoped_acquire acquire;
+      exercise(Session(session));
+    });
+    return true;
   });
 }
 
@@ -82,10 +131,7 @@ nb::tuple metadata(const Session& session) {
 }
 
 nb::tuple inspect(const Session& session) {
-  const Inspection inspection = [&] {
-    const nb::gil_scoped_release release;
-    return session.inspect();
-  }();
+  const Inspection inspection = heeding_signals([&] { return session.inspect(); });
   nb::dict counts;
   for (const auto& [name, count] : inspection.operator_counts) counts[to_text(name)] = count;
   nb::list missed;
@@ -98,14 +144,6 @@ nb::tuple inspect(const Session& session) {
                         to_text(inspection.target), inspection.threads, on_host);
 }
 
-/// Runs Python's signal handlers, which belong to the main thread, and keeps what they raise.
-bool signal_raised(std::exception_ptr& raised) {
-  if (gettid() != getpid()) return false;
-  const nb::gil_scoped_acquire acquire;
-  if (!raised && PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
-  return raised != nullptr;
-}
-
 Feed to_feed(const nb::dict& values, nb::handle to_native, Lender& lender) {
   Feed feed;
   for (const auto [name, value] : values) {
@@ -115,21 +153,10 @@ Feed to_feed(const nb::dict& values, nb::handle to_native, Lender& lender) {
   return feed;
 }
 
-/// The outputs of work(options), which runs without the GIL and heeds signals.
 template <class Work>
 nb::list outputs_of(RunOptions options, Work work) {
-  std::exception_ptr raised;
-  options.interrupted = [&raised] { return signal_raised(raised); };
-  decltype(work(options)) outputs;
-  try {
-    const nb::gil_scoped_release release;
-    outputs = work(options);
-  } catch (const Error&) {
-    if (!raised) throw;
-  }
-  if (raised) std::rethrow_exception(raised);
   nb::list arrays;
-  for (auto& output : outputs) arrays.append(to_python(std::move(output)));
+  for (auto& output : heeding_signals(std::move(options), work)) arrays.append(to_python(std::move(output)));
   return arrays;
 }
 
@@ -148,8 +175,7 @@ nb::list run(const Session& session, nb::handle names, const nb::dict& values, n
 Stream open_stream(const Session& session, const nb::dict& given) {
   std::map<std::string, int> axes;
   for (const auto [name, axis] : given) axes[from_text(name)] = nb::cast<int>(axis);
-  const nb::gil_scoped_release release;
-  return session.stream(axes);
+  return heeding_signals([&] { return session.stream(axes); });
 }
 
 nb::list push(Stream& stream, const nb::dict& values, nb::handle to_native) {

@@ -5,6 +5,7 @@
 #include "api/cuda_module.h"
 #include "api/describe.h"
 #include "backends/cpu/cpu_backend.h"
+#include "base/allowance.h"
 #include "ops/interpreter.h"
 #include "passes/passes.h"
 
@@ -16,6 +17,9 @@ class Interpreted final : public Executable {
   explicit Interpreted(std::unique_ptr<Graph> graph) : graph_(std::move(graph)) {}
 
   std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const override {
+    const MemoryAllowance allowance(MemoryAllowance::Counts::Tensors, control.memory_limit(),
+                                    [] { return size_t{0}; });
+    const ScopedLimits limits(allowance);
     return ops::interpret(*graph_, inputs, control);
   }
 

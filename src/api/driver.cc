@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/allowance.h"
+#include "base/cancellation.h"
 #include "base/elements.h"
 #include "base/shape.h"
 
@@ -44,6 +46,7 @@ Tensor stack(const Sequence& pieces, const ValueInfo& declared) {
   const Tensor stacked(first.dtype(), std::move(shape));
   std::byte* next = stacked.data();
   for (const Tensor& piece : pieces) {
+    poll_cancellation();
     if (piece.dtype() != first.dtype() || piece.shape() != first.shape()) {
       fail("a scan output goes from {}{} to {}{}", first.dtype(), to_string(first.shape()), piece.dtype(),
            to_string(piece.shape()));
@@ -72,7 +75,7 @@ class Driver {
     std::shared_ptr<const Variant> variant;
     for (Stage* stage = &first; stage != nullptr; stage = variant->next) {
       control_.poll();
-      variant = stages_.variant_for(*stage, data, variant ? variant->plan.hints : first_hints, control_);
+      variant = stages_.variant_for(*stage, data, variant ? variant->plan.hints : first_hints);
       control_.outputs_stay = control_.options().device_outputs && variant->next == nullptr &&
                               stage->graph == &stages_.model().graph;
       data = run_variant(*variant, std::move(data));
@@ -124,8 +127,6 @@ class Driver {
       if (node.control == onnx::Control::Loop)
         return run_loop(node.graphs.front(), variant, values, std::move(operands));
       return run_subgraph(variant, only_element(operands.front(), "the condition") != 0 ? 0 : 1, values, {});
-    } catch (const Cancelled&) {
-      throw;
     } catch (const Error& error) {
       fail("node '{}': {}", variant.node_name, error.what());
     }
@@ -154,7 +155,7 @@ class Driver {
       for (size_t i = 0; i < scanned.size(); ++i) {
         auto* piece = std::get_if<Tensor>(&results[1 + states + i]);
         if (piece == nullptr) fail("a scan output must be a tensor");
-        scanned_bytes += piece->bytes() + kBytesPerTensor;
+        scanned_bytes += footprint_of(*piece) + kBytesPerTensor;
         scanned[i].push_back(std::move(*piece));
       }
       if (scanned_bytes > control_.memory_limit())

@@ -73,8 +73,10 @@ std::vector<Datum> Session::run(const Feed& feed, const std::vector<std::string>
                                 const RunOptions& options) const {
   const DefaultFloatMode mode;
   const std::vector<size_t> positions = find_outputs(impl_->outputs, names);
-  RunControl control(options, impl_->memory_limit);
-  std::vector<Datum> outputs = run_stages(impl_->stages, order_feed(impl_->stages.model(), feed), control);
+  std::vector<Datum> outputs;
+  with_control(options, impl_->memory_limit, [&](RunControl& control) {
+    outputs = run_stages(impl_->stages, order_feed(impl_->stages.model(), feed), control);
+  });
   if (names.empty()) return outputs;
   std::vector<Datum> selected;
   for (auto position = positions.begin(); position != positions.end(); ++position) {

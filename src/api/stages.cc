@@ -1,13 +1,9 @@
 #include "api/stages.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
-#include <thread>
 
-#include "base/thread_pool.h"
 #include "onnx/graph_cache.h"
 
 namespace unbent {
@@ -19,11 +15,6 @@ using Ending = onnx::StagePlan::Ending;
 /// For each stage.
 constexpr size_t kMaxVariants = 32;
 
-/// Guards the lists of stages and variants of all sessions. It is held briefly, and across a fork.
-std::mutex list_mutex;
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { list_mutex.lock(); }, [] { list_mutex.unlock(); }, [] { list_mutex.unlock(); });
-
 std::shared_ptr<const Variant> find_variant(const Stage& stage, std::span<const Datum> inputs) {
   const std::shared_ptr<const Variants> variants = variants_of(stage);
   for (const std::shared_ptr<const Variant>& variant : *variants) {
@@ -31,23 +22,6 @@ std::shared_ptr<const Variant> find_variant(const Stage& stage, std::span<const 
   }
   return nullptr;
 }
-
-/// Lets one thread compile at a time. Unlike with a mutex, the others can be cancelled as they wait.
-class Claim {
- public:
-  Claim(std::atomic<uint32_t>& holder, RunControl& control) : holder_(holder) {
-    while (holder_.exchange(process_generation(), std::memory_order_acquire) == process_generation()) {
-      control.poll();
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
-  }
-  ~Claim() { holder_.store(0, std::memory_order_release); }
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
-
- private:
-  std::atomic<uint32_t>& holder_;
-};
 
 std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& graph,
                             const onnx::StagePlan& plan) {
@@ -69,7 +43,7 @@ void merge(Inspection& all, Inspection part) {
 }  // namespace
 
 std::shared_ptr<const Variants> variants_of(const Stage& stage) {
-  const std::scoped_lock lock(list_mutex);
+  const BriefLock lock;
   return stage.variants;
 }
 
@@ -144,7 +118,7 @@ Stage& Stages::stage_at(const onnx::SourceGraph& graph, size_t position) {
   } else {
     stage.inputs = onnx::live_values(model_, graph, position);
   }
-  const std::scoped_lock lock(list_mutex);
+  const BriefLock lock;
   return stages_.try_emplace({&graph, position}, std::move(stage)).first->second;
 }
 
@@ -177,15 +151,15 @@ std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, onnx::ImportedS
                stage.graph->role.empty() ? "the main graph" : stage.graph->role,
                1e3 * (now_seconds() - start), describe_ending(model_, *stage.graph, plan));
   }
-  const std::scoped_lock lock(list_mutex);
+  const BriefLock lock;
   stage.variants = std::move(after);
   return variant;
 }
 
 std::shared_ptr<const Variant> Stages::variant_for(Stage& stage, std::span<const Datum> inputs,
-                                                   const onnx::Hints& hints, RunControl& control) {
+                                                   const onnx::Hints& hints) {
   if (auto variant = find_variant(stage, inputs)) return variant;
-  const Claim claim(compiling_, control);
+  const std::scoped_lock lock(compiling_);
   if (auto variant = find_variant(stage, inputs)) return variant;
   expect_files_unchanged();
   return add_variant(stage,

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <atomic>
-
 #include "api/compiler.h"
+#include "base/fork.h"
 #include "onnx/stage.h"
 
 namespace unbent {
@@ -51,7 +50,7 @@ class Stages {
 
   /// A variant that takes these inputs, compiled now if there is none.
   std::shared_ptr<const Variant> variant_for(Stage& stage, std::span<const Datum> inputs,
-                                             const onnx::Hints& hints, RunControl& control);
+                                             const onnx::Hints& hints);
 
   /// Throws Error if the model's files have changed, as they must not before anything is compiled.
   void expect_files_unchanged() const;
@@ -72,8 +71,7 @@ class Stages {
   bool logs_;
   std::map<std::pair<const onnx::SourceGraph*, size_t>, Stage> stages_;
   Stage* first_;
-  /// The generation of the process in which a thread is compiling, or 0: a claim does not survive a fork.
-  std::atomic<uint32_t> compiling_{0};
+  WorkMutex compiling_;
 };
 
 }  // namespace unbent

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace unbent {
@@ -25,5 +26,15 @@ class WorkMeter {
   static constexpr int64_t kBetweenPolls = 1 << 14;
   int64_t left_ = kBetweenPolls;
 };
+
+/// Calls step(i) from `begin` to `end`, in a loop as tight as a plain one. For steps of under 1 us.
+template <class Step>
+[[gnu::always_inline]] inline void for_each_polled(int64_t begin, int64_t end, const Step& step) {
+  constexpr int64_t kBetweenPolls = 1 << 14;
+  for (int64_t i = begin; i < end;) {
+    if (i > begin) poll_cancellation();
+    for (const int64_t stop = std::min(end, i + kBetweenPolls); i < stop; ++i) step(i);
+  }
+}
 
 }  // namespace unbent

@@ -2,8 +2,9 @@
 
 #include <cmath>
 
+#include "base/allowance.h"
+#include "base/cancellation.h"
 #include "base/check.h"
-#include "base/machine.h"
 #include "base/narrow_float.h"
 
 namespace unbent {
@@ -65,14 +66,21 @@ std::byte* address(const Tensor& tensor, int64_t offset) {
   return tensor.data() + offset * static_cast<int64_t>(size_of(tensor.dtype()));
 }
 
+constexpr size_t kBetweenPolls = 1 << 16;
+
 template <class T>
 std::vector<T> to_vector(const Tensor& tensor) {
   if (tensor.dtype() == DType::String) fail("expected numbers, found strings");
   const auto count = static_cast<size_t>(tensor.count());
-  if (count > usable_memory() / sizeof(T)) fail("out of memory: cannot hold {} numbers", count);
+  const MemoryCharge charge(count * sizeof(T));
   const Tensor dense = tensor.is_dense() ? tensor : tensor.dense();
-  std::vector<T> elements(count);
-  load(dense.dtype(), dense.data(), 1, std::span(elements));
+  std::vector<T> elements;
+  elements.reserve(count);
+  for (size_t first = 0; first < count; first += kBetweenPolls) {
+    if (first > 0) poll_cancellation();
+    elements.resize(std::min(first + kBetweenPolls, count));
+    load(dense.dtype(), dense.data() + first * size_of(dense.dtype()), 1, std::span(elements).subspan(first));
+  }
   return elements;
 }
 
@@ -80,7 +88,11 @@ template <class T>
 Tensor from_span(DType dtype, Shape shape, std::span<const T> elements) {
   Tensor tensor(dtype, std::move(shape));
   UNBENT_CHECK(tensor.count() == std::ssize(elements));
-  store(dtype, elements, tensor.data());
+  for (size_t first = 0; first < elements.size(); first += kBetweenPolls) {
+    if (first > 0) poll_cancellation();
+    store(dtype, elements.subspan(first, std::min(kBetweenPolls, elements.size() - first)),
+          tensor.data() + first * size_of(dtype));
+  }
   return tensor;
 }
 

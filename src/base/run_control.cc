@@ -28,18 +28,41 @@ RunControl::RunControl(const RunOptions& options, size_t memory_limit)
       last_asked_(start_) {}
 
 void RunControl::poll() {
-  constexpr double kAskInterval = 0.05;
-  if (options_.terminate != nullptr && options_.terminate->load(std::memory_order_relaxed)) {
-    throw Cancelled("the run was terminated");
-  }
+  if (outer_ != nullptr) outer_->poll();
+  if (options_.terminate != nullptr && options_.terminate->load(std::memory_order_relaxed))
+    throw Stopped{"the run was terminated"};
   if (options_.timeout_seconds <= 0 && !options_.interrupted) return;
   const double now = coarse_seconds();
-  if (options_.timeout_seconds > 0 && now - start_ > options_.timeout_seconds) {
-    throw Cancelled(fmt::format("the run passed its timeout of {} s", options_.timeout_seconds));
-  }
-  if (options_.interrupted && now - last_asked_ > kAskInterval) {
-    last_asked_ = now;
-    if (options_.interrupted()) throw Cancelled("the run was interrupted");
+  expect_in_time(now);
+  if (options_.interrupted && std::this_thread::get_id() == caller_) ask_caller(now);
+  if (interrupted_.load(std::memory_order_relaxed)) throw Stopped{"the run was interrupted"};
+}
+
+void RunControl::expect_in_time() const {
+  if (options_.timeout_seconds > 0) expect_in_time(now_seconds());
+}
+
+void RunControl::expect_in_time(double now) const {
+  if (options_.timeout_seconds > 0 && now - start_ > options_.timeout_seconds)
+    throw Stopped{fmt::format("the run passed its timeout of {} s", options_.timeout_seconds)};
+}
+
+void RunControl::ask_caller(double now) {
+  constexpr double kAskInterval = 0.05;
+  if (now - last_asked_ <= kAskInterval) return;
+  last_asked_ = now;
+  // It may be a Python signal handler, whose own runs are no part of this one.
+  const ScopedLimits unlimited{ThreadLimits()};
+  if (options_.interrupted()) interrupted_ = true;
+}
+
+void with_control(const RunOptions& options, size_t memory_limit, FunctionRef<void(RunControl&)> work) {
+  try {
+    RunControl control(options, memory_limit);
+    work(control);
+    control.expect_in_time();
+  } catch (const Stopped& stopped) {
+    throw Cancelled(stopped.why);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "base/shape.h"
 
+#include "base/cancellation.h"
 #include "base/check.h"
 
 namespace unbent {
@@ -54,8 +55,10 @@ std::string to_string(Extents shape) {
 }
 
 void for_each_index(Extents shape, FunctionRef<void(Extents)> visit) {
+  constexpr int64_t kVisitsBetweenPolls = 16;
   Shape index(shape.size(), 0);
   for (int64_t left = count_of(shape); left > 0; --left) {
+    if (left % kVisitsBetweenPolls == 0) poll_cancellation();
     visit(index);
     for (size_t axis = shape.size(); axis-- > 0;) {
       if (++index[axis] < shape[axis]) break;

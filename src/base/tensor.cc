@@ -2,12 +2,33 @@
 
 #include <algorithm>
 
+#include "base/allowance.h"
+#include "base/cancellation.h"
 #include "base/check.h"
 #include "base/memory.h"
 #include "base/shape.h"
 
 namespace unbent {
 namespace {
+
+/// Covers [0, count) with pieces, and polls between them.
+template <class Work>
+void in_pieces(size_t count, const Work& work) {
+  constexpr size_t kPiece = size_t{4} << 20;
+  for (size_t first = 0; first < count; first += kPiece) {
+    if (first > 0) poll_cancellation();
+    work(first, std::min(kPiece, count - first));
+  }
+}
+
+void clear(const Tensor& dense) {
+  in_pieces(dense.bytes(),
+            [&](size_t first, size_t length) { std::memset(dense.data() + first, 0, length); });
+}
+
+void copy_bytes(std::byte* to, const std::byte* from, size_t bytes) {
+  in_pieces(bytes, [&](size_t first, size_t length) { std::memcpy(to + first, from + first, length); });
+}
 
 /// Goes through memcpy because weights in a mapped file may be unaligned.
 template <size_t kSize>
@@ -19,9 +40,11 @@ void copy_elements(const Tensor& from, std::byte* to) {
     const std::byte* row = from.data();
     for (size_t axis = 0; axis < index.size(); ++axis) row += index[axis] * from.strides()[axis] * kStep;
     if (step == kStep) {
-      std::memcpy(to, row, length * kSize);
+      copy_bytes(to, row, length * kSize);
     } else {
-      for (int64_t i = 0; i < length; ++i) std::memcpy(to + i * kStep, row + i * step, kSize);
+      in_pieces(length, [=](int64_t first, int64_t count) {
+        for (int64_t i = first; i < first + count; ++i) std::memcpy(to + i * kStep, row + i * step, kSize);
+      });
     }
     to += length * kStep;
   });
@@ -32,7 +55,7 @@ Tensor dense_copy(const Tensor& from) {
   Tensor to(from.dtype(), from.shape());
   if (to.count() == 0) return to;
   if (from.is_dense()) {
-    std::memcpy(to.data(), from.data(), to.bytes());
+    copy_bytes(to.data(), from.data(), to.bytes());
     return to;
   }
   switch (size_of(from.dtype())) {
@@ -51,13 +74,23 @@ Tensor dense_copy(const Tensor& from) {
   return to;
 }
 
+std::vector<std::string> texts_of(const Tensor& dense) {
+  const MemoryCharge charge(footprint_of(dense));
+  std::vector<std::string> texts;
+  texts.reserve(dense.count());
+  WorkMeter meter;
+  for (const std::string* text : std::span(dense.data<const std::string*>(), dense.count()))
+    meter.add(1 + std::ssize(texts.emplace_back(text != nullptr ? *text : "")));
+  return texts;
+}
+
 }  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape) {
   std::shared_ptr<std::byte> memory = allocate(static_cast<size_t>(checked_count(shape)) * size_of(dtype));
   const std::byte* first = memory.get();
   *this = view(dtype, std::move(shape), first, {}, std::move(memory));
-  if (dtype == DType::String) std::memset(data_, 0, bytes());
+  if (dtype == DType::String) clear(*this);
 }
 
 Tensor Tensor::view(DType dtype, Shape shape, const void* data, Shape strides,
@@ -78,7 +111,7 @@ Tensor Tensor::view(DType dtype, Shape shape, const void* data, Shape strides,
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   Tensor tensor(dtype, std::move(shape));
-  std::memset(tensor.data_, 0, tensor.bytes());
+  clear(tensor);
   return tensor;
 }
 
@@ -86,13 +119,16 @@ Tensor Tensor::of_strings(Shape shape, std::vector<std::string> strings) {
   struct Storage {
     std::vector<std::string> strings;
     std::vector<const std::string*> elements;
+    MemoryCharge charge;
   };
   auto storage = std::make_shared<Storage>();
   storage->strings = std::move(strings);
+  storage->elements.reserve(storage->strings.size());
   for (const std::string& text : storage->strings) storage->elements.push_back(&text);
   Tensor tensor =
       view(DType::String, std::move(shape), static_cast<const void*>(storage->elements.data()), {}, storage);
   tensor.expect_count(storage->elements.size());
+  if (MemoryCharge::counts_tensors()) storage->charge.add(footprint_of(tensor));
   return tensor;
 }
 
@@ -117,11 +153,7 @@ Tensor Tensor::dense() const {
 Tensor Tensor::clone() const {
   Tensor copy = dense_copy(*this);
   if (dtype_ != DType::String) return copy;
-  std::vector<std::string> strings;
-  for (const std::string* text : std::span(copy.data<const std::string*>(), static_cast<size_t>(count_))) {
-    strings.push_back(text != nullptr ? *text : "");
-  }
-  return of_strings(shape_, std::move(strings));
+  return of_strings(shape_, texts_of(copy));
 }
 
 Tensor Tensor::reshaped(Shape shape) const {

@@ -1,10 +1,6 @@
 #include "base/thread_pool.h"
 
-#include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cfenv>
@@ -14,11 +10,14 @@
 #include <thread>
 #include <vector>
 
+#include "base/cancellation.h"
+#include "base/fork.h"
+#include "base/futex.h"
+#include "base/shape.h"
+#include "base/thread_limits.h"
+
 namespace unbent {
 namespace {
-
-std::atomic<uint32_t> generation{1};
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++generation; });
 
 /// Longer than the serial gaps inside a run, and than a caller's pause between two runs in a loop.
 constexpr std::chrono::microseconds kSpinTime{500};
@@ -32,13 +31,7 @@ void relax() {
 #endif
 }
 
-void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
-  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
-}
-
 }  // namespace
-
-uint32_t process_generation() { return generation.load(std::memory_order_relaxed); }
 
 class ThreadPool::Crew {
  public:
@@ -61,6 +54,7 @@ class ThreadPool::Crew {
 
   std::exception_ptr run(int64_t count, FunctionRef<void(int64_t)> task) {
     task_ = &task;
+    limits_ = thread_limits();
     caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     const auto threads = static_cast<int64_t>(shares_.size());
     for (int64_t t = 0; t < threads; ++t) {
@@ -73,7 +67,10 @@ class ThreadPool::Crew {
     // A worker that has not joined by now is not waited for.
     gate_.fetch_and(~kOpen, std::memory_order_acq_rel);
     for (int spins = 1; gate_.load(std::memory_order_acquire) != 0; ++spins) {
-      spins % 1024 == 0 ? std::this_thread::yield() : relax();
+      relax();
+      if (spins % 1024 != 0) continue;
+      attempt(poll_cancellation);  // only this thread can hear of an interrupt
+      std::this_thread::yield();
     }
     if (!failed_.load(std::memory_order_relaxed)) return nullptr;
     failed_ = false;
@@ -91,24 +88,34 @@ class ThreadPool::Crew {
   void announce() {
     job_.fetch_add(1);
     if (sleepers_.load() > 0) {
-      futex(job_, FUTEX_WAKE_PRIVATE, INT_MAX);
+      futex_wake(job_, INT_MAX);
       std::this_thread::yield();  // lets a worker that woke on this core leave it
     }
   }
 
+  template <class Work>
+  void attempt(const Work& work) {
+    try {
+      work();
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
   void drain(size_t self) {
-    for (size_t offset = 0; offset < shares_.size(); ++offset) {
-      Share& share = shares_[(self + offset) % shares_.size()];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (index >= share.end) break;
-        try {
+    attempt([&] {
+      // A job of one short task for each thread pays for no poll.
+      bool is_first = true;
+      for (size_t offset = 0; offset < shares_.size(); ++offset) {
+        Share& share = shares_[(self + offset) % shares_.size()];
+        while (share.next.load(std::memory_order_relaxed) < share.end) {
+          const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
+          if (index >= share.end || failed_.load(std::memory_order_relaxed)) break;
+          if (!std::exchange(is_first, false)) poll_cancellation();
           (*task_)(index);
-        } catch (...) {
-          if (!failed_.exchange(true)) error_ = std::current_exception();
         }
       }
-    }
+    });
   }
 
   uint32_t await_job(uint32_t seen) {
@@ -123,7 +130,7 @@ class ThreadPool::Crew {
         continue;
       }
       sleepers_.fetch_add(1);
-      futex(job_, FUTEX_WAIT_PRIVATE, seen);
+      futex_wait(job_, seen);
       sleepers_.fetch_sub(1);
     }
     return job_.load(std::memory_order_acquire);
@@ -147,7 +154,10 @@ class ThreadPool::Crew {
     std::fesetenv(FE_DFL_ENV);
     for (uint32_t seen = await_job(0); !stopping_; seen = await_job(seen)) {
       leave_callers_cpu(next_move);
-      if ((gate_.fetch_add(1, std::memory_order_acquire) & kOpen) != 0) drain(self);
+      if ((gate_.fetch_add(1, std::memory_order_acquire) & kOpen) != 0) {
+        const ScopedLimits lent(limits_);
+        drain(self);
+      }
       gate_.fetch_sub(1, std::memory_order_release);
     }
   }
@@ -160,6 +170,7 @@ class ThreadPool::Crew {
   std::atomic<bool> stopping_{false};
   std::atomic<bool> failed_{false};
   const FunctionRef<void(int64_t)>* task_ = nullptr;
+  ThreadLimits limits_;
   std::exception_ptr error_;
   alignas(64) std::vector<Share> shares_;
   std::vector<std::thread> workers_;
@@ -176,6 +187,14 @@ ThreadPool::~ThreadPool() {
 ThreadPool& ThreadPool::serial() {
   static ThreadPool pool(1);
   return pool;
+}
+
+void ThreadPool::run_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
+  if (size_ > 1 && share(count, task)) return;
+  for (int64_t i = 0; i < count; ++i) {
+    if (i > 0) poll_cancellation();
+    task(i);
+  }
 }
 
 bool ThreadPool::share(int64_t count, FunctionRef<void(int64_t)> task) {
@@ -199,7 +218,13 @@ bool ThreadPool::share(int64_t count, FunctionRef<void(int64_t)> task) {
 
 void ThreadPool::split(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
   constexpr int64_t kRangesPerThread = 4;
-  int64_t ranges = std::min(count / std::max<int64_t>(grain, 1), size_ * kRangesPerThread);
+  // A grain is some microseconds of work, unless one item is longer.
+  constexpr int64_t kMostGrainsInRange = 16;
+  constexpr int64_t kMostRanges = 1 << 20;  // lest the products below overflow
+  if (size_ == 1 && count <= kMostGrainsInRange * grain) return task(0, count);
+  const int64_t grains = count / std::max<int64_t>(grain, 1);
+  const int64_t fewest = size_ == 1 ? 1 : std::min(grains, size_ * kRangesPerThread);
+  int64_t ranges = std::clamp(ceil_div(grains, kMostGrainsInRange), fewest, kMostRanges);
   if (ranges > size_) ranges -= ranges % size_;
   for_each(ranges, [&](int64_t range) { task(count * range / ranges, count * (range + 1) / ranges); });
 }

@@ -23,19 +23,24 @@ class ThreadPool {
 
   int size() const { return size_; }
 
-  /// Runs task(0) to task(count - 1) and rethrows the first exception.
+  /// Runs task(0) to task(count - 1) until one throws, and rethrows the first exception.
   ///
   /// Thread t starts on the t-th contiguous share, which keeps its data in its own cache from job
   /// to job, then helps the others. While the workers serve another job the caller runs every task
-  /// itself, so a task must never wait for another.
+  /// itself, so a task must never wait for another. Cancellation is polled between tasks, so one
+  /// that may last over some 20 ms must poll too.
   void for_each(int64_t count, FunctionRef<void(int64_t)> task) {
-    if (size_ > 1 && count > 1 && share(count, task)) return;
-    for (int64_t i = 0; i < count; ++i) task(i);
+    if (count > 1) {
+      run_tasks(count, task);
+    } else if (count == 1) {
+      task(0);
+    }
   }
 
-  /// Covers [0, count) with a few ranges for each thread, of about `grain` items or more.
+  /// Covers [0, count) with ranges of about `grain` items or more: a few for each thread, or as many
+  /// as keep each short enough to wait for when the run is cancelled.
   void for_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t begin, int64_t end)> task) {
-    if (size_ > 1 && count >= 2 * grain) {
+    if (count >= 2 * grain) {
       split(count, grain, task);
     } else if (count > 0) {
       task(0, count);
@@ -45,6 +50,7 @@ class ThreadPool {
  private:
   class Crew;
 
+  void run_tasks(int64_t count, FunctionRef<void(int64_t)> task);
   bool share(int64_t count, FunctionRef<void(int64_t)> task);
   void split(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task);
 
@@ -53,8 +59,5 @@ class ThreadPool {
   std::atomic<uint32_t> holder_{0};
   std::unique_ptr<Crew> crew_;
 };
-
-/// Counts up from 1 in the child of each fork.
-uint32_t process_generation();
 
 }  // namespace unbent

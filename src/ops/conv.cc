@@ -39,8 +39,10 @@ Tensor convolve(const Evaluation& call, const Window& window, int64_t groups, bo
     const Tensor weights = widened<T>(matrices);
     const Tensor out = Tensor::zeros(input.dtype(), shape);
     int64_t here = 0;
+    WorkMeter meter;
     for_each_index(places, [&](Extents place) {
       slider.for_each_cell(place, [&](int64_t tap, int64_t pixel) {
+        meter.add(groups * depth * width);
         const T* from = input.data<T>() + (transposed ? here : pixel) * groups * depth;
         T* to = out.data<T>() + (transposed ? pixel : here) * groups * width;
         for (int64_t group = 0; group < groups; ++group) {

@@ -1,5 +1,7 @@
 #include "ops/custom.h"
 
+#include "base/thread_limits.h"
+
 namespace unbent::ops {
 namespace {
 
@@ -34,6 +36,8 @@ void CustomKernel::run(Entry entry, std::span<const unbent_tensor> inputs,
   const HostCall call{{inputs.size(), inputs.data(), outputs.size() - 1, outputs.data(), outputs.back().data,
                        parallel_for, stream},
                       &pool};
+  // A plugin relies on all its tasks having run, and no exception may pass through it.
+  const ScopedLimits unlimited{ThreadLimits()};
   if (const char* message = entry(state.get(), &call)) fail("{}", message);
 }
 

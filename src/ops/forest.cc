@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
-#include "base/elements.h"
 #include "ops/inference.h"
+#include "ops/strided.h"
 
 namespace unbent::ops {
 namespace {
@@ -31,10 +31,12 @@ bool passes(const Forest::Branch& branch, double value) {
   }
 }
 
-int64_t leaf_of(const Forest& forest, int64_t link, const double* features) {
+int64_t leaf_of(const Forest& forest, int64_t link, const double* features, WorkMeter& meter) {
+  meter.add();
   for (size_t depth = 0; link >= 0; ++depth) {
     if (depth == forest.branches.size()) fail("the branches of a tree form a cycle");
     const Forest::Branch& branch = forest.branches[link];
+    meter.add();
     link = passes(branch, features[branch.feature]) ? branch.if_true : branch.if_false;
   }
   return ~link;
@@ -72,12 +74,14 @@ Facts FindLeaves::infer(Inference& in) const {
 }
 
 std::vector<Datum> FindLeaves::evaluate(const Evaluation& call) const {
-  const std::vector<double> features = to_reals(call.tensor(0));
+  const Tensor features = converted(call.tensor(0), DType::F64);
   const int64_t width = call.tensor(0).shape()[1];
   const int64_t trees = std::ssize(forest_.roots);
   const Tensor out = call.allocate();
+  WorkMeter meter;
   for (int64_t i = 0; i < out.count(); ++i) {
-    out.data<int64_t>()[i] = leaf_of(forest_, forest_.roots[i % trees], features.data() + i / trees * width);
+    out.data<int64_t>()[i] =
+        leaf_of(forest_, forest_.roots[i % trees], features.data<double>() + i / trees * width, meter);
   }
   return {out};
 }

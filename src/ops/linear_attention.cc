@@ -65,8 +65,10 @@ std::vector<Datum> LinearAttention::evaluate(const Evaluation& call) const {
   const Tensor last = call.tensor(kState).clone();
   const Tensor all = keeps_states ? call.allocate(2) : Tensor();
   std::vector<float> correction(in[kValues].count() > 0 ? columns : 0);
+  WorkMeter meter;
   // A head at a time, so that its state stays in cache.
   for (int64_t n = 0; n < in[kRates].count() && columns > 0; ++n) {
+    meter.add((1 + rows) * columns);
     const int64_t head = n / steps;
     const int64_t at = (head / heads * steps + n % steps) * heads + head % heads;
     const State state{last.data<float>() + head * rows * columns, rows, columns};

@@ -147,7 +147,7 @@ Facts Iota::infer(Inference& in) const {
 
 std::vector<Datum> Iota::evaluate(const Evaluation& call) const {
   const Tensor out = call.allocate();
-  std::iota(out.data<int64_t>(), out.data<int64_t>() + out.count(), int64_t{0});
+  for_each_polled(0, out.count(), [&](int64_t i) { out.data<int64_t>()[i] = i; });
   return {out};
 }
 

@@ -45,6 +45,7 @@ std::vector<Datum> MatMul::evaluate(const Evaluation& call) const {
     const Tensor right = widened<T>(call.tensor(1));
     const Tensor out = Tensor::zeros(left.dtype(), shape);
     T* sums = out.data<T>();
+    WorkMeter meter;
     for_each_index(Extents(shape).first(shape.size() - 2), [&](Extents batch) {
       const T* a = left.data<T>() + matrix_start(left, batch);
       const T* b = right.data<T>() + matrix_start(right, batch);
@@ -52,6 +53,7 @@ std::vector<Datum> MatMul::evaluate(const Evaluation& call) const {
       constexpr int64_t kBand = 16;
       for (int64_t k = 0; k < depth; k += kBand) {
         for (int64_t row = 0; row < rows; ++row) {
+          meter.add(width);
           add_product(a + row * depth + k, b + k * width, std::min(kBand, depth - k), width,
                       sums + row * width);
         }

@@ -5,8 +5,10 @@
 #include <complex>
 #include <numbers>
 
+#include "base/cancellation.h"
 #include "base/elements.h"
 #include "ops/inference.h"
+#include "ops/strided.h"
 
 namespace unbent::ops {
 namespace {
@@ -22,59 +24,73 @@ Complex root_of_unity(size_t power, size_t order) {
   return std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(power) / static_cast<double>(order));
 }
 
+/// A tensor and no vector, so that it counts against the memory limit.
+Tensor complex_zeros(int64_t count) { return Tensor::zeros(DType::F64, {count, 2}); }
+
 /// Forward transforms of one length. A length that is no power of two becomes a convolution of a longer
 /// one that is (Bluestein's algorithm).
 class Transform {
  public:
-  explicit Transform(size_t length)
-      : work_(std::has_single_bit(length) ? length : std::bit_ceil(2 * length)) {
-    for (size_t k = 0; k < work_.size() / 2; ++k) roots_.push_back(root_of_unity(k, work_.size()));
-    if (work_.size() == length) return;
-    filter_.resize(work_.size());
-    for (size_t k = 0; k < length; ++k) {
-      chirp_.push_back(root_of_unity(k * k % (2 * length), 2 * length));
-      filter_[k] = filter_[(work_.size() - k) % work_.size()] =
-          std::conj(chirp_[k]) / static_cast<double>(work_.size());
-    }
-    butterflies(filter_);
+  explicit Transform(int64_t length)
+      : size_(std::has_single_bit<uint64_t>(length)
+                  ? length
+                  : static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length))),
+        roots_(complex_zeros(size_ / 2)) {
+    for_each_polled(0, size_ / 2, [&](int64_t k) { roots_.data<Complex>()[k] = root_of_unity(k, size_); });
+    if (size_ == length) return;
+    work_ = complex_zeros(size_);
+    chirp_ = complex_zeros(length);
+    filter_ = complex_zeros(size_);
+    auto* filter = filter_.data<Complex>();
+    for_each_polled(0, length, [&](int64_t k) {
+      const Complex chirp = chirp_.data<Complex>()[k] = root_of_unity(k * k % (2 * length), 2 * length);
+      filter[k] = filter[(size_ - k) % size_] = std::conj(chirp) / static_cast<double>(size_);
+    });
+    butterflies(filter);
   }
 
-  void operator()(std::span<Complex> signal) {
-    if (chirp_.empty()) return butterflies(signal);
-    std::ranges::fill(work_, 0);
-    std::ranges::transform(signal, chirp_, work_.begin(), times);
-    butterflies(work_);
-    for (size_t k = 0; k < work_.size(); ++k) work_[k] = std::conj(times(work_[k], filter_[k]));
-    butterflies(work_);
-    for (size_t k = 0; k < signal.size(); ++k) signal[k] = times(std::conj(work_[k]), chirp_[k]);
+  void operator()(Complex* signal) const {
+    const int64_t length = chirp_.shape()[0];
+    if (length == 0) return butterflies(signal);
+    auto* work = work_.data<Complex>();
+    const auto* chirp = chirp_.data<Complex>();
+    const auto* filter = filter_.data<Complex>();
+    for_each_polled(0, size_, [&](int64_t k) { work[k] = k < length ? times(signal[k], chirp[k]) : 0; });
+    butterflies(work);
+    for_each_polled(0, size_, [&](int64_t k) { work[k] = std::conj(times(work[k], filter[k])); });
+    butterflies(work);
+    for_each_polled(0, length, [&](int64_t k) { signal[k] = times(std::conj(work[k]), chirp[k]); });
   }
 
  private:
-  void butterflies(std::span<Complex> x) const {
-    const size_t n = x.size();
-    for (size_t i = 1, reversed = 0; i < n; ++i) {
-      reversed ^= n - (n >> (std::countr_zero(i) + 1));
+  void butterflies(Complex* x) const {
+    const int64_t n = size_;
+    const auto* roots = roots_.data<Complex>();
+    int64_t reversed = 0;
+    for_each_polled(1, n, [&](int64_t i) {
+      reversed ^= n - (n >> (std::countr_zero<uint64_t>(i) + 1));
       if (i < reversed) std::swap(x[i], x[reversed]);
-    }
-    for (size_t half = 1, step = n / 2; half < n; half *= 2, step /= 2) {
-      for (size_t start = 0; start < n; start += 2 * half) {
-        for (size_t k = 0; k < half; ++k) {
-          const Complex odd = times(x[start + half + k], roots_[k * step]);
-          x[start + half + k] = x[start + k] - odd;
-          x[start + k] += odd;
-        }
-      }
+    });
+    for (int64_t half = 1, step = n / 2; half < n; half *= 2, step /= 2) {
+      for_each_polled(0, n / 2, [&](int64_t pair) {
+        const int64_t k = pair & (half - 1);
+        const int64_t even = 2 * pair - k;
+        const Complex odd = times(x[even + half], roots[k * step]);
+        x[even + half] = x[even] - odd;
+        x[even] += odd;
+      });
     }
   }
 
-  std::vector<Complex> work_;
-  std::vector<Complex> roots_;
-  std::vector<Complex> chirp_;
-  std::vector<Complex> filter_;
+  int64_t size_;
+  Tensor roots_;
+  Tensor work_;
+  Tensor chirp_;
+  Tensor filter_;
 };
 
 /// Gaussian elimination with partial pivoting, in place.
-double determinant_of(double* matrix, int64_t n) {
+double determinant_of(double* matrix, int64_t n, WorkMeter& meter) {
   double result = 1;
   for (int64_t k = 0; k < n; ++k) {
     double* top = matrix + k * n;
@@ -85,6 +101,7 @@ double determinant_of(double* matrix, int64_t n) {
     if (pivot != top) std::swap_ranges(top, top + n, pivot);
     result *= pivot == top ? top[k] : -top[k];
     for (double* row = top + n; row < matrix + n * n && top[k] != 0; row += n) {
+      meter.add(n - k);
       const double factor = row[k] / top[k];
       for (int64_t j = k + 1; j < n; ++j) row[j] -= factor * top[j];
     }
@@ -96,6 +113,9 @@ double log_add_exp(double a, double b) {
   if (a == b) return a + std::numbers::ln2;
   return a > b ? a + std::log1p(std::exp(b - a)) : b + std::log1p(std::exp(a - b));
 }
+
+/// A dense copy.
+Tensor doubles_of(const Tensor& x) { return x.dtype() == DType::F64 ? x.clone() : converted(x, DType::F64); }
 
 Fact floats_of_rank_from(const Inference& in, int rank) {
   expect_tensors(in, 1);
@@ -115,21 +135,23 @@ Facts Fourier::infer(Inference& in) const {
 std::vector<Datum> Fourier::evaluate(const Evaluation& call) const {
   const Tensor& x = call.tensor(0);
   if (x.count() == 0) return {call.allocate()};
-  std::vector<double> parts = to_reals(x);
-  std::vector<Complex> signal(x.shape()[x.rank() - 2]);
-  Transform transform(signal.size());
+  const Tensor parts = doubles_of(x);
+  const int64_t length = x.shape()[x.rank() - 2];
+  const Transform transform(length);
   // Swapping the parts before and after turns the transform into its inverse.
-  const size_t real = inverse ? 1 : 0;
-  const double scale = inverse ? 1 / static_cast<double>(signal.size()) : 1;
-  for (double* row = parts.data(); row < parts.data() + parts.size(); row += 2 * signal.size()) {
-    for (size_t k = 0; k < signal.size(); ++k) signal[k] = {row[2 * k + real], row[2 * k + 1 - real]};
+  const auto swap_parts = [&](Complex* signal, double scale) {
+    for_each_polled(0, length,
+                    [&](int64_t k) { signal[k] = Complex(signal[k].imag(), signal[k].real()) * scale; });
+  };
+  WorkMeter meter;
+  for (int64_t first = 0; 2 * first < parts.count(); first += length) {
+    meter.add(length);
+    Complex* signal = parts.data<Complex>() + first;
+    if (inverse) swap_parts(signal, 1);
     transform(signal);
-    for (size_t k = 0; k < signal.size(); ++k) {
-      row[2 * k + real] = signal[k].real() * scale;
-      row[2 * k + 1 - real] = signal[k].imag() * scale;
-    }
+    if (inverse) swap_parts(signal, 1 / static_cast<double>(length));
   }
-  return {from_reals(x.dtype(), x.shape(), parts)};
+  return {converted(parts, x.dtype())};
 }
 
 Facts Determinant::infer(Inference& in) const {
@@ -140,10 +162,13 @@ Facts Determinant::infer(Inference& in) const {
 }
 
 std::vector<Datum> Determinant::evaluate(const Evaluation& call) const {
-  std::vector<double> matrices = to_reals(call.tensor(0));
+  const Tensor matrices = doubles_of(call.tensor(0));
   const int64_t n = call.tensor(0).shape().back();
   const Tensor out = call.allocate();
-  for (int64_t i = 0; i < out.count(); ++i) set_real(out, i, determinant_of(matrices.data() + i * n * n, n));
+  WorkMeter meter;
+  for_each_polled(0, out.count(), [&](int64_t i) {
+    set_real(out, i, determinant_of(matrices.data<double>() + i * n * n, n, meter));
+  });
   return {out};
 }
 
@@ -151,11 +176,12 @@ Facts RunningLogSumExp::infer(Inference& in) const { return {floats_of_rank_from
 
 std::vector<Datum> RunningLogSumExp::evaluate(const Evaluation& call) const {
   const Tensor& x = call.tensor(0);
-  std::vector<double> values = to_reals(x);
-  for (int64_t i = 0; i < x.count(); ++i) {
+  const Tensor totals = doubles_of(x);
+  auto* values = totals.data<double>();
+  for_each_polled(0, x.count(), [&](int64_t i) {
     if (i % x.shape().back() != 0) values[i] = log_add_exp(values[i - 1], values[i]);
-  }
-  return {from_reals(x.dtype(), x.shape(), values)};
+  });
+  return {converted(totals, x.dtype())};
 }
 
 }  // namespace unbent::ops

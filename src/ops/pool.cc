@@ -37,9 +37,9 @@ std::vector<Datum> max_pool(const Tensor& x, const Slider& slider, const Shape& 
   const Tensor indices(DType::I64, shape);
   T* best = values.data<T>();
   auto* where = indices.data<int64_t>();
-  std::fill_n(best, values.count(), neutral<T>(Reduction::Max, x.dtype()));
-  std::fill_n(where, values.count(), -1);
   for_each_index(places_of(shape), [&](Extents place) {
+    std::fill_n(best, channels, neutral<T>(Reduction::Max, x.dtype()));
+    std::fill_n(where, channels, -1);
     slider.for_each_cell(place, [&](int64_t /*tap*/, int64_t pixel) {
       for (int64_t c = 0; c < channels; ++c) {
         const T value = input.data<T>()[pixel * channels + c];
@@ -126,10 +126,12 @@ std::vector<Datum> Resample::evaluate(const Evaluation& call) const {
     const Tensor input = widened<T>(x);
     const Tensor weights = widened<T>(call.tensor(2));
     const Tensor out = Tensor::zeros(input.dtype(), shape);
+    WorkMeter meter;
     for (int64_t row = 0; row * inner < out.count(); ++row) {
       const T* image = input.data<T>() + row / shape[axis] * x.shape()[axis] * inner;
       const int64_t first = row % shape[axis] * taps;
       for (int64_t tap = first; tap < first + taps; ++tap) {
+        meter.add(inner);
         const int64_t source = normal_index(indices.data<int64_t>()[tap], x.shape()[axis]);
         add_product(weights.data<T>() + tap, image + source * inner, 1, inner, out.data<T>() + row * inner);
       }

@@ -128,11 +128,13 @@ std::vector<Datum> pick_along(const Evaluation& call, int axis, const Pick& pick
   const Tensor values = with_wide_type(x.dtype(), [&]<class T>(T) {
     const Tensor wide = rows.split(x, dtype_of<T>());
     Tensor picked(wide.dtype(), shape);
+    WorkMeter meter;
     for (int64_t row = 0; row < rows.count; ++row) {
+      meter.add(rows.length);
       const T* elements = wide.data<T>() + row * rows.length;
       int64_t* chosen = indices.data<int64_t>() + row * count;
       pick(elements, rows.length, chosen);
-      for (int64_t i = 0; i < count; ++i) picked.data<T>()[row * count + i] = elements[chosen[i]];
+      for_each_polled(0, count, [&](int64_t i) { picked.data<T>()[row * count + i] = elements[chosen[i]]; });
     }
     return picked;
   });
@@ -170,9 +172,11 @@ std::vector<Datum> Reduce::evaluate(const Evaluation& call) const {
     const Tensor wide = rows.split(x, dtype_of<T>());
     const Tensor out(wide.dtype(), call.shape());
     const T* element = wide.data<T>();
+    WorkMeter meter;
     for (int64_t row = 0; row < rows.count; ++row) {
+      meter.add(1 + rows.length);
       T total = neutral<T>(reduction, x.dtype());
-      for (int64_t i = 0; i < rows.length; ++i) total = combine(reduction, total, *element++);
+      for_each_polled(0, rows.length, [&](int64_t /*i*/) { total = combine(reduction, total, *element++); });
       const bool divides = reduction == Reduction::Mean && (rows.length > 0 || std::is_floating_point_v<T>);
       out.data<T>()[row] = divides ? total / static_cast<T>(rows.length) : total;
     }
@@ -204,11 +208,11 @@ Facts ArgReduce::infer(Inference& in) const {
 std::vector<Datum> ArgReduce::evaluate(const Evaluation& call) const {
   return pick_along(call, axis, [&](const auto* row, int64_t length, int64_t* best) {
     *best = 0;
-    for (int64_t i = 1; i < length; ++i) {
+    for_each_polled(1, length, [&](int64_t i) {
       const bool wins = last ? !is_more_extreme(reduction, row[*best], row[i])
                              : is_more_extreme(reduction, row[i], row[*best]);
       if (wins) *best = i;
-    }
+    });
   });
 }
 
@@ -240,9 +244,11 @@ std::vector<Datum> PrefixScan::evaluate(const Evaluation& call) const {
   const Rows rows(x.shape(), std::array{axis});
   return {with_sum_type(x.dtype(), [&]<class T>(T) {
     const Tensor wide = rows.split(x, dtype_of<T>()).clone();
+    WorkMeter meter;
     for (int64_t first = 0; first < wide.count(); first += rows.length) {
       T total = neutral<T>(reduction, x.dtype());
       for (int64_t i = 0; i < rows.length; ++i) {
+        meter.add();
         T& element = wide.data<T>()[first + (reverse ? rows.length - 1 - i : i)];
         const T before = std::exchange(total, combine(reduction, total, element));
         element = exclusive ? before : total;
@@ -276,14 +282,16 @@ Facts TopK::infer(Inference& in) const {
 
 std::vector<Datum> TopK::evaluate(const Evaluation& call) const {
   const int64_t wanted = call.size(count);
-  std::vector<int64_t> order;
+  const Tensor positions(DType::I64, {call.tensor(0).count() > 0 ? call.tensor(0).shape()[axis] : 0});
+  const std::span order(positions.data<int64_t>(), positions.count());
+  WorkMeter meter;
   return pick_along(call, axis, [&](const auto* row, int64_t length, int64_t* chosen) {
     const auto precedes = [&](int64_t a, int64_t b) {
+      meter.add();
       if (is_larger(row[a], row[b])) return largest;
       return is_larger(row[b], row[a]) ? !largest : a < b;
     };
-    order.resize(length);
-    std::iota(order.begin(), order.end(), 0);
+    for_each_polled(0, length, [&](int64_t i) { order[i] = i; });
     std::partial_sort(order.begin(), order.begin() + wanted, order.end(),
                       FunctionRef<bool(int64_t, int64_t)>(precedes));
     std::copy_n(order.begin(), wanted, chosen);

@@ -9,6 +9,8 @@ namespace unbent::ops {
 namespace {
 
 constexpr int64_t kBlock = 512;
+/// A cursor polls between runs.
+constexpr int64_t kLongestRun = 1 << 18;
 
 template <size_t kSize>
 void copy_each(std::byte* to, int64_t to_step, const std::byte* from, int64_t from_step, int64_t count) {
@@ -69,7 +71,8 @@ Cursor::Cursor(const Tensor& tensor)
 
 std::byte* Cursor::next_run(int64_t& count) {
   std::byte* run = data_ + offset_;
-  count = std::min(count, sizes_[0] - index_[0]);
+  count = std::min({count, kLongestRun, sizes_[0] - index_[0]});
+  meter_.add(count);
   int64_t carry = count;
   for (size_t axis = 0; axis < sizes_.size(); ++axis, carry = 1) {
     index_[axis] += carry;

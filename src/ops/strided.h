@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/cancellation.h"
 #include "base/shape.h"
 
 // Views and copies of tensors with any strides, for `evaluate`.
@@ -25,6 +26,7 @@ class Cursor {
   Shape sizes_;
   Shape strides_;
   Shape index_;
+  WorkMeter meter_;
   int64_t offset_ = 0;
 };
 

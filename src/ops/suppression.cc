@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <queue>
 
+#include "base/allowance.h"
+#include "base/cancellation.h"
 #include "base/elements.h"
 #include "ops/inference.h"
 
@@ -64,22 +65,29 @@ struct Candidate {
   }
 };
 
-/// A heap, since a limit often leaves most of them unvisited.
-using Candidates = std::priority_queue<Candidate>;
-
-Candidates candidates_of(const float* scores, int64_t count, std::optional<double> threshold) {
+std::vector<Candidate> candidates_of(const float* scores, int64_t count, std::optional<double> threshold) {
   std::vector<Candidate> all;
-  for (int64_t i = 0; i < count; ++i) {
+  for_each_polled(0, count, [&](int64_t i) {
     if (threshold ? scores[i] > *threshold : !std::isnan(scores[i])) all.push_back({scores[i], i});
-  }
-  return Candidates({}, std::move(all));
+  });
+  return all;
 }
 
-std::vector<int64_t> survivors(const float* boxes, Candidates candidates, int64_t limit, float most_overlap) {
+std::vector<int64_t> survivors(const float* boxes, std::vector<Candidate> candidates, int64_t limit,
+                               float most_overlap) {
+  WorkMeter meter;
+  const auto is_worse = [&](const Candidate& a, const Candidate& b) {
+    meter.add();
+    return a < b;
+  };
+  // A heap, since a limit often leaves most of them unvisited.
+  std::ranges::make_heap(candidates, is_worse);
   std::vector<int64_t> kept;
   std::vector<KeptBlock> blocks;
-  for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop()) {
-    const int64_t index = candidates.top().index;
+  for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop_back()) {
+    meter.add(std::ssize(blocks));
+    std::ranges::pop_heap(candidates, is_worse);
+    const int64_t index = candidates.back().index;
     const Box box(boxes + 4 * index);
     if (std::ranges::any_of(blocks,
                             [&](const KeptBlock& block) { return block.suppresses(box, most_overlap); }))
@@ -114,10 +122,15 @@ std::vector<Datum> SuppressBoxes::evaluate(const Evaluation& call) const {
   const int64_t classes = scores.shape()[1];
   const int64_t count = scores.shape()[2];
   std::vector<int64_t> found;
+  MemoryCharge charge(count * sizeof(Candidate));
+  WorkMeter meter;
   for (int64_t row = 0; row * count < scores.count(); ++row) {
-    Candidates candidates = candidates_of(scores.data<float>() + row * count, count, threshold);
+    meter.add(count);
+    std::vector<Candidate> candidates = candidates_of(scores.data<float>() + row * count, count, threshold);
     const float* image = boxes.data<float>() + row / classes * count * 4;
-    for (const int64_t index : survivors(image, std::move(candidates), call.size(limit), most_overlap)) {
+    const std::vector<int64_t> kept = survivors(image, std::move(candidates), call.size(limit), most_overlap);
+    charge.add(3 * kept.size() * sizeof(int64_t));
+    for (const int64_t index : kept) {
       found.insert(found.end(), {row / classes, row % classes, index});
     }
   }

@@ -9,7 +9,9 @@
 #include <cmath>
 #include <cwctype>
 
+#include "base/allowance.h"
 #include "base/elements.h"
+#include "base/fork.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 
@@ -22,7 +24,10 @@ constexpr std::string_view kSpaces = " \t\n\v\f\r";
 class Utf8Locale {
  public:
   Utf8Locale() {
-    static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    static const locale_t utf8 = [] {
+      const BriefLock lock;  // it takes a lock of the C library's, which a fork would leave held
+      return newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    }();
     if (utf8 == nullptr) fail("the locale C.UTF-8 is not installed");
     previous_ = uselocale(utf8);
   }
@@ -40,8 +45,17 @@ void expect_text(const Inference& in, size_t count) {
 }
 
 Tensor make_texts(const Shape& shape, FunctionRef<std::string(int64_t)> text_of) {
-  std::vector<std::string> texts(Tensor(DType::String, shape).count());
-  for (int64_t i = 0; i < std::ssize(texts); ++i) texts[i] = text_of(i);
+  const int64_t count = checked_count(shape);
+  std::vector<std::string> texts;
+  {
+    MemoryCharge charge(count * string_footprint(0));
+    texts.reserve(count);
+    WorkMeter meter;
+    for (int64_t i = 0; i < count; ++i) {
+      charge.add(texts.emplace_back(text_of(i)).size());
+      meter.add(1 + std::ssize(texts.back()));
+    }
+  }
   return Tensor::of_strings(shape, std::move(texts));
 }
 
@@ -70,9 +84,12 @@ void set_from_text(const Tensor& out, int64_t i, std::string_view text) {
   fail("expected a number, found '{}'", text);
 }
 
-std::vector<std::string_view> pieces_of(std::string_view rest, std::string_view delimiter, int64_t limit) {
+std::vector<std::string_view> pieces_of(std::string_view rest, std::string_view delimiter, int64_t limit,
+                                        MemoryCharge& charge, WorkMeter& meter) {
   std::vector<std::string_view> pieces;
   while (true) {
+    charge.add(sizeof(std::string_view));
+    meter.add();
     if (delimiter.empty()) rest.remove_prefix(std::min(rest.find_first_not_of(kSpaces), rest.size()));
     if (delimiter.empty() && rest.empty()) return pieces;
     size_t end = delimiter.empty() ? rest.find_first_of(kSpaces) : rest.find(delimiter);
@@ -89,7 +106,7 @@ std::string with_case(std::string_view text, bool upper) {
   const Utf8Locale locale;
   std::string result;
   std::mbstate_t state{};
-  while (!text.empty()) {
+  for (WorkMeter meter; !text.empty(); meter.add()) {
     wchar_t letter = 0;
     const size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
     if (length > text.size()) fail("a string is not valid UTF-8");
@@ -113,7 +130,7 @@ std::vector<Datum> CastText::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   if (dtype == DType::String) return {make_texts(x.shape(), [&](int64_t i) { return number_text(x, i); })};
   const Tensor out = call.allocate();
-  for (int64_t i = 0; i < x.count(); ++i) set_from_text(out, i, text_at(x, i));
+  for_each_polled(0, x.count(), [&](int64_t i) { set_from_text(out, i, text_at(x, i)); });
   return {out};
 }
 
@@ -154,9 +171,11 @@ std::vector<Datum> SplitText::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   const Tensor counts = call.allocate(1);
   std::vector<std::vector<std::string_view>> rows;
+  MemoryCharge charge(x.count() * sizeof(std::vector<std::string_view>));
+  WorkMeter meter;
   int64_t width = 0;
   for (int64_t i = 0; i < x.count(); ++i) {
-    rows.push_back(pieces_of(text_at(x, i), delimiter, limit));
+    rows.push_back(pieces_of(text_at(x, i), delimiter, limit, charge, meter));
     counts.data<int64_t>()[i] = std::ssize(rows.back());
     width = std::max(width, std::ssize(rows.back()));
   }
@@ -170,6 +189,20 @@ std::vector<Datum> SplitText::evaluate(const Evaluation& call) const {
 
 struct MatchText::Pattern : RE2 {
   explicit Pattern(std::string_view text) : RE2({text.data(), text.size()}, Quiet) {}
+
+  /// RE2 has locks of its own, which a fork may have left held. So the child of one compiles a copy.
+  const RE2& in_this_process() const {
+    if (born_in == process_generation()) return *this;
+    const BriefLock lock;
+    if (!copy || copy->born_in != process_generation()) {
+      std::ignore = copy.release();
+      copy = std::make_unique<Pattern>(pattern());
+    }
+    return *copy;
+  }
+
+  uint32_t born_in = process_generation();
+  mutable std::unique_ptr<Pattern> copy;
 };
 
 MatchText::MatchText(std::string_view pattern) : pattern_(std::make_shared<const Pattern>(pattern)) {
@@ -186,9 +219,12 @@ Facts MatchText::infer(Inference& in) const {
 std::vector<Datum> MatchText::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   const Tensor out = call.allocate();
+  const RE2& pattern = pattern_->in_this_process();
+  WorkMeter meter;
   for (int64_t i = 0; i < x.count(); ++i) {
     const std::string_view text = text_at(x, i);
-    out.data<bool>()[i] = RE2::FullMatch({text.data(), text.size()}, *pattern_);
+    meter.add(1 + std::ssize(text));
+    out.data<bool>()[i] = RE2::FullMatch({text.data(), text.size()}, pattern);
   }
   return {out};
 }

@@ -46,6 +46,8 @@ struct JoinText final : Op {
   std::string_view name() const override { return "JoinText"; }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  /// Folding counts elements, and a few joins make one of any length. A run counts its bytes.
+  bool may_fold() const override { return false; }
 };
 
 /// Cuts each element at `delimiter`, or at runs of white space if that is empty, at most `limit` times unless

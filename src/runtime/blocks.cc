@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/allowance.h"
 #include "base/check.h"
 
 namespace unbent {
@@ -44,10 +45,7 @@ Block* BlockPool::new_block(std::shared_ptr<const void> memory, int size_class) 
 void BlockPool::charge(size_t bytes) {
   const auto fits = [&] { return held_ <= limit_ && bytes <= limit_ - held_; };
   if (!fits()) trim();
-  if (!fits()) {
-    fail("out of memory: {} more bytes are needed beside the {} in use, and the memory limit is {}", bytes,
-         held_, limit_);
-  }
+  if (!fits()) fail_past_memory_limit(bytes, held_, limit_);
   held_ += bytes;
 }
 
@@ -79,10 +77,11 @@ Block* BlockPool::new_sequence() {
 
 void BlockPool::adopt(View& view, const Tensor& tensor) {
   view.set_layout(tensor.shape().data(), tensor.strides().data());
-  charge(tensor.bytes());
+  const size_t bytes = footprint_of(tensor);
+  charge(bytes);
   Block* block = new_block();
   block->memory = tensor.owner();
-  block->bytes = tensor.bytes();
+  block->bytes = bytes;
   assign(view, block, tensor.data());
 }
 

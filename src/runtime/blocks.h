@@ -88,6 +88,7 @@ class BlockPool {
   /// Counts memory held elsewhere against the limit. Throws Error past it.
   void charge(size_t bytes);
   void refund(size_t bytes) { held_ -= bytes; }
+  size_t bytes_in_use() const { return held_ - idle_; }
 
   void begin_run(size_t limit);
   /// Orders the spare blocks, so that runs that ask for the same blocks get the same addresses.

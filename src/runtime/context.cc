@@ -11,6 +11,7 @@ Context::Context(const Program& program)
       queue_(program.device->open_queue()),
       device_(queue_ ? *queue_ : *program.device),
       blocks_(device_),
+      temporaries_(MemoryAllowance::Counts::Temporaries, 0, [this] { return blocks_.bytes_in_use(); }),
       scalars_(program.scalars) {
   size_t room = 0;
   for (const Program::Slot& slot : program.slots) room += size_t{2} * slot.rank;
@@ -91,6 +92,8 @@ Tensor Context::export_tensor(View& view) {
 Datum Context::take_output(int slot, const RunControl& control) {
   View& view = views_[slot];
   if (!program_.slots[slot].is_sequence) return queue_ ? fetch(view, control) : export_tensor(view);
+  // Elements that share a block here are each a copy there.
+  const CountedTensors counted;
   Sequence sequence;
   for (int64_t i = 0; i < view.dim(0); ++i) {
     LocalView element(view.dtype(), view.block->elements[i].rank);
@@ -137,6 +140,8 @@ std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl
 std::vector<Datum> Context::run(std::span<const Datum> inputs, RunControl& control) {
   UNBENT_CHECK(inputs.size() == program_.inputs.size());
   blocks_.begin_run(control.memory_limit());
+  temporaries_.limit = control.memory_limit();
+  const ScopedLimits limits(temporaries_);
   std::vector<Datum> outputs;
   try {
     outputs = run_phases(inputs, control);

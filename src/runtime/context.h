@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/allowance.h"
 #include "runtime/program.h"
 
 namespace unbent {
@@ -40,6 +41,7 @@ class Context {
   std::shared_ptr<const Queue> queue_;
   const Device& device_;
   BlockPool blocks_;
+  MemoryAllowance temporaries_;
   std::vector<int64_t> scalars_;
   std::vector<int64_t> layouts_;
   std::vector<View> views_;

@@ -66,8 +66,6 @@ void Context::execute(Phase phase, RunControl& control) {
     execute(program_.code[static_cast<size_t>(phase)], current, control);
     // What later runs will rely on must be known to be sound.
     if (queue_ && phase != Phase::PerRun) queue_->wait();
-  } catch (const Cancelled&) {
-    throw;
   } catch (const LateError&) {
     throw;
   } catch (const Error& error) {
@@ -79,6 +77,9 @@ void Context::execute(Phase phase, RunControl& control) {
 void Context::execute(const std::vector<Instruction>& code, const Instruction*& current,
                       RunControl& control) {
   using Kind = Dim::Kind;
+  // A step of a loop may take no longer than a poll.
+  constexpr unsigned kNestedStepsBetweenPolls = 16;
+  unsigned nested_steps = 0;
   int64_t* const s = scalars_.data();
   View* const v = views_.data();
   std::vector<KernelEvent>* const events = control.profile();
@@ -155,7 +156,7 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
         blocks_.release(v[i.a]);
         break;
       case Opcode::Run:
-        if (i.b != 0) control.poll();
+        if (i.b != 0 || ++nested_steps % kNestedStepsBetweenPolls == 0) control.poll();
         events == nullptr ? program_.steps[i.a].kernel->run(calls_[i.a]) : run_profiled(i.a, *events);
         break;
     }

@@ -78,8 +78,6 @@ class KernelChecker {
       for (size_t i = 0; i < found.size() && mismatch.empty(); ++i) {
         mismatch = compare(found[i], moment.value(node.outputs[i]), trial_.tolerance).mismatch;
       }
-    } catch (const Cancelled&) {
-      throw;
     } catch (const std::exception& error) {
       mismatch = error.what();
     }

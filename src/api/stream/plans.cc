@@ -4,6 +4,7 @@
 
 #include "api/stream/flow.h"
 #include "api/stream/rules.h"
+#include "base/fork.h"
 #include "passes/passes.h"
 
 namespace unbent::stream {
@@ -80,13 +81,15 @@ std::shared_ptr<const Plan> Plans::plan(const Axes& axes, std::span<const Datum>
 std::shared_ptr<const Plan> Plans::find_or_make(const Axes& axes, std::span<const Datum> inputs,
                                                 bool is_draft) {
   constexpr size_t kMostEntries = 16;
-  std::unique_lock lock(mutex_);
-  for (const Entry& entry : entries_) {
-    if (entry.is_draft == is_draft && entry.axes == axes && entry.guards.hold_for(inputs)) return entry.plan;
+  {
+    const BriefLock lock;
+    for (const Entry& entry : entries_) {
+      if (entry.is_draft == is_draft && entry.axes == axes && entry.guards.hold_for(inputs))
+        return entry.plan;
+    }
   }
-  lock.unlock();
   Entry entry = make(axes, inputs, is_draft);
-  lock.lock();
+  const BriefLock lock;
   if (entries_.size() == kMostEntries) entries_.erase(entries_.begin());
   return entries_.emplace_back(std::move(entry)).plan;
 }

@@ -2,8 +2,6 @@
 
 #include <unbent/stream.h>
 
-#include <mutex>
-
 #include "api/stages.h"
 #include "api/stream/plan.h"
 
@@ -38,7 +36,7 @@ class Plans {
   Entry make(const Axes& axes, std::span<const Datum> inputs, bool is_draft) const;
 
   const Stages& stages_;
-  std::mutex mutex_;
+  /// Under a BriefLock.
   std::vector<Entry> entries_;
 };
 

@@ -152,11 +152,13 @@ Stream::~Stream() = default;
 std::vector<Tensor> Stream::push(const Feed& feed, const RunOptions& options) {
   const DefaultFloatMode mode;
   impl_->expect_open();
-  RunControl control(options, impl_->memory_limit);
-  const Impl::Chunks chunks = impl_->chunks_of(feed);
-  impl_->flow ? impl_->expect_like_first(feed) : impl_->begin(feed, chunks);
-  impl_->phase = Impl::Phase::Failed;
-  std::vector<Tensor> outputs = impl_->flow->push(chunks.tensors, chunks.length, control);
+  std::vector<Tensor> outputs;
+  with_control(options, impl_->memory_limit, [&](RunControl& control) {
+    const Impl::Chunks chunks = impl_->chunks_of(feed);
+    impl_->flow ? impl_->expect_like_first(feed) : impl_->begin(feed, chunks);
+    impl_->phase = Impl::Phase::Failed;
+    outputs = impl_->flow->push(chunks.tensors, chunks.length, control);
+  });
   impl_->phase = Impl::Phase::Open;
   return outputs;
 }
@@ -164,9 +166,11 @@ std::vector<Tensor> Stream::push(const Feed& feed, const RunOptions& options) {
 std::vector<Tensor> Stream::finish(const RunOptions& options) {
   const DefaultFloatMode mode;
   impl_->expect_open();
-  RunControl control(options, impl_->memory_limit);
   impl_->phase = Impl::Phase::Failed;
-  std::vector<Tensor> outputs = impl_->flow ? impl_->flow->finish(control) : impl_->draft->outline.nothing;
+  std::vector<Tensor> outputs;
+  with_control(options, impl_->memory_limit, [&](RunControl& control) {
+    outputs = impl_->flow ? impl_->flow->finish(control) : impl_->draft->outline.nothing;
+  });
   impl_->phase = Impl::Phase::Finished;
   return outputs;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/common/backend.h"
+#include "base/allowance.h"
 
 namespace unbent {
 namespace {
@@ -24,6 +25,7 @@ class PlainKernel final : public Kernel {
   }
 
   void run(Call& call) const override {
+    const CountedTensors counted;
     const auto* queue = dynamic_cast<const Queue*>(&call.device());
     std::vector<Datum> inputs;
     inputs.reserve(call.input_count());

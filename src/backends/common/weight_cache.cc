@@ -2,7 +2,9 @@
 
 #include <bit>
 
+#include "base/cancellation.h"
 #include "base/check.h"
+#include "base/fork.h"
 #include "base/mapped_file.h"
 #include "base/memory.h"
 #include "base/shape.h"
@@ -20,6 +22,7 @@ Tensor relocate(const Tensor& tensor, std::byte* to, std::shared_ptr<const void>
   constexpr size_t kPiece = size_t{4} << 20;
   const std::span<const std::byte> extent = extent_of(tensor);
   for (size_t done = 0; done < extent.size(); done += kPiece) {
+    poll_cancellation();
     const std::span<const std::byte> piece = extent.subspan(done, std::min(kPiece, extent.size() - done));
     std::memcpy(to + done, piece.data(), piece.size());
     release_pages(Tensor::view(DType::U8, {std::ssize(piece)}, piece.data(), {}, tensor.owner()));
@@ -42,12 +45,11 @@ std::string WeightCache::fingerprint(const Tensor& constant) {
 WeightCache::Entry WeightCache::remember(const Tensor& constant, std::string_view recipe,
                                          FunctionRef<Entry()> make) {
   const Digest key = digest_of(fingerprint(constant).append(recipe));
-  std::unique_lock lock(mutex_);
-  if (Entry entry = entries_[key].lock()) return entry;
-  lock.unlock();
+  if (const BriefLock lock; Entry entry = entries_[key].lock()) return entry;
+  poll_cancellation();
   Entry entry = make();
   release_pages(constant);
-  lock.lock();
+  const BriefLock lock;
   entries_[key] = entry;
   if (std::has_single_bit(entries_.size()))
     std::erase_if(entries_, [](const auto& each) { return each.second.expired(); });

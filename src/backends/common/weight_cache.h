@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include <unbent/tensor.h>
 #include "base/digest.h"
@@ -38,7 +37,7 @@ class WeightCache {
   Entry find_or_make(const Tensor& constant, std::string_view recipe, FunctionRef<Entry(const Tensor&)> make);
   Entry remember(const Tensor& constant, std::string_view recipe, FunctionRef<Entry()> make);
 
-  std::mutex mutex_;
+  /// Under a BriefLock.
   std::map<Digest, std::weak_ptr<const void>> entries_;
 };
 

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "backends/cpu/lowerings.h"
+#include "base/cancellation.h"
 #include "base/memory.h"
 
 namespace unbent::cpu {
@@ -14,6 +15,7 @@ constexpr int64_t kShortestTile = 48;
 constexpr int64_t kTallestTile = 384;
 /// What a tile's rows may take of a core's L2 cache.
 constexpr int64_t kTileBytes = int64_t{256} << 10;
+constexpr size_t kStagesBetweenPolls = 4;
 
 /// Where a stage finds an operand.
 struct Source {
@@ -68,6 +70,7 @@ class RowChainKernel final : public Kernel {
     Shares shares(threads, tiles);
     call.pool().for_each(threads, [&](int64_t lane) {
       shares.drain(lane, [&](int64_t tile) {
+        poll_cancellation();
         run_tile(lanes[lane], call, start_of(tile), start_of(tile + 1), ThreadPool::serial());
       });
     });
@@ -157,6 +160,7 @@ class RowChainKernel final : public Kernel {
     for (size_t i = 0; i < stages_.size(); ++i) {
       for (const Source& source : stages_[i].operands)
         point(*view++, source, call, begin, end - begin, scratch.as<float>());
+      if (i % kStagesBetweenPolls == kStagesBetweenPolls - 1) poll_cancellation();
       lane.calls[i].set_pool(pool);
       lane.calls[i].set_first_row(begin);
       stages_[i].kernel->run(lane.calls[i]);

@@ -40,7 +40,7 @@ class CacheSweeper {
         memory_(allocate(lines_ * kAlignment)) {}
 
   void sweep(ThreadPool& pool) const {
-    pool.for_ranges(lines_, 1, [&](int64_t begin, int64_t end) {
+    pool.for_ranges(lines_, kLinesPerTask, [&](int64_t begin, int64_t end) {
       for (int64_t line = begin; line < end; ++line) memory_.get()[line * kAlignment] = std::byte{1};
     });
   }
@@ -48,6 +48,7 @@ class CacheSweeper {
  private:
   static constexpr int64_t kLargeWeights = 1 << 20;
   static constexpr int64_t kBytes = 64 << 20;
+  static constexpr int64_t kLinesPerTask = 1 << 12;
 
   int64_t lines_;
   std::shared_ptr<std::byte> memory_;

@@ -130,7 +130,7 @@ TEST_F(Interpreting, AnEndlessLoopMeetsTheLimits) {
   EXPECT_TRUE(error_of([&] { run(endless); }).ends_with("its memory limit is 65536"));
   const std::atomic<bool> terminate = true;
   options.terminate = &terminate;
-  EXPECT_THROW(run(endless), Cancelled);
+  EXPECT_THROW(run(endless), Stopped);
 }
 
 TEST_F(Interpreting, DeadValuesAreFreed) {

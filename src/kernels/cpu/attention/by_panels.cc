@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "base/cancellation.h"
 #include "kernels/cpu/attention/survey.h"
 #include "kernels/cpu/dispatch.h"
 
@@ -73,6 +74,7 @@ class Task {
       key_limit = std::max(key_limit, panels[i].key_limit);
     }
     for (int64_t block = 0; block < key_limit; block += kBlockKeys) {
+      if (block > 0) poll_cancellation();
       fetch_block(block, count > kLeastReuse);
       for (int64_t i = 0; i < count; ++i) visit(panels[i], block);
     }

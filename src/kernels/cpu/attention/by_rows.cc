@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/attention/head.h"
 #include "kernels/cpu/dispatch.h"
@@ -99,9 +100,11 @@ void attend_rows_of_heads(const Attention& attention, int64_t begin, int64_t end
   const Scratch scratch((padded_width + keys + kFloatLanes) * sizeof(float));
   auto* scaled = scratch.as<float>();
   float* scores = scaled + padded_width;
+  WorkMeter meter;
   for (int64_t index = begin; index < end; ++index) {
     const Head head(attention, index);
     for (int64_t query = 0; query < attention.queries; ++query) {
+      meter.add(keys);
       score_row(attention, head, query, scaled, scores);
       for (size_t i = 0; i < attention.biases.size(); ++i) {
         bias_row(head.biases[i].from(query), attention.biases[i].replaces, keys, scores);

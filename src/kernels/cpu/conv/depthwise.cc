@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
 
@@ -253,6 +254,7 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
   const int64_t width = geometry.x.output;
   const Scratch table(geometry.z.size * geometry.y.size * call.inputs * sizeof(InputRow));
   Run run{call, call.weights.columns() / call.outputs * call.inputs, kernels.step};
+  WorkMeter meter;
   for (int64_t channel = channels.begin; channel < channels.end; channel = run.channels.end) {
     // If a last part of a vector takes a slow kernel, it is a band of its own.
     int64_t count = std::min(kBandChannels, channels.end - channel);
@@ -273,6 +275,7 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
         for (run.first = phase; left > 0; run.first += kRun * run.step, left -= kRun) {
           const int64_t pixel = line * width + run.first - call.pixels.begin;
           run.count = std::min<int64_t>(kRun, left);
+          meter.add(call.weights.depth());
           finish_run(convolve, run, call.epilogue.from(pixel, channel), call.out.from(pixel, channel));
         }
       }

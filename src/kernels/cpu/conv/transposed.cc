@@ -1,5 +1,6 @@
 #include "kernels/cpu/conv/transposed.h"
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/gemm/gemm.h"
 
@@ -71,6 +72,7 @@ struct Band {
     const int64_t longest = ceil_div(kFloatsInCache, channels);
     const Scratch scratch(longest * channels * sizeof(float));
     const OutputRows sums{scratch.as<float>(), channels};
+    WorkMeter meter;
     for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
       const Line line = geometry.line(pixel / x.output);
       const int64_t first = pixel % x.output;
@@ -79,6 +81,7 @@ struct Band {
       if (epilogue.bias != nullptr) add_rows({epilogue.bias, 0}, nullptr, count, channels, sums);
       for_each_source(geometry.z, line.z, [&](int64_t slice, int64_t i) {
         for_each_source(y, line.y, [&](int64_t row, int64_t j) {
+          meter.add(x.size);
           add_input_row((slice * y.input + row) * x.input, (i * y.size + j) * x.size, {first, first + count},
                         sums.data);
         });
@@ -114,6 +117,7 @@ void convolve_image(Rows pixels, const Geometry& geometry, const PackedMatrix& w
   const int64_t step =
       std::max(8 * overlap, (kProductFloats / (inner_inputs * columns + 1) + 1) * outer->stride);
   for (int64_t first = 0; first < outer->output; first += step) {
+    if (first > 0) poll_cancellation();
     const Interval outputs{first, std::min(first + step, outer->output)};
     const Interval inputs = sources_of(*outer, outputs);
     const int64_t rows = inputs.size() * inner_inputs;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/cpu/gemm/vector_product.h"
@@ -60,7 +61,9 @@ bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
   const int64_t pieces = ceil_div(length, kPiece);
   const int64_t grain = ceil_div(kWorkPerTask / 4, (depth + 16) * std::min(length, kPiece));
   pool.for_ranges(count_of(shape) / length * pieces, grain, [&](int64_t begin, int64_t end) {
+    WorkMeter meter;
     for (int64_t task = begin; task < end; ++task) {
+      meter.add(depth);
       const auto [vector, matrix] = operands(task / pieces);
       const int64_t start = task % pieces * kPiece;
       vector_product(vector.data, matrix.from(0, start), depth, std::min(kPiece, length - start),
@@ -83,7 +86,9 @@ void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, fl
     const Scratch panels(packed_floats * sizeof(float));
     const PackedMatrix packed = PackedMatrix::borrow(panels.as<float>(), depth, columns);
     const float* packed_from = nullptr;
+    WorkMeter meter;
     for (int64_t index = begin; index < end; ++index) {
+      meter.add(packed_floats);
       const StridedMatrix right = matrix_at(b, shape, index);
       if (right.data != packed_from) pack(right, depth, columns, panels.as<float>(), helpers);
       packed_from = right.data;
@@ -94,7 +99,8 @@ void batched_gemm(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, fl
   const int64_t work = (rows + 16) * (packed_floats + 16);
   const bool shares_evenly = matrices % pool.size() == 0 || matrices >= 4 * int64_t{pool.size()};
   if (!shares_evenly && work >= 8 * kWorkPerTask) return multiply_range(0, matrices, pool);
-  pool.for_ranges(matrices, ceil_div(kWorkPerTask, work),
+  // Each range packs a shared right matrix anew, and polls by itself, so they are few.
+  pool.for_ranges(matrices, std::max(ceil_div(kWorkPerTask, work), matrices / (8 * pool.size())),
                   [&](int64_t begin, int64_t end) { multiply_range(begin, end, ThreadPool::serial()); });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/shape.h"
+#include "kernels/cpu/gemm/task_size.h"
 
 namespace unbent::kernels {
 namespace {
@@ -53,7 +54,9 @@ void for_each_share(int64_t rows, const PackedMatrix& b, const Epilogue& epilogu
   if (rows == 0 || b.columns() == 0) return;
   const Epilogue simple = epilogue.simplified();
   const int64_t width = panel_width();
-  const Parts parts = choose_parts(rows, b, rows_are_made, tiling, pool.size());
+  Parts parts = choose_parts(rows, b, rows_are_made, tiling, pool.size());
+  parts.columns = bounded_column_parts(parts.columns, ceil_div(rows, parts.rows), b.depth(),
+                                       ceil_div(b.columns(), width));
   pool.for_each(parts.rows * parts.columns, [&](int64_t task) {
     const int64_t i = task % parts.rows;
     const int64_t j = task / parts.rows;

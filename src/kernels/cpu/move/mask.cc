@@ -1,5 +1,6 @@
 #include "kernels/cpu/move/mask.h"
 
+#include "base/cancellation.h"
 #include "kernels/cpu/move/copy.h"
 
 namespace unbent::kernels {
@@ -81,10 +82,16 @@ void non_zero(const Strided& mask, int64_t count, int64_t* out) {
   int64_t* columns = out + last * count;
   int64_t index[kMaxRank] = {};
   const uint8_t* flags = dense.as<uint8_t>();
+  WorkMeter meter;
   for (int64_t found = 0; found < count; flags += width) {
+    meter.add(width);
     const int64_t first = found;
     // Every position is written and only the true ones are kept: no branch depends on a flag.
-    for (int64_t i = 0; i < width && found < count; found += flags[i++]) columns[found] = i;
+    for_each_polled(0, width, [&](int64_t i) {
+      if (found == count) return;
+      columns[found] = i;
+      found += flags[i];
+    });
     for (int axis = 0; axis < last; ++axis)
       std::fill(out + axis * count + first, out + axis * count + found, index[axis]);
     for (int axis = last - 1; axis >= 0; --axis) {
@@ -102,11 +109,11 @@ void masked_select(const Strided& data, const Strided& mask, void* out, ThreadPo
     with_row_bytes(row_bytes, [&](auto bytes) {
       const uint8_t* flags = rows.flags();
       std::byte* to = static_cast<std::byte*>(out) + before * bytes;
-      for (int64_t row = begin; row < end; ++row) {
-        if (flags[row] == 0) continue;
+      for_each_polled(begin, end, [&](int64_t row) {
+        if (flags[row] == 0) return;
         std::memcpy(to, dense.as() + row * bytes, bytes);
         to += bytes;
-      }
+      });
     });
   });
 }
@@ -122,11 +129,11 @@ void masked_scatter(const Strided& data, const Strided& mask, const void* source
   rows.for_ranges(row_bytes, pool, [&](int64_t begin, int64_t end, int64_t before) {
     with_row_bytes(row_bytes, [=, flags = rows.flags()](auto bytes) {
       const std::byte* next = static_cast<const std::byte*>(source) + before * bytes;
-      for (int64_t row = begin; row < end; ++row) {
+      for_each_polled(begin, end, [&](int64_t row) {
         const std::byte* from = flags[row] != 0 ? next : kept + row * bytes;
         next += flags[row] * bytes;
         if (from != to + row * bytes) std::memcpy(to + row * bytes, from, bytes);
-      }
+      });
     });
   });
 }

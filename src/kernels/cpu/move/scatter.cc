@@ -1,5 +1,6 @@
 #include "kernels/cpu/move/scatter.h"
 
+#include "base/cancellation.h"
 #include "kernels/cpu/move/indices.h"
 
 namespace unbent::kernels {
@@ -57,7 +58,9 @@ void scatter_elements(const Strided& data, const Strided& indices, const Strided
   const bool by_rows = nest.rank() > 0 && nest[nest.rank() - 1].strides[1] == 0;
   const auto row = by_rows ? nest.pop() : Nest<2>::Axis{1, {}};
   const std::byte* from = dense.as();
+  WorkMeter meter;
   nest.visit(0, nest.count(), [&](auto base) {
+    meter.add(row.size);
     const int64_t position = checked_index(indices.as<int64_t>()[base[1]], data.shape[axis]);
     update(from, data.as() + (base[0] + position * data.strides[axis]) * size, row.strides[0], row.size);
     from += row.size * size;
@@ -78,7 +81,9 @@ void scatter_nd(const Strided& data, const Strided& indices, const Strided& upda
   if (depth == 0 && slice == 0) return;
   const auto inner = rows.pop();
   const std::byte* from = dense.as();
+  WorkMeter meter;
   for (int64_t i = 0; i < count; ++i) {
+    meter.add(1 + slice);
     const int64_t offset = index.offset(i, data.shape.first(depth), data.strides);
     rows.visit_runs(0, slice, inner.size, [&](auto row, int64_t /*first*/, int64_t run) {
       update(from, data.as() + (offset + row[0]) * size, inner.strides[0], run);

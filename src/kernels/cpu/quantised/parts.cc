@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/gemm/packed_matrix.h"
+#include "kernels/cpu/gemm/task_size.h"
 
 namespace unbent::kernels {
 
@@ -20,7 +21,8 @@ void for_each_part(const Part& whole, int64_t depth, int64_t fewest_rows, int64_
   const bool by_rows = whole.rows >= fewest_rows * threads || panels < threads;
   const int64_t row_parts =
       std::min(whole.rows, round_up(ceil_div(whole.rows, most_rows), by_rows ? threads : 1));
-  const int64_t column_parts = by_rows ? 1 : threads;
+  const int64_t column_parts =
+      bounded_column_parts(by_rows ? 1 : threads, ceil_div(whole.rows, row_parts), depth, panels);
   pool.for_each(row_parts * column_parts, [&](int64_t task) {
     const int64_t down = task % row_parts;
     const int64_t across = task / row_parts;

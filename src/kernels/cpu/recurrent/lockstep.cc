@@ -3,6 +3,7 @@
 #include <array>
 #include <thread>
 
+#include "base/cancellation.h"
 #include "base/check.h"
 #include "base/memory.h"
 
@@ -23,11 +24,17 @@ void run_in_lockstep(ThreadPool& pool, int64_t rounds, int64_t shares,
   constexpr int64_t kPatience = 1 << 14;
   UNBENT_CHECK(shares <= kMostLockstepShares);
   std::array<Share, kMostLockstepShares> all;
+  std::atomic<bool> abandoned = false;
   const auto attempt = [&](int64_t round, int64_t index) {
     int64_t expected = round;
     if (!all[index].begun.compare_exchange_strong(expected, round + 1, std::memory_order_relaxed))
       return false;
-    work(round, index);
+    try {
+      work(round, index);
+    } catch (...) {
+      abandoned = true;
+      throw;
+    }
     all[index].ended.store(round + 1, std::memory_order_release);
     return true;
   };
@@ -39,16 +46,21 @@ void run_in_lockstep(ThreadPool& pool, int64_t rounds, int64_t shares,
       if (attempt(round, index)) {
         share.has_owner.store(false, std::memory_order_relaxed);
       } else if (late) {
+        if (abandoned) return false;
+        poll_cancellation();
         std::this_thread::yield();
       }
     }
+    return true;
   };
   pool.for_each(shares, [&](int64_t own) {
     for (int64_t round = all[own].ended.load(std::memory_order_acquire) - 1; round < rounds; ++round) {
       if (!all[own].has_owner.load(std::memory_order_relaxed))
         all[own].has_owner.store(true, std::memory_order_relaxed);
       if (round >= 0) attempt(round, own);
-      for (int64_t index = 0; index < shares; ++index) finish(round, index);
+      for (int64_t index = 0; index < shares; ++index) {
+        if (!finish(round, index)) return;
+      }
     }
   });
 }

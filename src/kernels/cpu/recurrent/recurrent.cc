@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/dispatch.h"
@@ -159,7 +160,12 @@ class Runner {
   void multiply(const Part& part, int64_t states, int64_t first_gate, int64_t end_gate) {
     // Every other step runs backwards, and so starts on the weights that are still in cache.
     const bool forwards = part.step % 2 == 0;
+    // A short step is not worth a poll, and a long one needs several.
+    constexpr int64_t kStepsBetweenPolls = 64;
+    constexpr int64_t kLongPanel = 1 << 12;
+    if (part.step % kStepsBetweenPolls == kStepsBetweenPolls - 1) poll_cancellation();
     for (int64_t i = part.first_panel; i < part.end_panel; ++i) {
+      if ((count_ + 4) * layer_.hidden >= kLongPanel) poll_cancellation();
       for (int64_t j = first_gate; j < end_gate; ++j) {
         multiply_panel(states, forwards ? i : part.first_panel + part.end_panel - 1 - i,
                        forwards ? j : first_gate + end_gate - 1 - j);
@@ -291,6 +297,7 @@ void pack_recurrent(Cell cell, int64_t hidden, const float* weights, float* pack
   const int64_t width = UNBENT_DISPATCH(recurrent_panel_width)();
   for (int64_t first = 0; first < hidden; first += width) {
     for (int64_t gate = 0; gate < gate_count(cell); ++gate) {
+      poll_cancellation();
       for (int64_t k = 0; k < round_up(hidden, N_SCALAR::kDepthStep); ++k) {
         for (int64_t unit = first; unit < first + width; ++unit) {
           *packed++ = unit < hidden && k < hidden ? weights[(gate * hidden + unit) * hidden + k] : 0;

@@ -1,3 +1,4 @@
+#include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/reduce/reduce.h"
 
@@ -32,7 +33,9 @@ int64_t find_in_row(const float* x, int64_t length, float value, bool last) {
 }
 
 void search_rows(const Panel& panel, const void* in, void* values, int64_t* indices, Choice choice) {
+  WorkMeter meter;
   for (int64_t i = 0; i < panel.width; ++i) {
+    meter.add(panel.length);
     const float* x = static_cast<const float*>(in) + i * panel.in.across;
     const float best =
         choice.largest ? fold_row<Combine::Max>(x, panel.length) : fold_row<Combine::Min>(x, panel.length);
@@ -111,11 +114,13 @@ namespace {
 template <class T>
 void search_plainly(const Panel& panel, const void* in, void* values, int64_t* indices,
                     ArgReducePlan::Choice choice) {
+  WorkMeter meter;
   for (int64_t i = 0; i < panel.width; ++i) {
     const T* x = static_cast<const T*>(in) + i * panel.in.across;
     int64_t index = choice.last ? panel.length - 1 : 0;
     T best = x[index * panel.in.along];
     for (int64_t step = 1; step < panel.length && !is_nan(best); ++step) {
+      meter.add();
       const int64_t j = choice.last ? panel.length - 1 - step : step;
       const T value = x[j * panel.in.along];
       if (choice.largest ? value <= best : value >= best) continue;

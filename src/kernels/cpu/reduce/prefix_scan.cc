@@ -1,3 +1,4 @@
+#include "base/cancellation.h"
 #include "kernels/cpu/reduce/reduce.h"
 
 namespace unbent::kernels {
@@ -13,7 +14,7 @@ void scan_panel(const Panel& panel, const T* in, T* out, const ScanOptions& opti
     const int64_t count = std::min(together, panel.width - first);
     Total totals[kMostFibres];
     std::fill_n(totals, count, identity<kCombine, Total>());
-    for (int64_t step = 0; step < panel.length; ++step) {
+    for_each_polled(0, panel.length, [&](int64_t step) {
       const int64_t j = options.reverse ? panel.length - 1 - step : step;
       const T* from = in + j * panel.in.along + first * panel.in.across;
       T* to = out + j * panel.out.along + first * panel.out.across;
@@ -22,7 +23,7 @@ void scan_panel(const Panel& panel, const T* in, T* out, const ScanOptions& opti
         totals[i] = combine<kCombine, Total>(before, from[i * panel.in.across]);
         to[i * panel.out.across] = static_cast<T>(options.exclusive ? before : totals[i]);
       }
-    }
+    });
   }
 }
 

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/reduce/reduce.h"
 
@@ -28,31 +29,41 @@ int64_t key_of(T value) {
   }
 }
 
+/// Orders candidates, and polls a long sort.
+struct Before {
+  bool operator()(const Candidate& a, const Candidate& b) const {
+    meter->add();
+    return a < b;
+  }
+
+  WorkMeter* meter;
+};
+
 /// Moves the best `count` to the front, and gives the key of the worst of them.
-int64_t keep_best(Candidate* candidates, int64_t held, int64_t count) {
-  std::nth_element(candidates, candidates + count - 1, candidates + held);
+int64_t keep_best(Candidate* candidates, int64_t held, int64_t count, WorkMeter& meter) {
+  std::nth_element(candidates, candidates + count - 1, candidates + held, Before{&meter});
   return candidates[count - 1].key;
 }
 
 /// Candidates that beat the last cut are gathered until there is no more room, then cut again.
 template <class T>
 void select_best(const T* x, int64_t stride, int64_t length, bool largest, int64_t count,
-                 std::span<Candidate> candidates) {
+                 std::span<Candidate> candidates, WorkMeter& meter) {
   const int64_t flip = largest ? -1 : 0;
   int64_t held = std::ssize(candidates);
-  for (int64_t i = 0; i < held; ++i) candidates[i] = {key_of(x[i * stride]) ^ flip, i};
+  for_each_polled(0, held, [&](int64_t i) { candidates[i] = {key_of(x[i * stride]) ^ flip, i}; });
   int64_t cut = INT64_MAX;
-  for (int64_t i = held; i < length; ++i) {
+  for_each_polled(held, length, [&](int64_t i) {
     const int64_t key = key_of(x[i * stride]) ^ flip;
-    if (key >= cut) continue;
+    if (key >= cut) return;
     if (held == std::ssize(candidates)) {
-      cut = keep_best(candidates.data(), held, count);
+      cut = keep_best(candidates.data(), held, count, meter);
       held = count;
     }
     candidates[held++] = {key, i};
-  }
-  keep_best(candidates.data(), held, count);
-  std::sort(candidates.data(), candidates.data() + count);
+  });
+  keep_best(candidates.data(), held, count, meter);
+  std::sort(candidates.data(), candidates.data() + count, Before{&meter});
 }
 
 }  // namespace
@@ -68,14 +79,15 @@ void top_k(bool largest, const Strided& in, const Strided& values, int64_t* indi
     const Scratch scratch(room * sizeof(Candidate));
     const std::span<Candidate> candidates(scratch.as<Candidate>(), room);
     with_native_type(in.dtype, [&]<class T>(T) {
+      WorkMeter meter;
       for (int64_t fibre = 0; fibre < panel.width; ++fibre) {
         const T* x = in.as<T>() + in_offset + fibre * panel.in.across;
-        select_best(x, panel.in.along, panel.length, largest, count, candidates);
-        for (int64_t i = 0; i < count; ++i) {
+        select_best(x, panel.in.along, panel.length, largest, count, candidates, meter);
+        for_each_polled(0, count, [&](int64_t i) {
           const int64_t to = out_offset + fibre * panel.out.across + i * panel.out.along;
           indices[to] = candidates[i].index;
           values.as<T>()[to] = x[candidates[i].index * panel.in.along];
-        }
+        });
       }
     });
   });
