@@ -8,8 +8,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <limits>
+#include <mutex>
 
 #include "base/atomic_file.h"
+#include "base/cancellation.h"
 #include "base/check.h"
 #include "base/digest.h"
 
@@ -21,10 +23,11 @@ using Timings = TimingCache::Timings;
 constexpr int kWarningSeverity = 2;
 /// Grows whenever the candidates or their order change.
 constexpr int kVersion = 1;
-constexpr off_t kLargestFile = 16 << 20;
+constexpr size_t kLargestFile = 16 << 20;
+constexpr std::string_view kTitle = "unbent timing cache ";
 
 std::string header_for(std::string_view machine) {
-  return fmt::format("unbent timing cache {}\n{}\n", kVersion, machine);
+  return fmt::format("{}{}\n{}\n", kTitle, kVersion, machine);
 }
 
 std::string checksum_of(std::string_view text) {
@@ -63,14 +66,29 @@ std::string format_timings(std::string_view machine, const Timings& timings) {
   return text + checksum_of(text);
 }
 
-/// Empty if there is no such file, and else as `parse_timings`.
-std::optional<Timings> read_timings(const std::string& path, std::span<const std::string> machines) {
+/// Damage seldom reaches both ends of a cache, and what is left of one that was cut short is its start.
+bool looks_like_cache(std::string_view text) {
+  const size_t trailer = checksum_of("").size();
+  return text.starts_with(kTitle.substr(0, text.size())) ||
+         (text.size() > trailer && text.substr(text.size() - trailer - 1).starts_with("\nchecksum "));
+}
+
+struct CacheFile {
+  /// False for a file of another kind, which must never be replaced.
+  bool is_cache = true;
+  /// Empty if there is no such file, and else as `parse_timings`.
+  std::optional<Timings> timings;
+};
+
+CacheFile read_file(const std::string& path, std::span<const std::string> machines) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return Timings();
-  if (!S_ISREG(status.st_mode) || status.st_size > kLargestFile) return std::nullopt;
-  std::string text;
-  std::getline(std::ifstream(path, std::ios::binary), text, '\0');
-  return parse_timings(text, machines);
+  if (path.empty() || stat(path.c_str(), &status) != 0) return {.timings = Timings()};
+  if (!S_ISREG(status.st_mode)) return {.is_cache = false};
+  std::string text(std::min<size_t>(status.st_size, kLargestFile), 0);
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return {.is_cache = false};
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  return {looks_like_cache(text), parse_timings(text, machines)};
 }
 
 std::string path_of(const SessionOptions& options) {
@@ -90,28 +108,26 @@ TimingCache::TimingCache(const SessionOptions& options, std::vector<std::string>
       path_(path_of(options)),
       text_(options.timings),
       machines_(std::move(machines)) {
-  std::optional<Timings> read = path_.empty() ? Timings() : read_timings(path_, machines_);
-  if (!read && reports_) {
-    fmt::print(stderr,
-               "unbent: ignoring the timing cache {}, which is damaged or from another machine or version\n",
-               path_);
+  if (CacheFile file = read_file(path_, machines_); file.timings) {
+    timings_ = std::move(*file.timings);
+  } else if (reports_ && (file.is_cache || !tunes_)) {
+    fmt::print(stderr, "unbent: ignoring the timing cache {}, which is {}\n", path_,
+               file.is_cache ? "damaged or from another machine or version" : "not a timing cache");
   }
-  timings_ = std::move(read).value_or(Timings());
   // Those in an engine file are often from another machine, which is no cause for a warning.
   if (text_) timings_.merge(parse_timings(*text_, machines_).value_or(Timings()));
   if (text_ && !path_.empty() && !timings_.empty()) *text_ = format_timings(machines_[0], timings_);
-  if (tunes_) save();  // so that a path that cannot be written is refused before any tuning
+  if (tunes_) save({});  // so that a path that cannot be written is refused before any tuning
 }
 
 int TimingCache::choose(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(choosing_);
   const auto found = timings_.find(key);
   if (found != timings_.end() && found->second >= 0 && found->second < candidates) return found->second;
   if (!tunes_) return 0;
   // Other threads wait, which keeps them from disturbing the clock.
   const int choice = measure(key, candidates, seconds_of);
-  timings_[key] = choice;
-  save();
+  save({{key, choice}});
   return choice;
 }
 
@@ -121,8 +137,10 @@ int TimingCache::measure(const std::string& key, int candidates, FunctionRef<dou
   constexpr double kMargin = 0.97;
   std::vector<double> seconds(candidates, std::numeric_limits<double>::infinity());
   for (int round = 0; round < kRounds; ++round) {
-    for (int candidate = 0; candidate < candidates; ++candidate)
+    for (int candidate = 0; candidate < candidates; ++candidate) {
+      poll_cancellation();
       seconds[candidate] = std::min(seconds[candidate], seconds_of(candidate));
+    }
   }
   const auto fastest = static_cast<int>(std::ranges::min_element(seconds) - seconds.begin());
   const int choice = seconds[fastest] < kMargin * seconds[0] ? fastest : 0;
@@ -134,12 +152,25 @@ int TimingCache::measure(const std::string& key, int candidates, FunctionRef<dou
 }
 
 /// Keeps what other sessions have added since this one read the file.
-void TimingCache::save() {
-  if (text_) *text_ = format_timings(machines_[0], timings_);
+void TimingCache::save(Timings news) {
+  CacheFile found = read_file(path_, machines_);
+  if (!found.is_cache) {
+    fail(
+        "cannot write the timing cache '{}': expected a timing cache or no file there, found a file of "
+        "another kind",
+        path_);
+  }
+  news.insert(timings_.begin(), timings_.end());
+  if (found.timings) news.merge(*found.timings);
+  const std::string text = format_timings(machines_[0], news);
+  {
+    const BriefLock lock;
+    timings_.swap(news);
+    if (text_) *text_ = text;
+  }
   if (path_.empty()) return;
-  timings_.merge(read_timings(path_, machines_).value_or(Timings()));
   AtomicFile file(path_, "the timing cache");
-  file.write_at(0, format_timings(machines_[0], timings_));
+  file.write_at(0, text);
   file.commit();
 }
 

@@ -2,8 +2,7 @@
 
 #include <unbent/session.h>
 
-#include <mutex>
-
+#include "base/fork.h"
 #include "base/function_ref.h"
 
 namespace unbent {
@@ -18,7 +17,8 @@ class TimingCache {
   /// Whether the options ask for tuning or for a cache.
   static bool is_wanted(const SessionOptions& options);
 
-  /// It writes the first of `machines`, and ignores a file that names none of them.
+  /// It writes the first of `machines`, and ignores a file that names none of them. If it is to tune,
+  /// it throws Error for a file that is no timing cache, which it would replace.
   TimingCache(const SessionOptions& options, std::vector<std::string> machines);
 
   bool tunes() const { return tunes_; }
@@ -29,14 +29,15 @@ class TimingCache {
 
  private:
   int measure(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) const;
-  void save();
+  void save(Timings news);
 
   bool tunes_;
   bool reports_;
   std::string path_;
   std::shared_ptr<std::string> text_;
   std::vector<std::string> machines_;
-  std::mutex mutex_;
+  WorkMutex choosing_;
+  /// This and the text change under a BriefLock.
   Timings timings_;
 };
 
