@@ -24,9 +24,11 @@ target_include_directories(unbent_cli PRIVATE src)
 target_compile_definitions(unbent_cli PRIVATE UNBENT_VERSION="${PROJECT_VERSION}")
 # Optimising CLI11 and the JSON library doubles the time to compile, and only requests are hot.
 target_compile_options(unbent_cli PRIVATE -O0)
-set_source_files_properties(src/cli/serve/protocol.cc PROPERTIES COMPILE_OPTIONS -O2)
-set_source_files_properties(src/cli/serve/http.cc PROPERTIES COMPILE_OPTIONS "${httplib_CFLAGS}")
-target_link_libraries(unbent_cli PRIVATE unbent::unbent fmt::fmt Threads::Threads ${httplib_LINK_LIBRARIES})
+set_source_files_properties(src/cli/serve/http.cc src/cli/serve/listener.cc src/cli/serve/protocol.cc
+                            PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(src/cli/serve/listener.cc PROPERTIES COMPILE_DEFINITIONS
+                            "BOOST_BEAST_USE_STD_STRING_VIEW;BOOST_ASIO_DISABLE_BOOST_DATE_TIME;BOOST_ASIO_DISABLE_CO_AWAIT")
+target_link_libraries(unbent_cli PRIVATE unbent::unbent fmt::fmt Threads::Threads ${zlib_LINK_LIBRARIES})
 
 if(NOT SKBUILD)
   set_target_properties(unbent_library PROPERTIES VERSION ${PROJECT_VERSION}

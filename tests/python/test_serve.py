@@ -4,12 +4,15 @@ import gzip
 import http.client
 import json
 import re
+import resource
 import shutil
 import signal
+import socket
 import subprocess
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import onnx
@@ -55,6 +58,9 @@ class Server:
     def connect(self):
         return closing(http.client.HTTPConnection(self.address, timeout=PATIENCE))
 
+    def socket(self):
+        return socket.create_connection(("127.0.0.1", int(self.address.split(":")[1])), PATIENCE)
+
     def client(self):
         return triton.InferenceServerClient(self.address, network_timeout=PATIENCE)
 
@@ -89,9 +95,9 @@ def tensor(name, datatype, data, **more):
 
 
 @contextmanager
-def serving(path, *flags):
+def serving(path, *flags, **options):
     with subprocess.Popen(
-        [COMMAND, "serve", path, "--port", "0", "--json", *flags], stdout=subprocess.PIPE
+        [COMMAND, "serve", path, "--port", "0", "--json", *flags], stdout=subprocess.PIPE, **options
     ) as process:
         try:
             yield Server(process)
@@ -147,7 +153,7 @@ def test_health_and_metadata(server):
         assert client.is_server_live()
 
 
-@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("compression", [None, "gzip", "deflate"])
 @pytest.mark.parametrize("binary", [False, True])
 def test_tritonclient_gets_right_answers(server, binary, compression):
     with server.client() as client:
@@ -219,7 +225,11 @@ def test_a_bad_request_gets_400_with_the_cause(server, words):
 @pytest.mark.parametrize(
     "headers",
     [{"Inference-Header-Content-Length": size} for size in ("999", "-1", "x")]
-    + [{"Content-Type": "multipart/form-data; boundary=x"}, {"Content-Encoding": "gzip"}],
+    + [
+        {"Content-Type": "multipart/form-data; boundary=x"},
+        {"Content-Encoding": "gzip"},
+        {"Content-Encoding": "lzma"},
+    ],
 )
 def test_bad_headers_get_400(server, headers):
     assert server.ask("/v2/models/log/infer", json.dumps({"inputs": [X]}), headers)[0] == 400
@@ -233,6 +243,82 @@ def test_a_large_body_gets_413_however_it_comes(server):
     assert server.ask("/elsewhere", body)[0] == 404
     # The reply does not wait for a body that is only announced.
     assert server.ask(path, b"", {"Content-Length": str(10**12)})[0] == 413
+
+
+LOG = json.dumps({"inputs": [X]}).encode()
+CHUNKED = b"POST /v2/models/log/infer HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def post(body=LOG, more=b"", model=b"log"):
+    return (
+        b"POST /v2/models/%s/infer HTTP/1.1\r\nContent-Length: %d\r\n%s\r\n" % (model, len(body), more) + body
+    )
+
+
+def statuses(connection):
+    """Of all replies, up to the end of the connection."""
+    return [int(status) for status in re.findall(rb"HTTP/1.1 (\d+)", connection.makefile("rb").read())]
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        (post(), [200]),
+        (post() * 3 + b"GET /v2/health/live?from=probe HTTP/1.0\r\n\r\n", [200] * 4),
+        (post(model=b"%6Cog/versions/1"), [200]),
+        (post(zlib.compress(LOG), b"Content-Encoding: deflate\r\n"), [200]),
+        (post(gzip.compress(LOG)[:-4], b"Content-Encoding: gzip\r\n"), [400]),
+        (post(more=b"Expect: 100-continue\r\n"), [100, 200]),
+        (post()[:-1], [400]),
+        (b"HEAD /v2 HTTP/1.1\r\n\r\nPUT /v2 HTTP/1.1\r\n\r\n", [200, 405]),
+        (b"GET /v2 HTTP/1.1\r\nLong: " + b"a" * 100_000 + b"\r\n\r\n", [400]),
+        (b"GET /v2 HTTP/1.1\r\n" + b"Many: a\r\n" * 100_000 + b"\r\n", [400]),
+        (CHUNKED + b"%x\r\n%s\r\n0\r\nTrailer: a\r\n\r\n" % (len(LOG), LOG) + post(), [200, 200]),
+        (CHUNKED + b"z\r\n", [400]),
+        (b"hello\r\n\r\n", [400]),
+        (b"", []),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_client_that_half_closes_gets_its_replies(server, sent, expected):
+    with server.socket() as connection:
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        assert statuses(connection) == expected
+
+
+@pytest.mark.parametrize("hard_limit", [4096, 256])
+def test_idle_connections_starve_nobody(folder, hard_limit):
+    """Past what the system allows, the oldest make room."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard_limit))
+
+    with serving(folder / "lookup.onnx", preexec_fn=limit) as server, ExitStack() as stack:
+        idle = [stack.enter_context(server.socket()) for _ in range(2000)]
+        for connection in idle[-100:]:
+            connection.sendall(b"GET /v2/hea")
+        assert (server.ask("/v2/health/ready")[0], server.lookup(1)) == (200, [20])
+        assert server.metric("process_resident_memory_bytes") > 0
+        # A server with a thread for each would have had to drop them to answer.
+        waited = idle[0 if hard_limit > 2000 else -101]
+        waited.sendall(b"GET /v2 HTTP/1.0\r\n\r\n")
+        assert statuses(waited) == [200]
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
+
+
+def test_no_request_gets_200_after_its_timeout(folder):
+    with serving(folder / "log.onnx", "--timeout", "0.2") as server, server.socket() as connection:
+        connection.sendall(post()[:-1])
+        assert statuses(connection) == [504]
+    # Its run takes microseconds, and its reply a good part of a second to format.
+    graph = "g (float[1] x) => (float[?] y) <int64[1] n = {4000000}> { y = Expand(x, n) }"
+    onnx.save(parse_model(graph), folder.parent / "wide.onnx")
+    with serving(folder.parent / "wide.onnx", "--timeout", "0.03") as server:
+        assert server.ask("/v2/models/wide/infer", LOG)[0] == 504
 
 
 def test_metrics(folder):
