@@ -11,7 +11,7 @@ class TensorFile {
  public:
   enum class Format : uint8_t { Npz, Npy, TensorProto, Raw };
 
-  /// The format follows from the ending: .npz, .npy, .pb, and raw elements for any other.
+  /// The format follows from the first bytes, whatever the name. Text is never taken for raw elements.
   static TensorFile open(const std::string& path);
   /// The bytes must outlive this object, though not what it reads. `label` names them in errors.
   TensorFile(std::string_view bytes, Format format, std::string label);
@@ -34,5 +34,10 @@ class TensorFile {
 
 /// Replaces the file whole or not at all. Absent optionals and empty sequences leave no array.
 void save_npz(const std::string& path, const std::map<std::string, Datum>& values);
+
+/// The same, in the format that the ending names. A .npy file, a .pb (TensorProto) and a .bin or .raw (raw
+/// elements) hold one tensor. The ending of a format that is not written, such as .csv, throws Error; any
+/// other gives an archive.
+void save_tensors(const std::string& path, const std::map<std::string, Datum>& values);
 
 }  // namespace unbent

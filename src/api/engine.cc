@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "api/files/file_uses.h"
 #include "api/float_mode.h"
 #include "api/session_impl.h"
 #include "onnx/graph_cache.h"
@@ -49,6 +50,10 @@ class EngineBuilder {
 
 void build_engine(const std::string& model_path, const std::string& engine_path,
                   const SessionOptions& options, const std::function<void(const Session&)>& exercise) {
+  files::FileUses uses;
+  uses.uses_options(options);
+  uses.builds_engine(model_path, engine_path);
+  uses.expect_no_clash();
   SessionOptions building = options;
   if (!building.timings) building.timings = std::make_shared<std::string>();
   const Session session = Session::from_file(model_path, building);

@@ -62,6 +62,11 @@ void print_text(const Json& report) {
 }
 
 ExitStatus bench(const BenchFlags& flags, bool json) {
+  files::FileUses uses = flags.model.file_uses();
+  flags.feed.add_files(uses);
+  if (flags.profile) uses.writes("--trace", flags.trace);
+  uses.expect_no_clash();
+
   const double start = now();
   const Session session = flags.model.load();
   const double load_seconds = now() - start;

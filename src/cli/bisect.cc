@@ -42,11 +42,15 @@ void print_fault(const Fault& fault, const std::string& folder) {
 }
 
 ExitStatus run_bisect(const BisectFlags& flags, bool json) {
+  files::FileUses uses = flags.model.file_uses();
+  flags.feed.add_files(uses);
   for (const char* name : {"model.onnx", "io.npz"}) {
     const std::filesystem::path file = std::filesystem::path(flags.folder) / name;
     if (std::filesystem::exists(file))
       fail("'{}' is in the way; choose another folder with --out", file.string());
+    uses.writes("the failing case", file);
   }
+  uses.expect_no_clash();
   SessionOptions options = flags.model.options();
   const Feed feed = [&] {
     const Session session = flags.model.load();

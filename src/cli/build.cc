@@ -22,9 +22,15 @@ ExitStatus build(const BuildFlags& flags, bool json) {
       flags.output.empty() ? std::filesystem::path(flags.model.path()).replace_extension(".unbent").string()
                            : flags.output;
   const SessionOptions options = flags.model.options();
+  files::FileUses uses;
+  uses.uses_options(options);
+  uses.builds_engine(flags.model.path(), output);
+  flags.feed.add_files(uses);
+  uses.expect_no_clash();
   build_engine(flags.model.path(), output, options, [&](const Session& session) {
     if (options.tune || flags.feed.is_given())
       session.run(flags.feed.read_or_invent(session), {}, flags.model.start_running());
+    exit_on_interrupt();
   });
   const size_t bytes = std::filesystem::file_size(output);
   json ? print_json({{"engine", output}, {"bytes", bytes}})

@@ -159,6 +159,15 @@ Feed read_values(const std::vector<std::string>& arguments, const std::vector<Va
   return feed;
 }
 
+void add_value_files(files::FileUses& uses, const char* role, const std::vector<std::string>& arguments) {
+  for (const std::string& text : arguments) {
+    uses.reads(role, text);
+    if (access(text.c_str(), F_OK) == 0) continue;
+    for (size_t at = text.find('='); at != std::string::npos; at = text.find('=', at + 1))
+      uses.reads(role, text.substr(at + 1));
+  }
+}
+
 void FeedFlags::declare(Flags& flags) {
   flags.option("-i,--inputs", "[NAME=]FILE", files_,
                "A .npz archive by input name; or .npy, .pb (TensorProto) or raw files, by NAME or in order");

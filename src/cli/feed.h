@@ -2,6 +2,7 @@
 
 #include <unbent/session.h>
 
+#include "api/files/file_uses.h"
 #include "cli/flags.h"
 
 namespace unbent::cli {
@@ -10,6 +11,9 @@ namespace unbent::cli {
 /// that no file has. An archive gives the arrays that are wanted. A file of one tensor that has no
 /// name goes to the first value that is still missing.
 Feed read_values(const std::vector<std::string>& arguments, const std::vector<ValueInfo>& wanted);
+
+/// Declares the files of such arguments, before the model's names say where each splits.
+void add_value_files(files::FileUses& uses, const char* role, const std::vector<std::string>& arguments);
 
 /// --inputs and --shapes.
 class FeedFlags {
@@ -21,6 +25,8 @@ class FeedFlags {
   void declare(Flags& flags);
 
   bool is_given() const { return !files_.empty() || !shapes_.empty(); }
+
+  void add_files(files::FileUses& uses) const { add_value_files(uses, "the input", files_); }
 
   /// What the files hold.
   Feed read(const Session& session) const;

@@ -97,6 +97,9 @@ Action declare_inspect(Flags& flags) {
   page->declare(flags);
   model->declare(flags);
   return [model, page](bool json) {
+    files::FileUses uses = model->file_uses();
+    page->add_files(uses);
+    uses.expect_no_clash();
     const Session session = model->load();
     const Inspection inspection = session.inspect();
     const bool wrote_page = page->write(session, inspection, *model);

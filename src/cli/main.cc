@@ -22,6 +22,7 @@ constexpr std::array kSubcommands = {
 
 ExitStatus run_and_report(const Invocation& invocation) {
   try {
+    exit_on_interrupt();
     const ExitStatus status = invocation.action(invocation.json);
     if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
     return status;

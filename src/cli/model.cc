@@ -39,6 +39,13 @@ SessionOptions ModelFlags::options() const {
   return options;
 }
 
+files::FileUses ModelFlags::file_uses() const {
+  files::FileUses uses;
+  uses.reads_model(path_);
+  uses.uses_options(options_);
+  return uses;
+}
+
 Session ModelFlags::load(const std::string& path) const { return Session::from_file(path, options()); }
 
 RunOptions ModelFlags::start_running() const {
@@ -47,6 +54,11 @@ RunOptions ModelFlags::start_running() const {
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   return {.terminate = &interrupted, .timeout_seconds = timeout_};
+}
+
+void exit_on_interrupt() {
+  std::signal(SIGINT, [](int) { std::_Exit(kInterrupted); });
+  if (interrupted) throw Cancelled("interrupted");
 }
 
 bool was_interrupted() { return interrupted; }

@@ -2,6 +2,7 @@
 
 #include <unbent/session.h>
 
+#include "api/files/file_uses.h"
 #include "cli/flags.h"
 
 namespace unbent::cli {
@@ -19,6 +20,8 @@ class ModelFlags {
   Session load() const { return load(path_); }
   Session load(const std::string& path) const;
   SessionOptions options() const;
+  /// The model, its plugins and the timing cache.
+  files::FileUses file_uses() const;
   /// From this call on, a first Ctrl-C cancels the run and a second one ends the process.
   RunOptions start_running() const;
 
@@ -31,6 +34,8 @@ class ModelFlags {
   bool verbose_ = false;
 };
 
+/// From this call on, Ctrl-C ends the process at once, with the status kInterrupted.
+void exit_on_interrupt();
 bool was_interrupted();
 
 /// Seconds on a steady clock.

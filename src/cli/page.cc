@@ -63,6 +63,11 @@ void PageFlags::declare(Flags& flags) {
   feed_.declare(flags);
 }
 
+void PageFlags::add_files(files::FileUses& uses) const {
+  feed_.add_files(uses);
+  uses.writes("--html", path_);
+}
+
 bool PageFlags::write(const Session& session, const Inspection& inspection, const ModelFlags& model) const {
   if (path_.empty()) return false;
   Json data{{"name", session.metadata().graph_name},

@@ -10,6 +10,8 @@ class PageFlags {
  public:
   void declare(Flags& flags);
 
+  void add_files(files::FileUses& uses) const;
+
   /// False if no page was asked for.
   bool write(const Session& session, const Inspection& inspection, const ModelFlags& model) const;
 

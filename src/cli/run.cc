@@ -2,7 +2,9 @@
 #include <unbent/tensor_file.h>
 
 #include <algorithm>
+#include <set>
 
+#include "api/files/endings.h"
 #include "base/check.h"
 #include "cli/feed.h"
 #include "cli/json.h"
@@ -74,10 +76,18 @@ std::string verdict(const Output& output) {
 }
 
 ExitStatus run(const RunFlags& flags, bool json) {
+  files::FileUses uses = flags.model.file_uses();
+  flags.feed.add_files(uses);
+  add_value_files(uses, "the expected answers", flags.expect);
+  uses.writes("--save", flags.save);
+  uses.expect_no_clash();
+
   const double start = now();
   const Session session = flags.model.load();
   const double load_ms = 1e3 * (now() - start);
   const std::vector<ValueInfo> chosen = chosen_outputs(session, flags.outputs);
+  const size_t distinct = std::set(flags.outputs.begin(), flags.outputs.end()).size();
+  if (!flags.save.empty()) files::format_to_save(flags.save, distinct > 0 ? distinct : chosen.size());
   const Feed feed = flags.feed.read(session);
   const Feed answers = flags.expect.empty() ? Feed() : read_answers(flags.expect, chosen);
 
@@ -95,7 +105,7 @@ ExitStatus run(const RunFlags& flags, bool json) {
     if (!answers.empty()) output.check = compare(output.value, answers.at(output.name), tolerance);
     by_name[output.name] = output.value;
   }
-  if (!flags.save.empty()) save_npz(flags.save, by_name);
+  if (!flags.save.empty()) save_tensors(flags.save, by_name);
 
   const bool wrong = std::ranges::any_of(outputs, &Output::is_wrong);
   if (json) {
@@ -121,7 +131,8 @@ Action declare_run(Flags& flags) {
   flags.option("--tolerance", "SHARE", values->tolerance,
                "How far a float may be off, as a share of the answer's largest magnitude (default: 1e-4; "
                "5e-3 with --fp16)");
-  flags.option("--save", "FILE.npz", values->save, "Write the outputs to this archive");
+  flags.option("--save", "FILE", values->save,
+               "Write the outputs to a .npz archive; or the only one to .npy, .pb or .bin (raw)");
   flags.option("--outputs", "NAME", values->outputs, "Give only these outputs");
   values->stream.declare(flags);
   values->model.declare(flags);

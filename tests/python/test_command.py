@@ -19,6 +19,7 @@ from support import (
     PATIENCE,
     assert_right,
     command,
+    execute,
     parse_model,
 )
 
@@ -94,8 +95,8 @@ def test_an_input_that_is_also_an_output(tmp_path):
     case = write_case(
         tmp_path, "g (int64[2] x) => (int64[2] x, int64[2] y) { y = Neg(x) }", x=[1, 2], y=[-1, -2]
     )
-    command("run", *case, "--expect", case[-1], "--save", case[-1])
-    assert {name: array.tolist() for name, array in answers.load(case[-1]).items()} == {
+    command("run", *case, "--expect", case[-1], "--save", tmp_path / "out.npz")
+    assert {name: array.tolist() for name, array in answers.load(tmp_path / "out.npz").items()} == {
         "x": [1, 2],
         "y": [-1, -2],
     }
@@ -208,3 +209,19 @@ def test_ctrl_c(tmp_path, arguments, go):
         assert process.wait(PATIENCE) == 130
     finally:
         process.kill()
+
+
+@pytest.mark.parametrize("name", ["run", "build", "inspect", "serve", "trtexec"])
+def test_ctrl_c_ends_a_load(tmp_path, name):
+    """The load never ends, as its plugin waits to be interrupted."""
+    source = '#include <unistd.h>\n__attribute__((constructor)) void hang() { write(1, "!", 1); for (;;) pause(); }'
+    execute("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "hang.so", input=source)
+    model = write_case(tmp_path, "g (int64 x) => (int64 y) { y = Neg(x) }", x=1)[0]
+    arguments = [f"--onnx={model}" if name == "trtexec" else model, "--plugins", tmp_path / "hang.so"]
+    with subprocess.Popen([COMMAND, name, *arguments], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.read(1) == b"!"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == 130
+        finally:
+            process.kill()

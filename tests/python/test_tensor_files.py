@@ -1,6 +1,8 @@
 """Tensor files as users have them, read and written by the command and checked by NumPy."""
 
+import gzip
 import io
+import pickle
 import resource
 import signal
 import zipfile
@@ -154,6 +156,114 @@ def test_a_damaged_file_is_named_with_the_cause(tmp_path, name):
     message = echo(onnx.TensorProto.FLOAT, name, status=2).stderr
     assert name in message
     assert words in message
+
+
+def test_the_first_bytes_tell_the_format_whatever_the_name(tmp_path):
+    single, tensor = io.BytesIO(), onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, (2, 3, 4), FLOATS.flat)
+    np.save(single, FLOATS)
+    files = [single.getvalue(), npz(x=FLOATS), tensor.SerializeToString()]
+    files.append(onnx.numpy_helper.from_array(FLOATS, "x").SerializeToString())
+    for name in ("X.NPY", "x.npz", "x.pb", "x.bin", "x", "x.npy (1)"):
+        for contents in files:
+            (tmp_path / name).write_bytes(contents)
+            echo(onnx.TensorProto.FLOAT, name, shape=["n", 3, 4])
+            assert_echoed(FLOATS)
+        FLOATS.tofile(name)
+        echo(onnx.TensorProto.FLOAT, name)
+        assert_echoed(FLOATS)
+
+
+@pytest.mark.parametrize(
+    "array", [np.int64([3, 300]), np.array(True), np.zeros((0, 2), "f4"), np.array(["a"])]
+)
+def test_a_proto_of_any_layout_is_known_without_its_ending(tmp_path, array):
+    code = (
+        onnx.TensorProto.STRING
+        if array.dtype.kind == "U"
+        else onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    )
+    onnx.save_tensor(onnx.helper.make_tensor("x", code, array.shape, array.ravel().tolist()), "x.dat")
+    echo(code, "x.dat", shape=[None] * array.ndim)
+    assert_echoed(array)
+
+
+TEXTS = [
+    "1 2 3 4\n",
+    "1.25",
+    "[0.5, -1e-3]",
+    "nan,inf\n",
+    "largeur;durée\r\n1,5;2,5\r\n3;4\r\n",
+    "name,width,a",
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
+def test_text_is_refused_even_if_its_size_fits(tmp_path, encoding):
+    for text in TEXTS:
+        contents = text.encode(encoding)
+        (tmp_path / "x.bin").write_bytes(contents)
+        for shape in (["n"], [len(contents) // 4]):
+            assert "this is text" in echo(onnx.TensorProto.FLOAT, "x.bin", shape=shape, status=2).stderr, text
+    (tmp_path / "x.bin").write_text("1,2,3")
+    assert "this is text" in echo(onnx.TensorProto.UINT8, "x.bin", shape=[5], status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.float32([0.7]),
+        np.float32([0.7, 0.9] * 50),
+        np.full(100, 0.65, np.float16),
+        np.arange(40, 120, dtype=np.uint8),
+        np.uint8([10]),
+        np.int16([49, 32, 50, 10]),
+        np.int32([49, 32, 50, 10]),
+        np.int32([8, 272, 123]),
+    ],
+)
+def test_raw_elements_may_look_like_something_else(array):
+    array.tofile("x.bin")
+    echo(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), "x.bin", shape=["n"])
+    assert_echoed(array)
+
+
+FOREIGN = {
+    "gzip": gzip.compress(bytes(96)),
+    "pickle": pickle.dumps(FLOATS, 4),
+    "WAV": b"RIFF\x24\0\0\0WAVEfmt \x10\0\0\0",
+    "safetensors": b'\x10\0\0\0\0\0\0\0{"x":{"dtype":1}}',
+    "torch.save": npz(**{"a/data.pkl": FLOATS}).replace(b"a/data.pkl.npy", b"saved/data.pkl"),
+    "cut off": onnx.numpy_helper.from_array(FLOATS, "x").SerializeToString()[:40],
+}
+
+
+@pytest.mark.parametrize("words", FOREIGN)
+def test_an_open_size_does_not_make_another_format_raw(tmp_path, words):
+    (tmp_path / "x.bin").write_bytes(FOREIGN[words])
+    assert words in echo(onnx.TensorProto.UINT8, "x.bin", shape=["n"], status=2).stderr
+
+
+def test_save_writes_what_the_name_says(tmp_path):
+    onnx.save(
+        parse_model("g (float[2,3,4] x) => (float[2,3,4] y, float[2,3,4] z) { y = Neg(x) z = Abs(x) }"),
+        "m.onnx",
+    )
+    np.save("x.npy", FLOATS)
+    readers = {
+        "out.npy": np.load,
+        "OUT.NPY": np.load,
+        "out.pb": lambda name: onnx.numpy_helper.to_array(onnx.load_tensor(name)),
+        "out.bin": lambda name: np.fromfile(name, np.float32).reshape(FLOATS.shape),
+    }
+    run = ("run", "m.onnx", "--inputs", "x.npy", "--save")
+    for name, read in readers.items():
+        assert "one tensor" in command(*run, name, status=2).stderr
+        assert not (tmp_path / name).exists()
+        command(*run, name, "--outputs", "y")
+        np.testing.assert_array_equal(read(name), -FLOATS, strict=True)
+    command(*run, "out")
+    assert list(np.load("out")) == ["y", "z"]
+    assert "not as .csv" in command(*run, "out.csv", status=2).stderr
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path):

@@ -1,3 +1,5 @@
+#include <semaphore.h>
+
 #include <algorithm>
 #include <charconv>
 #include <csignal>
@@ -56,6 +58,10 @@ std::map<std::string, int64_t> parse_batches(const std::vector<std::string>& arg
 void load_models(const ServeFlags& flags, ServedModels& models) {
   const std::map<std::string, fs::path> files = find_models(flags.model.path());
   std::map<std::string, int64_t> batch_rows = parse_batches(flags.batches, files);
+  files::FileUses uses;
+  uses.uses_options(flags.model.options());
+  for (const auto& [name, path] : files) uses.reads_model(path);
+  uses.expect_no_clash();
   for (const auto& [name, path] : files) {
     try {
       models.try_emplace(name, flags.model.load(path), Scheduler::Options{flags.workers, batch_rows[name]});
@@ -79,6 +85,18 @@ void announce(const std::string& host, int port, const ServedModels& models, boo
   std::fflush(stdout);
 }
 
+sem_t signalled;
+
+/// The first SIGTERM or SIGINT posts `signalled`, and a second one ends the process.
+void catch_one_signal() {
+  sem_init(&signalled, 0, 0);
+  const auto handler = [](int) {
+    for (const int number : {SIGTERM, SIGINT}) std::signal(number, SIG_DFL);
+    sem_post(&signalled);
+  };
+  for (const int number : {SIGTERM, SIGINT}) std::signal(number, handler);
+}
+
 ExitStatus serve(const ServeFlags& flags, bool json) {
   if (flags.port > UINT16_MAX) fail("--port: expected 0 to {}, found {}", UINT16_MAX, flags.port);
   if (std::min(flags.workers, flags.limits.queue) < 1 ||
@@ -88,22 +106,15 @@ ExitStatus serve(const ServeFlags& flags, bool json) {
   HttpServer::Limits limits = flags.limits;
   if (flags.model.timeout() > 0) limits.timeout_seconds = std::min(flags.model.timeout(), kLongestTimeout);
 
-  // Blocked before any thread starts, so that only sigwait sees them.
-  sigset_t stopping;
-  sigemptyset(&stopping);
-  sigaddset(&stopping, SIGTERM);
-  sigaddset(&stopping, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &stopping, nullptr);
   ServedModels models;
   load_models(flags, models);
+  catch_one_signal();
   HttpServer server(models, limits, flags.host, flags.port);
   announce(flags.host, server.port(), models, json);
 
-  int signal = 0;
-  sigwait(&stopping, &signal);
-  pthread_sigmask(SIG_UNBLOCK, &stopping, nullptr);  // a second one ends the process
+  while (sem_wait(&signalled) != 0) continue;
   server.drain();
-  // Joining the threads would mean waiting for idle connections to time out.
+  // The listener's threads still use the models.
   std::_Exit(kSuccess);
 }
 

@@ -135,6 +135,18 @@ FeedFlags TrtexecArguments::feed() const {
   return {files, all_shapes};
 }
 
+files::FileUses TrtexecArguments::file_uses() const {
+  files::FileUses uses;
+  uses.uses_options(session_options());
+  save_engine.empty() ? uses.reads_model(model_path()) : uses.builds_engine(model_path(), save_engine);
+  if (!load_engine.empty() && onnx != load_engine) uses.reads_model(onnx);
+  feed().add_files(uses);
+  uses.writes("--exportProfile", export_profile);
+  uses.writes("--exportTimes", export_times);
+  uses.writes("--exportOutput", export_output);
+  return uses;
+}
+
 double TrtexecArguments::duration_seconds() const {
   const double seconds = to_number("--duration", duration);
   if (seconds < 0 && seconds != -1) fail("--duration: expected seconds or -1, found {}", seconds);

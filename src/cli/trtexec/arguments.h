@@ -44,6 +44,7 @@ struct TrtexecArguments {
   const std::string& model_path() const;
   SessionOptions session_options() const;
   FeedFlags feed() const;
+  files::FileUses file_uses() const;
   /// Infinite for -1.
   double duration_seconds() const;
   std::vector<double> percentile_list() const;

@@ -21,16 +21,18 @@ struct Run {
   double seconds;
 };
 
-Session build(const TrtexecArguments& arguments, const SessionOptions& options, const RunOptions& running) {
+Session build(const TrtexecArguments& arguments, const SessionOptions& options) {
   std::optional<Session> built;
   const auto tune = [&](const Session& session) {
     built = session;
     if (!options.tune) return;
+    const RunOptions running = ModelFlags().start_running();
     for (const std::vector<std::string>& shapes :
          {arguments.min_shapes, arguments.opt_shapes, arguments.max_shapes}) {
       if (!shapes.empty()) session.run(FeedFlags({}, shapes).read_or_invent(session), {}, running);
     }
     session.run(arguments.feed().read_or_invent(session), {}, running);
+    exit_on_interrupt();
   };
   if (arguments.save_engine.empty()) {
     tune(Session::from_file(arguments.model_path(), options));
@@ -175,9 +177,9 @@ Json infer(const TrtexecArguments& arguments, const Session& session, const RunO
 ExitStatus trtexec(const TrtexecArguments& arguments, bool json) {
   for (const std::string& remark : arguments.remarks()) fmt::print(stderr, "[W] {}\n", remark);
   const SessionOptions options = arguments.session_options();
-  const RunOptions running = ModelFlags().start_running();
+  arguments.file_uses().expect_no_clash();
   const double start = now();
-  const Session session = build(arguments, options, running);
+  const Session session = build(arguments, options);
   const double build_seconds = now() - start;
   const Inspection inspection = session.inspect();
   const std::string device = options.device == kHost ? "cpu" : fmt::format("cuda:{}", options.device);
@@ -188,7 +190,8 @@ ExitStatus trtexec(const TrtexecArguments& arguments, bool json) {
   }
   Json report{{"device", device}, {"target", inspection.target}, {"load_ms", 1e3 * build_seconds}};
   if (arguments.dump_layers) report["graph"] = inspection.graph;
-  if (!arguments.skip_inference) report.update(infer(arguments, session, running, !json));
+  if (!arguments.skip_inference)
+    report.update(infer(arguments, session, ModelFlags().start_running(), !json));
   json ? print_json(report) : fmt::print("&&&& PASSED unbent trtexec\n");
   return kSuccess;
 }
