@@ -75,6 +75,7 @@ void define_device(nb::module_& module) {
       .def_static("from_capsule", from_capsule)
       .def_static("at_address", at_address)
       .def("capsule", to_capsule)
+      .def("is_dense", &Tensor::is_dense)
       .def("describe", describe);
 }
 

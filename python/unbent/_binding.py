@@ -12,6 +12,7 @@ from unbent import _native
 from unbent._device import DeviceTensor, borrow, is_on_gpu
 from unbent._dtypes import code_of, numpy_type, type_text
 from unbent._errors import Error
+from unbent._packed import PackedArray, is_packed, packed_size
 from unbent._providers import check_device
 from unbent._values import Array, to_array
 
@@ -21,10 +22,20 @@ if TYPE_CHECKING:
 
 
 class OrtValue:
-    """A tensor that shares memory with a NumPy array or lies on a GPU; as an output, also a sequence or None."""
+    """A tensor in memory or on a GPU; as an output, also a sequence or None.
 
-    def __init__(self, value: Array | DeviceTensor | list[Array] | None) -> None:
-        self._value = value
+    What `data_ptr` points to is always in ONNX's raw form. An array that is in that form is shared, and
+    any other is copied.
+    """
+
+    def __init__(self, value: Array | PackedArray | DeviceTensor | list[Array] | None) -> None:
+        self._stored = _in_raw_form(value) if isinstance(value, np.ndarray) else value
+        self._gave_address = False
+
+    @property
+    def _value(self) -> Array | DeviceTensor | list[Array] | None:
+        """What a run takes."""
+        return self._stored.unpack() if isinstance(self._stored, PackedArray) else self._stored
 
     @classmethod
     def ortvalue_from_numpy(
@@ -35,7 +46,17 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> "OrtValue":
-        return cls(data.view(numpy_type(onnx_element_type)))
+        """As in ONNX Runtime, an array of bytes has a narrower tensor's shape, and starts with its packed elements."""
+        dtype = numpy_type(onnx_element_type)
+        if data.itemsize != dtype.itemsize:
+            raise Error(f"expected elements of {dtype.itemsize} bytes for {dtype}, found {data.dtype}")
+        if is_packed(data.dtype):
+            return cls(data.view(dtype))
+        dense = _dense(data)
+        if not is_packed(dtype):
+            return cls(dense.view(dtype))
+        memory = dense.reshape(-1).view(np.uint8)[: packed_size(dtype, data.shape)]
+        return cls(PackedArray(memory, dtype, data.shape))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -53,15 +74,41 @@ class OrtValue:
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
         return cls(DeviceTensor(borrow(data, 0)) if is_on_gpu(data) else to_array(data))
 
-    def _tensor(self) -> Array | DeviceTensor:
-        return self._value if isinstance(self._value, DeviceTensor) else self.numpy()
+    def _tensor(self) -> Array | PackedArray | DeviceTensor:
+        if self._stored is None or isinstance(self._stored, list):
+            raise Error("this OrtValue holds no tensor")
+        return self._stored
+
+    def _on_host(self) -> Array | PackedArray:
+        tensor = self._tensor()
+        if isinstance(tensor, DeviceTensor):
+            raise Error("this OrtValue lies on a GPU: take it through DLPack")
+        return tensor
+
+    def _memory(self) -> Array:
+        tensor = self._on_host()
+        return tensor.memory if isinstance(tensor, PackedArray) else tensor
+
+    def _assign(self, value: Any, what: str) -> None:
+        target = self._on_host()
+        if not isinstance(value, np.ndarray):
+            raise Error(f"{what}: a buffer can take only a tensor")
+        if (target.dtype, target.shape) != (value.dtype.newbyteorder("="), value.shape):
+            raise Error(
+                f"{what}: the buffer is {target.dtype}{list(target.shape)}, "
+                f"the value {value.dtype}{list(value.shape)}"
+            )
+        if self._memory().flags.writeable:
+            self._memory()[...] = PackedArray.pack(value).memory if is_packed(value.dtype) else value
+        elif self._gave_address:
+            raise Error(f"{what}: the array is read-only, and data_ptr() has given out its address")
+        else:
+            self._stored = _in_raw_form(value.copy())
 
     def numpy(self) -> Array:
-        if isinstance(self._value, DeviceTensor):
-            raise Error("this OrtValue lies on a GPU: take it through DLPack")
-        if not isinstance(self._value, np.ndarray):
-            raise Error("this OrtValue holds no tensor")
-        return self._value
+        """Shares memory, unless the elements are narrower than a byte."""
+        tensor = self._on_host()
+        return tensor.unpack() if isinstance(tensor, PackedArray) else tensor
 
     def shape(self) -> list[int]:
         return list(self._tensor().shape)
@@ -71,63 +118,72 @@ class OrtValue:
         return value.element_type if isinstance(value, DeviceTensor) else code_of(value.dtype)
 
     def data_type(self) -> str:
-        if isinstance(self._value, list):
-            return type_text(code_of(self._value[0].dtype) if self._value else 0, is_sequence=True)
+        if isinstance(self._stored, list):
+            return type_text(code_of(self._stored[0].dtype) if self._stored else 0, is_sequence=True)
         return type_text(self.element_type())
 
     def data_ptr(self) -> int:
-        value = self._tensor()
-        return value.address if isinstance(value, DeviceTensor) else value.ctypes.data
+        if isinstance(self._stored, DeviceTensor) and not self._stored._tensor.is_dense():
+            raise Error("this tensor on a GPU is strided, which an address cannot say; make it contiguous")
+        self._gave_address = True
+        return self._stored.address if isinstance(self._stored, DeviceTensor) else self._memory().ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._memory().nbytes
 
     def device_name(self) -> str:
-        return "cuda" if isinstance(self._value, DeviceTensor) else "cpu"
+        return "cuda" if isinstance(self._stored, DeviceTensor) else "cpu"
 
     def has_value(self) -> bool:
-        return self._value is not None
+        return self._stored is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray | DeviceTensor)
+        return self.has_value() and not self.is_tensor_sequence()
 
     def is_tensor_sequence(self) -> bool:
-        return isinstance(self._value, list)
+        return isinstance(self._stored, list)
 
     def is_sparse_tensor(self) -> bool:
         return False
 
     def update_inplace(self, data: Any) -> None:
-        _copy_into(self.numpy(), to_array(data), "update_inplace")
+        """As in ONNX Runtime, the shapes may differ if the numbers of elements agree."""
+        array, shape = to_array(data), self._on_host().shape
+        self._assign(array.reshape(shape) if array.size == math.prod(shape) else array, "update_inplace")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         array = np.asarray(self.numpy(), dtype)
         return array.copy() if copy else array
 
+    def _for_dlpack(self) -> Array | DeviceTensor:
+        return self._stored if isinstance(self._stored, DeviceTensor) else self.numpy()
+
     def __dlpack__(self, **options: Any) -> Any:
-        return self._tensor().__dlpack__(**options)
+        return self._for_dlpack().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._tensor().__dlpack_device__()
+        return self._for_dlpack().__dlpack_device__()
 
 
-def _copy_into(target: Array, value: Array, what: str) -> None:
-    if (target.dtype, target.shape) != (value.dtype, value.shape):
-        raise Error(
-            f"{what}: the buffer is {target.dtype}{list(target.shape)}, "
-            f"the value {value.dtype}{list(value.shape)}"
-        )
-    target[...] = value
+def _dense(array: Array) -> Array:
+    """Row-major and in this machine's byte order; a copy only if it has to be."""
+    return np.asarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
+
+
+def _in_raw_form(array: Array) -> Array | PackedArray:
+    return PackedArray.pack(array) if is_packed(array.dtype) else _dense(array)
 
 
 def _at_address(address: int, element_type: int | DTypeLike, shape: Sequence[int]) -> OrtValue:
     dtype = numpy_type(element_type)
-    size = math.prod(shape) * dtype.itemsize
-    if size == 0:
+    size = packed_size(dtype, shape) if is_packed(dtype) else math.prod(shape) * dtype.itemsize
+    if min(shape, default=0) == 0 and len(shape) > 0:
         return OrtValue(np.empty(shape, dtype))
-    if not address or dtype.hasobject or min(shape, default=0) < 0:
+    if not address or dtype.hasobject or not dtype.isnative or min(shape, default=0) < 0:
         raise Error(f"cannot view address {address} as {dtype}{list(shape)}")
     memory = memoryview((ctypes.c_char * size).from_address(address))
+    if is_packed(dtype):
+        return OrtValue(PackedArray(np.frombuffer(memory, np.uint8), dtype, tuple(shape)))
     return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
 
 
@@ -144,7 +200,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._inputs[name] = ortvalue._value
+        self._inputs[name] = ortvalue
 
     def bind_input(
         self,
@@ -211,10 +267,14 @@ class IOBinding:
             raise Error("no output is bound")
         if len(set(self._on_gpu.values())) > 1:
             raise Error("expected every output on the CPU, or every output on the GPU")
-        values = session._run(list(self._buffers), self._inputs, options, any(self._on_gpu.values()))
+        feed = {
+            name: value._value if isinstance(value, OrtValue) else value
+            for name, value in self._inputs.items()
+        }
+        values = session._run(list(self._buffers), feed, options, any(self._on_gpu.values()))
         outputs = []
         for (name, buffer), value in zip(self._buffers.items(), values, strict=True):
             if buffer is not None:
-                _copy_into(buffer.numpy(), value, f"output '{name}'")
+                buffer._assign(value, f"output '{name}'")
             outputs.append(buffer or OrtValue(value))
         self._outputs = outputs
