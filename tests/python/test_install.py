@@ -19,26 +19,6 @@ package = pathlib.Path(unbent.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists() and (package / "_native.pyi").exists()
 print(pathlib.Path("/proc/self/maps").read_text())
 """
-FROM_TORCH = """
-import pickle, warnings, torch, unbent
-warnings.filterwarnings("error", ".*export differs")
-module = torch.nn.Sequential(torch.nn.Linear(8, 5), torch.nn.Dropout(), torch.nn.GELU())
-session = unbent.from_torch(module, torch.randn(3, 8), dynamic_shapes=[{0: "batch"}])
-assert module.training
-x = torch.randn(8, 7, requires_grad=True).T
-torch.testing.assert_close(pickle.loads(pickle.dumps(session))(x), module.eval()(x))
-
-x = torch.randn(4).bfloat16()
-torch.testing.assert_close(unbent.from_torch(torch.nn.ReLU(), x)(x), x.relu())
-
-class Unfaithful(torch.nn.Module):
-    def forward(self, x):
-        return -x if torch.onnx.is_in_onnx_export() else x
-
-with warnings.catch_warnings(record=True, action="always") as caught:
-    unbent.from_torch(Unfaithful(), torch.ones(2), dynamo=False)
-assert any("export differs" in str(warning.message) for warning in caught)
-"""
 
 
 def test_an_outside_cmake_project_links_the_installed_library(tmp_path):
@@ -84,7 +64,7 @@ def test_pip_installs_the_source_beside_pytorch_and_libraries_take_it(tmp_path):
     install(tmp_path, ROOT, "--config-settings=build-dir=build-pip", python=venv)
     assert (tmp_path / "bin/unbent").read_bytes().startswith(b"\x7fELF")
     python = tmp_path / "bin/python"
-    execute(python, "-c", FROM_TORCH, env=CLEAN, cwd=tmp_path, timeout=600)
+    execute(python, ROOT / "tests/python/from_torch_cases.py", env=CLEAN, cwd=tmp_path, timeout=600)
 
     execute(
         python,
