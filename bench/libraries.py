@@ -16,6 +16,7 @@ from typing import Any
 
 import answers
 import numpy as np
+from numpy.typing import NDArray
 
 Call = Callable[[], Any]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "unbent"
@@ -63,11 +64,16 @@ def optimum() -> Call:
     return lambda: model.generate(**prompt, min_new_tokens=24, max_new_tokens=24, pad_token_id=0).numpy()
 
 
-def piper() -> Call:
+def download_voice() -> Path:
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return download("rhasspy/piper-voices", file, f"{file}.json")
+
+
+def piper(session: object = None) -> Call:
     from piper import PiperVoice, SynthesisConfig
 
-    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    voice = PiperVoice.load(download("rhasspy/piper-voices", file, f"{file}.json"))
+    voice = PiperVoice.load(download_voice())
+    voice.session = session or voice.session
     without_noise = SynthesisConfig(noise_scale=0, noise_w_scale=0)
     return lambda: np.concatenate(
         [part.audio_float_array for part in voice.synthesize(SENTENCES[0], without_noise)]
@@ -105,6 +111,17 @@ def measure(library: str, runtime: str, calls: int) -> None:
     np.savez(f"{library}.{runtime}.npz", result=result, ms=statistics.median(times))
 
 
+def judge(library: str, ours: NDArray[Any], theirs: NDArray[Any]) -> str | None:
+    """The voice amplifies rounding, so there both engines answer to float64."""
+    if library != "piper-tts":
+        return answers.mismatch(ours, theirs, answers.TOLERANCE["fp32"])
+    from float64_oracle import Oracle
+
+    oracle = Oracle(download_voice(), lambda session: piper(session)())
+    faults = {"Unbent": oracle.mismatch(ours), "ONNX Runtime": oracle.mismatch(theirs)}
+    return "; ".join(f"{engine} is {fault}" for engine, fault in faults.items() if fault) or None
+
+
 def compare(library: str, calls: int, folder: Path) -> bool:
     for runtime in ("onnxruntime", "unbent"):
         command = [
@@ -124,7 +141,7 @@ def compare(library: str, calls: int, folder: Path) -> bool:
     theirs, ours = (
         answers.load(folder / f"{library}.{runtime}.npz") for runtime in ("onnxruntime", "unbent")
     )
-    fault = answers.mismatch(ours["result"], theirs["result"], answers.TOLERANCE["fp32"])
+    fault = judge(library, ours["result"], theirs["result"])
     times = f"{theirs['ms']:.1f} | {ours['ms']:.1f} | {theirs['ms'] / ours['ms']:.2f}×"
     print(f"| {library} | {fault or 'same'} | {times} |", flush=True)
     return fault is None

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import answers
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from float64_oracle import Oracle
 from support import assert_right, assert_runs_right, execute, feed_of, make_session, runs_of
 
 pytestmark = pytest.mark.full
@@ -77,13 +79,23 @@ def decoded(name):
     return Tokenizer.from_file(str(folders[0] / "tokenizer.json")).decode(tokens)
 
 
-def test_piper_speaks_as_in_onnx_runtime(voice):
-    """The voice amplifies rounding: changing the last bit of its embeddings moves ONNX Runtime's own
-    answer by up to 4e-4 of the peak, so the usual 1e-4 would test luck."""
-    session = make_session(voice / "model.onnx")
-    for arrays in runs_of(voice):
-        (speech,) = session.run(None, feed_of(session, arrays))
-        assert answers.mismatch(speech, arrays["output"], 1e-3) is None
+@pytest.mark.parametrize("phrase", range(len(PHRASES)))
+def test_piper_speaks_as_in_float64(voice, phrase):
+    """The voice amplifies rounding, so ONNX Runtime is as far from the truth as we are, and cannot judge."""
+    session, arrays = make_session(voice / "model.onnx"), runs_of(voice)[phrase]
+    feed = feed_of(session, arrays)
+    oracle = Oracle(voice / "model.onnx", lambda wide: wide.run(None, feed)[0])
+    (speech,) = session.run(None, feed)
+    assert oracle.mismatch(speech) is None
+    assert oracle.mismatch(arrays["output"]) is None
+    # It notices a tenth of a percent of volume, and weights of 16 bits.
+    assert oracle.mismatch(speech * 1.001)
+    model = onnx.load(voice / "model.onnx")
+    for tensor in model.graph.initializer:
+        array = onnx.numpy_helper.to_array(tensor)
+        if array.dtype == np.float32:
+            tensor.raw_data = array.astype(np.float16).astype(np.float32).tobytes()
+    assert oracle.mismatch(make_session(model).run(None, feed)[0])
 
 
 def test_distilgpt2_continues_a_sentence():
