@@ -5,6 +5,7 @@
 #include "api/files/file_uses.h"
 #include "api/float_mode.h"
 #include "api/session_impl.h"
+#include "base/cancellation.h"
 #include "onnx/graph_cache.h"
 #include "onnx/repack.h"
 #include "ops/stored/archive.h"
@@ -61,6 +62,7 @@ void build_engine(const std::string& model_path, const std::string& engine_path,
   // A graph may hold what a plugin made of constants, and a later session may not name that plugin.
   std::string graphs =
       options.plugins.empty() ? EngineBuilder::cache_of(session, options.log_severity <= 1) : "";
+  poll_cancellation();
   onnx::write_engine_file(model_path, engine_path,
                           {.fp16 = session.precision() == Precision::Fp16,
                            .timings = *building.timings,

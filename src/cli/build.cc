@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <unbent/cancellable.h>
 #include <unbent/engine.h>
 
 #include <filesystem>
@@ -27,11 +28,13 @@ ExitStatus build(const BuildFlags& flags, bool json) {
   uses.builds_engine(flags.model.path(), output);
   flags.feed.add_files(uses);
   uses.expect_no_clash();
-  build_engine(flags.model.path(), output, options, [&](const Session& session) {
+  const auto exercise = [&](const Session& session) {
     if (options.tune || flags.feed.is_given())
       session.run(flags.feed.read_or_invent(session), {}, flags.model.start_running());
     exit_on_interrupt();
-  });
+  };
+  cancellable({.timeout_seconds = flags.model.timeout()},
+              [&] { build_engine(flags.model.path(), output, options, exercise); });
   const size_t bytes = std::filesystem::file_size(output);
   json ? print_json({{"engine", output}, {"bytes", bytes}})
        : fmt::print("wrote {} ({} bytes)\n", output, bytes);

@@ -1,5 +1,7 @@
 #include "cli/model.h"
 
+#include <unbent/cancellable.h>
+
 #include <chrono>
 #include <csignal>
 
@@ -26,7 +28,7 @@ void ModelFlags::declare_running(Flags& flags) {
   flags.flag("--tune", options_.tune, "Time candidate tilings on the first run, and keep the fastest");
   flags.option("--timing-cache", "FILE", options_.timing_cache,
                "Where tuning results live (default: $UNBENT_TIMING_CACHE)");
-  flags.option("--timeout", "SECONDS", timeout_, "Stop a run that takes longer, as an error");
+  flags.option("--timeout", "SECONDS", timeout_, "Stop a load or a run that takes longer, as an error");
   flags.size("--memory-limit", options_.memory_limit,
              "Memory for the tensors of a run, such as 512M (default: what the machine or cgroup has)");
 }
@@ -44,6 +46,12 @@ files::FileUses ModelFlags::file_uses() const {
   uses.reads_model(path_);
   uses.uses_options(options_);
   return uses;
+}
+
+Session ModelFlags::load() const {
+  std::optional<Session> session;
+  cancellable({.timeout_seconds = timeout_}, [&] { session = load(path_); });
+  return session.value();
 }
 
 Session ModelFlags::load(const std::string& path) const { return Session::from_file(path, options()); }

@@ -17,7 +17,9 @@ class ModelFlags {
   Precision precision() const { return fp16_ ? Precision::Fp16 : Precision::Fp32; }
   const std::string& path() const { return path_; }
   double timeout() const { return timeout_; }
-  Session load() const { return load(path_); }
+  /// Within --timeout.
+  Session load() const;
+  /// With no limit on its time.
   Session load(const std::string& path) const;
   SessionOptions options() const;
   /// The model, its plugins and the timing cache.

@@ -225,3 +225,12 @@ def test_ctrl_c_ends_a_load(tmp_path, name):
             assert process.wait(PATIENCE) == 130
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("name", ["run", "build"])
+def test_a_timeout_ends_a_load(tmp_path, name):
+    steps = " ".join(f"v{step + 1} = Sin(v{step})" for step in range(5000))
+    model = write_case(tmp_path, f"g (float[n] v0) => (float[n] v5000) {{ {steps} }}", v0=[1.0])[0]
+    # With no inputs, a load that ended would lead to another error, or to an engine file.
+    assert "time" in command(name, model, "--timeout", 1e-3, status=2).stderr
+    assert not list(tmp_path.glob("*.unbent*"))
