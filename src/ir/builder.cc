@@ -62,14 +62,24 @@ Tensor tensor_of_sizes(const SizeTensor& op) {
 }  // namespace
 
 Node* Builder::find_equal(const Op& op, const Values& inputs) {
+  // The shorter of two lists that must hold it. That by op costs an index, so few users settle it.
+  constexpr size_t kFewUsers = 16;
   const auto by_users = [](const Value* value) { return value->users.size(); };
-  const std::vector<Node*>& candidates =
-      inputs.empty() ? graph_.leaves_[key_of(op, inputs)] : std::ranges::min(inputs, {}, by_users)->users;
-  for (Node* node : candidates) {
+  const std::vector<Node*>* candidates =
+      inputs.empty() ? nullptr : &std::ranges::min(inputs, {}, by_users)->users;
+  if (candidates == nullptr || candidates->size() > kFewUsers) {
+    const std::vector<Node*>& alike = graph_.nodes_with(op);
+    if (candidates == nullptr || alike.size() < candidates->size()) candidates = &alike;
+  }
+  std::optional<std::string> attributes;
+  const Node* previous = nullptr;
+  for (Node* node : *candidates) {
     const Op& other = *node->op;
-    if (node->parent == nullptr || node == before_ || node->inputs != inputs || typeid(other) != typeid(op))
+    if (node == std::exchange(previous, node) || node->parent == nullptr || node == before_ ||
+        typeid(other) != typeid(op) || node->inputs != inputs || !dominates(node, before_))
       continue;
-    if (dominates(node, before_) && (inputs.empty() || other.attributes() == op.attributes())) return node;
+    if (!attributes) attributes = op.attributes();
+    if (other.attributes() == *attributes) return node;
   }
   return nullptr;
 }
@@ -139,7 +149,6 @@ Values Builder::add_all(OpPtr op, const Values& inputs) {
   Node* node = graph_.insert(before_, std::move(op), inputs, std::move(facts));
   node->sources = sources;
   node->checked = !inference.checks_.empty();
-  if (inputs.empty()) graph_.leaves_[key_of(*node->op, inputs)].push_back(node);
   return node->outputs;
 }
 

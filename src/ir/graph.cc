@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/shape.h"
 #include "ir/core_ops.h"
 
@@ -12,11 +13,29 @@ constexpr int64_t kOrderGap = int64_t{1} << 32;
 constexpr int64_t kOrderStep = int64_t{1} << 16;
 constexpr int64_t kFoldBudget = int64_t{1} << 28;
 
-void remove_use(Value* value, const Node* user) {
-  std::vector<Node*>& users = value->users;
-  *std::find(users.rbegin(), users.rend(), user) = users.back();
-  users.pop_back();
+void add_use(Node* node, size_t index) {
+  Value* value = node->inputs[index];
+  node->places[index] = static_cast<int>(value->users.size());
+  value->users.push_back(node);
+  value->used_as.push_back(static_cast<int>(index));
 }
+
+/// The last use takes its place.
+void remove_use(const Node* node, size_t index) {
+  Value* value = node->inputs[index];
+  const int place = node->places[index];
+  value->users.back()->places[value->used_as.back()] = place;
+  value->users[place] = value->users.back();
+  value->used_as[place] = value->used_as.back();
+  value->users.pop_back();
+  value->used_as.pop_back();
+}
+
+void remove_uses(const Node* node) {
+  for (size_t index = 0; index < node->inputs.size(); ++index) remove_use(node, index);
+}
+
+Digest key_of(const Op& op) { return digest_of(std::string(op.name()) + ' ' + op.attributes()); }
 
 void unlink(Node* node) {
   (node->previous != nullptr ? node->previous->next : node->parent->first) = node->next;
@@ -115,8 +134,10 @@ Value* Graph::add_param(Region* region, Fact fact) {
 void Graph::set_results(Region* region, const Values& results) { set_inputs(region->yield, results); }
 
 void Graph::set_inputs(Node* node, const Values& inputs) {
-  for (Value* input : std::exchange(node->inputs, inputs)) remove_use(input, node);
-  for (Value* input : node->inputs) input->users.push_back(node);
+  remove_uses(node);
+  node->inputs = inputs;
+  node->places.resize(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) add_use(node, index);
 }
 
 void Graph::discard(Region* region) {
@@ -159,11 +180,10 @@ int Graph::add_source(std::string name) {
 
 Node* Graph::insert(Node* before, OpPtr op, const Values& inputs, Facts outputs,
                     std::vector<Region*> regions) {
-  Node* node =
-      &nodes_.emplace_back(Node{.op = std::move(op), .inputs = inputs, .regions = std::move(regions)});
+  Node* node = &nodes_.emplace_back(Node{.op = std::move(op), .regions = std::move(regions)});
   for (Fact& fact : outputs)
     node->outputs.emplace_back(new_value(std::move(fact), before->parent))->producer = node;
-  for (Value* input : node->inputs) input->users.push_back(node);
+  set_inputs(node, inputs);
   for (Region* region : node->regions) region->owner = node;
   link_before(node, before);
   return node;
@@ -177,26 +197,39 @@ void Graph::move_before(Node* node, Node* before) {
 }
 
 void Graph::set_input(Node* node, size_t index, Value* value) {
-  remove_use(std::exchange(node->inputs.at(index), value), node);
-  value->users.push_back(node);
+  UNBENT_CHECK(index < node->inputs.size());
+  remove_use(node, index);
+  node->inputs[index] = value;
+  add_use(node, index);
 }
 
 void Graph::replace_uses(Value* old_value, Value* new_value) {
-  for (Node* user : std::exchange(old_value->users, {})) {
-    *std::ranges::find(user->inputs, old_value) = new_value;
-    new_value->users.push_back(user);
+  const std::vector<Node*> users = std::exchange(old_value->users, {});
+  const std::vector<int> used_as = std::exchange(old_value->used_as, {});
+  for (size_t i = 0; i < users.size(); ++i) {
+    users[i]->inputs[used_as[i]] = new_value;
+    add_use(users[i], used_as[i]);
   }
+}
+
+const std::vector<Node*>& Graph::nodes_with(const Op& op) {
+  for (; indexed_ < nodes_.size(); ++indexed_) {
+    Node& node = nodes_[indexed_];
+    if (node.parent != nullptr) nodes_by_op_[key_of(*node.op)].push_back(&node);
+  }
+  return nodes_by_op_[key_of(op)];
 }
 
 void Graph::erase(Node* node) {
   for (const Value* output : node->outputs) UNBENT_CHECK(output->users.empty());
   for (Region* region : node->regions) discard(region);
-  for (Value* input : node->inputs) remove_use(input, node);
+  remove_uses(node);
   unlink(node);
 }
 
 void for_each_node(Region* region, FunctionRef<void(Node*)> visit) {
   for (Node* node : region->nodes()) {
+    poll_cancellation();
     for (size_t i = 0; node->parent != nullptr && i < node->regions.size(); ++i)
       for_each_node(node->regions[i], visit);
     if (node->parent != nullptr) visit(node);

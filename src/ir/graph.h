@@ -26,6 +26,8 @@ struct Value {
   Region* region = nullptr;
   /// Once for each use, uses in nested regions and by a region's Yield included.
   std::vector<Node*> users;
+  /// For each of `users`, which of its inputs this is.
+  std::vector<int> used_as;
   std::vector<Binding> bindings;
   int id = 0;
 
@@ -47,7 +49,10 @@ using Sources = std::vector<int>;
 
 struct Node {
   OpPtr op;
+  /// Only the graph's methods may change them.
   Values inputs;
+  /// For each of `inputs`, this node's place among its users.
+  std::vector<int> places;
   Values outputs;
   std::vector<Region*> regions;
   Sources sources;
@@ -153,6 +158,7 @@ class Graph {
   };
 
   Value* new_value(Fact fact, Region* region);
+  const std::vector<Node*>& nodes_with(const Op& op);
 
   std::deque<Node> nodes_;
   std::deque<Value> values_;
@@ -162,9 +168,11 @@ class Graph {
   std::map<std::string, int> symbol_names_;
   std::vector<std::string> source_names_;
   std::map<Digest, Value*> constants_;
-  /// By op and inputs: what folding gave, and the nodes that have no input to be found through.
+  /// By op and inputs.
   std::map<Digest, Values> folded_;
-  std::map<Digest, std::vector<Node*>> leaves_;
+  /// The first `indexed_` nodes by the op that they had then. Some may be erased.
+  std::map<Digest, std::vector<Node*>> nodes_by_op_;
+  size_t indexed_ = 0;
   /// Elements that folding may still make.
   int64_t fold_budget_;
 };

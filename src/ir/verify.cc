@@ -49,11 +49,13 @@ const char* find_fault(Graph& graph, const Node* node) {
   if (node->next != nullptr && (node->next->previous != node || node->next->order <= node->order)) {
     return "is out of order";
   }
-  for (const Value* input : node->inputs) {
+  if (node->places.size() != node->inputs.size()) return "has inputs that the graph did not give it";
+  for (int index = 0; index < std::ssize(node->inputs); ++index) {
+    const Value* input = node->inputs[index];
     if (!is_available(input, node)) return "uses a value that is not available";
-    if (std::ranges::count(input->users, node) != std::ranges::count(node->inputs, input)) {
+    const int place = node->places[index];
+    if (place >= std::ssize(input->users) || input->users[place] != node || input->used_as[place] != index)
       return "is not among the users of its input";
-    }
   }
   for (const int symbol : needs_of(graph, node).symbols) {
     const Value* binder = graph.symbol_value(symbol);

@@ -14,16 +14,20 @@ Facts Concat::infer(Inference& in) const {
   expect_tensors(in, in.size());
   expect_axis(axis, rank_of(in[0]));
   Dims shape = in[0].shape;
-  for (size_t i = 1; i < in.size(); ++i) {
+  Dims lengths;
+  int64_t fixed = 0;
+  for (size_t i = 0; i < in.size(); ++i) {
     expect_dtype(in[i], in[0].dtype, "each joined tensor");
     expect_rank(in[i], rank_of(in[0]), "each joined tensor");
     for (int other = 0; other < rank_of(in[0]); ++other) {
-      const Dim& size = in[i].shape[other];
-      shape[other] = other == axis ? shape[other] + size
-                                   : agree(in, shape[other], size, "a size off the axis of joining");
+      if (other != axis)
+        shape[other] = agree(in, shape[other], in[i].shape[other], "a size off the axis of joining");
     }
-    if (shape[axis].is_constant() && shape[axis].value() > kMaxAmount) fail("the joined size overflows");
+    const Dim& length = lengths.emplace_back(in[i].shape[axis]);
+    if (length.is_constant() && (__builtin_add_overflow(fixed, length.value(), &fixed) || fixed > kMaxAmount))
+      fail("the joined size overflows");
   }
+  shape[axis] = sum(lengths);
   return {tensor_fact(in[0].dtype, std::move(shape))};
 }
 

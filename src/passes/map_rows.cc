@@ -3,6 +3,7 @@
 // depend on sizes alone and so are computed once for each shape.
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "ops/build.h"
 #include "ops/map.h"
@@ -22,7 +23,7 @@ constexpr int64_t kNarrowestRow = 8;
 class Chain {
  public:
   Chain(Value* source, const Variance& variance)
-      : source_(source), width_(source->dim(-1).value()), members_{source} {
+      : source_(source), width_(source->dim(-1).value()), members_{source}, histories_{{source, {}}} {
     // In order, so that a Concat sees all its parts.
     std::map<int64_t, Node*> pending;
     const auto visit_users = [&](const Value* value) {
@@ -34,20 +35,14 @@ class Chain {
       const Node* node = pending.extract(pending.begin()).mapped();
       if (!keeps_rows(*node, variance)) continue;
       members_.push_back(node->output());
+      histories_.emplace(node->output(), history_of(*node));
       visit_users(node->output());
     }
+    find_ends();
   }
 
   /// The members that something else uses, and that are worth a gather.
-  Values ends() const {
-    Values found;
-    for (Value* member : members_) {
-      const bool used_outside = std::ranges::any_of(
-          member->users, [&](const Node* user) { return user->outputs.empty() || !holds(user->output()); });
-      if (used_outside && is_shuffle(member)) found.push_back(member);
-    }
-    return found;
-  }
+  const Values& ends() const { return ends_; }
 
   Value* gather(Builder& b, const Value* end) const {
     const Dim segments = floor_div(end->dim(-1), width_);
@@ -55,13 +50,35 @@ class Chain {
     std::map<const Value*, Value*> numbers;
     Value* indices = ops::reshape(b, row_numbers(b, end, numbers), {product(leading), segments});
     const bool grows = less(product(source_->shape()), product(end->shape())) == 1;
-    const bool only_drops_rows = segments == 1 && !grows && std::ranges::none_of(ancestors(end), is_pad);
+    const bool only_drops_rows = segments == 1 && !grows && !histories_.at(end).pads;
     return only_drops_rows ? gather_early(b, source_, indices, leading)
                            : gather_now(b, source_, indices, leading, fill_);
   }
 
  private:
-  bool holds(const Value* value) const { return std::ranges::count(members_, value) > 0; }
+  /// What the nodes between the source and a member do.
+  struct History {
+    /// One of those that copy, and whether there are others.
+    const Node* copy = nullptr;
+    bool copies_more = false;
+    bool widens = false;
+    bool pads = false;
+
+    void add_copy(const Node* node) {
+      copies_more |= copy != nullptr && node != nullptr && node != copy;
+      if (copy == nullptr) copy = node;
+    }
+  };
+
+  bool holds(const Value* value) const { return histories_.contains(value); }
+
+  void find_ends() {
+    for (Value* member : members_) {
+      const bool used_outside = std::ranges::any_of(
+          member->users, [&](const Node* user) { return user->outputs.empty() || !holds(user->output()); });
+      if (used_outside && is_shuffle(member)) ends_.push_back(member);
+    }
+  }
 
   bool keeps_rows(const Node& node, const Variance& variance) {
     if (node.outputs.size() != 1 || node.output()->is_sequence() || node.output()->rank() < 2 ||
@@ -82,37 +99,33 @@ class Chain {
     return fill_ == node.inputs[1];
   }
 
-  /// The nodes between the source and a member.
-  std::vector<const Node*> ancestors(const Value* end) const {
-    std::vector<const Node*> nodes;
-    for (std::vector<const Value*> pending{end}; !pending.empty();) {
-      const Value* value = pending.back();
-      pending.pop_back();
-      if (value == source_ || !holds(value) || std::ranges::count(nodes, value->producer) > 0) continue;
-      nodes.push_back(value->producer);
-      pending.insert(pending.end(), value->producer->inputs.begin(), value->producer->inputs.end());
+  History history_of(const Node& node) const {
+    const bool joins_strided = node.as<ops::Reshape>() != nullptr &&
+                               node.inputs[0]->made_by<ops::Transpose>() != nullptr &&
+                               holds(node.inputs[0]->producer->inputs[0]);
+    History history{.widens = joins_strided && node.output()->dim(-1) != width_, .pads = is_pad(&node)};
+    if (joins_strided || node.as<ops::Concat>() != nullptr || node.as<ops::Gather>() != nullptr)
+      history.copy = &node;
+    for (const Value* input : node.inputs) {
+      if (!holds(input)) continue;
+      const History& earlier = histories_.at(input);
+      history.add_copy(earlier.copy);
+      history.copies_more |= earlier.copies_more;
+      history.widens |= earlier.widens;
+      history.pads |= earlier.pads;
     }
-    return nodes;
+    return history;
   }
 
   static bool is_pad(const Node* node) { return node->as<ops::Pad>() != nullptr; }
 
   /// Whether it takes copies that one gather saves, or that a product could read through.
   bool is_shuffle(const Value* end) const {
-    int copies = 0;
-    bool widens = false;
-    for (const Node* node : ancestors(end)) {
-      const bool joins_strided = node->as<ops::Reshape>() != nullptr &&
-                                 node->inputs[0]->made_by<ops::Transpose>() != nullptr &&
-                                 holds(node->inputs[0]->producer->inputs[0]);
-      copies +=
-          joins_strided || node->as<ops::Concat>() != nullptr || node->as<ops::Gather>() != nullptr ? 1 : 0;
-      widens |= joins_strided && node->output()->dim(-1) != width_;
-    }
+    const History& history = histories_.at(end);
     // Merging heads is free: attention writes its output in the merged order.
-    const bool merges_heads =
-        widens && copies == 1 && source_->producer != nullptr && source_->producer->op->name() == "Attention";
-    return copies > 0 && !merges_heads && end->made_by<ops::Transpose>() == nullptr;
+    const bool merges_heads = history.widens && !history.copies_more && source_->producer != nullptr &&
+                              source_->producer->op->name() == "Attention";
+    return history.copy != nullptr && !merges_heads && end->made_by<ops::Transpose>() == nullptr;
   }
 
   /// The member, with each run of `width_` elements replaced by the number of its source row.
@@ -158,10 +171,9 @@ class Chain {
   Value* gather_early(Builder& b, Value* x, Value* indices, const Dims& leading) const {
     std::vector<std::pair<const Node*, size_t>> path;
     Value* start = x;
-    const bool exclusive =
-        std::ranges::all_of(
-            x->users, [&](const Node* user) { return !user->outputs.empty() && holds(user->output()); }) &&
-        ends().size() == 1;
+    const bool exclusive = ends_.size() == 1 && std::ranges::all_of(x->users, [&](const Node* user) {
+                             return !user->outputs.empty() && holds(user->output());
+                           });
     for (bool going = exclusive; going;) {
       const std::optional<size_t> input = row_input(start);
       if (!input) break;
@@ -189,6 +201,8 @@ class Chain {
   Value* source_;
   int64_t width_;
   Values members_;
+  std::unordered_map<const Value*, History> histories_;
+  Values ends_;
   Value* fill_ = nullptr;
 };
 

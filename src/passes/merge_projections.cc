@@ -1,6 +1,7 @@
 // Linears of one input, such as queries, keys and values, become one whose result is sliced.
 
 #include <algorithm>
+#include <tuple>
 
 #include "ops/build.h"
 #include "ops/linear.h"
@@ -9,24 +10,27 @@
 namespace unbent::passes {
 namespace {
 
-/// The Linears from `node` on that it can be merged with, in their order.
-std::vector<Node*> siblings_of(const Node* node) {
-  const auto* linear = node->as<ops::Linear>();
-  if (linear == nullptr || linear->epilogue.has_gate || linear->epilogue.has_residual) return {};
-  std::vector<Node*> siblings = node->inputs[0]->users;
-  std::erase_if(siblings, [&](const Node* user) {
-    const auto* other = user->as<ops::Linear>();
-    return other == nullptr || user->parent != node->parent || user->order < node->order ||
-           user->inputs[0] != node->inputs[0] || other->epilogue != linear->epilogue;
-  });
-  std::ranges::sort(siblings, {}, &Node::order);
-  return siblings;
-}
-
 /// A convolution reads dense images, so a slice would have to be copied for it.
 bool feeds_convolution(const Node* node) {
   return std::ranges::any_of(node->output()->users,
                              [](const Node* user) { return user->as<ops::FusedConv>() != nullptr; });
+}
+
+/// The Linears that can be merged with each other, in their order.
+std::vector<std::vector<Node*>> find_siblings(Graph& graph) {
+  std::vector<std::vector<Node*>> groups;
+  std::map<std::tuple<const Value*, const Region*, std::string>, size_t> places;
+  for_each_node(graph.root(), [&](Node* node) {
+    const auto* linear = node->as<ops::Linear>();
+    if (linear == nullptr || linear->epilogue.has_gate || linear->epilogue.has_residual ||
+        feeds_convolution(node))
+      return;
+    const auto [place, is_new] =
+        places.try_emplace({node->inputs[0], node->parent, linear->attributes()}, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[place->second].push_back(node);
+  });
+  return groups;
 }
 
 void merge(Rewriter& rewriter, const std::vector<Node*>& siblings) {
@@ -57,11 +61,9 @@ void merge(Rewriter& rewriter, const std::vector<Node*>& siblings) {
 }  // namespace
 
 void merge_projections(Rewriter& rewriter) {
-  for_each_node(rewriter.graph().root(), [&](Node* node) {
-    std::vector<Node*> siblings = siblings_of(node);
-    std::erase_if(siblings, feeds_convolution);
-    if (siblings.size() > 1 && rewriter.admit("merge projections", *node)) merge(rewriter, siblings);
-  });
+  for (const std::vector<Node*>& siblings : find_siblings(rewriter.graph())) {
+    if (siblings.size() > 1 && rewriter.admit("merge projections", *siblings[0])) merge(rewriter, siblings);
+  }
 }
 
 }  // namespace unbent::passes

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
+
 namespace unbent::passes {
 namespace {
 
@@ -23,11 +25,12 @@ bool is_unused(const Node* node) {
 
 Node* sole_user(const Value* value) {
   if (value->users.empty() || value->users[0]->parent != value->region) return nullptr;
-  return std::ranges::count(value->users, value->users[0]) == std::ssize(value->users) ? value->users[0]
-                                                                                       : nullptr;
+  Node* first = value->users[0];
+  return std::ranges::all_of(value->users, [&](const Node* user) { return user == first; }) ? first : nullptr;
 }
 
 bool Rewriter::admit(std::string_view name, const Node& node) {
+  poll_cancellation();
   if (count_ >= limit) return false;
   ++count_;
   if (observer) observer(name, node);
@@ -85,10 +88,10 @@ bool Rewriter::try_rule(const NamedRule& rule, Node* node) {
   if (applies) {
     UNBENT_CHECK(replacements.size() == node->outputs.size());
     // Held, lest replacing one output erase what is to replace the next.
-    for (Value* value : replacements) value->users.push_back(node->parent->yield);
-    Node* const holder = node->parent->yield;
+    Node holder;
+    graph_.set_inputs(&holder, replacements);
     for (size_t i = 0; i < replacements.size(); ++i) replace(node->outputs[i], replacements[i]);
-    for (Value* value : replacements) value->users.erase(std::ranges::find(value->users, holder));
+    graph_.set_inputs(&holder, {});
   }
   for (Node* each : added) erase_if_unused(each, nullptr);
   return applies;
@@ -97,6 +100,7 @@ bool Rewriter::try_rule(const NamedRule& rule, Node* node) {
 bool Rewriter::apply_in(Region* region, std::span<const NamedRule> rules) {
   bool changed = false;
   for (Node* node = region->first; node != region->yield;) {
+    poll_cancellation();
     for (Region* inner : node->regions) changed |= apply_in(inner, rules);
     Node* earlier = node->previous;
     const bool wanted = std::ranges::any_of(node->outputs, [](const Value* v) { return !v->users.empty(); });

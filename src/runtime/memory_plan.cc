@@ -1,7 +1,8 @@
 #include "runtime/memory_plan.h"
 
 #include <algorithm>
-#include <tuple>
+#include <queue>
+#include <set>
 
 #include "base/memory.h"
 
@@ -54,24 +55,66 @@ bool is_jump(const Instruction& i) { return i.opcode == Opcode::Jump || i.opcode
 /// The spare lines keep tensors of one round size off the same cache sets.
 size_t room_for(size_t bytes) { return (bytes / (2 * kAlignment) + 2) * 2 * kAlignment; }
 
-/// As tightly as a first fit allows.
-MemoryPlan pack(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
-  struct Taken {
+/// What is in use, by the last time that it is.
+class Leases {
+ public:
+  void add(int last, size_t index) { queue_.emplace(last, index); }
+
+  /// Takes out one that is over before `time`.
+  std::optional<size_t> expire(int time) {
+    if (queue_.empty() || queue_.top().first >= time) return std::nullopt;
+    const size_t index = queue_.top().second;
+    queue_.pop();
+    return index;
+  }
+
+ private:
+  using Lease = std::pair<int, size_t>;
+  std::priority_queue<Lease, std::vector<Lease>, std::greater<>> queue_;
+};
+
+/// The free ranges of an arena that has no end.
+class Gaps {
+ public:
+  /// From the lowest gap that fits: it is the likeliest to be still in cache.
+  size_t take(size_t size) {
+    const auto gap =
+        std::ranges::find_if(gaps_, [&](const Gap& each) { return each.end - each.begin >= size; });
+    const size_t begin = std::exchange(gap->begin, gap->begin + size);
+    if (gap->begin == gap->end) gaps_.erase(gap);
+    return begin;
+  }
+
+  void give_back(size_t begin, size_t size) {
+    auto gap = std::ranges::lower_bound(gaps_, begin, {}, &Gap::begin);
+    if (gap->begin != begin + size) gap = gaps_.insert(gap, {begin, begin + size});
+    gap->begin = begin;
+    if (gap == gaps_.begin() || gap[-1].end != begin) return;
+    gap[-1].end = gap->end;
+    gaps_.erase(gap);
+  }
+
+ private:
+  struct Gap {
     size_t begin;
     size_t end;
-    int last;
   };
+
+  std::vector<Gap> gaps_{{0, SIZE_MAX}};
+};
+
+/// As tightly as a first fit allows.
+MemoryPlan pack(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
   constexpr size_t kLargestArena = size_t{1} << 60;
   MemoryPlan plan;
-  std::vector<Taken> taken;
-  // The lowest gap that fits: it is the likeliest to be still in cache.
+  Gaps gaps;
+  Leases leases;
   for (size_t i = 0; i < reservations.size(); ++i) {
-    std::erase_if(taken, [&](const Taken& other) { return other.last < reservations[i].first; });
+    while (const std::optional<size_t> over = leases.expire(reservations[i].first))
+      gaps.give_back(plan.offsets[*over], room_for(sizes[*over]));
     const size_t size = room_for(sizes[i]);
-    size_t begin = 0;
-    auto next = taken.begin();
-    for (; next != taken.end() && next->begin - begin < size; ++next) begin = next->end;
-    taken.insert(next, {begin, begin + size, reservations[i].last});
+    const size_t begin = gaps.take(size);
+    leases.add(reservations[i].last, i);
     plan.offsets.push_back(begin);
     plan.bytes = std::max(plan.bytes, begin + size);
     if (plan.bytes > kLargestArena)
@@ -85,22 +128,27 @@ MemoryPlan pack(std::span<const Program::Reservation> reservations, std::span<co
 MemoryPlan shelve(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {
   struct Shelf {
     size_t size = 0;
-    int last = 0;
     size_t middle = 0;
   };
   std::vector<Shelf> shelves;
   std::vector<size_t> places;
+  // The size and place of each free shelf.
+  std::set<std::pair<size_t, size_t>> vacant;
+  Leases leases;
   for (size_t i = 0; i < reservations.size(); ++i) {
+    while (const std::optional<size_t> place = leases.expire(reservations[i].first))
+      vacant.emplace(shelves[*place].size, *place);
     const size_t size = room_for(sizes[i]);
-    // The smallest free shelf that is large enough, else the largest.
-    const auto misfit = [&](const Shelf& shelf) {
-      return std::tuple(shelf.last >= reservations[i].first, shelf.size < size,
-                        std::max(shelf.size, size) - std::min(shelf.size, size));
-    };
-    auto best = std::ranges::min_element(shelves, {}, misfit);
-    if (best == shelves.end() || best->last >= reservations[i].first) best = shelves.emplace(shelves.end());
-    *best = {std::max(best->size, size), reservations[i].last};
-    places.push_back(best - shelves.begin());
+    size_t place = shelves.size();
+    if (vacant.empty()) {
+      shelves.emplace_back();
+    } else {
+      // The smallest that is large enough, else the largest.
+      place = vacant.extract(vacant.lower_bound({std::min(size, vacant.rbegin()->first), 0})).value().second;
+    }
+    shelves[place].size = std::max(shelves[place].size, size);
+    leases.add(reservations[i].last, place);
+    places.push_back(place);
   }
   MemoryPlan plan;
   for (Shelf& shelf : shelves) {

@@ -86,6 +86,7 @@ Dim trunc_div(const Dim& a, const Dim& b);
 Dim mod(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
+Dim sum(std::span<const Dim> dims);
 Dim product(std::span<const Dim> dims);
 
 // Truth values. `less(a, b) == 1` asks for proof; `== 0` asks for proof of the opposite.

@@ -94,6 +94,12 @@ Dim operator*(const Dim& a, const Dim& b) {
 Dim operator-(const Dim& a) { return a * -1; }
 Dim operator-(const Dim& a, const Dim& b) { return a == b ? 0 : a + -b; }
 
+Dim sum(std::span<const Dim> dims) {
+  Polynomial terms;
+  for (const Dim& dim : dims) std::ranges::move(terms_of(dim), std::back_inserter(terms));
+  return sum_of(std::move(terms));
+}
+
 Dim product(std::span<const Dim> dims) {
   Dim fixed = 1;
   Dim rest = 1;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 
 #include "backends/cpu/row_chain.h"
 #include "ir/core_ops.h"
@@ -69,12 +70,7 @@ class Chains {
     for (Node* node : region->nodes()) {
       const Values used = node->regions.empty() ? node->inputs : needs_of(rewriter_.graph(), node).values;
       const bool row_wise = is_row_wise(*node) && variance_.varies(node->output());
-      // The latest chain is the one whose rows are still in cache.
-      int joined = -1;
-      for (const Value* input : used) {
-        if (const int chain = chain_of(input); chain > joined && can_join(*node, chain, row_wise))
-          joined = chain;
-      }
+      int joined = chain_to_join(*node, row_wise);
       for (const Value* input : used) {
         if (const int chain = chain_of(input); chain >= 0 && chain != joined) close(chain);
       }
@@ -93,13 +89,24 @@ class Chains {
     return found == chains_.end() || open_[found->second].empty() ? -1 : found->second;
   }
 
-  bool can_join(const Node& node, int chain, bool row_wise) const {
-    if (node.as<ops::Reshape>() != nullptr)
-      return has_rows(node.output()) && node.output()->dim(-1) == node.inputs[0]->dim(-1) && !node.checked;
-    if (slides(node) && chain_of(node.inputs[0]) == chain) return false;
-    return row_wise && std::ranges::all_of(node.inputs, [&](const Value* input) {
-             return chain_of(input) != chain || follows_rows(node, input);
-           });
+  /// Or -1. The latest chain that it can join is the one whose rows are still in cache.
+  int chain_to_join(const Node& node, bool row_wise) const {
+    if (node.as<ops::Reshape>() != nullptr) {
+      const int chain = chain_of(node.inputs[0]);
+      if (chain < 0 || !has_rows(node.output()) || node.checked) return -1;
+      return node.output()->dim(-1) == node.inputs[0]->dim(-1) ? chain : -1;
+    }
+    if (!row_wise) return -1;
+    std::unordered_set<int> barred;
+    if (slides(node)) barred.insert(chain_of(node.inputs[0]));
+    for (const Value* input : node.inputs) {
+      if (chain_of(input) >= 0 && !follows_rows(node, input)) barred.insert(chain_of(input));
+    }
+    int latest = -1;
+    for (const Value* input : node.inputs) {
+      if (!barred.contains(chain_of(input))) latest = std::max(latest, chain_of(input));
+    }
+    return latest;
   }
 
   static bool is_worth_it(const std::vector<Node*>& nodes) {
@@ -114,11 +121,13 @@ class Chains {
     if (nodes.empty() || !is_worth_it(nodes) || !rewriter_.admit("chain rows", *nodes[0])) return;
     Graph& graph = rewriter_.graph();
     Node* place = nodes.back()->next;
-    const auto is_inside = [&](const Node* user) { return std::ranges::count(nodes, user) > 0; };
+    const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
+    const auto is_inside = [&](const Node* user) { return inside.contains(user); };
     const auto redirect_outside = [&](const Value* from, Value* to) {
-      for (Node* user : std::vector(from->users)) {
-        if (!is_inside(user))
-          graph.set_input(user, std::ranges::find(user->inputs, from) - user->inputs.begin(), to);
+      const std::vector<Node*> users = from->users;
+      const std::vector<int> used_as = from->used_as;
+      for (size_t i = 0; i < users.size(); ++i) {
+        if (!is_inside(users[i])) graph.set_input(users[i], used_as[i], to);
       }
     };
     // The outside gets views of its own, so that each result is written once.
