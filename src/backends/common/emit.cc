@@ -4,13 +4,12 @@
 
 #include "backends/common/backend.h"
 #include "backends/common/code.h"
+#include "base/cancellation.h"
 #include "ir/core_ops.h"
 #include "runtime/memory_plan.h"
 
 namespace unbent {
 namespace {
-
-bool contains(const Values& values, const Value* value) { return std::ranges::count(values, value) > 0; }
 
 /// Whether the node may give what it gave in an earlier run. A sequence never does: appending to
 /// one that is kept would keep each run's elements.
@@ -128,12 +127,16 @@ class Emitter {
 
   /// Passes values on to slots, moving those that are `dead` and have no other use there.
   void transfer(const Values& values, const std::vector<int>& slots, Values& dead) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      const bool last =
-          std::find(values.begin() + static_cast<ptrdiff_t>(i) + 1, values.end(), values[i]) == values.end();
-      code_.emit(last && std::erase(dead, values[i]) > 0 ? Opcode::Move : Opcode::Share, slots[i],
-                 slot_of(values[i]));
-    }
+    std::map<const Value*, size_t> last_place;
+    for (size_t i = 0; i < values.size(); ++i) last_place[values[i]] = i;
+    std::vector<bool> moves(values.size());
+    std::erase_if(dead, [&](const Value* value) {
+      const auto found = last_place.find(value);
+      if (found != last_place.end()) moves[found->second] = true;
+      return found != last_place.end();
+    });
+    for (size_t i = 0; i < values.size(); ++i)
+      code_.emit(moves[i] ? Opcode::Move : Opcode::Share, slots[i], slot_of(values[i]));
   }
 
   /// The region takes over the values in `owned`, and leaves its results in `slots`.
@@ -142,6 +145,7 @@ class Emitter {
     for (Value* value : owned) deaths[last_user(value, region)].push_back(value);
     release(deaths[nullptr]);
     for (Node* node : region->nodes()) {
+      poll_cancellation();
       const Phase outer = std::exchange(code_.phase, phase_of(node));
       code_.source = node->sources.empty() ? -1 : source_index(node->sources.front());
       Values& dead = deaths[node];
@@ -191,9 +195,10 @@ class Emitter {
   void emit_loop(const Node* node, const std::vector<int>& states, Values& dead) {
     const Loop& loop = *node->as<Loop>();
     Region* body = node->regions[0];
-    Values captured = dead;
-    std::erase_if(captured, [&](const Value* value) { return last_user(value, body) == nullptr; });
-    std::erase_if(dead, [&](const Value* value) { return contains(captured, value); });
+    const auto is_captured = [&](const Value* value) { return last_user(value, body) != nullptr; };
+    Values captured;
+    std::ranges::copy_if(dead, std::back_inserter(captured), is_captured);
+    std::erase_if(dead, is_captured);
     transfer(node->inputs, states, dead);
     dead.insert(dead.end(), captured.begin(), captured.end());
 
@@ -224,7 +229,8 @@ class Emitter {
     Program::Step step{.kernel = std::move(lowered.kernel), .outputs = outputs};
     step.name = lowered.name.empty() ? node->op->name() : lowered.name;
     step.aliases = lowered.placement == Placement::Alias;
-    step.keeps = lowered.placement == Placement::Keep;
+    const bool edits_sequence = lowered.placement == Placement::InPlace && node->output()->is_sequence();
+    step.keeps = lowered.placement == Placement::Keep || edits_sequence;
     for (const int source : node->sources) step.sources.push_back(source_index(source));
 
     std::vector<int> copies;
@@ -244,7 +250,7 @@ class Emitter {
       Value* target = lowered.inputs[0].value;
       Values none;
       transfer({target}, outputs, std::ranges::count(node->inputs, target) == 1 ? dead : none);
-      code_.emit(Opcode::MakeUnique, outputs[0]);
+      if (!edits_sequence) code_.emit(Opcode::MakeUnique, outputs[0]);
     } else if (lowered.placement == Placement::Fresh) {
       for (const Value* output : node->outputs) allocate(output);
       program_.slots[outputs[0]].memory_order = std::move(lowered.memory_order);

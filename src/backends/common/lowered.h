@@ -23,7 +23,8 @@ enum class Placement : uint8_t {
   /// Allocated for it, dense, in the shapes of their facts. They never overlap an input.
   Fresh,
   /// The first input becomes the only output, dense and the kernel's to change; it is copied only
-  /// if something else still needs it. The Call's inputs are the remaining ones.
+  /// if something else still needs it. The Call's inputs are the remaining ones. A sequence is never
+  /// copied for the kernel, which must see whether its block is shared, and may keep the other inputs.
   InPlace,
   /// The kernel sets them, with Call::allocate for example: their shapes may depend on data.
   Own,

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "backends/common/builtins.h"
+#include "base/shape.h"
+#include "passes/rewriter.h"
 
 namespace unbent {
 namespace {
@@ -16,24 +18,108 @@ void run_make(const Call& call) {
   for (size_t i = 0; i < call.input_count(); ++i) call.blocks().push(call.output().block, call.input(i));
 }
 
-void run_insert(const Call& call, int64_t position) {
-  const View& in = call.input(0);
-  View& out = call.output();
-  BlockPool& blocks = call.blocks();
-  const int64_t length = in.dim(0) + 1;
-  out.set_dense_layout(&length);
-  if (position == in.dim(0) && position == std::ssize(in.block->elements)) {
-    blocks.assign(out, in.block);
-    return blocks.push(out.block, call.input(1));
+/// Changes the sequence that a kernel gets as its output, in place unless something else sees its block.
+/// The block may hold more elements than the sequence: erased ones, until an insertion takes their places.
+class SequenceEditor {
+ public:
+  explicit SequenceEditor(const Call& call)
+      : blocks_(call.blocks()), view_(call.output()), length_(view_.dim(0)) {}
+
+  void insert(int64_t position, const View& tensor) {
+    // No other view sees past the end of the block.
+    if (position < std::ssize(view_.block->elements)) own();
+    put(length_, tensor);
+    move(length_, position);
+    resize(length_ + 1);
   }
-  blocks.assign(out, blocks.new_sequence());
-  for (int64_t i = 0; i < length; ++i) {
-    if (i == position) blocks.push(out.block, call.input(1));
-    if (i == in.dim(0)) break;
-    LocalView element(in.dtype(), in.block->elements[i].rank);
-    BlockPool::peek(in.block, i, element);
-    blocks.push(out.block, element);
+
+  void erase(int64_t position) {
+    if (position < length_ - 1) own();
+    move(position, length_ - 1);
+    resize(length_ - 1);
   }
+
+  /// The first half of `replace`: the sequence is shorter, but its elements are where they were.
+  void begin_replacing() { resize(length_ - 1); }
+
+  /// Erases and then inserts, and moves only the elements between the two positions.
+  void replace(int64_t erased, int64_t position, const View& tensor) {
+    resize(length_ + 1);
+    own();
+    put(erased, tensor);
+    move(erased, position);
+  }
+
+ private:
+  void resize(int64_t length) {
+    length_ = length;
+    view_.set_dense_layout(&length_);
+  }
+
+  /// A copy also drops the layouts that elements of a lower rank have left behind.
+  void own() {
+    const Block* block = view_.block;
+    if (block->references == 1 && block->layouts.size() <= block->elements.size() * 4 * kMaxRank) return;
+    HeldView earlier(blocks_, view_.dtype(), view_.rank());
+    blocks_.share(earlier, view_);
+    blocks_.assign(view_, blocks_.new_sequence());
+    for (int64_t i = 0; i < length_; ++i) {
+      LocalView element(view_.dtype(), block->elements[i].rank);
+      BlockPool::peek(block, i, element);
+      blocks_.push(view_.block, element);
+    }
+  }
+
+  void put(int64_t index, const View& tensor) {
+    Block* block = view_.block;
+    if (index == std::ssize(block->elements)) return blocks_.push(block, tensor);
+    Block::Element& element = block->elements[index];
+    if (tensor.rank() > element.rank) {
+      block->layouts.resize(block->layouts.size() + 2 * tensor.shape().size());
+      element.layout = block->layouts.size() - 2 * tensor.shape().size();
+    }
+    std::ranges::copy(tensor.strides(),
+                      std::ranges::copy(tensor.shape(), block->layouts.data() + element.layout).out);
+    // A view that stands for the element passes its reference from the old tensor to the new.
+    LocalView holder(tensor.dtype(), 0);
+    holder.block = element.block;
+    blocks_.assign(holder, tensor.block, tensor.data);
+    element = {tensor.data, tensor.block, tensor.rank(), element.layout};
+  }
+
+  void move(int64_t from, int64_t to) {
+    const auto first = view_.block->elements.begin();
+    if (from < to) std::rotate(first + from, first + from + 1, first + to + 1);
+    if (to < from) std::rotate(first + to, first + from, first + from + 1);
+  }
+
+  BlockPool& blocks_;
+  View& view_;
+  int64_t length_;
+};
+
+/// The erasure that a sequence comes from, if one insertion alone sees it, as in `rows[i] = row`.
+const ops::SequenceErase* erasure_to_refill(const Value* sequence) {
+  const Node* user = passes::sole_user(sequence);
+  return user != nullptr && user->as<ops::SequenceInsert>() != nullptr
+             ? sequence->made_by<ops::SequenceErase>()
+             : nullptr;
+}
+
+std::unique_ptr<const Kernel> erase_kernel(const Node& node, Scalar position) {
+  if (erasure_to_refill(node.output()) != nullptr)
+    return make_kernel([](Call& call) { SequenceEditor(call).begin_replacing(); });
+  return make_kernel([position](Call& call) { SequenceEditor(call).erase(call.size(position)); });
+}
+
+std::unique_ptr<const Kernel> insert_kernel(const Node& node, Scalar position, ScalarSource& sizes) {
+  if (const ops::SequenceErase* erasure = erasure_to_refill(node.inputs[0])) {
+    return make_kernel([position, erased = sizes.scalar(erasure->position)](Call& call) {
+      SequenceEditor(call).replace(call.size(erased), call.size(position), call.input(0));
+    });
+  }
+  return make_kernel(
+      [position](Call& call) { SequenceEditor(call).insert(call.size(position), call.input(0)); });
 }
 
 void run_at(const Call& call, int64_t position) {
@@ -99,12 +185,11 @@ class JoinKernel final : public Kernel {
 std::optional<Lowered> lower_sequence(const Node& node, ScalarSource& sizes) {
   if (node.as<ops::MakeSequence>() != nullptr)
     return Lowered{make_kernel(&run_make), operands_of(node), Placement::Keep};
-  if (const auto* insert = node.as<ops::SequenceInsert>()) {
-    const auto run = [position = sizes.scalar(insert->position)](Call& call) {
-      run_insert(call, call.size(position));
-    };
-    return Lowered{make_kernel(run), operands_of(node), Placement::Keep};
-  }
+  if (const auto* insert = node.as<ops::SequenceInsert>())
+    return Lowered{insert_kernel(node, sizes.scalar(insert->position), sizes), operands_of(node),
+                   Placement::InPlace};
+  if (const auto* erase = node.as<ops::SequenceErase>())
+    return Lowered{erase_kernel(node, sizes.scalar(erase->position)), operands_of(node), Placement::InPlace};
   if (const auto* at = node.as<ops::SequenceAt>()) {
     const auto run = [position = sizes.scalar(at->position)](Call& call) {
       run_at(call, call.size(position));
