@@ -97,11 +97,24 @@ class Context {
   const SourceNode& node_;
 };
 
+inline constexpr int kAnyNumber = INT32_MAX;
+
+/// All that an importer reads of a node, on any of its paths. A model whose node has more is refused.
+struct Reads {
+  /// How many, from the first.
+  int inputs = 1;
+  /// Their names, separated by spaces.
+  std::string_view attributes;
+  /// One among those inputs that it does not read.
+  int skipped_input = -1;
+};
+
 /// A line of a family's table. Of several lines for one operator, that with the highest
 /// `first_opset` which the model's opset reaches is used.
 struct Operator {
   std::string_view name;
   void (*import)(Context&) = nullptr;
+  Reads reads;
   int first_opset = 1;
   /// Empty for ONNX's own.
   std::string_view domain;

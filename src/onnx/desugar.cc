@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "onnx/operators/control_flow.h"
+#include "onnx/unread.h"
 
 namespace unbent::onnx {
 namespace {
@@ -52,6 +53,7 @@ class Expander {
   Expander(Model& model, SourceNode& node) : model_(model), node_(node) {}
 
   void expand_if(Nodes& nodes) {
+    refuse_unread(model_, node_, {1, "else_branch then_branch"});
     SourceNode branch = like_node(import_if, node_.inputs, {});
     branch.control = Control::If;
     branch.graphs.push_back(take_graph(node_, "then_branch"));
@@ -65,6 +67,7 @@ class Expander {
   }
 
   void expand_loop(Nodes& nodes) {
+    refuse_unread(model_, node_, {kAnyNumber, "body"});
     SourceGraph body = take_graph(node_, "body");
     node_.inputs.resize(std::max({node_.inputs.size(), body.inputs.size(), size_t{2}}), kAbsent);
     expect_count("inputs of the body", node_.inputs.size(), body.inputs.size());
@@ -77,6 +80,10 @@ class Expander {
 
   void expand_scan(Nodes& nodes) {
     const bool batched = node_.opset < 9;
+    refuse_unread(model_, node_,
+                  {kAnyNumber, batched ? "body directions num_scan_inputs"
+                                       : "body num_scan_inputs scan_input_axes scan_input_directions "
+                                         "scan_output_axes scan_output_directions"});
     const std::span<const ValueId> inputs =
         std::span(node_.inputs).subspan(batched && !node_.inputs.empty() ? 1 : 0);
     const Attribute* attribute = node_.find("num_scan_inputs");
@@ -102,6 +109,7 @@ class Expander {
   }
 
   void expand_sequence_map(Nodes& nodes) {
+    refuse_unread(model_, node_, {kAnyNumber, "body"});
     SourceGraph body = take_graph(node_, "body");
     expect_count("inputs of the body", node_.inputs.size(), body.inputs.size());
     pad_outputs(node_, body.outputs.size());
@@ -221,6 +229,7 @@ void desugar(Model& model, SourceNode node, Nodes& nodes) {
     if (node.op_type == "SequenceMap") return expander.expand_sequence_map(nodes);
     if (node.op_type == "SequenceAt") node.control = Control::Element;
     if (node.op_type == "Identity") {
+      refuse_unread(model, node, {1});
       node.inputs.resize(std::max<size_t>(node.inputs.size(), 1), kAbsent);
       expect_count("input", 1, node.inputs.size());
       expect_count("output", 1, node.outputs.size());

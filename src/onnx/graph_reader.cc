@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "base/cancellation.h"
 #include "onnx/declarations.h"
 #include "onnx/desugar.h"
 #include "onnx/name_table.h"
@@ -128,6 +129,7 @@ class GraphReader {
     Scope scope{outer, outer != nullptr ? outer->opsets : &opsets_,
                 outer != nullptr ? outer->arguments : nullptr};
     for (const std::string_view tensor : texts_in(bytes, 5)) {
+      poll_cancellation();
       const std::string_view name = text_in(tensor, 8);
       scope.names.put(name, add_constant(name, read_tensor(tensor, /*sparse=*/false)));
       charge(kLeastNodeBytes);
@@ -213,6 +215,7 @@ class GraphReader {
 
   void read_constant(const NodeFields& fields, Scope& scope) {
     if (fields.outputs.size() != 1) fail("a Constant has one output, not {}", fields.outputs.size());
+    if (!fields.inputs.empty()) fail("the Constant '{}' has inputs", fields.outputs.front());
     // In a function, the same bytes may refer to different arguments.
     const bool is_shared = scope.arguments == nullptr && fields.attributes.size() == 1 &&
                            fields.attributes.front().size() <= kLargestSharedConstant;
@@ -230,6 +233,7 @@ class GraphReader {
     NodeFields fields;
     std::vector<std::pair<std::string_view, ValueIds>> pending;
     for (const std::string_view bytes : messages) {
+      poll_cancellation();
       fields.parse(bytes);
       charge(kLeastNodeBytes + sizeof(ValueId) * (fields.inputs.size() + fields.outputs.size()));
       if (fields.op_type == "Constant" && fields.domain.empty()) {
@@ -244,6 +248,7 @@ class GraphReader {
     }
     if (nodes.empty()) nodes.reserve(pending.size());
     for (auto& [bytes, outputs] : pending) {
+      poll_cancellation();
       fields.parse(bytes);
       read_node(fields, std::move(outputs), scope, nodes);
     }
@@ -274,7 +279,7 @@ class GraphReader {
     if (opset == scope.opsets->end() && node.domain.empty())
       fail("the model does not say which opset it uses");
     node.opset = opset != scope.opsets->end() ? opset->second : 1;
-    // A later opset may give an operator another meaning, or an attribute that its importer would not read.
+    // A later opset may give an operator another meaning.
     if (node.domain.empty() && node.opset > kNewestOpset)
       fail("the model uses opset {}, but this release reads opsets up to {}; export it for an older one",
            node.opset, kNewestOpset);
@@ -285,6 +290,7 @@ class GraphReader {
       if (attribute.raw.holds == RawAttribute::Holds::Graph) {
         node.graphs.push_back(read_graph(attribute.raw.message, attribute.scope));
         node.graphs.back().role = attribute.raw.attribute.name;
+        node.attributes.push_back({.name = attribute.raw.attribute.name});
       } else {
         node.attributes.push_back(finish_attribute(std::move(attribute.raw)));
       }

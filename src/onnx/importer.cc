@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "onnx/context.h"
 
 namespace unbent::onnx {
@@ -61,6 +62,7 @@ Value* Importer::lookup(const Builder& b, ValueId id) {
 }
 
 void Importer::import_node(Builder b, const SourceNode& node) {
+  poll_cancellation();
   for (const ValueId id : node.outputs) {
     if (id != kAbsent) values_[id].reset();
   }

@@ -24,7 +24,7 @@ inline constexpr ValueId kAbsent = -1;
 using TensorPtr = std::shared_ptr<const Tensor>;
 
 struct Attribute {
-  /// Holds nothing for a kind that no operator reads.
+  /// Holds nothing for a graph, and for a kind that no operator reads.
   using Content = std::variant<std::monostate, int64_t, float, std::string_view, TensorPtr,
                                std::vector<int64_t>, std::vector<float>, std::vector<std::string_view>>;
 

@@ -5,6 +5,9 @@
 #include <set>
 
 #include "base/check.h"
+#include "onnx/embedding_bags.h"
+#include "onnx/operators/families.h"
+#include "onnx/unread.h"
 
 namespace unbent::onnx {
 namespace {
@@ -161,18 +164,31 @@ class Normaliser {
     return std::ranges::any_of(node.outputs, [&](ValueId id) { return is_used(id); });
   }
 
-  void keep_if_needed(SourceNode& node) {
-    if (!is_needed(node)) return;
+  /// Desugaring has checked what it made, and a plugin judges its own nodes.
+  void check_support(const SourceNode& node) {
     if (node.import == nullptr) {
       unsupported_.insert(fmt::format("{}{}{} (opset {})", node.domain, node.domain.empty() ? "" : ".",
                                       node.op_type, node.opset));
     }
+    const Operator* entry = find_operator(node.domain, node.op_type, node.opset);
+    if (entry == nullptr || node.import == import_custom) return;
+    try {
+      refuse_unread(model_, node, entry->reads);
+    } catch (const Error& error) {
+      model_.blame(node, error.what());
+    }
+  }
+
+  void keep_if_needed(SourceNode& node) {
+    if (!is_needed(node)) return;
+    check_support(node);
     drop_unused_outputs(node);
     for (const ValueId id : node.inputs) use(id);
     for (SourceGraph& inner : node.graphs) {
       prune(inner);
       find_captures(inner);
     }
+    mark_embedding_bag(node);
   }
 
   void prune(SourceGraph& graph) {

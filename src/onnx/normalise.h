@@ -5,7 +5,8 @@
 namespace unbent::onnx {
 
 /// Sorts the nodes of each graph, drops Identity nodes and what no output needs, sets the static
-/// nodes aside and finds captures. Throws Error for a cycle, and lists every unsupported operator.
+/// nodes aside and finds captures. Throws Error for a cycle and for what no importer would read, and lists
+/// every unsupported operator.
 void normalise(Model& model);
 
 }  // namespace unbent::onnx

@@ -32,8 +32,10 @@ class StageImporter {
   bool import_nodes() {
     const std::vector<SourceNode>& nodes = request_.graph.nodes;
     try {
-      for (plan_.end = request_.position; plan_.end < nodes.size(); ++plan_.end)
+      for (plan_.end = request_.position; plan_.end < nodes.size(); ++plan_.end) {
+        if (plan_.end > request_.position) expect_shallow_outputs(nodes[plan_.end - 1]);
         importer_.import_node(b_, nodes[plan_.end]);
+      }
       return true;
     } catch (const Undecidable& obstacle) {
       plan_.reason = obstacle.reason;
@@ -60,6 +62,18 @@ class StageImporter {
   }
 
  private:
+  void expect_shallow_outputs(const SourceNode& node) {
+    const auto is_deep = [](const Dim& size) { return size.depth() > kDeepestInStage; };
+    for (const ValueId id : node.outputs) {
+      const Value* value =
+          id != kAbsent && request_.model.values[id].used ? importer_.lookup(b_, id) : nullptr;
+      if (value == nullptr) continue;
+      if (std::ranges::any_of(value->shape(), is_deep) ||
+          (value->fact.contents && std::ranges::any_of(*value->fact.contents, is_deep)))
+        throw Undecidable{"a size is computed by too many nested operations"};
+    }
+  }
+
   void hand_over_result(ValueId id) {
     Value* value = importer_.lookup(b_, id);
     if (value == nullptr) return plan_.handovers.push_back({id});

@@ -34,18 +34,18 @@ Dim StageInputs::generalise(const Place& place, const std::optional<Dim>& hint, 
     return number;
   }
   const bool is_named = hint && !hint->is_constant() && request_.evidence != Evidence::Doubted;
-  for (const SharedSymbol& shared : shared_) {
+  const std::pair key(hint.value_or(0).digest(), number);
+  for (auto [at, end] = shared_.equal_range(key); is_named && at != end; ++at) {
+    const Dim& shared = at->second;
     // An element may have been given a symbol first, with no promise of being a size.
-    if (!is_named || shared.hint != *hint || shared.number != number ||
-        shared.symbol.bounds().low < bounds.low)
-      continue;
-    guards_.equalities.emplace_back(place, guards_.symbols.at(shared.symbol.symbol_id()));
-    return shared.symbol;
+    if (shared.bounds().low < bounds.low) continue;
+    guards_.equalities.emplace_back(place, guards_.symbols.at(shared.symbol_id()));
+    return shared;
   }
   Dim symbol = graph_.new_symbol(hint && hint->kind() == Dim::Kind::Symbol ? to_string(*hint) : "n", bounds);
   guards_.ranges.emplace_back(place, symbol.bounds());
   guards_.symbols.emplace(symbol.symbol_id(), place);
-  if (is_named) shared_.push_back({*hint, number, symbol});
+  if (is_named) shared_.emplace(key, symbol);
   return symbol;
 }
 
@@ -56,7 +56,9 @@ Dim StageInputs::import_size(const Place& place, const std::optional<Dim>& hint)
 
 Value* StageInputs::add_parameter(int input, Fact fact) {
   parameters_.push_back(input);
-  return graph_.add_param(graph_.root(), std::move(fact));
+  Value* parameter = graph_.add_param(graph_.root(), std::move(fact));
+  inputs_of_parameters_.emplace(parameter, input);
+  return parameter;
 }
 
 Value* StageInputs::import_tensor(int input, const Fact* hint) {
@@ -116,9 +118,8 @@ int StageInputs::input_of(const Value* value) const {
   while (value->made_by<ReadSizes>() != nullptr || value->made_by<ops::Reshape>() != nullptr) {
     value = value->producer->inputs.front();
   }
-  const Values& params = graph_.root()->params;
-  const auto found = std::ranges::find(params, value);
-  return found != params.end() ? parameters_[found - params.begin()] : -1;
+  const auto found = inputs_of_parameters_.find(value);
+  return found != inputs_of_parameters_.end() ? found->second : -1;
 }
 
 /// On the way, finds the places of the symbols that stand for elements of inputs.
@@ -142,13 +143,17 @@ bool StageInputs::is_computed(const Dim& size) {
   return false;
 }
 
+int64_t StageInputs::guard(const Dim& expression, int64_t value) {
+  const auto [entry, is_new] = guarded_.emplace(expression.digest(), value);
+  if (is_new) guards_.expressions.emplace_back(expression, value);
+  return entry->second;
+}
+
 int64_t StageInputs::concrete(const Dim& size) {
   if (size.is_constant()) return size.value();
   if (is_computed(size)) throw Undecidable{"it needs a size that depends on computed data"};
   expect_actual();
-  const auto known = std::ranges::find(guards_.expressions, size, &std::pair<Dim, int64_t>::first);
-  if (known != guards_.expressions.end()) return known->second;
-  return guards_.expressions.emplace_back(size, guards_.evaluate(size, request_.data)).second;
+  return guard(size, guards_.evaluate(size, request_.data));
 }
 
 bool StageInputs::presume(const Dim& truth) {
@@ -157,9 +162,7 @@ bool StageInputs::presume(const Dim& truth) {
   if (request_.evidence == Evidence::Doubted || !std::ranges::all_of(truth.symbols(), has_place))
     return false;
   if (request_.evidence == Evidence::Actual && guards_.evaluate(truth, request_.data) == 0) return false;
-  const std::pair<Dim, int64_t> guard(truth, 1);
-  if (std::ranges::count(guards_.expressions, guard) == 0) guards_.expressions.push_back(guard);
-  return true;
+  return guard(truth, 1) == 1;
 }
 
 Tensor StageInputs::concrete(Value* value) {

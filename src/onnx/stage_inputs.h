@@ -15,6 +15,9 @@ struct Undecidable {
   std::string reason;
 };
 
+/// A stage ends where a size nests deeper than this, since the next one knows it as a plain symbol.
+inline constexpr int kDeepestInStage = kMaxDimDepth * 4 / 5;
+
 /// Ends an import that has no real inputs: it needs to know something about them.
 struct NeedsInputs {};
 
@@ -62,12 +65,6 @@ class StageInputs {
   const Guards& guards() const { return guards_; }
 
  private:
-  struct SharedSymbol {
-    Dim hint;
-    int64_t number;
-    Dim symbol;
-  };
-
   void expect_actual() const;
   Tensor pin(int input);
   Dim generalise(const Place& place, const std::optional<Dim>& hint, Bounds bounds);
@@ -77,13 +74,18 @@ class StageInputs {
   Value* add_parameter(int input, Fact fact);
   int input_of(const Value* value) const;
   bool is_computed(const Dim& size);
+  int64_t guard(const Dim& expression, int64_t value);
 
   const StageRequest& request_;
   Graph& graph_;
   ValueIds pinned_;
   std::map<ValueId, int> positions_;
   std::vector<int> parameters_;
-  std::vector<SharedSymbol> shared_;
+  std::map<const Value*, int> inputs_of_parameters_;
+  /// By hint and number.
+  std::multimap<std::pair<Digest, int64_t>, Dim> shared_;
+  /// The values of the expressions among the guards.
+  std::map<Digest, int64_t> guarded_;
   Guards guards_;
 };
 

@@ -23,6 +23,11 @@ REFUSED = """
 """
 DIFFERENT = """
     attention_3d_with_past_and_present_qk_matmul_softcap attention_4d_with_qk_matmul_softcap
+    attention_3d_with_past_and_present_qk_matmul_bias attention_4d_with_past_and_present_qk_matmul_bias
+    attention_4d_with_past_and_present_qk_matmul_bias_3d_mask
+    attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal
+    attention_4d_with_past_and_present_qk_matmul_bias_4d_mask
+    attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal attention_4d_with_qk_matmul_bias
     dft_inverse dft_inverse_opset19 maxunpool_export_with_output_shape
     qlinearmatmul_2D_int8_float16 qlinearmatmul_2D_int8_float32
     qlinearmatmul_3D_int8_float16 qlinearmatmul_3D_int8_float32

@@ -13,6 +13,12 @@ Expr negative_expm1(const Expr& x) {
   return (t + t) / (1 - t);
 }
 
+Expr celu(const Expr& x, double alpha) {
+  const Expr ratio = x / alpha;
+  const Expr expm1 = alpha < 0 ? -negative_expm1(-ratio) * ratio.apply(Fn::Exp) : negative_expm1(ratio);
+  return where(x < 0, expm1 * alpha, x);
+}
+
 Expr swish(const Expr& x, double alpha) {
   return alpha == 1 ? x.apply(Fn::Silu) : x * (x * alpha).apply(Fn::Sigmoid);
 }
@@ -31,15 +37,19 @@ struct Activation {
 };
 
 constexpr Activation kActivations[] = {
-    {"Celu", [](const Expr& x, double a, double) { return where(x < 0, negative_expm1(x / a) * a, x); }, 1},
+    {"Affine", [](const Expr& x, double a, double b) { return x * a + b; }, 1, 0},
+    {"Celu", [](const Expr& x, double a, double) { return celu(x, a); }, 1},
     {"Clip", [](const Expr& x, double a, double b) { return clamp(x, a, b); }, -HUGE_VALF, HUGE_VALF},
     {"Elu", [](const Expr& x, double a, double) { return where(x < 0, negative_expm1(x) * a, x); }, 1},
     {"HardSigmoid", [](const Expr& x, double a, double b) { return clamp(x * a + b, 0, 1); }, 0.2F, 0.5F},
     {"HardSwish", [](const Expr& x, double, double) { return x.apply(Fn::HardSwish); }},
     {"LeakyRelu", [](const Expr& x, double a, double) { return where(x < 0, x * a, x); }, 0.01F},
     {"Mish", [](const Expr& x, double, double) { return x * x.apply(Fn::Softplus).apply(Fn::Tanh); }},
+    {"ParametricSoftplus", [](const Expr& x, double a, double b) { return (x * b).apply(Fn::Softplus) * a; },
+     1, 1},
     {"QuickGelu", [](const Expr& x, double a, double) { return swish(x, a); }, 1.702F},
     {"Relu", [](const Expr& x, double, double) { return maximum(x, 0); }},
+    {"ScaledTanh", [](const Expr& x, double a, double b) { return (x * b).apply(Fn::Tanh) * a; }, 1, 1},
     {"Selu", [](const Expr& x, double a, double b) { return where(x < 0, negative_expm1(x) * a, x) * b; },
      1.67326319F, 1.05070102F, "alpha", "gamma"},
     {"Shrink", [](const Expr& x, double a, double b) { return where(x < -a, x + b, where(x > a, x - b, 0)); },
@@ -60,10 +70,7 @@ const Activation& find_activation(std::string_view name) {
 }
 
 void activate(Context& c) {
-  const Activation& f = find_activation(c.op_type());
-  const Expr y =
-      f.function(input(c, 0).floated(), c.real(f.alpha_name, f.alpha), c.real(f.beta_name, f.beta));
-  c.set_output(y.to(c.input(0)->dtype()));
+  c.set_output(named_activation(c.op_type(), input(c, 0).floated(), c, "").to(c.input(0)->dtype()));
 }
 
 void relu(Context& c) { c.set_output(maximum(input(c, 0), 0)); }
@@ -92,26 +99,26 @@ void gated_swish(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Celu", activate},
-    {"Elu", activate},
-    {"GeGLU", gated_gelu},
-    {"Gelu", plain_gelu},
-    {"HardSigmoid", activate},
+    {"Celu", activate, {1, "alpha"}},
+    {"Elu", activate, {1, "alpha"}},
+    {"GeGLU", gated_gelu, {2, "approximate"}},
+    {"Gelu", plain_gelu, {1, "approximate"}},
+    {"HardSigmoid", activate, {1, "alpha beta"}},
     {"HardSwish", activate},
-    {"LeakyRelu", activate},
+    {"LeakyRelu", activate, {1, "alpha"}},
     {"Mish", activate},
-    {"PRelu", parametric_relu},
+    {"PRelu", parametric_relu, {2}},
     {"Relu", relu},
-    {"Selu", activate},
-    {"Shrink", activate},
+    {"Selu", activate, {1, "alpha gamma"}},
+    {"Shrink", activate, {1, "bias lambd"}},
     {"Softsign", activate},
-    {"SwiGLU", gated_swish},
-    {"Swish", activate},
-    {"ThresholdedRelu", activate},
-    {"BiasGelu", biased_gelu<Fn::Gelu>, 1, kMicrosoft},
-    {"FastGelu", biased_gelu<Fn::GeluTanh>, 1, kMicrosoft},
-    {"Gelu", plain_gelu, 1, kMicrosoft},
-    {"QuickGelu", activate, 1, kMicrosoft},
+    {"SwiGLU", gated_swish, {2, "alpha"}},
+    {"Swish", activate, {1, "alpha"}},
+    {"ThresholdedRelu", activate, {1, "alpha"}},
+    {"BiasGelu", biased_gelu<Fn::Gelu>, {2}, 1, kMicrosoft},
+    {"FastGelu", biased_gelu<Fn::GeluTanh>, {2}, 1, kMicrosoft},
+    {"Gelu", plain_gelu, {1}, 1, kMicrosoft},
+    {"QuickGelu", activate, {1, "alpha"}, 1, kMicrosoft},
 };
 
 }  // namespace
@@ -120,6 +127,12 @@ Expr named_activation(std::string_view name, const Expr& x, std::span<const floa
   const Activation& f = find_activation(name);
   return f.function(x, parameters.empty() ? f.alpha : parameters[0],
                     parameters.size() < 2 ? f.beta : parameters[1]);
+}
+
+Expr named_activation(std::string_view name, const Expr& x, const Context& c, std::string_view prefix) {
+  const Activation& f = find_activation(name);
+  return f.function(x, c.real(std::string(prefix).append(f.alpha_name), f.alpha),
+                    c.real(std::string(prefix).append(f.beta_name), f.beta));
 }
 
 Operators activation_operators() { return kTable; }

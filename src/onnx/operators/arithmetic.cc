@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "onnx/operators/reading.h"
+#include "onnx/stage_inputs.h"
 
 namespace unbent::onnx {
 namespace {
@@ -12,7 +13,7 @@ void unary(Context& c) {
 
 /// Before opset 7, "axis" may say where the second operand's axes lie among those of the first.
 Expr second_operand(const Context& c) {
-  if (c.opset() >= 7 || !c.flag("broadcast") || !c.has("axis")) return input(c, 1);
+  if (!c.flag("broadcast") || !c.has("axis")) return input(c, 1);
   const int rank = c.input(0)->rank();
   return input(c, 1).placed(axis_of(c, rank, 0), rank);
 }
@@ -27,16 +28,35 @@ void swapped(Context& c) {
   c.set_output(combine(kFn, second_operand(c), input(c, 0)));
 }
 
+/// The next of many operands. Each unnamed size would nest the result's size one choice deeper, so
+/// after the first few they are expanded to it, under a guard.
+Expr next_operand(const Context& c, const Expr& result, size_t index) {
+  constexpr int kShallow = 4;
+  const Expr next = input(c, index);
+  Dims shape = next->shape();
+  for (int axis = -std::min(next->rank(), result->rank()); axis < 0; ++axis) {
+    const Dim& whole = result->dim(axis);
+    Dim& size = shape.end()[axis];
+    if (whole.depth() <= kShallow || size.is_constant() || size == whole) continue;
+    if (c.presume(either(equal(size, 1), equal(size, whole)))) {
+      size = whole;
+    } else if (whole.depth() > kDeepestInStage) {
+      throw Undecidable{"it broadcasts too many computed sizes"};
+    }
+  }
+  return next.expand(std::move(shape));
+}
+
 template <Fn kFn>
 void variadic(Context& c) {
   Expr result = input(c, 0);
-  for (size_t i = 1; i < c.input_count(); ++i) result = combine(kFn, result, input(c, i));
+  for (size_t i = 1; i < c.input_count(); ++i) result = combine(kFn, result, next_operand(c, result, i));
   c.set_output(result);
 }
 
 void mean(Context& c) {
   Expr sum = input(c, 0).widened();
-  for (size_t i = 1; i < c.input_count(); ++i) sum = sum + input(c, i).widened();
+  for (size_t i = 1; i < c.input_count(); ++i) sum = sum + next_operand(c, sum, i).widened();
   c.set_output((sum / static_cast<double>(c.input_count())).to(c.input(0)->dtype()));
 }
 
@@ -101,44 +121,53 @@ constexpr Operator kTable[] = {
     {"Abs", unary<Fn::Abs>},
     {"Acos", unary<Fn::Acos>},
     {"Acosh", unary<Fn::Acosh>},
-    {"Add", binary<Fn::Add>},
-    {"And", binary<Fn::And>},
+    {"Add", binary<Fn::Add>, {2, "axis broadcast"}},
+    {"Add", binary<Fn::Add>, {2}, 7},
+    {"And", binary<Fn::And>, {2, "axis broadcast"}},
+    {"And", binary<Fn::And>, {2}, 7},
     {"Asin", unary<Fn::Asin>},
     {"Asinh", unary<Fn::Asinh>},
     {"Atan", unary<Fn::Atan>},
     {"Atanh", unary<Fn::Atanh>},
-    {"BitShift", bit_shift},
-    {"BitwiseAnd", binary<Fn::And>},
+    {"BitShift", bit_shift, {2, "direction"}},
+    {"BitwiseAnd", binary<Fn::And>, {2}},
     {"BitwiseNot", unary<Fn::Not>},
-    {"BitwiseOr", binary<Fn::Or>},
-    {"BitwiseXor", binary<Fn::Xor>},
+    {"BitwiseOr", binary<Fn::Or>, {2}},
+    {"BitwiseXor", binary<Fn::Xor>, {2}},
     {"Ceil", unary<Fn::Ceil>},
-    {"Clip", clip},
+    {"Clip", clip, {3, "max min"}},
     {"Cos", unary<Fn::Cos>},
     {"Cosh", unary<Fn::Cosh>},
-    {"Div", binary<Fn::Div>},
-    {"Equal", binary<Fn::Equal>},
+    {"Div", binary<Fn::Div>, {2, "axis broadcast"}},
+    {"Div", binary<Fn::Div>, {2}, 7},
+    {"Equal", binary<Fn::Equal>, {2, "axis broadcast"}},
+    {"Equal", binary<Fn::Equal>, {2}, 7},
     {"Erf", error_function},
     {"Exp", unary<Fn::Exp>},
     {"Expm1", exp_minus_one},
     {"Floor", unary<Fn::Floor>},
-    {"Greater", swapped<Fn::Less>},
-    {"GreaterOrEqual", swapped<Fn::LessEqual>},
-    {"IsInf", is_infinite},
+    {"Greater", swapped<Fn::Less>, {2, "axis broadcast"}},
+    {"Greater", swapped<Fn::Less>, {2}, 7},
+    {"GreaterOrEqual", swapped<Fn::LessEqual>, {2}},
+    {"IsInf", is_infinite, {1, "detect_negative detect_positive"}},
     {"IsNaN", unary<Fn::IsNan>},
-    {"Less", binary<Fn::Less>},
-    {"LessOrEqual", binary<Fn::LessEqual>},
+    {"Less", binary<Fn::Less>, {2, "axis broadcast"}},
+    {"Less", binary<Fn::Less>, {2}, 7},
+    {"LessOrEqual", binary<Fn::LessEqual>, {2}},
     {"Log", unary<Fn::Log>},
     {"Log1p", log_one_plus},
-    {"Max", variadic<Fn::Max>},
-    {"Mean", mean},
-    {"Min", variadic<Fn::Min>},
-    {"Mod", modulo},
-    {"Mul", binary<Fn::Mul>},
+    {"Max", variadic<Fn::Max>, {kAnyNumber}},
+    {"Mean", mean, {kAnyNumber}},
+    {"Min", variadic<Fn::Min>, {kAnyNumber}},
+    {"Mod", modulo, {2, "fmod"}},
+    {"Mul", binary<Fn::Mul>, {2, "axis broadcast"}},
+    {"Mul", binary<Fn::Mul>, {2}, 7},
     {"Neg", unary<Fn::Neg>},
     {"Not", unary<Fn::Not>},
-    {"Or", binary<Fn::Or>},
-    {"Pow", power},
+    {"Or", binary<Fn::Or>, {2, "axis broadcast"}},
+    {"Or", binary<Fn::Or>, {2}, 7},
+    {"Pow", power, {2, "axis broadcast"}},
+    {"Pow", power, {2}, 7},
     {"Reciprocal", reciprocal},
     {"Round", unary<Fn::Round>},
     {"Sigmoid", unary<Fn::Sigmoid>},
@@ -147,12 +176,14 @@ constexpr Operator kTable[] = {
     {"Sinh", unary<Fn::Sinh>},
     {"Softplus", unary<Fn::Softplus>},
     {"Sqrt", unary<Fn::Sqrt>},
-    {"Sub", binary<Fn::Sub>},
-    {"Sum", variadic<Fn::Add>},
+    {"Sub", binary<Fn::Sub>, {2, "axis broadcast"}},
+    {"Sub", binary<Fn::Sub>, {2}, 7},
+    {"Sum", variadic<Fn::Add>, {kAnyNumber}},
     {"Tan", unary<Fn::Tan>},
     {"Tanh", unary<Fn::Tanh>},
-    {"Where", choose},
-    {"Xor", binary<Fn::Xor>},
+    {"Where", choose, {3}},
+    {"Xor", binary<Fn::Xor>, {2, "axis broadcast"}},
+    {"Xor", binary<Fn::Xor>, {2}, 7},
 };
 
 }  // namespace

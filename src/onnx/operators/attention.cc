@@ -49,8 +49,7 @@ Expr attend_in_stages(Context& c, const MultiHead& layer) {
   const Expr scores = layer.masked(capped);
   const bool wider = c.dtype("softmax_precision", DType::F32) == DType::F64;
   const Expr weights = layer.weights(wider ? scores.to(DType::F64) : scores);
-  // With no cap, onnx 1.21 defines mode 1 as the masked scores; later releases as the products again.
-  const Expr stages[] = {products, cap > 0 || c.opset() > 24 ? capped : scores, scores, weights};
+  const Expr stages[] = {products, capped, scores, weights};
   const int64_t mode = c.integer("qk_matmul_output_mode", 0);
   if (mode < 0 || mode >= std::ssize(stages))
     fail("expected qk_matmul_output_mode from 0 to 3, found {}", mode);
@@ -91,8 +90,13 @@ void rotary_embedding(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Attention", attention, 23},
-    {"RotaryEmbedding", rotary_embedding, 23},
+    {"Attention",
+     attention,
+     {7,
+      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
+      "softcap softmax_precision"},
+     23},
+    {"RotaryEmbedding", rotary_embedding, {4, "interleaved num_heads rotary_embedding_dim"}, 23},
 };
 
 }  // namespace

@@ -36,9 +36,9 @@ void cast_like(Context& c) { c.set_output(converted(c, input(c, 0), c.input(1)->
 void bit_cast(Context& c) { c.set_output(input(c, 0).convert(Fn::Bitcast, c.dtype("to"))); }
 
 constexpr Operator kTable[] = {
-    {"BitCast", bit_cast},
-    {"Cast", cast, 6},
-    {"CastLike", cast_like},
+    {"BitCast", bit_cast, {1, "to"}},
+    {"Cast", cast, {1, "round_mode saturate to"}, 6},
+    {"CastLike", cast_like, {2, "round_mode saturate"}},
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "onnx/context.h"
 
-// The importers of the nodes that desugaring makes. No table lists them.
+// The importers of the nodes that desugaring makes, or that normalising marks. No table lists them.
 
 namespace unbent::onnx {
 
@@ -26,6 +26,9 @@ void import_sequence_insert(Context& c);
 void import_mapped_length(Context& c);
 /// As SequenceAt, but a tensor is its own element at every position.
 void import_mapped_element(Context& c);
+
+/// A ReduceMean or ReduceMax that gives 0 for a matrix of no rows.
+void import_bag_reduction(Context& c);
 
 /// The truth value in a condition, which must be one bool.
 Dim import_truth(const Context& c, Value* condition);

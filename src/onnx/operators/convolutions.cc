@@ -73,10 +73,16 @@ void causal_conv_with_state(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"CausalConvWithState", causal_conv_with_state},
-    {"Conv", conv},
-    {"ConvTranspose", conv_transpose},
-    {"FusedConv", fused_conv, 1, kMicrosoft},
+    {"CausalConvWithState", causal_conv_with_state, {4, "activation dilation"}},
+    {"Conv", conv, {3, "auto_pad dilations group kernel_shape pads strides"}},
+    {"ConvTranspose",
+     conv_transpose,
+     {3, "auto_pad dilations group kernel_shape output_padding output_shape pads strides"}},
+    {"FusedConv",
+     fused_conv,
+     {4, "activation activation_params auto_pad dilations group kernel_shape pads strides"},
+     1,
+     kMicrosoft},
 };
 
 }  // namespace

@@ -98,9 +98,13 @@ void max_roi_pool(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"MaxRoiPool", max_roi_pool},
-    {"NonMaxSuppression", non_max_suppression},
-    {"RoiAlign", roi_align},
+    {"MaxRoiPool", max_roi_pool, {2, "pooled_shape spatial_scale"}},
+    {"NonMaxSuppression", non_max_suppression, {5, "center_point_box"}},
+    {"RoiAlign", roi_align, {3, "mode output_height output_width sampling_ratio spatial_scale"}},
+    {"RoiAlign",
+     roi_align,
+     {3, "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
+     16},
 };
 
 }  // namespace

@@ -154,7 +154,9 @@ void einsum(Context& c) {
   c.set_output(arranged(result, output));
 }
 
-constexpr Operator kTable[] = {{"Einsum", einsum}};
+constexpr Operator kTable[] = {
+    {"Einsum", einsum, {kAnyNumber, "equation"}},
+};
 
 }  // namespace
 

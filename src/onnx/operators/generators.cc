@@ -83,11 +83,11 @@ void one_hot(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"ConstantOfShape", constant_of_shape},
-    {"EyeLike", eye_like},
-    {"OneHot", one_hot},
-    {"Range", range},
-    {"Shape", shape},
+    {"ConstantOfShape", constant_of_shape, {1, "value"}},
+    {"EyeLike", eye_like, {1, "dtype k"}},
+    {"OneHot", one_hot, {3, "axis"}},
+    {"Range", range, {3}},
+    {"Shape", shape, {1, "end start"}},
     {"Size", size},
 };
 

@@ -121,19 +121,19 @@ void reverse_sequence(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Compress", compress},
-    {"Gather", gather},
-    {"GatherElements", gather_elements},
-    {"GatherND", gather_nd},
+    {"Compress", compress, {2, "axis"}},
+    {"Gather", gather, {2, "axis"}},
+    {"GatherElements", gather_elements, {2, "axis"}},
+    {"GatherND", gather_nd, {2, "batch_dims"}},
     {"NonZero", non_zero},
-    {"ReverseSequence", reverse_sequence},
-    {"Scatter", scatter_elements},
-    {"ScatterElements", scatter_elements},
-    {"ScatterND", scatter_nd},
-    {"TensorScatter", tensor_scatter},
-    {"Trilu", trilu},
-    {"Unique", unique},
-    {"Trilu", trilu, 1, kMicrosoft},
+    {"ReverseSequence", reverse_sequence, {2, "batch_axis time_axis"}},
+    {"Scatter", scatter_elements, {3, "axis reduction"}},
+    {"ScatterElements", scatter_elements, {3, "axis reduction"}},
+    {"ScatterND", scatter_nd, {3, "reduction"}},
+    {"TensorScatter", tensor_scatter, {3, "axis mode"}},
+    {"Trilu", trilu, {2, "upper"}},
+    {"Unique", unique, {1, "axis sorted"}},
+    {"Trilu", trilu, {2, "upper"}, 1, kMicrosoft},
 };
 
 }  // namespace

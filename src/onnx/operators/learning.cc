@@ -160,14 +160,35 @@ void tree_ensemble(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"ArrayFeatureExtractor", array_feature_extractor, 1, kDomain},
-    {"Binarizer", binarizer, 1, kDomain},
-    {"CategoryMapper", category_mapper, 1, kDomain},
-    {"Imputer", imputer, 1, kDomain},
-    {"LabelEncoder", label_encoder, 2, kDomain},
-    {"Normalizer", normalizer, 1, kDomain},
-    {"Scaler", scaler, 1, kDomain},
-    {"TreeEnsemble", tree_ensemble, 5, kDomain},
+    {"ArrayFeatureExtractor", array_feature_extractor, {2}, 1, kDomain},
+    {"Binarizer", binarizer, {1, "threshold"}, 1, kDomain},
+    {"CategoryMapper",
+     category_mapper,
+     {1, "cats_int64s cats_strings default_int64 default_string"},
+     1,
+     kDomain},
+    {"Imputer",
+     imputer,
+     {1, "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64"},
+     1,
+     kDomain},
+    {"LabelEncoder",
+     label_encoder,
+     {1,
+      "default_float default_int64 default_string default_tensor keys_floats keys_int64s keys_strings "
+      "keys_tensor values_floats values_int64s values_strings values_tensor"},
+     2,
+     kDomain},
+    {"Normalizer", normalizer, {1, "norm"}, 1, kDomain},
+    {"Scaler", scaler, {1, "offset scale"}, 1, kDomain},
+    {"TreeEnsemble",
+     tree_ensemble,
+     {1,
+      "aggregate_function leaf_targetids leaf_weights membership_values n_targets nodes_falseleafs "
+      "nodes_falsenodeids nodes_featureids nodes_missing_value_tracks_true nodes_modes nodes_splits "
+      "nodes_trueleafs nodes_truenodeids post_transform tree_roots"},
+     5,
+     kDomain},
 };
 
 }  // namespace

@@ -33,8 +33,8 @@ void softmax_cross_entropy(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"NegativeLogLikelihoodLoss", negative_log_likelihood},
-    {"SoftmaxCrossEntropyLoss", softmax_cross_entropy},
+    {"NegativeLogLikelihoodLoss", negative_log_likelihood, {3, "ignore_index reduction"}},
+    {"SoftmaxCrossEntropyLoss", softmax_cross_entropy, {3, "ignore_index reduction"}},
 };
 
 }  // namespace

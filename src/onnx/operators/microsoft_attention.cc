@@ -8,16 +8,6 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-void refuse_inputs_from(const Context& c, size_t first, std::string_view what) {
-  for (size_t index = first; index < c.input_count(); ++index) {
-    if (c.has_input(index)) fail("input {} ({}) is not supported", index, what);
-  }
-}
-
-void refuse_flag(const Context& c, std::string_view name) {
-  if (c.flag(name)) fail("the attribute '{}' is not supported", name);
-}
-
 /// A padding mask holds flags, or each sequence's end, or the ends and then the starts.
 Expr kept_keys(Context& c, const Expr& mask, const Dim& batch, const Dim& keys) {
   if (mask->rank() == 2) return mask.unsqueeze(1).unsqueeze(1) > 0;
@@ -45,9 +35,6 @@ Expr attend_with_padding(Context& c, const Expr& q, const Expr& k, const Expr& v
 }
 
 void attention(Context& c) {
-  refuse_inputs_from(c, 6, "a shared cache buffer");
-  refuse_flag(c, "past_present_share_buffer");
-  refuse_flag(c, "do_rotary");
   Expr merged = input(c, 0, 3).matmul(input(c, 1, 2));
   if (c.has_input(2)) merged = merged + input(c, 2, 1);
   Dims widths(c.integers("qkv_hidden_sizes").begin(), c.integers("qkv_hidden_sizes").end());
@@ -80,7 +67,6 @@ Expr heads_of_part(const Context& c, int part) {
 }
 
 void multi_head_attention(Context& c) {
-  refuse_inputs_from(c, 8, "a shared cache buffer");
   if (c.wants(3)) fail("the output of the scores is not supported");
   const Expr k = after_past(c, 6, heads_of_part(c, 1));
   const Expr v = after_past(c, 7, heads_of_part(c, 2));
@@ -102,7 +88,6 @@ Expr rotate_by_tables(const Context& c, const Expr& heads, size_t cosines, const
 }
 
 void rotary_embedding(Context& c) {
-  refuse_flag(c, "is_packed_batching");
   const int64_t stated = c.integer("rotary_embedding_dim", 0);
   const Dim pairs = stated > 0 ? stated / 2 : input(c, 2, 2)->dim(1);
   const bool merged = c.input(0)->rank() == 3;
@@ -202,17 +187,29 @@ class GroupQuery {
 };
 
 void group_query_attention(Context& c) {
-  refuse_inputs_from(c, 12, "a quantised cache, norms, or padded chunks");
-  refuse_flag(c, "sliding_window_cache");
   if (c.wants(3)) fail("the output of the scores is not supported");
   GroupQuery(c).import();
 }
 
 constexpr Operator kTable[] = {
-    {"Attention", attention, 1, kMicrosoft},
-    {"GroupQueryAttention", group_query_attention, 1, kMicrosoft},
-    {"MultiHeadAttention", multi_head_attention, 1, kMicrosoft},
-    {"RotaryEmbedding", rotary_embedding, 1, kMicrosoft},
+    {"Attention",
+     attention,
+     {6, "mask_filter_value num_heads qkv_hidden_sizes scale unidirectional"},
+     1,
+     kMicrosoft},
+    {"GroupQueryAttention",
+     group_query_attention,
+     {12,
+      "causal do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax "
+      "softcap"},
+     1,
+     kMicrosoft},
+    {"MultiHeadAttention",
+     multi_head_attention,
+     {8, "mask_filter_value num_heads scale unidirectional"},
+     1,
+     kMicrosoft},
+    {"RotaryEmbedding", rotary_embedding, {4, "interleaved num_heads rotary_embedding_dim"}, 1, kMicrosoft},
 };
 
 }  // namespace

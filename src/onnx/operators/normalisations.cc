@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cfloat>
+#include <cmath>
 
 #include "onnx/operators/reading.h"
 #include "ops/norms.h"
@@ -109,7 +110,7 @@ void batch_norm(Context& c) {
   // them.
   const bool lists_statistics = c.opset() < 14 && c.output_count() > 1;
   if (c.flag("training_mode") || lists_statistics || c.wants(1) || c.wants(2)) {
-    std::vector<int> axes = axes_between(1, x->rank());
+    std::vector<int> axes = axes_between(1, c.flag("spatial", true) ? x->rank() : 2);
     axes[0] = 0;
     mean = x.mean(axes);
     spread = variance(x, axes);
@@ -128,13 +129,25 @@ void batch_norm(Context& c) {
   c.set_output((x * scale + (per_channel(2) - mean * scale)).to(dtype).reshape(c.input(0)->shape()));
 }
 
+/// Scaled so that the largest magnitude is 1, lest the squares underflow or overflow.
+Expr rescaled(const Expr& x, int axis) {
+  const Expr largest = x.apply(Fn::Abs).reduce(ops::Reduction::Max, {axis});
+  return x / where((largest > 0) & (largest < HUGE_VAL), largest, 1);
+}
+
 void lp_norm(Context& c) {
-  const Expr x = input(c, 0);
-  const int axis = axis_of(c, x->rank(), -1);
+  const DType dtype = c.input(0)->dtype();
+  const int axis = axis_of(c, c.input(0)->rank(), -1);
   const int64_t p = c.integer("p", 2);
-  if (p == 2) return c.set_output(normalised(x, NormKind::L2, {axis}, FLT_MIN, nullptr, nullptr));
-  if (p != 1) fail("attribute p must be 1 or 2, but is {}", p);
-  c.set_output((x.widened() / maximum(x.widened().apply(Fn::Abs).sum({axis}), FLT_MIN)).to(x->dtype()));
+  if (p != 1 && p != 2) fail("attribute p must be 1 or 2, but is {}", p);
+  if (p == 1) {
+    const Expr x = input(c, 0).widened();
+    const Expr norm = x.apply(Fn::Abs).sum({axis});
+    return c.set_output((x / where(equals(norm, 0), 1, norm)).to(dtype));
+  }
+  // Float32 holds the square of any float16. Either way, only a vector of zeros has a norm below FLT_MIN.
+  const Expr x = dtype == DType::F16 ? input(c, 0) : rescaled(input(c, 0).widened(), axis);
+  c.set_output(normalised(x, NormKind::L2, {axis}, FLT_MIN, nullptr, nullptr).to(dtype));
 }
 
 void mean_variance_norm(Context& c) {
@@ -158,18 +171,18 @@ void local_response_norm(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"BatchNormalization", batch_norm},
-    {"GroupNormalization", group_norm},
-    {"InstanceNormalization", instance_norm},
-    {"LRN", local_response_norm},
-    {"LayerNormalization", layer_norm<NormKind::Layer>},
-    {"LpNormalization", lp_norm},
-    {"MeanVarianceNormalization", mean_variance_norm, 9},
-    {"RMSNormalization", layer_norm<NormKind::Rms>},
-    {"SimplifiedLayerNormalization", layer_norm<NormKind::Rms>},
-    {"EmbedLayerNormalization", embed_layer_norm, 1, kMicrosoft},
-    {"SkipLayerNormalization", skip_layer_norm<NormKind::Layer>, 1, kMicrosoft},
-    {"SkipSimplifiedLayerNormalization", skip_layer_norm<NormKind::Rms>, 1, kMicrosoft},
+    {"BatchNormalization", batch_norm, {5, "epsilon momentum spatial training_mode"}},
+    {"GroupNormalization", group_norm, {3, "epsilon num_groups"}},
+    {"InstanceNormalization", instance_norm, {3, "epsilon"}},
+    {"LRN", local_response_norm, {1, "alpha beta bias size"}},
+    {"LayerNormalization", layer_norm<NormKind::Layer>, {3, "axis epsilon stash_type"}},
+    {"LpNormalization", lp_norm, {1, "axis p"}},
+    {"MeanVarianceNormalization", mean_variance_norm, {1, "axes epsilon"}, 9},
+    {"RMSNormalization", layer_norm<NormKind::Rms>, {2, "axis epsilon stash_type"}},
+    {"SimplifiedLayerNormalization", layer_norm<NormKind::Rms>, {2, "axis epsilon stash_type"}},
+    {"EmbedLayerNormalization", embed_layer_norm, {9, "epsilon"}, 1, kMicrosoft},
+    {"SkipLayerNormalization", skip_layer_norm<NormKind::Layer>, {5, "epsilon"}, 1, kMicrosoft},
+    {"SkipSimplifiedLayerNormalization", skip_layer_norm<NormKind::Rms>, {4, "epsilon"}, 1, kMicrosoft},
 };
 
 }  // namespace

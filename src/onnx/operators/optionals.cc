@@ -17,9 +17,9 @@ void get_element(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Optional", pass_on, 15},
-    {"OptionalHasElement", has_element, 15},
-    {"OptionalGetElement", get_element, 15},
+    {"Optional", pass_on, {1}, 15},
+    {"OptionalHasElement", has_element, {1}, 15},
+    {"OptionalGetElement", get_element, {1}, 15},
 };
 
 }  // namespace

@@ -78,7 +78,10 @@ void unpack(Context& c) {
       to_digits(numbers, group.radix, group.size).slice(-1, 0, count).to(DType::U8).move_axis(-1, axis));
 }
 
-constexpr Operator kTable[] = {{"Pack", pack}, {"Unpack", unpack}};
+constexpr Operator kTable[] = {
+    {"Pack", pack, {1, "axis bits group_size output_type radix"}},
+    {"Unpack", unpack, {2, "axis bits group_size radix"}},
+};
 
 }  // namespace
 

@@ -95,13 +95,15 @@ void max_unpool(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"AveragePool", average_pool},
+    {"AveragePool",
+     average_pool,
+     {1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"}},
     {"GlobalAveragePool", global_pool<ops::Reduction::Mean>},
-    {"GlobalLpPool", global_lp_pool, 2},
+    {"GlobalLpPool", global_lp_pool, {1, "p"}, 2},
     {"GlobalMaxPool", global_pool<ops::Reduction::Max>},
-    {"LpPool", lp_pool, 2},
-    {"MaxPool", max_pool},
-    {"MaxUnpool", max_unpool},
+    {"LpPool", lp_pool, {1, "auto_pad ceil_mode dilations kernel_shape p pads strides"}, 2},
+    {"MaxPool", max_pool, {1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"}},
+    {"MaxUnpool", max_unpool, {3, "kernel_shape pads strides"}},
 };
 
 }  // namespace

@@ -23,11 +23,8 @@ Expr general_product(const Context& c) {
 void gemm(Context& c) { c.set_output(general_product(c)); }
 
 void fused_gemm(Context& c) {
-  std::vector<float> parameters;
-  if (c.has("activation_alpha")) parameters.push_back(c.real("activation_alpha"));
-  if (c.has("activation_alpha") && c.has("activation_beta")) parameters.push_back(c.real("activation_beta"));
   const Expr y = general_product(c);
-  c.set_output(c.has("activation") ? named_activation(c.text("activation"), y, parameters) : y);
+  c.set_output(c.has("activation") ? named_activation(c.text("activation"), y, c, "activation_") : y);
 }
 
 void fused_matmul(Context& c) {
@@ -96,12 +93,16 @@ void determinant(Context& c) { c.set_output(c.b.add(ops::Determinant(), {c.input
 
 constexpr Operator kTable[] = {
     {"Det", determinant},
-    {"Gemm", gemm},
-    {"GroupedMatMul", grouped_matmul},
-    {"LinearAttention", linear_attention},
-    {"MatMul", matmul},
-    {"FusedGemm", fused_gemm, 1, kMicrosoft},
-    {"FusedMatMul", fused_matmul, 1, kMicrosoft},
+    {"Gemm", gemm, {3, "alpha beta transA transB"}},
+    {"GroupedMatMul", grouped_matmul, {4, "transB"}},
+    {"LinearAttention", linear_attention, {6, "kv_num_heads q_num_heads scale update_rule v_num_heads"}},
+    {"MatMul", matmul, {2}},
+    {"FusedGemm",
+     fused_gemm,
+     {3, "activation activation_alpha activation_beta activation_gamma alpha beta transA transB"},
+     1,
+     kMicrosoft},
+    {"FusedMatMul", fused_matmul, {2, "alpha transA transB transBatchA transBatchB"}, 1, kMicrosoft},
 };
 
 }  // namespace

@@ -106,8 +106,6 @@ Expr middle_code(const Context& c, int bits, int rank) {
 }
 
 void matmul_n_bits(Context& c) {
-  if (c.has_input(4)) fail("the input g_idx, which is deprecated, is not supported");
-  if (c.flag("weight_prepacked")) fail("weights that were packed for one GPU are not supported");
   const int bits = bits_attribute(c);
   const int64_t block = block_attribute(c, 0);
   const int64_t columns = positive(c, "N");
@@ -149,16 +147,28 @@ void gather_block_quantized(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"ConvInteger", conv_integer},
-    {"MatMulInteger", matmul_integer},
-    {"QLinearConv", qlinear_conv},
-    {"QLinearMatMul", qlinear_matmul},
-    {"DynamicQuantizeMatMul", dynamic_quantize_matmul, 1, kMicrosoft},
-    {"GatherBlockQuantized", gather_block_quantized, 1, kMicrosoft},
-    {"MatMulIntegerToFloat", matmul_integer_to_float, 1, kMicrosoft},
-    {"MatMulNBits", matmul_n_bits, 1, kMicrosoft},
-    {"QGemm", qgemm, 1, kMicrosoft},
-    {"QLinearConv", qlinear_conv, 1, kMicrosoft},
+    {"ConvInteger", conv_integer, {4, "auto_pad dilations group kernel_shape pads strides"}},
+    {"MatMulInteger", matmul_integer, {4}},
+    {"QLinearConv", qlinear_conv, {9, "auto_pad dilations group kernel_shape pads strides"}},
+    {"QLinearMatMul", qlinear_matmul, {8}},
+    {"DynamicQuantizeMatMul", dynamic_quantize_matmul, {5}, 1, kMicrosoft},
+    {"GatherBlockQuantized",
+     gather_block_quantized,
+     {4, "bits block_size gather_axis quantize_axis"},
+     1,
+     kMicrosoft},
+    {"MatMulIntegerToFloat", matmul_integer_to_float, {7}, 1, kMicrosoft},
+    {"MatMulNBits",
+     matmul_n_bits,
+     {.inputs = 6, .attributes = "K N accuracy_level bits block_size", .skipped_input = 4},
+     1,
+     kMicrosoft},
+    {"QGemm", qgemm, {9, "alpha transA transB"}, 1, kMicrosoft},
+    {"QLinearConv",
+     qlinear_conv,
+     {9, "auto_pad channels_last dilations group kernel_shape pads strides"},
+     1,
+     kMicrosoft},
 };
 
 }  // namespace

@@ -60,13 +60,13 @@ void dropout(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Bernoulli", bernoulli},
-    {"Dropout", dropout},
-    {"Multinomial", multinomial},
-    {"RandomNormal", random<Distribution::Normal>},
-    {"RandomNormalLike", random<Distribution::Normal>},
-    {"RandomUniform", random<Distribution::Uniform>},
-    {"RandomUniformLike", random<Distribution::Uniform>},
+    {"Bernoulli", bernoulli, {1, "dtype seed"}},
+    {"Dropout", dropout, {3, "seed"}},
+    {"Multinomial", multinomial, {1, "dtype sample_size seed"}},
+    {"RandomNormal", random<Distribution::Normal>, {0, "dtype mean scale seed shape"}},
+    {"RandomNormalLike", random<Distribution::Normal>, {1, "dtype mean scale seed"}},
+    {"RandomUniform", random<Distribution::Uniform>, {0, "dtype high low seed shape"}},
+    {"RandomUniformLike", random<Distribution::Uniform>, {1, "dtype high low seed"}},
 };
 
 }  // namespace

@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace unbent::onnx {
+namespace {
+
+/// Whether the node has the input that took the place of an attribute.
+bool has_successor(const Context& c, std::string_view attribute, size_t index) {
+  if (c.has_input(index) && c.has(attribute))
+    fail("expected attribute '{}' or input {}, found both", attribute, index);
+  return c.has_input(index);
+}
+
+}  // namespace
 
 Expr input(const Context& c, size_t index, int rank) {
   const Expr x = input(c, index);
@@ -39,7 +49,8 @@ Dims sizes_input(const Context& c, size_t index, size_t count) {
 }
 
 Dims sizes_of(const Context& c, std::string_view attribute, size_t index) {
-  if (!c.has_input(index)) return {c.integers(attribute).begin(), c.integers(attribute).end()};
+  if (!has_successor(c, attribute, index))
+    return {c.integers(attribute).begin(), c.integers(attribute).end()};
   return c.sizes(index);
 }
 
@@ -95,8 +106,12 @@ std::vector<int> normal_axes(std::span<const int64_t> axes, int rank) {
   return result;
 }
 
+std::vector<int64_t> listed_axes(const Context& c, size_t index) {
+  return has_successor(c, "axes", index) ? c.concrete_integers(index) : c.integers("axes");
+}
+
 std::vector<int> axes_of(const Context& c, size_t index, int rank) {
-  return normal_axes(c.has_input(index) ? c.concrete_integers(index) : c.integers("axes"), rank);
+  return normal_axes(listed_axes(c, index), rank);
 }
 
 std::vector<int> axes_between(int first, int end) {

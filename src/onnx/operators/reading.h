@@ -43,6 +43,8 @@ int axis_of(const Context& c, int rank, int64_t fallback);
 /// Counted from the front, in the given order, with none repeated.
 std::vector<int> normal_axes(std::span<const int64_t> axes, int rank);
 /// The attribute "axes", or else that input. Empty if both are absent.
+std::vector<int64_t> listed_axes(const Context& c, size_t index);
+/// The same, counted from the front.
 std::vector<int> axes_of(const Context& c, size_t index, int rank);
 /// The axes from `first` up to `end`.
 std::vector<int> axes_between(int first, int end);

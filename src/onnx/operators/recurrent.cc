@@ -32,15 +32,6 @@ const Function& find_function(std::string_view name) {
   fail("'{}' is not an activation of recurrent layers", name);
 }
 
-Expr activate(std::string_view name, const Expr& x, const std::vector<float>& parameters) {
-  const auto parameter = [&](size_t i, float fallback) {
-    return i < parameters.size() ? parameters[i] : fallback;
-  };
-  if (name == "Affine") return x * parameter(0, 1) + parameter(1, 0);
-  if (name == "ScaledTanh") return (x * parameter(1, 1)).apply(Fn::Tanh) * parameter(0, 1);
-  return named_activation(name, x, parameters);
-}
-
 std::vector<Recurrent::Activation> read_activations(const Context& c, Cell cell, int64_t directions) {
   const int64_t each = activation_count(cell);
   std::vector<std::string_view> names = c.texts("activations");
@@ -61,7 +52,7 @@ std::vector<Recurrent::Activation> read_activations(const Context& c, Cell cell,
       unused[i] = unused[i].subspan(1);
     }
     activations.push_back({text, [&function, parameters](Builder& b, Value* x) -> Value* {
-                             return activate(function.name, {b, x}, parameters);
+                             return named_activation(function.name, {b, x}, parameters);
                            }});
   }
   return activations;
@@ -137,11 +128,16 @@ void import_layer(Context& c, Cell cell) {
   }
 }
 
+void gru(Context& c) { import_layer(c, c.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst); }
+void lstm(Context& c) { import_layer(c, Cell::Lstm); }
+void rnn(Context& c) { import_layer(c, Cell::Plain); }
+
 constexpr Operator kTable[] = {
     {"GRU",
-     [](Context& c) { import_layer(c, c.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst); }},
-    {"LSTM", [](Context& c) { import_layer(c, Cell::Lstm); }},
-    {"RNN", [](Context& c) { import_layer(c, Cell::Plain); }},
+     gru,
+     {6, "activation_alpha activation_beta activations clip direction layout linear_before_reset"}},
+    {"LSTM", lstm, {8, "activation_alpha activation_beta activations clip direction input_forget layout"}},
+    {"RNN", rnn, {6, "activation_alpha activation_beta activations clip direction layout"}},
 };
 
 }  // namespace

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "onnx/importer.h"
+#include "onnx/operators/control_flow.h"
 #include "onnx/operators/reading.h"
-#include "ops/movement.h"
 #include "ops/norms.h"
 #include "ops/numerics.h"
 
@@ -37,16 +36,13 @@ Expr plain(const Expr& x, const Axes& axes) {
   return x.reduce(kReduction, axes);
 }
 
-/// ONNX leaves the mean of nothing undefined. It is NaN in PyTorch, except for an empty bag of EmbeddingBag,
-/// which is exported as a loop over means of gathered rows.
-void mean(Context& c) {
+template <Reduction kReduction>
+void reduce_bag(Context& c) {
   const Expr x = input(c, 0);
-  const auto* gather = x->made_by<ops::Gather>();
-  const bool is_bag = gather != nullptr && gather->axis == 0 && x->rank() == 2 &&
-                      !c.importer().iterations_left.empty() && axes_of(c, 1, 2) == Axes{0};
-  if (!is_bag) return reduce<plain<Reduction::Mean>>(c);
-  const Expr means = x.widened().sum({0}) / max(x->shape()[0], Dim(1));
-  c.set_output(without_kept_axes(c, means.to(x->dtype()), {0}));
+  if (x->rank() != 2 || c.flag("keepdims", true) || axes_of(c, 1, 2) != Axes{0})
+    return reduce<plain<kReduction>>(c);
+  const Expr is_empty(c.b, ops::size_value(c.b, equal(x->dim(0), 0), DType::Bool));
+  c.set_output(where(is_empty, 0, x.reduce(kReduction, {0})).squeeze(0));
 }
 
 Expr l1(const Expr& x, const Axes& axes) { return x.apply(Fn::Abs).sum(axes); }
@@ -113,29 +109,33 @@ void top_k(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"ArgMax", arg_reduce<Reduction::Max>},
-    {"ArgMin", arg_reduce<Reduction::Min>},
-    {"CumProd", cumulate<Reduction::Product>},
-    {"CumSum", cumulate<Reduction::Sum>},
-    {"Hardmax", along_axis<hardmax>},
-    {"LogCumSumExp", log_cum_sum_exp},
-    {"LogSoftmax", along_axis<softmax<true>>},
-    {"ReduceL1", reduce<l1>},
-    {"ReduceL2", reduce<l2>},
-    {"ReduceLogSum", reduce<log_sum>},
-    {"ReduceLogSumExp", reduce<log_sum_exp>},
-    {"ReduceMax", reduce<plain<Reduction::Max>>},
-    {"ReduceMean", mean},
-    {"ReduceMin", reduce<plain<Reduction::Min>>},
-    {"ReduceProd", reduce<plain<Reduction::Product>>},
-    {"ReduceSum", reduce<plain<Reduction::Sum>>},
-    {"ReduceSumSquare", reduce<sum_square>},
-    {"Softmax", along_axis<softmax<false>>},
-    {"TopK", top_k},
+    {"ArgMax", arg_reduce<Reduction::Max>, {1, "axis keepdims select_last_index"}},
+    {"ArgMin", arg_reduce<Reduction::Min>, {1, "axis keepdims select_last_index"}},
+    {"CumProd", cumulate<Reduction::Product>, {2, "exclusive reverse"}},
+    {"CumSum", cumulate<Reduction::Sum>, {2, "exclusive reverse"}},
+    {"Hardmax", along_axis<hardmax>, {1, "axis"}},
+    {"LogCumSumExp", log_cum_sum_exp, {1, "axis"}},
+    {"LogSoftmax", along_axis<softmax<true>>, {1, "axis"}},
+    {"ReduceL1", reduce<l1>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceL2", reduce<l2>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceLogSum", reduce<log_sum>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceLogSumExp", reduce<log_sum_exp>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceMax", reduce<plain<Reduction::Max>>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceMean", reduce<plain<Reduction::Mean>>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceMin", reduce<plain<Reduction::Min>>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceProd", reduce<plain<Reduction::Product>>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceSum", reduce<plain<Reduction::Sum>>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"ReduceSumSquare", reduce<sum_square>, {2, "axes keepdims noop_with_empty_axes"}},
+    {"Softmax", along_axis<softmax<false>>, {1, "axis"}},
+    {"TopK", top_k, {2, "axis k largest"}},
 };
 
 }  // namespace
 
 Operators reduction_operators() { return kTable; }
+
+void import_bag_reduction(Context& c) {
+  c.op_type() == "ReduceMean" ? reduce_bag<Reduction::Mean>(c) : reduce_bag<Reduction::Max>(c);
+}
 
 }  // namespace unbent::onnx

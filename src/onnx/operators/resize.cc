@@ -182,9 +182,15 @@ void upsample(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"Resize", upsample, 10},
-    {"Resize", resize, 11},
-    {"Upsample", upsample},
+    {"Resize", upsample, {2, "mode"}, 10},
+    {"Resize",
+     resize,
+     {4,
+      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+      "keep_aspect_ratio_policy mode nearest_mode"},
+     11},
+    {"Upsample", upsample, {1, "height_scale mode scales width_scale"}},
+    {"Upsample", upsample, {2, "mode"}, 9},
 };
 
 }  // namespace

@@ -155,11 +155,11 @@ void columns_to_image(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"AffineGrid", affine_grid},
-    {"Col2Im", columns_to_image},
-    {"DeformConv", deform_conv},
-    {"GridSample", grid_sample},
-    {"GridSample", grid_sample, 1, kMicrosoft},
+    {"AffineGrid", affine_grid, {2, "align_corners"}},
+    {"Col2Im", columns_to_image, {3, "dilations pads strides"}},
+    {"DeformConv", deform_conv, {5, "dilations group kernel_shape offset_group pads strides"}},
+    {"GridSample", grid_sample, {2, "align_corners mode padding_mode"}},
+    {"GridSample", grid_sample, {2, "align_corners mode padding_mode"}, 1, kMicrosoft},
 };
 
 }  // namespace

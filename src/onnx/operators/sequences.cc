@@ -96,10 +96,14 @@ void split(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"ConcatFromSequence", concat, 11},   {"SequenceAt", at, 11},
-    {"SequenceConstruct", construct, 11}, {"SequenceEmpty", import_sequence_empty, 11},
-    {"SequenceErase", erase, 11},         {"SequenceInsert", import_sequence_insert, 11},
-    {"SequenceLength", length, 11},       {"SplitToSequence", split, 11},
+    {"ConcatFromSequence", concat, {1, "axis new_axis"}, 11},
+    {"SequenceAt", at, {2}, 11},
+    {"SequenceConstruct", construct, {kAnyNumber}, 11},
+    {"SequenceEmpty", import_sequence_empty, {0, "dtype"}, 11},
+    {"SequenceErase", erase, {2}, 11},
+    {"SequenceInsert", import_sequence_insert, {3}, 11},
+    {"SequenceLength", length, {1}, 11},
+    {"SplitToSequence", split, {2, "axis keepdims"}, 11},
 };
 
 }  // namespace

@@ -7,53 +7,110 @@
 namespace unbent::onnx {
 namespace {
 
-/// Whether it depends on a number read from a tensor, and not on sizes and counters alone.
-bool depends_on_data(const Graph& graph, const Dim& size) {
-  if (size.is_constant() || size.bounds().low > 0) return false;
-  return std::any_of(size.symbols().begin(), size.symbols().end(), [&](int symbol) {
-    const Value* home = graph.symbol_value(symbol);
-    return home != nullptr &&
-           std::any_of(home->bindings.begin(), home->bindings.end(), [&](const Binding& binding) {
-             return binding.symbol == symbol && binding.from_contents;
-           });
+/// Whether a size is provably 0 whenever another is.
+bool vanishes_with(const Dim& size, const Dim& other) {
+  if (other.kind() != Dim::Kind::Product) return size == 0 || (!other.is_constant() && mod(size, other) == 0);
+  return std::ranges::all_of(other.operands(), [&](const Dim& factor) {
+    return equal(factor, 0) == 0 || vanishes_with(size, factor);
   });
 }
 
-/// Cancelling equal sizes first keeps the expression simple, whatever form they have.
-Dim quotient(Dims numerator, const Dims& denominator) {
-  Dim divisor = 1;
-  for (const Dim& size : denominator) {
-    const auto twin = std::find(numerator.begin(), numerator.end(), size);
-    if (twin == numerator.end()) {
-      divisor = divisor * size;
-    } else {
-      *twin = 1;
-    }
-  }
-  return floor_div(product(numerator), divisor);
+Dim has_zero(const Dims& sizes) {
+  Dim truth;
+  for (const Dim& size : sizes) truth = either(truth, equal(size, 0));
+  return truth;
 }
 
-/// A size computed from other sizes is taken literally, as its exporter meant: only constants and data
-/// hold the codes 0 (as the input) and -1 (the rest).
+Dim product_of_nonzero(Dims sizes) {
+  for (Dim& size : sizes) size = max(size, 1);
+  return product(sizes);
+}
+
+/// The size that makes a shape with the `known` ones as large as `whole`. If one of those is 0 the standard
+/// leaves it open, and it is what the sizes other than 0 need.
+Dim rest_of(const Context& c, Dims whole, Dims known) {
+  // Cancelling equal sizes first keeps the expression simple, whatever form they have.
+  for (Dim& size : known) {
+    const auto twin = std::ranges::find(whole, size);
+    if (twin != whole.end() && size != 0) *twin = size = 1;
+  }
+  const Dim rest = floor_div(product(whole), product(known));
+  const bool is_exact = rest != 0 && rest * product(known) == product(whole);
+  if (is_exact || c.presume(negate(has_zero(known)))) return rest;
+  return select(has_zero(known), floor_div(product_of_nonzero(whole), product_of_nonzero(known)), rest);
+}
+
+/// Reads the codes in a shape: 0 copies a size of the input, and -1 takes what is left. Passes fuse only on
+/// provably equal sizes, so a computed size becomes a choice only if neither a proof nor a guard shows
+/// that it stands for itself.
+class ShapeCodes {
+ public:
+  ShapeCodes(const Context& c, Dims input, Dims stated)
+      : c_(c), input_(std::move(input)), stated_(std::move(stated)), is_rest_(stated_.size()) {}
+
+  Dims resolve() && {
+    const Dim has_rest = find_rest();
+    Dims shape = c_.flag("allowzero") ? stated_ : with_copies(has_rest);
+    if (has_rest == 0) return shape;
+    for (size_t i = 0; i < shape.size(); ++i) shape[i] = select(is_rest_[i], 1, shape[i]);
+    const Dim rest = rest_of(c_, input_, shape);
+    for (size_t i = 0; i < shape.size(); ++i) shape[i] = select(is_rest_[i], rest, shape[i]);
+    return shape;
+  }
+
+ private:
+  Dim find_rest() {
+    const int64_t constants = std::ranges::count(stated_, Dim(-1));
+    if (constants > 1) fail("shape {} has -1 more than once", to_string(stated_));
+    const bool fits = product(stated_) == product(input_);
+    for (size_t i = 0; i < stated_.size(); ++i) {
+      const Dim& size = stated_[i];
+      // A negative size that is left as it is gets refused, as these would be by the standard.
+      const bool cannot_be = constants > 0 || fits || std::ranges::count(input_, size) > 0;
+      if (size.is_constant() || (!cannot_be && !c_.presume(less_equal(0, size))))
+        is_rest_[i] = equal(size, -1);
+    }
+    const Dim count = sum(is_rest_);
+    c_.b.require(less_equal(count, 1), "the shape has -1 more than once");
+    return min(count, 1);
+  }
+
+  /// An exporter that computes a size of 0 means 0, as when it reshapes an empty cache. So where copying
+  /// would give elements to an empty input, which the standard refuses, the shape is taken as stated.
+  Dims with_copies(const Dim& has_rest) const {
+    Dims shape = stated_;
+    Dims uncopied = input_;
+    const auto may_be_zero = [&](const Dim& size) { return !c_.presume(negate(equal(size, 0))); };
+    for (size_t i = 0; i < std::min(shape.size(), input_.size()); ++i) {
+      const Dim& size = stated_[i];
+      if (vanishes_with(input_[i], size) || !may_be_zero(size)) continue;
+      // If nothing else can make the shape of an empty input empty, this ends as 0, copied or not.
+      if (has_rest == 0 && vanishes_with(product(input_), size) &&
+          std::ranges::count_if(stated_, may_be_zero) == 1)
+        continue;
+      shape[i] = select(equal(size, 0), input_[i], size);
+      if (size == 0) uncopied[i] = 1;
+    }
+    if (shape == stated_ || has_rest == 1 || product(shape) == product(input_)) return shape;
+    const Dim is_empty = has_zero(uncopied);
+    if (c_.presume(negate(is_empty))) return shape;
+    const Dim as_stated = both(is_empty, negate(either(has_rest, has_zero(shape))));
+    for (size_t i = 0; i < shape.size(); ++i) shape[i] = select(as_stated, stated_[i], shape[i]);
+    return shape;
+  }
+
+  const Context& c_;
+  Dims input_;
+  Dims stated_;
+  Dims is_rest_;
+};
+
 void reshape(Context& c) {
   const Expr x = input(c, 0);
-  Dims shape = c.sizes(1);
-  if (std::count(shape.begin(), shape.end(), -1) > 1)
-    fail("shape {} has -1 more than once", to_string(shape));
-  const bool rest_is_known = std::count(shape.begin(), shape.end(), -1) == 1;
-  const int copyable = c.flag("allowzero") ? 0 : x->rank();
-  Dims is_rest(shape.size());
-  for (int i = 0; i < static_cast<int>(shape.size()); ++i) {
-    Dim& size = shape[i];
-    if (!size.is_constant() && !depends_on_data(c.b.graph(), size)) continue;
-    if (size.is_constant() || !rest_is_known) is_rest[i] = equal(size, -1);
-    size = select(is_rest[i], 1, i < copyable ? select(equal(size, 0), x->dim(i), size) : size);
-  }
-  if (std::any_of(is_rest.begin(), is_rest.end(), [](const Dim& truth) { return truth != 0; })) {
-    const Dim rest = quotient(x->shape(), shape);
-    for (size_t i = 0; i < shape.size(); ++i) shape[i] = select(is_rest[i], rest, shape[i]);
-  }
-  c.set_output(x.reshape(std::move(shape)));
+  Dims stated = c.sizes(1);
+  if (stated.size() > kMaxRank)
+    fail("a tensor has at most {} axes, but the shape has {}", kMaxRank, stated.size());
+  c.set_output(x.reshape(ShapeCodes(c, x->shape(), std::move(stated)).resolve()));
 }
 
 void flatten(Context& c) {
@@ -79,7 +136,7 @@ void squeeze(Context& c) {
 
 void unsqueeze(Context& c) {
   const Expr x = input(c, 0);
-  const std::vector<int64_t> listed = c.has_input(1) ? c.concrete_integers(1) : c.integers("axes");
+  const std::vector<int64_t> listed = listed_axes(c, 1);
   if (listed.size() > kMaxRank)
     fail("a tensor has at most {} axes, but {} are added", kMaxRank, listed.size());
   std::vector<int> axes = normal_axes(listed, x->rank() + static_cast<int>(listed.size()));
@@ -152,9 +209,15 @@ void space_to_depth(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"DepthToSpace", depth_to_space}, {"Expand", expand},   {"Flatten", flatten}, {"Reshape", reshape, 5},
-    {"SpaceToDepth", space_to_depth}, {"Squeeze", squeeze}, {"Tile", tile, 6},    {"Transpose", transpose},
-    {"Unsqueeze", unsqueeze},
+    {"DepthToSpace", depth_to_space, {1, "blocksize mode"}},
+    {"Expand", expand, {2}},
+    {"Flatten", flatten, {1, "axis"}},
+    {"Reshape", reshape, {2, "allowzero"}, 5},
+    {"SpaceToDepth", space_to_depth, {1, "blocksize mode"}},
+    {"Squeeze", squeeze, {2, "axes"}},
+    {"Tile", tile, {2}, 6},
+    {"Transpose", transpose, {1, "perm"}},
+    {"Unsqueeze", unsqueeze, {2, "axes"}},
 };
 
 }  // namespace

@@ -83,13 +83,13 @@ void mel_weight_matrix(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"BlackmanWindow", blackman_window},
-    {"DFT", dft},
-    {"HammingWindow", exact_hamming_window},
-    {"HammingWindow", hamming_window, 29},
-    {"HannWindow", hann_window},
-    {"MelWeightMatrix", mel_weight_matrix},
-    {"STFT", stft},
+    {"BlackmanWindow", blackman_window, {1, "output_datatype periodic"}},
+    {"DFT", dft, {3, "axis inverse onesided"}},
+    {"HammingWindow", exact_hamming_window, {1, "output_datatype periodic"}},
+    {"HammingWindow", hamming_window, {1, "alpha beta output_datatype periodic"}, 29},
+    {"HannWindow", hann_window, {1, "output_datatype periodic"}},
+    {"MelWeightMatrix", mel_weight_matrix, {5, "output_datatype"}},
+    {"STFT", stft, {4, "onesided"}},
 };
 
 }  // namespace

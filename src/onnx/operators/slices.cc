@@ -8,13 +8,16 @@
 namespace unbent::onnx {
 namespace {
 
-/// Exporters write the ends of int32 or int64 for "no limit".
-bool is_far_beyond(const Dim& position) { return position.bounds().low >= INT32_MAX; }
-bool is_far_before(const Dim& position) { return position.bounds().high <= -INT32_MAX; }
+/// Exporters write the ends of int32 or int64 for "no limit", which they are for all but the longest axes.
+bool is_past(const Context& c, const Dim& size, int64_t distance) {
+  constexpr int64_t kPastAnySize = int64_t{1} << 57;
+  if (size.is_constant() || distance < INT32_MAX) return false;
+  return distance >= kPastAnySize || c.presume(less(size, distance));
+}
 
 Dim from_front(const Context& c, const Dim& position, const Dim& size) {
-  if (!size.is_constant() && is_far_beyond(position)) return size;
-  if (!size.is_constant() && is_far_before(position)) return -1;
+  if (is_past(c, size, position.bounds().low)) return size;
+  if (is_past(c, size, -std::max(position.bounds().high, -INT64_MAX))) return -1;
   return c.presume(less_equal(0, position)) ? position : select(less(position, 0), position + size, position);
 }
 
@@ -98,8 +101,7 @@ void split(Context& c) {
   } else {
     if (parts.empty()) parts.assign(count, floor_div(x->dim(axis), count));
     expect_count("split", parts.size(), c.output_count());
-    Dim total;
-    for (const Dim& part : parts) total = total + part;
+    const Dim total = sum(parts);
     c.b.require(equal(total, x->dim(axis)), "the parts add up to {}, but the axis has size {}",
                 {total, x->dim(axis)});
   }
@@ -201,11 +203,11 @@ void center_crop_pad(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"CenterCropPad", center_crop_pad},
-    {"Concat", concat, 4},
-    {"Pad", pad, 2},
-    {"Slice", slice},
-    {"Split", split, 2},
+    {"CenterCropPad", center_crop_pad, {2, "axes"}},
+    {"Concat", concat, {kAnyNumber, "axis"}, 4},
+    {"Pad", pad, {4, "mode pads value"}, 2},
+    {"Slice", slice, {5, "axes ends starts"}},
+    {"Split", split, {2, "axis num_outputs split"}, 2},
 };
 
 }  // namespace

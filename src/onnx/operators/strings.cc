@@ -85,9 +85,15 @@ void tf_idf_vectorizer(Context& c) {
 }
 
 constexpr Operator kTable[] = {
-    {"RegexFullMatch", regex_full_match},    {"StringConcat", string_concat},
-    {"StringNormalizer", string_normalizer}, {"StringSplit", string_split},
-    {"TfIdfVectorizer", tf_idf_vectorizer},
+    {"RegexFullMatch", regex_full_match, {1, "pattern"}},
+    {"StringConcat", string_concat, {2}},
+    {"StringNormalizer", string_normalizer, {1, "case_change_action is_case_sensitive stopwords"}},
+    {"StringSplit", string_split, {1, "delimiter maxsplit"}},
+    {"TfIdfVectorizer",
+     tf_idf_vectorizer,
+     {1,
+      "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s "
+      "pool_strings weights"}},
 };
 
 }  // namespace
