@@ -34,7 +34,7 @@ Dim rest_of(const Context& c, Dims whole, Dims known) {
     const auto twin = std::ranges::find(whole, size);
     if (twin != whole.end() && size != 0) *twin = size = 1;
   }
-  const Dim rest = floor_div(product(whole), product(known));
+  Dim rest = floor_div(product(whole), product(known));
   const bool is_exact = rest != 0 && rest * product(known) == product(whole);
   if (is_exact || c.presume(negate(has_zero(known)))) return rest;
   return select(has_zero(known), floor_div(product_of_nonzero(whole), product_of_nonzero(known)), rest);
