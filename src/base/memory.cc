@@ -68,8 +68,9 @@ thread_local ScratchStack scratch_stack;
 }  // namespace
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  // Whoever allocates is ready for an exception, and is about to do work.
-  poll_cancellation();
+  // Whoever allocates much is about to work long, and is ready for an exception.
+  constexpr size_t kMuch = size_t{16} << 10;
+  if (bytes >= kMuch) poll_cancellation();
   if (!MemoryCharge::counts_tensors()) return allocate_uncounted(bytes);
   struct Counted {
     explicit Counted(size_t bytes) : charge(bytes), data(allocate_uncounted(bytes)) {}

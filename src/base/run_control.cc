@@ -34,7 +34,9 @@ void RunControl::poll() {
   if (options_.timeout_seconds <= 0 && !options_.interrupted) return;
   const double now = coarse_seconds();
   expect_in_time(now);
-  if (options_.interrupted && std::this_thread::get_id() == caller_) ask_caller(now);
+  constexpr double kAskInterval = 0.05;
+  if (options_.interrupted && now - last_asked_.load(std::memory_order_relaxed) > kAskInterval)
+    ask_caller(now);
   if (interrupted_.load(std::memory_order_relaxed)) throw Stopped{"the run was interrupted"};
 }
 
@@ -48,8 +50,7 @@ void RunControl::expect_in_time(double now) const {
 }
 
 void RunControl::ask_caller(double now) {
-  constexpr double kAskInterval = 0.05;
-  if (now - last_asked_ <= kAskInterval) return;
+  if (std::this_thread::get_id() != caller_) return;
   last_asked_ = now;
   // It may be a Python signal handler, whose own runs are no part of this one.
   const ScopedLimits unlimited{ThreadLimits()};

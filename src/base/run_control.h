@@ -45,7 +45,7 @@ class RunControl {
   const RunOptions& options_;
   size_t memory_limit_;
   double start_;
-  double last_asked_;
+  std::atomic<double> last_asked_;
   std::atomic<bool> interrupted_{false};
   std::thread::id caller_ = std::this_thread::get_id();
   RunControl* outer_ = thread_limits().control;

@@ -64,6 +64,7 @@ class Transform {
 
  private:
   void butterflies(Complex* x) const {
+    constexpr int64_t kBetweenPolls = 1 << 14;
     const int64_t n = size_;
     const auto* roots = roots_.data<Complex>();
     int64_t reversed = 0;
@@ -72,13 +73,17 @@ class Transform {
       if (i < reversed) std::swap(x[i], x[reversed]);
     });
     for (int64_t half = 1, step = n / 2; half < n; half *= 2, step /= 2) {
-      for_each_polled(0, n / 2, [&](int64_t pair) {
-        const int64_t k = pair & (half - 1);
-        const int64_t even = 2 * pair - k;
-        const Complex odd = times(x[even + half], roots[k * step]);
-        x[even + half] = x[even] - odd;
-        x[even] += odd;
-      });
+      const int64_t piece = std::min(n, std::max(kBetweenPolls, 2 * half));
+      for (int64_t first = 0; first < n; first += piece) {
+        if (n >= kBetweenPolls) poll_cancellation();
+        for (int64_t start = first; start < first + piece; start += 2 * half) {
+          for (int64_t k = 0; k < half; ++k) {
+            const Complex odd = times(x[start + half + k], roots[k * step]);
+            x[start + half + k] = x[start + k] - odd;
+            x[start + k] += odd;
+          }
+        }
+      }
     }
   }
 

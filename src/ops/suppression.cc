@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <queue>
 
 #include "base/allowance.h"
 #include "base/cancellation.h"
@@ -65,29 +66,24 @@ struct Candidate {
   }
 };
 
-std::vector<Candidate> candidates_of(const float* scores, int64_t count, std::optional<double> threshold) {
+/// A heap, since a limit often leaves most of them unvisited.
+using Candidates = std::priority_queue<Candidate>;
+
+Candidates candidates_of(const float* scores, int64_t count, const std::optional<double>& threshold) {
   std::vector<Candidate> all;
-  for_each_polled(0, count, [&](int64_t i) {
+  for (int64_t i = 0; i < count; ++i) {
     if (threshold ? scores[i] > *threshold : !std::isnan(scores[i])) all.push_back({scores[i], i});
-  });
-  return all;
+  }
+  return Candidates({}, std::move(all));
 }
 
-std::vector<int64_t> survivors(const float* boxes, std::vector<Candidate> candidates, int64_t limit,
-                               float most_overlap) {
-  WorkMeter meter;
-  const auto is_worse = [&](const Candidate& a, const Candidate& b) {
-    meter.add();
-    return a < b;
-  };
-  // A heap, since a limit often leaves most of them unvisited.
-  std::ranges::make_heap(candidates, is_worse);
+std::vector<int64_t> survivors(const float* boxes, Candidates candidates, int64_t limit, float most_overlap) {
   std::vector<int64_t> kept;
   std::vector<KeptBlock> blocks;
-  for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop_back()) {
-    meter.add(std::ssize(blocks));
-    std::ranges::pop_heap(candidates, is_worse);
-    const int64_t index = candidates.back().index;
+  WorkMeter meter;
+  for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop()) {
+    meter.add(1 + std::ssize(blocks));
+    const int64_t index = candidates.top().index;
     const Box box(boxes + 4 * index);
     if (std::ranges::any_of(blocks,
                             [&](const KeptBlock& block) { return block.suppresses(box, most_overlap); }))
@@ -118,7 +114,8 @@ std::vector<Datum> SuppressBoxes::evaluate(const Evaluation& call) const {
   const Tensor boxes = call.dense(0);
   const Tensor scores = call.dense(1);
   const auto most_overlap = static_cast<float>(real_at(call.tensor(2), 0));
-  const auto threshold = call.inputs.size() > 3 ? std::optional(real_at(call.tensor(3), 0)) : std::nullopt;
+  std::optional<double> threshold;
+  if (call.inputs.size() > 3) threshold = real_at(call.tensor(3), 0);
   const int64_t classes = scores.shape()[1];
   const int64_t count = scores.shape()[2];
   std::vector<int64_t> found;
@@ -126,7 +123,7 @@ std::vector<Datum> SuppressBoxes::evaluate(const Evaluation& call) const {
   WorkMeter meter;
   for (int64_t row = 0; row * count < scores.count(); ++row) {
     meter.add(count);
-    std::vector<Candidate> candidates = candidates_of(scores.data<float>() + row * count, count, threshold);
+    Candidates candidates = candidates_of(scores.data<float>() + row * count, count, threshold);
     const float* image = boxes.data<float>() + row / classes * count * 4;
     const std::vector<int64_t> kept = survivors(image, std::move(candidates), call.size(limit), most_overlap);
     charge.add(3 * kept.size() * sizeof(int64_t));

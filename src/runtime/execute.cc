@@ -78,8 +78,9 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
                       RunControl& control) {
   using Kind = Dim::Kind;
   // A step of a loop may take no longer than a poll.
-  constexpr unsigned kNestedStepsBetweenPolls = 16;
-  unsigned nested_steps = 0;
+  auto poll_now_and_then = [&control, steps = 0U]() mutable {
+    if (++steps % 4 == 0) control.poll();
+  };
   int64_t* const s = scalars_.data();
   View* const v = views_.data();
   std::vector<KernelEvent>* const events = control.profile();
@@ -124,7 +125,7 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
         if (s[i.a] == 0) report(program_.failures[i.b], scalars_);
         break;
       case Opcode::Jump:
-        control.poll();
+        poll_now_and_then();
         next = code.data() + i.b;
         break;
       case Opcode::JumpUnless:
@@ -156,7 +157,7 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
         blocks_.release(v[i.a]);
         break;
       case Opcode::Run:
-        if (i.b != 0 || ++nested_steps % kNestedStepsBetweenPolls == 0) control.poll();
+        i.b != 0 ? control.poll() : poll_now_and_then();
         events == nullptr ? program_.steps[i.a].kernel->run(calls_[i.a]) : run_profiled(i.a, *events);
         break;
     }

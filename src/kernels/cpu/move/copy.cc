@@ -1,5 +1,7 @@
 #include "kernels/cpu/move/copy.h"
 
+#include "kernels/cpu/long_ranges.h"
+
 namespace unbent::kernels {
 namespace {
 
@@ -45,9 +47,9 @@ void CopyPlan::run(const void* from, void* to, ThreadPool& pool) const {
   const auto* source = static_cast<const std::byte*>(from);
   auto* target = static_cast<std::byte*>(to);
   if (contiguous_) {
-    pool.for_ranges(bytes_, kTaskBytes, [=](int64_t begin, int64_t end) {
-      std::memcpy(target + begin, source + begin, end - begin);
-    });
+    pool.for_ranges(
+        bytes_, grain_for_long_ranges(kTaskBytes, bytes_, 1, pool),
+        [=](int64_t begin, int64_t end) { std::memcpy(target + begin, source + begin, end - begin); });
   } else if (planes_.rank() == 0 && bytes_ <= kTileBytes) {
     copy_(source, target, rows_, columns_);
   } else {

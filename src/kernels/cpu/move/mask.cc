@@ -36,8 +36,9 @@ class RowFlags {
   void for_ranges(int64_t row_bytes, ThreadPool& pool,
                   FunctionRef<void(int64_t, int64_t, int64_t)> task) const {
     constexpr int64_t kMostRanges = 64;
-    const int64_t ranges =
-        std::min({ceil_div(count_, grain_for(row_bytes)), kMostRanges, int64_t{4} * pool.size()});
+    // Long work is cut finer, since cancellation waits for a range.
+    const int64_t grains = ceil_div(count_, grain_for(row_bytes));
+    const int64_t ranges = std::min({grains, kMostRanges, std::max(int64_t{4} * pool.size(), grains / 256)});
     const auto start = [&](int64_t range) { return count_ * range / ranges; };
     int64_t before[kMostRanges] = {};
     for (int64_t r = 1; r < ranges; ++r) {
@@ -109,11 +110,11 @@ void masked_select(const Strided& data, const Strided& mask, void* out, ThreadPo
     with_row_bytes(row_bytes, [&](auto bytes) {
       const uint8_t* flags = rows.flags();
       std::byte* to = static_cast<std::byte*>(out) + before * bytes;
-      for_each_polled(begin, end, [&](int64_t row) {
-        if (flags[row] == 0) return;
+      for (int64_t row = begin; row < end; ++row) {
+        if (flags[row] == 0) continue;
         std::memcpy(to, dense.as() + row * bytes, bytes);
         to += bytes;
-      });
+      }
     });
   });
 }
@@ -129,11 +130,11 @@ void masked_scatter(const Strided& data, const Strided& mask, const void* source
   rows.for_ranges(row_bytes, pool, [&](int64_t begin, int64_t end, int64_t before) {
     with_row_bytes(row_bytes, [=, flags = rows.flags()](auto bytes) {
       const std::byte* next = static_cast<const std::byte*>(source) + before * bytes;
-      for_each_polled(begin, end, [&](int64_t row) {
+      for (int64_t row = begin; row < end; ++row) {
         const std::byte* from = flags[row] != 0 ? next : kept + row * bytes;
         next += flags[row] * bytes;
         if (from != to + row * bytes) std::memcpy(to + row * bytes, from, bytes);
-      });
+      }
     });
   });
 }

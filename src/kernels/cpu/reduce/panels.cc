@@ -1,5 +1,7 @@
 #include "kernels/cpu/reduce/panels.h"
 
+#include "kernels/cpu/long_ranges.h"
+
 namespace unbent::kernels {
 
 void strides_with_axes_inside(Extents shape, AxisSet axes, int64_t* strides) {
@@ -39,14 +41,18 @@ void Panels::share(int64_t cost, ThreadPool& pool,
   // Threads share columns by whole cache lines.
   const int64_t unit = panel_.has_columns() ? 32 : 1;
   const int64_t units = ceil_div(panel_.width, unit);
-  const int64_t grain = grain_for(std::max<int64_t>(panel_.length, 1) * std::min(unit, panel_.width) * cost);
-  pool.for_ranges(outer_.count() * units, grain, [&](int64_t begin, int64_t end) {
-    outer_.visit_runs(begin, end, units, [&](auto offsets, int64_t first, int64_t count) {
-      Panel part = panel_;
-      part.width = std::min(count * unit, panel_.width - first * unit);
-      kernel(part, offsets[0] + first * unit * part.in.across, offsets[1] + first * unit * part.out.across);
-    });
-  });
+  const int64_t count = outer_.count() * units;
+  const int64_t bytes =
+      std::max<int64_t>(panel_.length, 1) * std::clamp<int64_t>(panel_.width, 1, unit) * cost;
+  pool.for_ranges(count, grain_for_long_ranges(grain_for(bytes), count, bytes, pool),
+                  [&](int64_t begin, int64_t end) {
+                    outer_.visit_runs(begin, end, units, [&](auto offsets, int64_t first, int64_t run) {
+                      Panel part = panel_;
+                      part.width = std::min(run * unit, panel_.width - first * unit);
+                      kernel(part, offsets[0] + first * unit * part.in.across,
+                             offsets[1] + first * unit * part.out.across);
+                    });
+                  });
 }
 
 }  // namespace unbent::kernels

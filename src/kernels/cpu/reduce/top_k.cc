@@ -29,26 +29,30 @@ int64_t key_of(T value) {
   }
 }
 
-/// Orders candidates, and polls a long sort.
-struct Before {
-  bool operator()(const Candidate& a, const Candidate& b) const {
-    meter->add();
+/// Calls `use` with the order of candidates. If they are many, it polls as it compares.
+template <class Use>
+void with_order(int64_t count, Use use) {
+  constexpr int64_t kLongSort = 1 << 16;
+  if (count < kLongSort) return use(std::less<>());
+  WorkMeter meter;
+  use([&](const Candidate& a, const Candidate& b) {
+    meter.add();
     return a < b;
-  }
-
-  WorkMeter* meter;
-};
+  });
+}
 
 /// Moves the best `count` to the front, and gives the key of the worst of them.
-int64_t keep_best(Candidate* candidates, int64_t held, int64_t count, WorkMeter& meter) {
-  std::nth_element(candidates, candidates + count - 1, candidates + held, Before{&meter});
+int64_t keep_best(Candidate* candidates, int64_t held, int64_t count) {
+  with_order(held, [&](auto order) {
+    std::nth_element(candidates, candidates + count - 1, candidates + held, order);
+  });
   return candidates[count - 1].key;
 }
 
 /// Candidates that beat the last cut are gathered until there is no more room, then cut again.
 template <class T>
 void select_best(const T* x, int64_t stride, int64_t length, bool largest, int64_t count,
-                 std::span<Candidate> candidates, WorkMeter& meter) {
+                 std::span<Candidate> candidates) {
   const int64_t flip = largest ? -1 : 0;
   int64_t held = std::ssize(candidates);
   for_each_polled(0, held, [&](int64_t i) { candidates[i] = {key_of(x[i * stride]) ^ flip, i}; });
@@ -57,13 +61,13 @@ void select_best(const T* x, int64_t stride, int64_t length, bool largest, int64
     const int64_t key = key_of(x[i * stride]) ^ flip;
     if (key >= cut) return;
     if (held == std::ssize(candidates)) {
-      cut = keep_best(candidates.data(), held, count, meter);
+      cut = keep_best(candidates.data(), held, count);
       held = count;
     }
     candidates[held++] = {key, i};
   });
-  keep_best(candidates.data(), held, count, meter);
-  std::sort(candidates.data(), candidates.data() + count, Before{&meter});
+  keep_best(candidates.data(), held, count);
+  with_order(count, [&](auto order) { std::sort(candidates.data(), candidates.data() + count, order); });
 }
 
 }  // namespace
@@ -79,10 +83,9 @@ void top_k(bool largest, const Strided& in, const Strided& values, int64_t* indi
     const Scratch scratch(room * sizeof(Candidate));
     const std::span<Candidate> candidates(scratch.as<Candidate>(), room);
     with_native_type(in.dtype, [&]<class T>(T) {
-      WorkMeter meter;
       for (int64_t fibre = 0; fibre < panel.width; ++fibre) {
         const T* x = in.as<T>() + in_offset + fibre * panel.in.across;
-        select_best(x, panel.in.along, panel.length, largest, count, candidates, meter);
+        select_best(x, panel.in.along, panel.length, largest, count, candidates);
         for_each_polled(0, count, [&](int64_t i) {
           const int64_t to = out_offset + fibre * panel.out.across + i * panel.out.along;
           indices[to] = candidates[i].index;
