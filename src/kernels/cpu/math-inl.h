@@ -32,15 +32,19 @@ HWY_INLINE Floats power_of_two(Ints biased_exponent) {
   return hn::BitCast(FloatTag(), hn::ShiftLeft<23>(biased_exponent));
 }
 
-/// e^x over 2^n, for the integer n nearest to x / ln 2.
-HWY_INLINE Floats exp_mantissa(Floats x, Floats n) {
+/// Below this, e^x rounds to 0.
+inline constexpr float kLeastExponent = -104.0F;
+
+/// `gain` times e^x over 2^n, for the integer n nearest to x / ln 2.
+HWY_INLINE Floats exp_mantissa(Floats x, Floats n, float gain = 1) {
   const Floats r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
-  return polynomial(r, 0.00829032622F, 0.0418982059F, 0.166676372F, 0.499991477F, 0.999999702F, 1.0F);
+  return polynomial(r, gain * 0.00829032622F, gain * 0.0418982059F, gain * 0.166676372F, gain * 0.499991477F,
+                    gain * 0.999999702F, gain);
 }
 
 /// Relative error below 3e-7.
 HWY_INLINE Floats exp(Floats x) {
-  x = at_most(at_least(x, splat(-104.0F)), splat(89.0F));
+  x = at_most(at_least(x, splat(kLeastExponent)), splat(89.0F));
   const Floats rounded = hn::MulAdd(x, splat(kLog2E), splat(kRounder + 254));
   const Floats mantissa = exp_mantissa(x, hn::Sub(rounded, splat(kRounder + 254)));
   // Two factors reach both the denormals and infinity.
@@ -49,17 +53,15 @@ HWY_INLINE Floats exp(Floats x) {
   return hn::Mul(hn::Mul(mantissa, power_of_two(half)), power_of_two(hn::Sub(exponents, half)));
 }
 
-/// Below this, exp_nonpositive is 0. Its least other result, 2e-35, may be divided by a sum of
-/// a thousand and still be normal.
-inline constexpr float kExpCutoff = -80.0F;
-
-/// e^x for x <= 0, exactly 0 below kExpCutoff: no denormal is made, even on the way.
+/// e^x for x <= 0. Where float32 has only 0 for it, as under a mask, no denormal is made on the way.
 HWY_INLINE Floats exp_nonpositive(Floats x) {
-  const auto negligible = hn::Lt(x, splat(kExpCutoff));
-  x = hn::IfThenZeroElse(negligible, x);
-  const Floats rounded = hn::MulAdd(x, splat(kLog2E), splat(kRounder + 127));
-  const Floats mantissa = exp_mantissa(x, hn::Sub(rounded, splat(kRounder + 127)));
-  return hn::Mul(mantissa, hn::IfThenZeroElse(negligible, power_of_two(hn::BitCast(IntTag(), rounded))));
+  const auto vanishes = hn::Lt(x, splat(kLeastExponent));
+  x = hn::IfThenZeroElse(vanishes, x);
+  // The power of two is 2^64 too large, so that it is normal even where the result is not.
+  constexpr float kShift = kRounder + 127 + 64;
+  const Floats rounded = hn::MulAdd(x, splat(kLog2E), splat(kShift));
+  const Floats mantissa = exp_mantissa(x, hn::Sub(rounded, splat(kShift)), 0x1p-64F);
+  return hn::Mul(mantissa, hn::IfThenZeroElse(vanishes, power_of_two(hn::BitCast(IntTag(), rounded))));
 }
 
 /// Relative error below 3e-7.
@@ -110,7 +112,7 @@ HWY_INLINE Floats tanh(Floats x) {
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(a, splat(0.625F)), inner, outer), x);
 }
 
-/// Relative error below 4e-7; 0 below kExpCutoff.
+/// Relative error below 4e-7.
 HWY_INLINE Floats sigmoid(Floats x) {
   const Floats e = exp_nonpositive(hn::Or(x, splat(-0.0F)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(splat(1), e));
@@ -118,7 +120,7 @@ HWY_INLINE Floats sigmoid(Floats x) {
 
 /// x / (1 + e^y). The power becomes infinite before the quotient of an x near y could be denormal.
 HWY_INLINE Floats over_one_plus_exp(Floats x, Floats y) {
-  y = at_most(at_least(y, splat(kExpCutoff)), splat(89.0F));
+  y = at_most(at_least(y, splat(-80.0F)), splat(89.0F));
   const Floats rounded = hn::MulAdd(y, splat(kLog2E), splat(kRounder + 127));
   const Floats mantissa = exp_mantissa(y, hn::Sub(rounded, splat(kRounder + 127)));
   return hn::Div(x, hn::MulAdd(mantissa, power_of_two(hn::BitCast(IntTag(), rounded)), splat(1)));

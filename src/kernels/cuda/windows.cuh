@@ -89,13 +89,18 @@ UNBENT_INLINE void pool(const Pooling& a) {
         a.kind == a.kAverage ? end[i] - begin[i] : taps_before(axis, place.at[i], axis.input + axis.after);
   }
   float result = a.kind == a.kMax ? -infinity() : 0;
+  // Kahan's summation, for large windows.
+  float lost = 0;
   for (i64 i = begin[0]; i < end[0]; ++i) {
     for (i64 j = begin[1]; j < end[1]; ++j) {
       for (i64 k = begin[2]; k < end[2]; ++k) {
         const i64 pixel = pixel_of(s, place.image, cell_of(s.axes[0], place.at[0], i),
                                    cell_of(s.axes[1], place.at[1], j), cell_of(s.axes[2], place.at[2], k));
         const float value = load(s.x, pixel * s.channels + place.channel);
-        result = a.kind == a.kMax ? fn_max(result, value) : result + value;
+        const float term = value + lost;
+        const float sum = result + term;
+        lost = fn_abs(sum) < infinity() ? term - (sum - result) : 0;
+        result = a.kind == a.kMax ? fn_max(result, value) : sum;
       }
     }
   }

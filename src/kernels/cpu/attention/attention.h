@@ -27,7 +27,7 @@ inline constexpr size_t kMaxScoreBiases = 4;
 /// out = softmax(scale q k' + biases) v, for each index of the batch.
 ///
 /// A row whose scores are all -inf is NaN, and one whose scores are all hugely negative is the mean
-/// of the values, as in the plain formula. Weights below e^-80 of a row's largest count as zero.
+/// of the values, as in the plain formula. A weight too small for a normal float may count as zero.
 struct Attention {
   Extents batch;
   int64_t queries = 0;

@@ -246,11 +246,22 @@ class Task {
       const Floats sum = panel.sums[i];
       Floats factor = hn::Div(splat(1), sum);
       if (attention_.zero_empty_rows) factor = hn::IfThenZeroElse(hn::Eq(sum, splat(0)), factor);
-      const auto spoilt = hn::IsNaN(attention_.zero_nan_rows ? sum : splat(0));
+      if (attention_.zero_nan_rows && !hn::AllFalse(FloatTag(), hn::IsNaN(sum))) {
+        zero_weights(hn::IsNaN(sum), panel.mixed + i, step);
+        factor = hn::IfThenZeroElse(hn::IsNaN(sum), factor);
+      }
       store_columns(head_.out + (panel.first_query + skipped) * head_.out_stride, head_.out_stride,
-                    panel.queries - skipped, attention_.value_width, [=](int64_t column) HWY_ATTR {
-                      return hn::IfThenZeroElse(spoilt, hn::Mul(mixed[column * step], factor));
-                    });
+                    panel.queries - skipped, attention_.value_width,
+                    [=](int64_t column) HWY_ATTR { return hn::Mul(mixed[column * step], factor); });
+    }
+  }
+
+  /// Gives some lanes what weights of zero make of the values: zero, or NaN where one is not finite.
+  HWY_NOINLINE void zero_weights(hn::Mask<FloatTag> lanes, Floats* mixed, int64_t step) const {
+    for (int64_t column = 0; column < attention_.value_width; ++column) {
+      float sum = 0;
+      for (int64_t key = 0; key < attention_.keys; ++key) sum += 0 * *head_.v.at(key, column);
+      mixed[column * step] = hn::IfThenElse(lanes, splat(sum), mixed[column * step]);
     }
   }
 

@@ -9,12 +9,14 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention/by_rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/attention/lanes-inl.h"
-#include "kernels/cpu/math-inl.h"
+#include "kernels/cpu/attention/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
+
+/// More keys are summed in runs, since a long sum loses each new term's low bits.
+constexpr int64_t kRunKeys = 2048;
 
 /// `scaled` has room for a row of q, and `scores` for one for each key, in whole vectors.
 void score_row(const Attention& attention, const Head& head, int64_t query, float* scaled, float* scores) {
@@ -49,13 +51,17 @@ float weigh_row(int64_t keys, float* scores) {
   Floats peaks = splat(std::numeric_limits<float>::lowest());
   for (int64_t key = 0; key < keys; key += kFloatLanes) peaks = hn::Max(peaks, load_floats(scores + key));
   const Floats peak = hn::MaxOfLanes(FloatTag(), peaks);
-  Floats sum = splat(0);
-  for (int64_t key = 0; key < keys; key += kFloatLanes) {
-    const Floats weights = exp_nonpositive(hn::Sub(load_floats(scores + key), peak));
-    store_floats(weights, scores + key);
-    sum = hn::Add(sum, weights);
+  float total = 0;
+  for (int64_t first = 0; first < keys; first += kRunKeys) {
+    Floats sum = splat(0);
+    for (int64_t key = first; key < std::min(first + kRunKeys, keys); key += kFloatLanes) {
+      const Floats weights = weight_of(hn::Sub(load_floats(scores + key), peak));
+      store_floats(weights, scores + key);
+      sum = hn::Add(sum, weights);
+    }
+    total += sum_of_lanes(sum);
   }
-  return sum_of_lanes(sum);
+  return total;
 }
 
 template <int kVectors>
@@ -75,6 +81,14 @@ HWY_INLINE void mix_vectors(StridedMatrix v, const float* weights, int64_t keys,
 }
 
 void mix_row(StridedMatrix v, const float* weights, int64_t keys, int64_t width, float factor, float* out) {
+  if (keys > kRunKeys) {
+    const int64_t half = keys / 2;
+    const Scratch rest(width * sizeof(float));
+    mix_row(v, weights, half, width, factor, out);
+    mix_row(v.from(half), weights + half, keys - half, width, factor, rest.as<float>());
+    std::transform(out, out + width, rest.as<float>(), out, std::plus());
+    return;
+  }
   int64_t column = 0;
   for (; column + 8 * kFloatLanes <= width; column += 8 * kFloatLanes) {
     mix_vectors<8>(v.from(0, column), weights, keys, factor, out + column);

@@ -28,7 +28,7 @@ HWY_INLINE void multiply_tile(StridedMatrix a, int64_t rows, int64_t depth, cons
   for (int r = 0; r < kRows; ++r) {
     starts[r] = a.at(std::min<int64_t>(r, rows - 1));
     HWY_UNROLL(16)
-    for (int i = 0; i < kVectors; ++i) sums[r][i] = kept ? hn::Mul(out[r * kVectors + i], kept[i]) : splat(0);
+    for (int i = 0; i < kVectors; ++i) sums[r][i] = splat(0);
   }
   int64_t offset = 0;
   HWY_UNROLL(4)
@@ -43,7 +43,11 @@ HWY_INLINE void multiply_tile(StridedMatrix a, int64_t rows, int64_t depth, cons
   HWY_UNROLL(16)
   for (int r = 0; r < kRows; ++r) {
     HWY_UNROLL(16)
-    for (int i = 0; i < kVectors; ++i) out[r * kVectors + i] = sums[r][i];
+    for (int i = 0; i < kVectors; ++i) {
+      // Added as a whole, a block's sum is not lost beside that of many earlier ones.
+      Floats& total = out[r * kVectors + i];
+      total = kept ? hn::MulAdd(total, kept[i], sums[r][i]) : sums[r][i];
+    }
   }
 }
 
@@ -64,18 +68,20 @@ HWY_NOINLINE void multiply_panel(StridedMatrix a, int64_t rows, int64_t depth, c
   }
 }
 
+/// A weight this far below its row's largest is too small for a normal float, and counts as zero. Denormal
+/// weights, which a mask of -100 would give, are many times slower to multiply on some processors.
+inline constexpr float kExpCutoff = -88.0F;
+
 /// e^x for x <= 0, and 0 below kExpCutoff. Four operations shorter than exp_nonpositive, for an error
 /// that grows to 1e-6 in the least weights.
 HWY_INLINE Floats weight_of(Floats x) {
-  // The power of two is 2^12 too small, so that it is exactly zero at the cutoff.
-  constexpr float kShift = kRounder + 127 - 12;
-  constexpr float kGain = 0x1p12F;
+  // At the cutoff, the power of two has the bits of zero.
+  constexpr float kShift = kRounder + 127;
   x = at_least(x, splat(kExpCutoff));
   const Floats rounded = hn::MulAdd(x, splat(kLog2E), splat(kShift));
   const Floats fraction = hn::MulSub(x, splat(kLog2E), hn::Sub(rounded, splat(kShift)));
   const Floats mantissa =
-      polynomial(fraction, kGain * 0.00132647274F, kGain * 0.00967151297F, kGain * 0.0555073375F,
-                 kGain * 0.240222421F, kGain * 0.693146978F, kGain);
+      polynomial(fraction, 0.00132647274F, 0.00967151297F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F);
   return hn::Mul(mantissa, power_of_two(hn::BitCast(IntTag(), rounded)));
 }
 

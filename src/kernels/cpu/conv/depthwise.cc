@@ -94,21 +94,17 @@ class Lanes {
     }
   }
 
-  HWY_INLINE void start(Floats (&sums)[kRun]) const {
+  HWY_INLINE void store(const Floats (&sums)[kRun], int64_t pixels) const {
     const float* biases = run_.call.epilogue.bias;
     const Floats bias = biases == nullptr ? splat(0)
                         : kMayBePart      ? load_first(biases + channel_, count_)
                                           : load_floats(biases + channel_);
-    UNBENT_UNROLLED for (Floats& sum : sums) sum = bias;
-  }
-
-  HWY_INLINE void store(const Floats (&sums)[kRun], int64_t pixels) const {
     const Floats low = splat(run_.low);
     const Floats high = splat(run_.high);
     const OutputRows to{run_.to.data + (channel_ - run_.channels.begin), run_.to.stride};
     UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
       if (i >= pixels) continue;
-      const Floats value = at_most(at_least(sums[i], low), high);
+      const Floats value = at_most(at_least(sums[i] + bias, low), high);
       kMayBePart ? store_first(value, to.row(i), count_) : store_floats(value, to.row(i));
     }
   }
@@ -133,7 +129,7 @@ HWY_NOINLINE HWY_FLATTEN void convolve_sliding(const Run& run, uint32_t inside) 
     const float* panel = run.weights_of(channel);
     const Lanes<kSharing, kMasksAreFree> lanes(run, channel);
     Floats sums[kRun];
-    lanes.start(sums);
+    UNBENT_UNROLLED for (Floats& sum : sums) sum = splat(0);
     for (const InputRow& row : run.rows) {
       Floats taps[kSize];
       UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) taps[tap] =
@@ -171,10 +167,19 @@ HWY_FLATTEN void convolve_any(const Run& run) {
     const float* panel = run.weights_of(channel);
     const Lanes<kSharing, kMayBePart> lanes(run, channel);
     Floats sums[kRun];
-    lanes.start(sums);
+    Floats totals[kRun];
+    UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) sums[i] = totals[i] = splat(0);
+    const auto end_run = [&]() HWY_ATTR {
+      UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
+        totals[i] += sums[i];
+        sums[i] = splat(0);
+      }
+    };
+    int64_t terms = 0;
     for (const InputRow& row : run.rows) {
       const auto load = lanes.reader(row);
       for (int64_t tap = 0; tap < x.size; ++tap) {
+        if (HWY_UNLIKELY(++terms % kSumRun == 0)) end_run();
         const Floats weight = load_floats(panel + row.weights + tap * run.tap_stride<kSharing>());
         const int64_t start = x.position(run.first, tap);
         UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
@@ -184,7 +189,8 @@ HWY_FLATTEN void convolve_any(const Run& run) {
         }
       }
     }
-    lanes.store(sums, run.count);
+    end_run();
+    lanes.store(totals, run.count);
   }
 }
 

@@ -60,6 +60,29 @@ void pool_pixel(const Cells& cells, int64_t channels, float* out) {
   }
 }
 
+/// Halves a large window, since a long sum loses each new term's low bits.
+void average_pixel(const Cells& cells, int64_t channels, float* out) {
+  constexpr int64_t kMostTerms = 256;
+  if (std::ssize(cells.rows) * cells.count <= kMostTerms) return pool_pixel<false>(cells, channels, out);
+  Cells first = cells;
+  first.divisor = 1;
+  Cells second = first;
+  if (cells.rows.size() > 1) {
+    first.rows = cells.rows.first(cells.rows.size() / 2);
+    second.rows = cells.rows.subspan(first.rows.size());
+  } else {
+    first.count /= 2;
+    second.count -= first.count;
+    second.offset += first.count * cells.step;
+  }
+  const Scratch other(channels * sizeof(float));
+  average_pixel(first, channels, out);
+  average_pixel(second, channels, other.as<float>());
+  for_vectors(channels, [&](int64_t c, auto part) HWY_ATTR {
+    part.store((part.load(out + c) + part.load(other.as<float>() + c)) / splat(cells.divisor), out + c);
+  });
+}
+
 float counted_taps(Pooling kind, const WindowAxis& axis, int64_t index) {
   const Interval padded = steps_within(index * axis.stride, axis.dilation, axis.size,
                                        axis.pad_before + axis.input + axis.pad_after);
@@ -86,7 +109,7 @@ void pool_pixels(Pooling kind, const float* images, int64_t channels, const Geom
                         x.dilation * channels,
                         taps.size(),
                         rows * counted_taps(kind, x, index)};
-      (kind == Pooling::Max ? pool_pixel<true> : pool_pixel<false>)(cells, channels, out + pixel * channels);
+      (kind == Pooling::Max ? pool_pixel<true> : average_pixel)(cells, channels, out + pixel * channels);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/gemm/packed_matrix.h"
@@ -24,7 +25,7 @@ constexpr int64_t kStripTiles = 16;
 constexpr float kZeros[kPanelWidth] = {};
 
 /// What a lane holds: a float, or two int16.
-enum class Operands : uint8_t { Floats, Pairs, PairsByVnni };
+enum class Operands : uint8_t { Floats, FloatsInTwoSets, Pairs, PairsByVnni };
 
 /// Tiles of one height, down one panel. All pointers start at its first element.
 struct Strip {
@@ -115,8 +116,7 @@ HWY_INLINE void prefetch_weights(uintptr_t ahead, int64_t step) {
 template <Operands kOperands, int kRows, int kVectors>
 HWY_INLINE void accumulate(Rows rows, const float* b, int64_t depth, uintptr_t& ahead, int64_t ahead_step,
                            Sums<kRows, kVectors>& sums) {
-  // A tile with few float sums would wait for each one's latency, so it keeps a second set of them.
-  constexpr bool kTwoSets = kOperands == Operands::Floats && kRows * kVectors <= 6;
+  constexpr bool kTwoSets = kOperands == Operands::FloatsInTwoSets;
   Sums<kRows, kVectors> odd_sums;
   if (kTwoSets) for_each_sum(odd_sums, [](Floats& sum, int, int64_t) HWY_ATTR { sum = splat(0); });
   const float* a[kRows];
@@ -138,7 +138,7 @@ HWY_INLINE void accumulate(Rows rows, const float* b, int64_t depth, uintptr_t& 
 /// Returns how far the fetching of weights got.
 template <Operands kOperands, int kRows, int kVectors>
 HWY_NOINLINE uintptr_t multiply_strip(const Block& block, const Strip& strip) {
-  constexpr bool kInt16 = kOperands != Operands::Floats;
+  constexpr bool kInt16 = kOperands >= Operands::Pairs;
   uintptr_t ahead = strip.ahead;
   for (int64_t row = 0; row < strip.rows; row += kRows) {
     UNBENT_UNROLLED for (int r = 0; r < kRows; ++r)
@@ -148,8 +148,7 @@ HWY_NOINLINE uintptr_t multiply_strip(const Block& block, const Strip& strip) {
           __builtin_prefetch(strip.operand.row(row) + r * strip.operand.stride);
     }
     Sums<kRows, kVectors> sums;
-    for_each_sum(sums, [&](Floats& sum, int, int64_t lane)
-                           HWY_ATTR { sum = kInt16 ? splat(0) : load_floats(strip.bias + lane); });
+    for_each_sum(sums, [](Floats& sum, int, int64_t) HWY_ATTR { sum = splat(0); });
     accumulate<kOperands>({strip.a.row(row), strip.a.stride}, strip.panel, block.depth, ahead,
                           strip.ahead_step, sums);
     if (kInt16) {
@@ -158,6 +157,10 @@ HWY_NOINLINE uintptr_t multiply_strip(const Block& block, const Strip& strip) {
             hn::ConvertTo(FloatTag(), hn::BitCast(IntTag(), sum)) * splat(strip.row_scales[row + r]);
         sum = hn::MulAdd(scaled, load_floats(strip.column_scales + lane), load_floats(strip.bias + lane));
       });
+    } else if (block.epilogue.bias != nullptr) {
+      // Last, as written: a small bias must survive terms that cancel.
+      for_each_sum(sums,
+                   [&](Floats& sum, int, int64_t lane) HWY_ATTR { sum += load_floats(strip.bias + lane); });
     }
     if (strip.adds_residual) {
       const Rows residual{strip.operand.row(row), strip.operand.stride};
@@ -185,8 +188,16 @@ constexpr MultiplyStrip* kByHeight[kTileRows] = {
     multiply_strip<kOperands, 3, kVectors>, multiply_strip<kOperands, 4, kVectors>,
     multiply_strip<kOperands, 5, kVectors>, multiply_strip<kOperands, 6, kVectors>};
 
-HWY_INLINE MultiplyStrip* const* strips_for(bool int16, bool half) {
+template <int kVectors>
+constexpr MultiplyStrip* kInTwoSets[kFewRows] = {multiply_strip<Operands::FloatsInTwoSets, 1, kVectors>,
+                                                 multiply_strip<Operands::FloatsInTwoSets, 2, kVectors>,
+                                                 multiply_strip<Operands::FloatsInTwoSets, 3, kVectors>};
+
+HWY_INLINE MultiplyStrip* const* strips_for(const Block& block, bool half) {
   using enum Operands;
+  const bool int16 = block.row_scales != nullptr;
+  if (!int16 && block.sums_in_two_sets)
+    return half ? kInTwoSets<kPanelVectors / 2> : kInTwoSets<kPanelVectors>;
   if (!int16) return half ? kByHeight<Floats, kPanelVectors / 2> : kByHeight<Floats, kPanelVectors>;
   constexpr Operands kFastest = kMayHaveVnni ? PairsByVnni : Pairs;
   if (has_vnni(active_target())) return kByHeight<kFastest, kPanelVectors>;
@@ -208,7 +219,7 @@ HWY_INLINE void run_strip(const Block& block, Strip& strip, int64_t row, int64_t
   strip.to = in_registers ? strip.out : OutputRows{spilled, kPanelWidth};
   strip.adds_residual = in_registers && epilogue.residual.data != nullptr;
   strip.clamps = in_registers && epilogue.clamps();
-  strip.ahead = strips_for(int16, half)[height - 1](block, strip);
+  strip.ahead = strips_for(block, half)[height - 1](block, strip);
   if (in_registers) return;
   HWY_NAMESPACE::finish_rows(epilogue.from(row, column), {spilled, kPanelWidth}, strip.rows, columns,
                              strip.out);
@@ -257,7 +268,32 @@ int64_t panel_width() {
   return width;
 }
 
-void multiply_block(const Block& block) { UNBENT_DISPATCH(multiply_block)(block); }
+void multiply_block(const Block& block) {
+  // The sums of int16 are exact.
+  if (block.depth <= kDeepestSum || block.row_scales != nullptr)
+    return UNBENT_DISPATCH(multiply_block)(block);
+  const int64_t width = panel_width();
+  const Scratch sums(block.rows * width * sizeof(float));
+  for (int64_t column = 0; column < block.columns; column += width) {
+    Block run = block;
+    run.columns = std::min(width, block.columns - column);
+    run.out = {sums.as<float>(), width};
+    const Epilogue epilogue = block.epilogue.from(0, column);
+    const Rows so_far{run.out.data, width};
+    for (int64_t k = 0; k < block.depth; k += kSumRun) {
+      run.a = block.a.from(0, k);
+      run.depth = std::min(kSumRun, block.depth - k);
+      run.panels = block.panels + column / width * block.panel_stride + k * width;
+      run.next_panel = run.panels + run.depth * width;
+      run.epilogue = {.residual = k > 0 ? so_far : Rows()};
+      UNBENT_DISPATCH(multiply_block)(run);
+    }
+    for (int64_t row = 0; epilogue.bias != nullptr && row < block.rows; ++row)
+      std::transform(epilogue.bias, epilogue.bias + run.columns, run.out.row(row), run.out.row(row),
+                     std::plus());
+    finish_rows(epilogue, so_far, block.rows, run.columns, block.out.from(0, column));
+  }
+}
 
 }  // namespace unbent::kernels
 #endif

@@ -72,7 +72,8 @@ void for_each_share(int64_t rows, const PackedMatrix& b, const Epilogue& epilogu
                  .columns = end - column,
                  .epilogue = simple.from(row, column),
                  .out = out.from(row, column),
-                 .next_panel = b.panel(i + 1 < parts.rows ? column : round_up(end, width))}};
+                 .next_panel = b.panel(i + 1 < parts.rows ? column : round_up(end, width)),
+                 .sums_in_two_sets = rows <= kFewRows}};
     multiply(share);
   });
 }

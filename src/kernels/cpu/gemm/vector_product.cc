@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -73,7 +74,12 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 
 void vector_product(const float* vector, StridedMatrix matrix, int64_t depth, int64_t columns, float* out) {
-  UNBENT_DISPATCH(vector_product)(vector, matrix, depth, columns, out);
+  if (depth <= kDeepestSum) return UNBENT_DISPATCH(vector_product)(vector, matrix, depth, columns, out);
+  const int64_t half = depth / 2;
+  const Scratch rest(columns * sizeof(float));
+  vector_product(vector, matrix, half, columns, out);
+  vector_product(vector + half, matrix.from(half, 0), depth - half, columns, rest.as<float>());
+  std::transform(out, out + columns, rest.as<float>(), out, std::plus());
 }
 
 }  // namespace unbent::kernels

@@ -66,16 +66,13 @@ HWY_INLINE Statistics statistics_of(const NormOptions& options, const float* x, 
                                     Moments moments) {
   if (options.kind != NormOptions::Kind::Layer) return {0, norm_factor(options, moments.squares, length), 0};
   const auto count = static_cast<float>(length);
-  float centre = 0;
-  float drift = moments.sum / count;
-  const bool is_accurate = 2 * moments.sum * drift <= moments.squares && moments.squares < kInfinity;
-  if (!is_accurate) {
-    centre = drift;
-    moments = moments_around(x, length, centre);
-    drift = moments.sum / count;
-  }
+  const float mean = moments.sum / count;
+  const bool is_accurate = 2 * moments.sum * mean <= moments.squares && moments.squares < kInfinity;
+  if (is_accurate) return {mean, norm_factor(options, moments.squares - moments.sum * mean, length), 0};
+  moments = moments_around(x, length, mean);
+  const float drift = moments.sum / count;
   const float factor = norm_factor(options, std::max(moments.squares - moments.sum * drift, 0.0F), length);
-  return {centre, factor, -drift * factor};
+  return {mean, factor, -drift * factor};
 }
 
 template <bool kScaleVaries, bool kBiasVaries>

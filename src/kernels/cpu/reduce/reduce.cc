@@ -62,10 +62,10 @@ void reduce_columns(const Panel& panel, const void* in, void* out, double factor
     float totals[kStrip];
     fold_columns<kCombine>(static_cast<const float*>(in) + first, panel.length, panel.in.along, width,
                            totals);
-    for_vectors(width, [&](int64_t c, auto part) HWY_ATTR {
-      part.store(hn::Mul(load_floats(totals + c), splat(static_cast<float>(factor))),
-                 static_cast<float*>(out) + first + c);
-    });
+    // With a float32 reciprocal, the mean of 41 ones would not be 1.
+    const Floats count = splat(static_cast<float>(1 / factor));
+    transform_floats(totals, static_cast<float*>(out) + first, width,
+                     [=](Floats total) HWY_ATTR { return factor == 1 ? total : hn::Div(total, count); });
   }
 }
 
