@@ -19,7 +19,11 @@ using Cubic = std::array<double, 4>;
 constexpr int kDeepest = 8;
 
 /// Constants are exported as float32.
-bool near(double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); }
+bool near(double a, double b) { return std::isfinite(b) && std::abs(a - b) <= 1e-6 * std::abs(b); }
+
+/// Floats follow the algebra below only with such constants: not with 0, infinity or NaN, nor where a step
+/// overflows or a sum swallows its smaller term.
+bool is_ordinary(double constant) { return std::abs(constant) >= 0x1p-8 && std::abs(constant) <= 0x1p8; }
 
 std::optional<Cubic> multiply(const std::optional<Cubic>& a, const std::optional<Cubic>& b) {
   if (!a || !b) return std::nullopt;
@@ -37,11 +41,12 @@ std::optional<Cubic> multiply(const std::optional<Cubic>& a, const std::optional
 /// The term as a polynomial in `x`; if there is no `x` yet, it becomes the first part that is not arithmetic.
 std::optional<Cubic> expand(const Term& term, std::optional<Term>& x, int depth = 0) {
   if (x == term) return Cubic{0, 1};
-  if (const std::optional<double> literal = term.literal()) return Cubic{*literal};
+  if (const std::optional<double> literal = term.literal())
+    return is_ordinary(*literal) ? std::optional(Cubic{*literal}) : std::nullopt;
   if (depth == kDeepest) return std::nullopt;
   const auto operand = [&](int index) { return expand(term[index], x, depth + 1); };
   const double literal = arity(term.fn()) == 2 ? term[1].literal().value_or(0) : 0;
-  if (term.fn() == Fn::Div && literal != 0) return multiply(operand(0), Cubic{1 / literal});
+  if (term.fn() == Fn::Div && is_ordinary(literal)) return multiply(operand(0), Cubic{1 / literal});
   if (term.fn() == Fn::Pow && (literal == 2.0 || literal == 3.0)) {
     const std::optional<Cubic> base = operand(0);
     return multiply(multiply(base, base), literal == 3.0 ? base : Cubic{1});
@@ -78,6 +83,7 @@ bool is_hard_sigmoid(const Term& term, const Term& x, double top) {
 }
 
 std::optional<Fn> activation_of(const Term& x, const Term& gate, double scale) {
+  if (!is_ordinary(scale)) return std::nullopt;
   std::optional<Term> core;
   const std::optional<Cubic> line = multiply(expand(gate, core), Cubic{scale});
   if (!line || !core) return std::nullopt;
@@ -105,7 +111,7 @@ Value* find_in(Builder& b, const Term& term, double scale) {
   for (int side = 0; side < 2 && term.fn() == Fn::Mul; ++side) {
     const std::pair<Term, double> plain{term[side], 1};
     for (const auto& [x, factor] : {plain, with_literal(term[side], Fn::Mul).value_or(plain)}) {
-      if (x.value() == nullptr) continue;
+      if (x.value() == nullptr || !is_ordinary(factor)) continue;
       if (const std::optional<Fn> fn = activation_of(x, term[1 - side], scale * factor))
         return ops::apply(b, *fn, {x.value()});
     }
@@ -114,7 +120,8 @@ Value* find_in(Builder& b, const Term& term, double scale) {
 }
 
 Values find_activation(Builder& b, const Node& node) {
-  if (node.as<ops::Map>() == nullptr || !is_float(node.output()->dtype())) return {};
+  // In float64, constants that are only near the true ones make another function.
+  if (node.as<ops::Map>() == nullptr || node.output()->dtype() != DType::F32) return {};
   Value* found = find_in(b, Term(node.output()), 1);
   return found != nullptr && found->shape() == node.output()->shape() ? Values{found} : Values();
 }

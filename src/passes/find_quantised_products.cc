@@ -2,6 +2,7 @@
 // dequantises is left to ordinary element-wise work.
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/elements.h"
 #include "base/mapped_file.h"
@@ -134,7 +135,19 @@ Values quantised_convolution(Builder& b, const Node& node) {
   return integer_product(b, node, *weights, IntegerProduct(conv->window));
 }
 
-/// An int32 product that is cast to float32 is a product of float32 operands with a scale of 1.
+/// Whether no partial sum of a product of bytes with these weights can pass what float32 holds exactly.
+bool sums_fit_float32(Builder& b, const Quantised& weights, const std::vector<int>& depth_axes,
+                      const Dim& depth) {
+  constexpr int64_t kMostWeight = (int64_t{1} << 24) / UINT8_MAX;
+  if (less_equal(depth * UINT8_MAX, kMostWeight) == 1) return true;
+  if (!weights.is_packable()) return false;
+  Value* sizes = ops::apply(b, Fn::Abs, weights.op.decompose(b, weights.operands()));
+  const Tensor* totals = ops::reduce(b, ops::Reduction::Sum, sizes, depth_axes)->constant();
+  return totals != nullptr && std::ranges::max(to_reals(*totals)) <= kMostWeight;
+}
+
+/// An int32 product that is cast to float32 is a product of float32 operands with a scale of 1, if an integer
+/// kernel takes that or float32 sums it exactly.
 Values float_product(Builder& b, const Node& node) {
   if (node.as<ops::Map>() == nullptr || node.output()->dtype() != DType::F32) return {};
   const Term cast(node.output());
@@ -149,13 +162,24 @@ Values float_product(Builder& b, const Node& node) {
   if (less_equal(depth, kDeepestExact) != 1) return {};
 
   Values operands;
+  std::optional<Quantised> source;
   for (Value* operand : sums->producer->inputs) {
-    std::optional<Quantised> source = quantised_source(b, operand);
+    source = quantised_source(b, operand);
     if (!source || !source->has_bytes() || ops::uniform_value(source->scales) != 1.0) return {};
     source->scales = ops::cast(b, source->scales, DType::F32);
     operands.push_back(b.add(source->op, source->operands()));
   }
-  const Values result = b.add_all(sums->producer->op, operands);
+  Values result = b.add_all(sums->producer->op, operands);
+  const Node* in_floats = result[0]->producer;
+  if (in_floats == nullptr) return {};
+  const Values taken = is_conv ? quantised_convolution(b, *in_floats) : quantised_matmul(b, *in_floats);
+  std::vector<int> depth_axes(is_conv ? right->rank() - 1 : 1);
+  std::iota(depth_axes.begin(), depth_axes.end(), is_conv ? 1 : right->rank() - 2);
+  if (!taken.empty() && taken[0]->made_by<IntegerProduct>() != nullptr) {
+    result = taken;
+  } else if (!sums_fit_float32(b, *source, depth_axes, depth)) {
+    return {};
+  }
   return view != nullptr ? b.add_all(view->op, result) : result;
 }
 

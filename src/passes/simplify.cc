@@ -72,6 +72,9 @@ Values slice_one_part(Builder& b, const Node& node) {
   const auto* slice = node.as<ops::Slice>();
   const auto* concat = slice != nullptr ? node.inputs[0]->made_by<ops::Concat>() : nullptr;
   if (concat == nullptr || concat->axis != slice->axis || slice->step != 1) return {};
+  // Each slice searches the parts, so very many of both would take quadratic time.
+  constexpr size_t kMostParts = 256;
+  if (node.inputs[0]->producer->inputs.size() > kMostParts) return {};
   Dim start = slice->start;
   for (Value* part : node.inputs[0]->producer->inputs) {
     if (less_equal(0, start) == 1 && less_equal(start + slice->count, part->dim(slice->axis)) == 1) {

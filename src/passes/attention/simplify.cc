@@ -56,8 +56,8 @@ bool acts_as_causal(const Pattern& pattern, size_t index, const Triangle& triang
   const auto later = std::span(pattern.biases).subspan(index);
   if (pattern.op.causal_offset || std::ranges::any_of(later, &Pattern::Bias::replaces)) return false;
   if (std::isinf(triangle.fill)) return triangle.fill < 0;
-  // A finite fill hides as well, unless it fills a whole row.
-  return triangle.fill < -1e30 && pattern.biases.size() == 1 && less(triangle.offset, 0) == 0;
+  // The lowest float hides as well, unless it fills a whole row. A score could outweigh any other fill.
+  return triangle.fill < -3e38 && pattern.biases.size() == 1 && less(triangle.offset, 0) == 0;
 }
 
 void take_triangles(Builder& b, Pattern& pattern) {
