@@ -147,6 +147,8 @@ class Graph {
   int value_count() const { return static_cast<int>(values_.size()); }
 
   std::vector<Remark> remarks;
+  /// Whether its results may reach a jump (passes/jumps.h) in a part of the model that is compiled apart.
+  bool results_reach_jump = false;
 
  private:
   friend class Builder;

@@ -66,6 +66,18 @@ struct Evaluation {
   Tensor allocate(size_t output = 0) const { return {outputs[output].dtype, shape(output)}; }
 };
 
+/// What becomes of a rounding error in a float input.
+enum class Sensitivity : uint8_t {
+  /// The outputs move about as much, or one that is no float changes.
+  Passes,
+  /// The op's own rounding is as large: a product or a norm.
+  Hides,
+  /// As Passes, where what may change is the order of the elements along the last axis.
+  RanksColumns,
+  /// Anything may.
+  Jumps,
+};
+
 /// An operation and its attributes. Immutable, and shared between nodes.
 class Op {
  public:
@@ -106,6 +118,11 @@ class Op {
   virtual bool has_effect() const { return false; }
   /// False if its result must not replace it, as when that would widen quantised weights.
   virtual bool may_fold() const { return true; }
+
+  /// For the rule on shortcuts: see passes/shortcuts.h.
+  virtual Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const {
+    return Sensitivity::Passes;
+  }
 
   /// The axis of an input that runs along `output_axis` of every output: this same op, on inputs
   /// sliced along those axes (except where their size of 1 is broadcast), gives the sliced outputs.

@@ -54,6 +54,8 @@ class StageImporter {
     }
     graph_->set_results(graph_->root(), results_);
     if (plan_.ending != Ending::Finished) sweep(*graph_);
+    // What another stage does with them is not known.
+    graph_->results_reach_jump = plan_.ending != Ending::Finished || &request_.graph != &request_.model.graph;
     plan_.guards = inputs_.guards();
     plan_.parameters = inputs_.parameters();
     plan_.sample = shapes_of(request_.data);

@@ -26,6 +26,9 @@ struct Attention final : Op {
   std::string attributes() const override;
   Dims sizes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Hides;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;

@@ -28,6 +28,9 @@ struct Custom final : Op {
   std::string attributes() const override { return label; }
   Dims sizes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Jumps;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }
 

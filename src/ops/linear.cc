@@ -43,6 +43,7 @@ std::string FusedProduct::epilogue_text() const {
   if (epilogue.has_gate) text += " gate";
   if (epilogue.has_residual) text += " residual";
   if (epilogue.clamp != Range{}) text += " limit" + range(epilogue.clamp);
+  if (reaches_jump) text += " as written";
   return text;
 }
 

@@ -49,8 +49,19 @@ struct FusedProduct : Op {
   virtual std::shared_ptr<FusedProduct> clone() const = 0;
   /// Whether each row of the result comes from that row of the first input.
   virtual bool is_row_wise() const = 0;
+  /// The inputs that hold its weights, and the axis of each along which the result's columns run.
+  virtual std::span<Value* const> weights(const Values& inputs) const {
+    return std::span(inputs).subspan(1, 1);
+  }
+  virtual int column_axis() const { return 1; }
+
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t input) const override {
+    return input == 0 ? Sensitivity::Hides : Sensitivity::Passes;
+  }
 
   Epilogue epilogue;
+  /// Unless a pass has shown otherwise: see passes/shortcuts.h.
+  bool reaches_jump = true;
 
  protected:
   /// Empty, or with a leading space.
@@ -78,8 +89,7 @@ struct Linear final : FusedProduct {
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
   std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<Linear>(*this); }
   bool is_row_wise() const override { return true; }
-
-  std::span<Value* const> weights(const Values& inputs) const {
+  std::span<Value* const> weights(const Values& inputs) const override {
     return std::span(inputs).subspan(1, inputs.size() - 1 - epilogue.operand_count());
   }
 };
@@ -97,6 +107,7 @@ struct FusedConv final : FusedProduct {
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
   std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<FusedConv>(*this); }
   bool is_row_wise() const override { return false; }
+  int column_axis() const override { return transposed ? 1 : 0; }
 
   Window window;
   int64_t groups;

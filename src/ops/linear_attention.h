@@ -20,6 +20,9 @@ struct LinearAttention final : Op {
     return fmt::format("corrects={} states={}", corrects, keeps_states);
   }
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Hides;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 
   bool corrects;

@@ -9,6 +9,9 @@ namespace unbent::ops {
 struct MatMul final : Op {
   std::string_view name() const override { return "MatMul"; }
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Hides;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
 };

@@ -37,6 +37,9 @@ struct Norm final : Op {
   std::string_view name() const override { return "Norm"; }
   std::string attributes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t input) const override {
+    return input == 0 ? Sensitivity::Hides : Sensitivity::Passes;
+  }
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
   OpPtr permuted(const Values& inputs, std::span<const int> order) const override;

@@ -47,6 +47,7 @@ struct IntegerProduct final : FusedProduct {
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
   std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<IntegerProduct>(*this); }
   bool is_row_wise() const override { return !window; }
+  int column_axis() const override { return window ? 0 : 1; }
 
   std::optional<Window> window;
 };

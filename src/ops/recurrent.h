@@ -51,6 +51,9 @@ struct Recurrent final : Op {
   std::string_view name() const override { return "Recurrent"; }
   std::string attributes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Hides;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   /// A Loop for each direction.
   Values decompose(Builder& b, const Values& inputs) const override;

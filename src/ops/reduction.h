@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/op.h"
+#include "ir/graph.h"
 
 namespace unbent::ops {
 
@@ -9,6 +9,10 @@ namespace unbent::ops {
 enum class Reduction : uint8_t { None, Sum, Product, Max, Min, Mean };
 
 std::string_view name_of(Reduction reduction);
+
+inline Sensitivity ranking_along(int axis, const Value* input) {
+  return axis == input->rank() - 1 ? Sensitivity::RanksColumns : Sensitivity::Passes;
+}
 
 /// Reduces `axes`, which are sorted, to size 1.
 struct Reduce final : Op {
@@ -34,6 +38,9 @@ struct ArgReduce final : Op {
   std::string_view name() const override { return "ArgReduce"; }
   std::string attributes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& inputs, size_t /*input*/) const override {
+    return ranking_along(axis, inputs[0]);
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
   OpPtr permuted(const Values& inputs, std::span<const int> order) const override;
@@ -70,6 +77,9 @@ struct TopK final : Op {
   std::string attributes() const override;
   Dims sizes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& inputs, size_t /*input*/) const override {
+    return ranking_along(axis, inputs[0]);
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
 

@@ -23,6 +23,9 @@ struct Conv final : Op {
   std::string attributes() const override;
   Dims sizes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Hides;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
 
@@ -40,6 +43,9 @@ struct ConvTranspose final : Op {
   std::string attributes() const override;
   Dims sizes() const override;
   Facts infer(Inference& in) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Hides;
+  }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
 

@@ -1,11 +1,13 @@
 // Layer, RMS and L2 norms, and softmax, where they are spelled in reductions and arithmetic.
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/build.h"
 #include "ops/map.h"
 #include "ops/norms.h"
 #include "ops/views.h"
+#include "passes/jumps.h"
 #include "passes/passes.h"
 #include "passes/term.h"
 
@@ -55,15 +57,20 @@ std::optional<std::pair<Term, Term>> as_quotient(const Term& term) {
   return std::nullopt;
 }
 
-Value* add_norm(Builder& b, Value* x, ops::NormKind kind, const std::vector<int>& axes, double epsilon) {
+Values add_norm(Builder& b, Value* x, ops::NormKind kind, const std::vector<int>& axes, double epsilon) {
+  // The kernels multiply by a reciprocal, which must exist, and drop a NaN in a maximum.
+  if (epsilon != 0 && !(epsilon > 0 && std::isnormal(static_cast<float>(epsilon)))) return {};
   const auto uniform = [&](double value) {
     return ops::with_rank(b, ops::scalar(b, x->dtype(), value), x->rank());
   };
-  return b.add(ops::Norm(kind, axes, static_cast<float>(epsilon)), {x, uniform(1), uniform(0)});
+  return {b.add(ops::Norm(kind, axes, static_cast<float>(epsilon)), {x, uniform(1), uniform(0)})};
 }
 
 Values find_norm(Builder& b, const Node& node) {
-  if (node.as<ops::Map>() == nullptr || node.output()->dtype() != DType::F32) return {};
+  // A Norm's epsilon is a float32.
+  if (node.as<ops::Map>() == nullptr || !is_float(node.output()->dtype()) ||
+      node.output()->dtype() == DType::F64)
+    return {};
   const auto quotient = as_quotient(Term(node.output()));
   if (!quotient || quotient->first.value() == nullptr) return {};
   const auto& [x, size] = *quotient;
@@ -71,14 +78,14 @@ Values find_norm(Builder& b, const Node& node) {
   const auto [root, floor] = with_literal(size, Fn::Max).value_or(std::pair(size, 0.0));
   if (root.fn() != Fn::Sqrt) return {};
   if (const auto axes = squares_reduced(root[0], Reduction::Sum, x))
-    return {add_norm(b, x.value(), ops::NormKind::L2, *axes, floor)};
+    return add_norm(b, x.value(), ops::NormKind::L2, *axes, floor);
 
   const auto [variance, epsilon] = with_literal(root[0], Fn::Add).value_or(std::pair(root[0], 0.0));
   const auto axes = squares_reduced(variance, Reduction::Mean, x);
   if (!axes || root != size) return {};
   Value* source = uncentred(x, Reduction::Mean, *axes);
-  return {source != nullptr ? add_norm(b, source, ops::NormKind::Layer, *axes, epsilon)
-                            : add_norm(b, x.value(), ops::NormKind::Rms, *axes, epsilon)};
+  return source != nullptr ? add_norm(b, source, ops::NormKind::Layer, *axes, epsilon)
+                           : add_norm(b, x.value(), ops::NormKind::Rms, *axes, epsilon);
 }
 
 /// A constant scale, then a constant bias, join the Norm that they follow.
@@ -112,6 +119,18 @@ Values find_softmax(Builder& b, const Node& node) {
 }
 
 }  // namespace
+
+void unfold_unit_norms(Rewriter& rewriter) {
+  const Jumps jumps(rewriter.graph());
+  for_each_node(rewriter.graph().root(), [&](Node* node) {
+    const auto* norm = node->as<ops::Norm>();
+    if (norm == nullptr || norm->kind != ops::NormKind::L2 || jumps.reach_of(node->output()) != Reach::Jump)
+      return;
+    if (!rewriter.admit("unfold unit norm", *node)) return;
+    Builder b = rewriter.builder_at(node);
+    rewriter.replace(node->output(), norm->decompose(b, node->inputs)[0]);
+  });
+}
 
 void find_norms(Rewriter& rewriter) {
   rewriter.apply({{"find norm", find_norm},

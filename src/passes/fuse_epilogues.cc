@@ -8,6 +8,7 @@
 #include "ops/map.h"
 #include "ops/views.h"
 #include "passes/passes.h"
+#include "passes/shortcuts.h"
 
 namespace unbent::passes {
 namespace {
@@ -17,6 +18,12 @@ using Columns = std::vector<float>;
 Columns elements_of(const Value* constant) {
   const Tensor dense = constant->constant()->dense();
   return {dense.data<float>(), dense.data<float>() + dense.count()};
+}
+
+/// Such a factor changes no rounding, wherever it is applied.
+bool is_power_of_two(float factor) {
+  int exponent = 0;
+  return std::frexp(factor, &exponent) == 0.5F;
 }
 
 /// The other operand of a step: a literal, or a value.
@@ -112,14 +119,19 @@ class Product {
   bool add_bias(const Operand& other, float sign) {
     if (epilogue_ != ops::Epilogue{.has_residual = epilogue_.has_residual}) return false;
     const std::optional<Columns> added = other.per_column(bias_.size());
-    for (size_t i = 0; added && i < bias_.size(); ++i) bias_[i] += sign * (*added)[i];
-    return added.has_value();
+    if (!added) return false;
+    const bool is_first_addend =
+        !epilogue_.has_residual && std::ranges::count(bias_, 0.0F) == std::ssize(bias_);
+    if (!is_first_addend && !may_take_shortcuts(*node_)) return false;
+    for (size_t i = 0; i < bias_.size(); ++i) bias_[i] += sign * (*added)[i];
+    return true;
   }
 
   bool add_scale(const Operand& other, bool divides) {
     if (epilogue_ != ops::Epilogue()) return false;
     std::optional<Columns> factors = other.per_column(scale_.size());
     if (!factors) return false;
+    if (!std::ranges::all_of(*factors, is_power_of_two) && !may_take_shortcuts(*node_)) return false;
     // The scale goes into the weights, which it must not push out of range.
     constexpr float kLargest = 0x1p40F;
     for (size_t i = 0; i < scale_.size(); ++i) {

@@ -20,10 +20,10 @@ Values scaled_product(Builder& b, const Node& user, const Value* sums, Value* fa
     return {};
   }
   Values inputs = sums->producer->inputs;
-  if (ops::uniform_value(inputs[IntegerProduct::kBias]) != 0.0) return {};
   Value*& held = inputs[IntegerProduct::kFactors];
-  factors = ops::reshape(b, factors, {count});
-  held = ops::uniform_value(held) == 1.0 ? factors : ops::apply(b, Fn::Mul, {held, factors});
+  // Two factors made into one would round differently.
+  if (ops::uniform_value(inputs[IntegerProduct::kBias]) != 0.0 || ops::uniform_value(held) != 1.0) return {};
+  held = ops::reshape(b, factors, {count});
   return {b.add(*op, inputs)};
 }
 

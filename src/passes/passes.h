@@ -14,6 +14,9 @@ void simplify(Rewriter& rewriter);
 void sink_transposes(Rewriter& rewriter);
 void find_activations(Rewriter& rewriter);
 void find_norms(Rewriter& rewriter);
+/// In find_norms.cc. An L2 norm's kernel multiplies by a reciprocal, which is a shortcut: [41, 0] would not
+/// give 1.
+void unfold_unit_norms(Rewriter& rewriter);
 void find_group_norms(Rewriter& rewriter);
 void fuse_maps(Rewriter& rewriter);
 void hoist_invariants(Rewriter& rewriter);
@@ -29,6 +32,8 @@ void unfold_uncommon_cells(Rewriter& rewriter);
 
 // Products.
 void find_products(Rewriter& rewriter);
+/// In shortcuts.cc: marks the products whose results reach no jump.
+void clear_products(Rewriter& rewriter);
 void fuse_epilogues(Rewriter& rewriter);
 void merge_projections(Rewriter& rewriter);
 

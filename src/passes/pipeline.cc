@@ -22,6 +22,7 @@ const std::vector<Pass> kPipeline = {
     // Attention, while its element-wise steps are still apart.
     fuse_attention,
     unfold_uncommon_cells,
+    unfold_unit_norms,
 
     // Less work: slices pushed up, shuffles made into row maps.
     push_slices,
@@ -33,6 +34,7 @@ const std::vector<Pass> kPipeline = {
     // Products: Linear, folded scales, merged projections, epilogues.
     fuse_factors,
     find_products,
+    clear_products,
     fuse_epilogues,
     merge_projections,
 

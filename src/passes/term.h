@@ -14,6 +14,8 @@ class Term {
   Fn fn() const { return step() != nullptr ? step()->fn : Fn::Input; }
   Term operator[](int operand) const { return {map_, step()->args[operand]}; }
 
+  DType dtype() const { return step() != nullptr ? step()->dtype : value_->dtype(); }
+
   /// The value that holds it; null for a step inside a Map.
   Value* value() const { return value_; }
   /// Of a float literal.

@@ -1,14 +1,17 @@
 // Work in float16 and bfloat16 is done in float32, which has the tuned kernels.
 //
 // Each such node is rebuilt in float32 between casts. A Cast to a half float only says where a value is
-// stored, so it cancels against the widening of the next node. Where the model itself asks for rounding
-// there is a CastUnsaturated, which stays.
+// stored, so it cancels against the widening of the next node; a CastUnsaturated rounds, and stays.
+//
+// To leave a value unrounded is a shortcut (shortcuts.h), and all its readers must see one value. So it is
+// rounded for all of them if it reaches a jump, or if any of them gets it as a half float.
 
 #include <algorithm>
 
 #include "ops/build.h"
 #include "ops/map.h"
 #include "ops/views.h"
+#include "passes/jumps.h"
 #include "passes/passes.h"
 
 namespace unbent::passes {
@@ -31,68 +34,125 @@ Value* wide_source(const Value* value) {
   return operand != nullptr && operand->dtype() == DType::F32 ? operand : nullptr;
 }
 
-Value* widened(Builder& b, Value* value) {
-  if (!has_halves(value)) return value;
-  Value* source = wide_source(value);
-  return source != nullptr ? source : ops::cast(b, value, DType::F32);
+bool involves_halves(const Node& node) {
+  const auto* map = node.as<ops::Map>();
+  return map != nullptr ? std::ranges::any_of(map->formula, is_half, &Step::dtype)
+                        : std::ranges::any_of(node.inputs, has_halves);
 }
 
-Values widen_map(Builder& b, const Node& node, Formula formula, const Values& inputs) {
+bool can_be_rebuilt(const Node& node) {
+  if (const auto* map = node.as<ops::Map>()) {
+    const auto needs_bits = [](const Step& step) {
+      return step.fn == Fn::Bitcast || (step.fn == Fn::CastUnsaturated && is_half(step.dtype));
+    };
+    if (std::ranges::any_of(map->formula, needs_bits)) return false;
+  }
+  const auto is_plain = [](const Value* output) {
+    return !output->is_sequence() && output->bindings.empty() && output->dtype() != DType::String;
+  };
+  return !node.outputs.empty() && node.regions.empty() && node.op->is_deterministic() &&
+         std::ranges::none_of(node.inputs, &Value::is_sequence) &&
+         std::ranges::all_of(node.outputs, is_plain);
+}
+
+/// Which values must be rounded, by their ids.
+class Roundings {
+ public:
+  explicit Roundings(const Graph& graph) : jumps_(graph), stored_(graph.value_count(), false) {
+    mark_stored(graph.root());
+  }
+
+  /// Rounding makes ties, so here a ranking is a jump too.
+  bool holds(const Value* value) const {
+    return has_halves(value) && (jumps_.reach_of(value) != Reach::Smooth || stored_[value->id]);
+  }
+
+ private:
+  /// Marks what some reader gets as a half float, itself or in a copy.
+  void mark_stored(const Region* region) {
+    for (const Node* node = region->yield; node != nullptr; node = node->previous) {
+      for (const Region* inner : node->regions) mark_stored(inner);
+      const bool narrow = !can_be_rebuilt(*node) && involves_halves(*node);
+      const bool stored = !node->outputs.empty() && stored_[node->output()->id];
+      for (size_t i = 0; i < node->inputs.size(); ++i) {
+        const bool copies = node->op->is_view() || node->op->moves(i) || cast_operand(node) != nullptr;
+        const bool rounds = narrow && (has_halves(node->inputs[i]) || node->as<ops::Map>() != nullptr);
+        if (rounds || (stored && copies)) stored_[node->inputs[i]->id] = true;
+      }
+    }
+  }
+
+  Jumps jumps_;
+  std::vector<bool> stored_;
+};
+
+/// Moving halves is cheap, and keeps tables and caches narrow. But a view that need not be rounded is
+/// widened, so that no cast stands between it and the op that reads through it.
+bool only_moves_halves(const Node& node, bool rounds) {
+  if (node.op->is_view() && node.as<ops::Slice>() == nullptr) return rounds && !wide_source(node.inputs[0]);
+  bool moves = false;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!has_halves(node.inputs[i]) || !node.op->moves(i)) continue;
+    if (wide_source(node.inputs[i]) != nullptr) return false;
+    moves = true;
+  }
+  return moves;
+}
+
+/// Whether it is one of the casts that this pass leaves around float32 work.
+bool is_boundary(const Node& node, bool rounds) {
+  const Value* operand = cast_operand(&node);
+  if (operand == nullptr) return false;
+  if (operand->dtype() == DType::F32) return !rounds;
+  return node.output()->dtype() == DType::F32 && wide_source(operand) == nullptr;
+}
+
+Values in_float32(Builder& b, const Node& node) {
+  Values inputs = node.inputs;
+  for (Value*& input : inputs) {
+    Value* source = wide_source(input);
+    if (has_halves(input)) input = source != nullptr ? source : ops::cast(b, input, DType::F32);
+  }
+  const auto* map = node.as<ops::Map>();
+  if (map == nullptr) return b.add_all(node.op, inputs);
   if (cast_operand(&node) != nullptr && inputs[0]->dtype() == DType::F32) return inputs;
+  Formula formula = map->formula;
   for (Step& step : formula) {
-    if (step.fn == Fn::Bitcast || (step.fn == Fn::CastUnsaturated && is_half(step.dtype))) return {};
     if (is_half(step.dtype)) step.dtype = DType::F32;
   }
   return {ops::map(b, std::move(formula), inputs)};
 }
 
-/// Moving halves is cheap, and keeps tables and caches narrow. But a view is widened so that no cast
-/// stands between it and the op that reads through it.
-bool only_moves_halves(const Node& node) {
-  if (node.op->is_view() && node.as<ops::Slice>() == nullptr) return false;
-  bool moves = false;
-  bool any_wide = false;
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Value* input = node.inputs[i];
-    if (!has_halves(input) || !node.op->moves(i)) continue;
-    if (wide_source(input) == nullptr && input->constant() == nullptr) return true;
-    moves = true;
-    any_wide = any_wide || wide_source(input) != nullptr;
+void widen(Rewriter& rewriter, Node* node, const Roundings& roundings) {
+  if (!involves_halves(*node) || !can_be_rebuilt(*node)) return;
+  const bool rounds = roundings.holds(node->output());
+  if (is_boundary(*node, rounds) || only_moves_halves(*node, rounds)) return;
+  if (!rewriter.admit("widen halves", *node)) return;
+  Builder b = rewriter.builder_at(node);
+  const Values outputs = node->outputs;
+  Values results = in_float32(b, *node);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const DType dtype = outputs[i]->dtype();
+    const Formula rounding{{.dtype = DType::F32}, {.fn = Fn::CastUnsaturated, .dtype = dtype}};
+    results[i] =
+        roundings.holds(outputs[i]) ? ops::map(b, rounding, {results[i]}) : ops::cast(b, results[i], dtype);
   }
-  return moves && !any_wide;
-}
-
-/// Whether it is one of the casts that this pass leaves around float32 work.
-bool is_boundary(const Node& node) {
-  const Value* operand = cast_operand(&node);
-  if (operand == nullptr) return false;
-  return operand->dtype() == DType::F32 ||
-         (node.output()->dtype() == DType::F32 && wide_source(operand) == nullptr);
-}
-
-bool can_be_rebuilt(const Node& node) {
-  const auto is_plain = [](const Value* output) {
-    return !output->is_sequence() && output->bindings.empty() && output->dtype() != DType::String;
-  };
-  return node.regions.empty() && node.op->is_deterministic() &&
-         std::ranges::none_of(node.inputs, &Value::is_sequence) &&
-         std::ranges::all_of(node.outputs, is_plain);
-}
-
-Values widen_node(Builder& b, const Node& node) {
-  const auto* map = node.as<ops::Map>();
-  const bool involves_halves = map != nullptr ? std::ranges::any_of(map->formula, is_half, &Step::dtype)
-                                              : std::ranges::any_of(node.inputs, has_halves);
-  if (!involves_halves || is_boundary(node) || !can_be_rebuilt(node) || only_moves_halves(node)) return {};
-  Values inputs;
-  for (Value* input : node.inputs) inputs.push_back(widened(b, input));
-  Values outputs = map != nullptr ? widen_map(b, node, map->formula, inputs) : b.add_all(node.op, inputs);
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = ops::cast(b, outputs[i], node.outputs[i]->dtype());
-  return outputs;
+  for (size_t i = 0; i < results.size(); ++i) rewriter.replace(outputs[i], results[i]);
 }
 
 }  // namespace
 
-void widen_halves(Rewriter& rewriter) { rewriter.apply({{"widen halves", widen_node}}); }
+void widen_halves(Rewriter& rewriter) {
+  Graph& graph = rewriter.graph();
+  bool any = false;
+  for_each_node(graph.root(), [&](const Node* node) { any = any || involves_halves(*node); });
+  if (!any) return;
+  // Spelled out, a norm or a softmax has a divisor, which is a jump.
+  simplify(rewriter);
+  find_norms(rewriter);
+  sweep(graph);
+  const Roundings roundings(graph);
+  for_each_node(graph.root(), [&](Node* node) { widen(rewriter, node, roundings); });
+}
 
 }  // namespace unbent::passes

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/build.h"
+#include "passes/jumps.h"
 
 namespace unbent::stream {
 namespace {
@@ -143,13 +144,21 @@ class Planner {
     results.insert(results.end(), states.begin(), states.end());
     const Values& params = f.b.region()->params;
     const bool hands_on = segment.queues.size() == 1 && params.size() == 2 && results == Values{params[1]};
-    segment.fragment = hands_on ? CompiledFragment{nullptr, {f.arguments()[1]}} : compile(f, results);
+    const bool reaches_jump = std::ranges::any_of(nodes, [&](const Node* node) {
+      const auto is_smooth = [&](const Value* value) {
+        return jumps_.reach_of(value) == passes::Reach::Smooth;
+      };
+      return !node->regions.empty() || (node == &last && !std::ranges::all_of(last.outputs, is_smooth));
+    });
+    segment.fragment =
+        hands_on ? CompiledFragment{nullptr, {f.arguments()[1]}} : compile(f, results, reaches_jump);
     segment.start = compile_values(std::exchange(first_states_, {}));
     segment.once = rule.once;
     plan_.segments.push_back(std::move(segment));
   }
 
-  CompiledFragment compile(Fragment& f, const Values& results) const {
+  CompiledFragment compile(Fragment& f, const Values& results, bool reaches_jump) const {
+    f.b.graph().results_reach_jump = reaches_jump;
     return {compiler_.compile(f.finish(results)), f.arguments()};
   }
 
@@ -158,12 +167,13 @@ class Planner {
     Fragment f(timeline_, holdings_);
     Values results;
     for (Value* value : values) results.push_back(f.copy(value));
-    return compile(f, results);
+    return compile(f, results, true);
   }
 
   const Timeline& timeline_;
   const Compiler& compiler_;
   const Region& root_;
+  const passes::Jumps jumps_{timeline_.graph()};
   Plan plan_;
   Holdings holdings_;
   /// Of the segment under way.

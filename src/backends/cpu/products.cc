@@ -6,6 +6,7 @@
 #include "base/mapped_file.h"
 #include "kernels/cpu/gemm/batched_gemm.h"
 #include "kernels/cpu/gemm/int16_gemm.h"
+#include "passes/shortcuts.h"
 
 namespace unbent::cpu {
 namespace {
@@ -100,13 +101,13 @@ std::optional<Lowered> lower_linear(const Node& node, Lowering& with) {
   Lowered lowered{.inputs = {{node.inputs[0], Layout::Rows}}};
   LoweredEpilogue epilogue(op.epilogue, node, lowered.inputs);
 
-  std::string recipe = "linear " + epilogue.recipe();
+  const bool narrows = with.options.precision == Precision::Fp16 &&
+                       kernels::Int16Matrix::pays_off(depth, columns) && passes::may_take_shortcuts(node);
+  std::string recipe = fmt::format("linear {} {}", narrows, epilogue.recipe());
   for (const Value* part : parts) recipe += WeightCache::fingerprint(*part->constant());
   auto weights = with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) {
     LinearWeights made{pack_side_by_side(parts, epilogue.scales(), with.pool)};
-    if (with.options.precision == Precision::Fp16 && kernels::Int16Matrix::pays_off(depth, columns)) {
-      made.narrow = kernels::Int16Matrix::narrow(made.exact, with.pool);
-    }
+    if (narrows) made.narrow = kernels::Int16Matrix::narrow(made.exact, with.pool);
     return made;
   });
   lowered.name =

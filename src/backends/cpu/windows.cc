@@ -7,6 +7,7 @@
 #include "kernels/cpu/conv/convolution.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
+#include "passes/shortcuts.h"
 
 namespace unbent::cpu {
 namespace {
@@ -34,16 +35,18 @@ class ConvKernel final : public Kernel {
     if (weights == nullptr) inputs.push_back({node.inputs[1], Layout::Dense});
     if (node.as<ops::FusedConv>() != nullptr) epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
     if (weights == nullptr) return;
-    const std::string recipe = fmt::format("convolution {} {} {}", kTransposed, groups_, epilogue_.recipe());
+    const std::string recipe =
+        fmt::format("convolution {} {} {} {}", kTransposed, groups_, op.reaches_jump, epilogue_.recipe());
     packed_ = with.weights.get(*weights, recipe, [&](const Tensor& aligned) {
       const Tensor dense = aligned.dense();
-      return pack(LocalView(dense), with.pool);
+      return pack(LocalView(dense), with.pool, [&] { return passes::may_take_shortcuts(node); });
     });
   }
 
   void run(Call& call) const override {
     if (call.output().count() == 0) return;
-    packed_ ? convolve(*packed_, call) : convolve(pack(call.input(1), call.pool()), call);
+    packed_ ? convolve(*packed_, call)
+            : convolve(pack(call.input(1), call.pool(), [] { return false; }), call);
   }
 
   double flops(Call& call) const override {
@@ -55,10 +58,14 @@ class ConvKernel final : public Kernel {
  private:
   static constexpr bool kTransposed = std::is_same_v<Packed, TransposedConvolution>;
 
-  Packed pack(const View& weights, ThreadPool& pool) const {
+  Packed pack(const View& weights, ThreadPool& pool, FunctionRef<bool()> may_take_shortcuts) const {
     kernels::Filter filter{weights.as<float>(), groups_, weights.dim(1), weights.dim(0) / groups_, taps_};
-    if (kTransposed) std::swap(filter.inputs, filter.outputs);
-    return {filter, epilogue_.scales(), pool};
+    if constexpr (kTransposed) {
+      std::swap(filter.inputs, filter.outputs);
+      return {filter, epilogue_.scales(), pool};
+    } else {
+      return {filter, epilogue_.scales(), pool, may_take_shortcuts};
+    }
   }
 
   void convolve(const Packed& packed, Call& call) const {

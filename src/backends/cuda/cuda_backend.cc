@@ -10,6 +10,7 @@
 #include "ir/core_ops.h"
 #include "ops/strided.h"
 #include "passes/passes.h"
+#include "passes/shortcuts.h"
 #include "passes/variance.h"
 
 namespace unbent::cuda {
@@ -43,8 +44,9 @@ class CudaBackend final : public Backend {
       if (!has_kernel(*node)) return;
       with_kernels_.insert(node);
       // What is computed once for each shape gains nothing by rounding.
-      if (variance.varies(node->output()) && (shared.rounding != Rounding::Half || suits_half(*node)))
-        rounding_.insert(node);
+      if (shared.rounding == Rounding::None || !variance.varies(node->output())) return;
+      if (ops::as_product(*node->op) != nullptr && !passes::may_take_shortcuts(*node)) return;
+      if (shared.rounding != Rounding::Half || suits_half(*node)) rounding_.insert(node);
     });
     if (shared.rounding == Rounding::Half) narrow_operands(rounding_);
   }

@@ -10,7 +10,8 @@ namespace {
 /// exp(x) - 1 for x below zero, without cancelling near it.
 Expr negative_expm1(const Expr& x) {
   const Expr t = (x * 0.5).apply(Fn::Tanh);
-  return (t + t) / (1 - t);
+  // Spelled so, the divisor is seen to be no jump.
+  return (t + t) / (t.apply(Fn::Abs) + 1);
 }
 
 Expr celu(const Expr& x, double alpha) {

@@ -7,6 +7,7 @@
 #include "kernels/cpu/conv/patches.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/gemm/gemm.h"
+#include "kernels/cpu/gemm/resolution.h"
 
 namespace unbent::kernels {
 namespace {
@@ -57,11 +58,17 @@ struct Convolution::Transformed {
   PackedMatrix weights[2];
 };
 
-Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& pool)
+Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& pool,
+                         FunctionRef<bool()> may_take_shortcuts)
     : filter_(filter), transformed_(std::make_shared<Transformed>()) {
   weights_ = is_depthwise() ? pack_filter(filter, 1, filter.groups * filter.outputs, scales, pool)
                             : pack_filter(filter, filter.groups, filter.outputs, scales, pool);
   filter_.weights = nullptr;
+  const bool fits = filter.groups == 1 && filter.taps == 9 && filter.inputs % (panel_width() / 2) == 0;
+  if (!fits || !may_take_shortcuts()) return;
+  const std::vector<float> by_tap = input_gains(weights_, pool);
+  gains_.resize(filter.inputs);
+  for (size_t k = 0; k < by_tap.size(); ++k) gains_[k % gains_.size()] += by_tap[k];
 }
 
 bool Convolution::is_depthwise() const {
@@ -73,8 +80,8 @@ bool Convolution::suits_winograd(const Geometry& geometry) const {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  return filter_.groups == 1 && filter_.inputs > 0 && filter_.inputs % (panel_width() / 2) == 0 &&
-         is_pointwise(geometry.z) && geometry.z.input == 1 && is_plain(geometry.y) && is_plain(geometry.x);
+  return !gains_.empty() && is_pointwise(geometry.z) && geometry.z.input == 1 && is_plain(geometry.y) &&
+         is_plain(geometry.x);
 }
 
 ConvMethod Convolution::best_method(const Geometry& geometry) const {
@@ -129,12 +136,14 @@ void Convolution::run_direct(const float* images, const Geometry& geometry, cons
   }
   constexpr int64_t kPixelsPerTask = 192;
   const int64_t padded = round_up(filter_.outputs, panel_width());
-  pool.for_each(ceil_div(count, kPixelsPerTask) * filter_.groups, [&](int64_t task) {
+  // Even parts, so that none has so few rows that it sums in another order.
+  const int64_t parts = ceil_div(count, kPixelsPerTask);
+  pool.for_each(parts * filter_.groups, [&](int64_t task) {
     const int64_t group = task % filter_.groups;
-    const int64_t first = task / filter_.groups * kPixelsPerTask;
+    const int64_t first = count * (task / filter_.groups) / parts;
+    const int64_t end = count * (task / filter_.groups + 1) / parts;
     const int64_t column = group * filter_.outputs;
-    multiply_patches(pixels.from(0, group * filter_.inputs), filter_.inputs, geometry, first,
-                     std::min(kPixelsPerTask, count - first),
+    multiply_patches(pixels.from(0, group * filter_.inputs), filter_.inputs, geometry, first, end - first,
                      PackedMatrix::borrow(weights_.panel(group * padded), weights_.depth(), filter_.outputs),
                      epilogue.from(0, column), out.from(0, column), ThreadPool::serial());
   });
@@ -171,7 +180,7 @@ void Convolution::run_winograd(ConvMethod method, const float* images, const Geo
                      out.from(0, columns.begin), ThreadPool::serial());
   };
   winograd({side, fresh, images, filter_.inputs, geometry, fresh ? weights_ : transformed, epilogue, out,
-            directly},
+            gains_.data(), directly},
            pool);
 }
 

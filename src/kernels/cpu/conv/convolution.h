@@ -22,7 +22,10 @@ enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4, FreshWinograd4 }
 class Convolution {
  public:
   /// Weights are [groups * outputs, inputs, taps]; each output channel is multiplied by its scale, if any.
-  Convolution(const Filter& filter, const float* scales, ThreadPool& pool);
+  /// Winograd's method is a shortcut, and is offered only if `may_take_shortcuts`, asked at most once, says
+  /// so.
+  Convolution(const Filter& filter, const float* scales, ThreadPool& pool,
+              FunctionRef<bool()> may_take_shortcuts);
 
   /// The methods that can compute this geometry; the one that a cost model favours is first.
   std::vector<ConvMethod> methods(const Geometry& geometry) const;
@@ -53,6 +56,8 @@ class Convolution {
   Filter filter_;
   /// Rows are [taps, inputs]. Each group starts a panel, unless the convolution is depthwise.
   PackedMatrix weights_;
+  /// Of each input channel; empty if Winograd's method is not to be used.
+  std::vector<float> gains_;
   /// Winograd's weights are several times larger, so they are made only once a geometry needs them.
   std::shared_ptr<Transformed> transformed_;
 };

@@ -1,7 +1,10 @@
 #include "kernels/cpu/conv/winograd.h"
 
+#include <bit>
+
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/gemm/resolution.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/winograd.cc"
@@ -30,8 +33,49 @@ struct Square {
   int64_t x;
 };
 
+/// The largest size of an element over the channels of some pixels, or NaN.
+template <size_t kCount>
+HWY_INLINE float size_of_pixels(const WinogradCall& call, const std::array<const float*, kCount>& pixels) {
+  // As integers, magnitudes keep their order and NaN is above all.
+  const auto bits = [](Floats x) HWY_ATTR { return hn::BitCast(IntTag(), x); };
+  Ints largest = hn::Zero(IntTag());
+  for (int64_t channel = 0; channel < call.channels; channel += kFloatLanes) {
+    Ints own = bits(hn::Abs(load_floats(pixels[0] + channel)));
+    UNBENT_UNROLLED for (size_t i = 1; i < kCount; ++i) own =
+        hn::Max(own, bits(hn::Abs(load_floats(pixels[i] + channel))));
+    largest =
+        hn::Max(largest, bits(hn::Abs(hn::BitCast(FloatTag(), own) * load_floats(call.gains + channel))));
+  }
+  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(IntTag(), largest)));
+}
+
+/// The two middle places of a square along an axis, one of which lies in each window. Past the image's end
+/// they move back as far as the last output's window allows.
 template <int kSide>
-void transform_input(const WinogradCall& call, const Square& square, const float* zeros, OutputRows cells) {
+std::array<int64_t, 2> middle_of(const WindowAxis& axis, int64_t first_output) {
+  const int64_t last = std::max(axis.input + axis.pad_before, axis.output) - 1 - first_output;
+  return {std::min<int64_t>(kSide / 2, last), std::min<int64_t>(kSide / 2 + 1, last)};
+}
+
+/// The four corner cells between them hold every pixel, and each window holds one of the four middle pixels.
+template <int kSide>
+bool is_resolved(const WinogradCall& call, const Square& square, const float* const* pixels,
+                 OutputRows cells) {
+  constexpr int kSpan = kSide + 2;
+  constexpr float kFarFromOverflow = 1e30F;
+  const float mix = size_of_pixels<4>(call, {cells.row(0), cells.row(kSpan - 1),
+                                             cells.row(kSpan * (kSpan - 1)), cells.row(kSpan * kSpan - 1)});
+  bool resolved = mix < kFarFromOverflow;
+  for (const int64_t row : middle_of<kSide>(call.geometry.y, square.y)) {
+    for (const int64_t column : middle_of<kSide>(call.geometry.x, square.x))
+      resolved &= size_of_pixels<1>(call, {pixels[row * kSpan + column]}) >= faintest_resolved(mix);
+  }
+  return resolved;
+}
+
+/// Tells whether the cells resolve every window of the square.
+template <int kSide>
+bool transform_input(const WinogradCall& call, const Square& square, const float* zeros, OutputRows cells) {
   constexpr int kSpan = kSide + 2;
   const Geometry& geometry = call.geometry;
   const float* pixels[kSpan * kSpan];
@@ -49,24 +93,19 @@ void transform_input(const WinogradCall& call, const Square& square, const float
         [&](int cell) HWY_ATTR { return load_floats(pixels[cell] + channel); },
         [&](int cell, Floats value) HWY_ATTR { store_floats(value, cells.row(cell) + channel); });
   }
+  return is_resolved<kSide>(call, square, pixels, cells);
 }
 
-/// Turns a panel's cells into pixels, and tells whether all are finite.
+/// Turns a panel's cells into pixels.
 template <int kSide>
-bool transform_output(const float* cells, const float* bias, float* pixels) {
-  Floats zero_or_nan = splat(0);
+void transform_output(const float* cells, const float* bias, float* pixels) {
   for (int64_t lane = 0; lane < kPanelWidth; lane += kFloatLanes) {
     const Floats added = load_floats(bias + lane);
-    Floats total = splat(0);
     transform_square<kSide + 2, kSide, Transforms<kSide>::output>(
         [&](int cell) HWY_ATTR { return load_floats(cells + cell * kPanelWidth + lane); },
-        [&](int pixel, Floats value) HWY_ATTR {
-          total += value;
-          store_floats(value + added, pixels + pixel * kPanelWidth + lane);
-        });
-    zero_or_nan += total * splat(0);
+        [&](int pixel, Floats value)
+            HWY_ATTR { store_floats(value + added, pixels + pixel * kPanelWidth + lane); });
   }
-  return hn::AllTrue(FloatTag(), hn::Eq(zero_or_nan, splat(0)));
 }
 
 HWY_INLINE void store_pixels(const WinogradCall& call, const float* sums, Interval pixels, Interval columns) {
@@ -88,19 +127,52 @@ HWY_INLINE void store_pixels(const WinogradCall& call, const float* sums, Interv
   }
 }
 
+/// Calls visit(row, pixels) for each row of the outputs of `count` squares side by side.
+template <int kSide, class Visit>
+HWY_INLINE void for_each_row(const Geometry& geometry, const Square& square, int64_t count, Visit visit) {
+  const int64_t height = geometry.y.output;
+  const int64_t width = geometry.x.output;
+  for (int64_t row = 0; row < std::min<int64_t>(kSide, height - square.y); ++row) {
+    const int64_t first = (square.image * height + square.y + row) * width + square.x;
+    visit(row, Interval{first, first + std::min(count * kSide, width - square.x)});
+  }
+}
+
 template <int kSide>
 void finish_square(const WinogradCall& call, const Square& square, const float* cells, const float* bias,
                    Interval columns) {
-  const int64_t height = call.geometry.y.output;
-  const int64_t width = call.geometry.x.output;
   HWY_ALIGN float sums[kSide * kSide * kPanelWidth];
-  const bool finite = transform_output<kSide>(cells, bias, sums);
-  for (int64_t row = 0; row < std::min<int64_t>(kSide, height - square.y); ++row) {
-    const int64_t first = (square.image * height + square.y + row) * width + square.x;
-    const Interval pixels{first, first + std::min<int64_t>(kSide, width - square.x)};
-    finite ? store_pixels(call, sums + row * kSide * kPanelWidth, pixels, columns)
-           : call.directly(pixels, columns);
+  transform_output<kSide>(cells, bias, sums);
+  for_each_row<kSide>(call.geometry, square, 1, [&](int64_t row, Interval pixels) HWY_ATTR {
+    store_pixels(call, sums + row * kSide * kPanelWidth, pixels, columns);
+  });
+}
+
+/// Transforms the inputs of the squares that can be resolved, lists those, and returns their number. The
+/// others are computed directly, neighbours together.
+template <int kSide>
+int64_t take_squares(const WinogradCall& call, Interval range, Interval columns, const float* zeros,
+                     OutputRows cells, Square* taken) {
+  const int64_t across = ceil_div(call.geometry.x.output, kSide);
+  const int64_t down = ceil_div(call.geometry.y.output, kSide);
+  const auto square_at = [&](int64_t index) {
+    return Square{index / across / down, index / across % down * kSide, index % across * kSide};
+  };
+  int64_t count = 0;
+  Interval refused{range.begin, range.begin};
+  for (int64_t index = range.begin; index < range.end; ++index) {
+    taken[count] = square_at(index);
+    const bool resolved =
+        transform_input<kSide>(call, taken[count], zeros, cells.from(0, count * call.channels));
+    resolved ? ++count : ++refused.end;
+    if (!resolved && (index + 1) % across != 0 && index + 1 < range.end) continue;
+    if (refused.size() > 0) {
+      for_each_row<kSide>(call.geometry, square_at(refused.begin), refused.size(),
+                          [&](int64_t /*row*/, Interval pixels) { call.directly(pixels, columns); });
+    }
+    refused = {index + 1, index + 1};
   }
+  return count;
 }
 
 template <int kSide>
@@ -109,29 +181,24 @@ void convolve_squares_of(const WinogradCall& call, Interval range, Interval colu
   // An odd number of cache lines between cells spreads them over the cache's sets.
   constexpr int64_t kLine = kAlignment / sizeof(float);
   constexpr int64_t kProductStride = (kCells + 1) * kPanelWidth;
-  const int64_t count = range.size();
+  const int64_t most = range.size();
   const int64_t channels = call.channels;
-  const int64_t cell_stride = round_up(count * channels, 2 * kLine) + kLine;
-  const Scratch places(count * sizeof(Square));
-  const Scratch memory((kCells * cell_stride + count * kProductStride + channels) * sizeof(float));
+  const int64_t cell_stride = round_up(most * channels, 2 * kLine) + kLine;
+  const Scratch places(most * sizeof(Square));
+  const Scratch memory((kCells * cell_stride + most * kProductStride + channels) * sizeof(float));
   auto* squares = places.as<Square>();
   auto* inputs = memory.as<float>();
   float* products = inputs + kCells * cell_stride;
-  float* zeros = products + count * kProductStride;
+  float* zeros = products + most * kProductStride;
   std::fill_n(zeros, channels, 0.0F);
-
-  const int64_t across = ceil_div(call.geometry.x.output, kSide);
-  const int64_t down = ceil_div(call.geometry.y.output, kSide);
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t index = range.begin + i;
-    squares[i] = {index / across / down, index / across % down * kSide, index % across * kSide};
-    transform_input<kSide>(call, squares[i], zeros, {inputs + i * channels, cell_stride});
-  }
+  const int64_t count = take_squares<kSide>(call, range, columns, zeros, {inputs, cell_stride}, squares);
+  if (count == 0) return;
 
   Block block{.rows = count,
               .depth = channels,
               .columns = kPanelWidth,
-              .next_panel = call.weights.panel(columns.begin)};
+              .next_panel = call.weights.panel(columns.begin),
+              .sums_in_two_sets = count <= kFewRows};
   for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
     if (call.fresh)
       multiply_fresh({inputs, cell_stride}, count, channels, call.weights.panel(column),

@@ -29,8 +29,10 @@ struct WinogradCall {
   const PackedMatrix& weights;
   const Epilogue& epilogue;
   OutputRows out;
-  /// Computes these outputs by the direct method. It gets each square whose sums are not finite,
-  /// since the transforms spread an inf or NaN to outputs whose windows do not hold it.
+  /// For each channel, as gemm/resolution.h has them.
+  const float* gains;
+  /// Computes these outputs by the direct method. It gets each square that the transforms would not resolve:
+  /// they spread the rounding of a huge pixel, an inf or a NaN to outputs whose windows do not hold it.
   FunctionRef<void(Interval pixels, Interval columns)> directly;
 };
 

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/gemm/int16_rounding.h"
+#include "kernels/cpu/gemm/resolution.h"
 #include "kernels/cpu/target.h"
 
 namespace unbent::kernels {
@@ -14,9 +15,8 @@ namespace {
 
 /// The largest norm of each depth's weights is near 1, which keeps balanced inputs in range.
 std::vector<float> balance_of(const PackedMatrix& exact, int64_t padded_depth, ThreadPool& pool) {
-  std::vector<float> norms(padded_depth);
-  pool.for_ranges(exact.depth(), 64,
-                  [&](int64_t begin, int64_t end) { measure_depths(exact, begin, end, norms.data()); });
+  std::vector<float> norms = input_gains(exact, pool);
+  norms.resize(padded_depth);
   const float largest = std::ranges::max(norms);
   for (float& norm : norms) norm /= largest;
   return norms;

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/gemm/resolution.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm/int16_rounding.cc"
@@ -91,7 +92,7 @@ HWY_INLINE int32_t round_row(const float* row, int64_t depth, const float* balan
                              float* pairs) {
   constexpr int kHalf = kPanelVectors / 2;
   const Floats scale = splat(1 / step);
-  const Floats threshold = splat(kWellResolved * step);
+  const Floats threshold = splat(faintest_resolved(kRowNorm * step));
   Ints resolved = hn::Zero(IntTag());
   for_each_group(row, depth, balance, [&](int64_t k, const auto& group) HWY_ATTR {
     UNBENT_UNROLLED for (int v = 0; v < kHalf; ++v)
@@ -130,22 +131,6 @@ bool round_columns(const float* panel, int64_t depth, float* pairs, float* scale
 }
 
 }  // namespace
-
-void measure_depths(const PackedMatrix& weights, int64_t begin, int64_t end, float* norms) {
-  for (int64_t k = begin; k < end; ++k) {
-    Floats squares = splat(0);
-    Floats largest = splat(0);
-    for (int64_t column = 0; column < weights.columns(); column += kPanelWidth) {
-      for (int64_t lane = 0; lane < kPanelWidth; lane += kFloatLanes) {
-        const Floats value = load_floats(weights.panel(column) + k * kPanelWidth + lane);
-        squares = hn::MulAdd(value, value, squares);
-        largest = hn::Max(largest, hn::Abs(value));
-      }
-    }
-    // Squares of tiny weights vanish, but only a depth of zeros may have a norm of zero.
-    norms[k] = std::max(std::sqrt(sum_of_lanes(squares)), sum_of_lanes(largest) / kFloatLanes);
-  }
-}
 
 bool round_panel(const float* panel, int64_t depth, const float* balance, float* pairs, float* scales) {
   const int64_t padded = round_up(depth, kPanelWidth);
@@ -188,10 +173,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace unbent::kernels {
-
-void measure_depths(const PackedMatrix& weights, int64_t begin, int64_t end, float* norms) {
-  UNBENT_DISPATCH(measure_depths)(weights, begin, end, norms);
-}
 
 bool round_panel(const float* panel, int64_t depth, const float* balance, float* pairs, float* scales) {
   return UNBENT_DISPATCH(round_panel)(panel, depth, balance, pairs, scales);

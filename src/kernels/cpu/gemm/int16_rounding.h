@@ -9,9 +9,6 @@
 
 namespace unbent::kernels {
 
-/// norms[k] = the L2 norm of the weights at depth k, for k in [begin, end).
-void measure_depths(const PackedMatrix& weights, int64_t begin, int64_t end, float* norms);
-
 /// Rounds a panel divided by `balance`, and tells whether all its columns meet the bound.
 bool round_panel(const float* panel, int64_t depth, const float* balance, float* pairs, float* scales);
 

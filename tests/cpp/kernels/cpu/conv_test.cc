@@ -69,7 +69,7 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
       sums[pixel * outputs + o] += sum * scales[o];
     }
   });
-  const Convolution convolution(filter, scales.data(), pool);
+  const Convolution convolution(filter, scales.data(), pool, [] { return true; });
   for (const ConvMethod method : convolution.methods(geometry)) {
     CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 3));
     convolution.run(method, images.data(), geometry, out.epilogue, out.rows(), pool);
@@ -131,7 +131,8 @@ TEST(Convolution, WinogradMatchesPlainLoopsAndKeepsInfAndNaNInTheirWindows) {
 
 TEST(Convolution, ChoosesWinogradOnlyWhereItsWeightsPayOff) {
   const std::vector<float> weights(64 * 64 * 9);
-  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, ThreadPool::serial());
+  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, ThreadPool::serial(),
+                                [] { return true; });
   const auto method = [&](int64_t side) {
     const WindowAxis axis = sliding(side, 3, 1, 1, 1, 1);
     return convolution.best_method({1, {}, axis, axis});
