@@ -53,7 +53,9 @@ Tensor gathered(const Tensor& from, const Pieces& pieces, Shape shape) {
   const size_t size = size_of(from.dtype());
   const size_t bytes = pieces.length * size;
   std::byte* to = out.data();
+  WorkMeter meter;
   for (const int64_t start : pieces.each()) {
+    meter.add(pieces.length);
     std::memcpy(to, data.data() + start * size, bytes);
     to += bytes;
   }
@@ -72,7 +74,9 @@ Tensor scattered(const Tensor& data, const Pieces& pieces, const Tensor& updates
     const Tensor out = widened<T>(data).clone();
     const Tensor wide_updates = widened<T>(updates);
     const T* update = wide_updates.data<T>();
+    WorkMeter meter;
     for (const int64_t start : pieces.each()) {
+      meter.add(pieces.length);
       T* to = out.data<T>() + start;
       for (int64_t i = 0; i < pieces.length; ++i) to[i] = combine(reduction, to[i], *update++);
     }
@@ -148,8 +152,12 @@ std::vector<Datum> Gather::evaluate(const Evaluation& call) const {
   const int64_t outer = checked_count(call.shape()) == 0 ? 0 : count_of(shape.first(axis));
   const Pieces pieces{Tensor(DType::I64, {outer, indices.count()}), count_of(shape.subspan(axis + 1))};
   int64_t* start = pieces.starts.data<int64_t>();
+  WorkMeter meter;
   for (int64_t i = 0; i < outer; ++i) {
-    for (const int64_t row : rows) *start++ = (i * shape[axis] + row) * pieces.length;
+    for (const int64_t row : rows) {
+      meter.add();
+      *start++ = (i * shape[axis] + row) * pieces.length;
+    }
   }
   return {gathered(call.tensor(0), pieces, call.shape())};
 }

@@ -1,10 +1,9 @@
 #include "kernels/cpu/map/map.h"
-#include "ir/core_ops.h"
-
-#include <numeric>
 
 #include "backends/cpu/arrays.h"
 #include "backends/cpu/lowerings.h"
+#include "base/cancellation.h"
+#include "ir/core_ops.h"
 #include "ops/map.h"
 
 namespace unbent::cpu {
@@ -65,7 +64,7 @@ std::optional<Lowered> lower_map(const Node& node, Lowering& /*with*/) {
 std::optional<Lowered> lower_iota(const Node& node, Lowering& /*with*/) {
   return lowered_as(node, [](Call& call) {
     auto* first = call.output().as<int64_t>();
-    std::iota(first, first + call.output().count(), int64_t{0});
+    for_each_polled(0, call.output().count(), [=](int64_t i) { first[i] = i; });
   });
 }
 

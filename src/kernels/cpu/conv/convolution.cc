@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/patches.h"
@@ -54,7 +55,7 @@ int side_of(ConvMethod method) { return method == ConvMethod::Winograd2 ? 2 : 4;
 }  // namespace
 
 struct Convolution::Transformed {
-  std::once_flag made[2];
+  WorkMutex making;
   PackedMatrix weights[2];
 };
 
@@ -171,9 +172,14 @@ void Convolution::run_winograd(ConvMethod method, const float* images, const Geo
   const int side = side_of(method);
   const bool fresh = method == ConvMethod::FreshWinograd4;
   PackedMatrix& transformed = transformed_->weights[side / 4];
-  if (!fresh)
-    std::call_once(transformed_->made[side / 4],
-                   [&] { transformed = winograd_weights(side, weights_, pool); });
+  if (!fresh) {
+    const std::scoped_lock making(transformed_->making);
+    if (transformed.columns() == 0) {
+      PackedMatrix made = winograd_weights(side, weights_, pool);
+      const BriefLock lock;
+      transformed = std::move(made);
+    }
+  }
   const auto directly = [&](Interval pixels, Interval columns) {
     multiply_patches({images, filter_.inputs}, filter_.inputs, geometry, pixels.begin, pixels.size(),
                      weights_.slice(columns.begin, columns.size()), epilogue.from(0, columns.begin),

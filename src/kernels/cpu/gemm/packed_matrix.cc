@@ -48,7 +48,14 @@ void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, float* pane
 std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   constexpr size_t kSmallest = size_t{32} << 10;
   constexpr size_t kChunk = size_t{32} << 20;
-  if (bytes < kSmallest || bytes > kChunk / 2) return allocate(bytes);
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes < kSmallest) return allocate(bytes);
+  if (bytes > kChunk / 2) {
+    // Else the first band of rows would clear all the pages, in one task that cannot be cancelled.
+    std::shared_ptr<std::byte> own = allocate(bytes);
+    pool.for_each(bytes / kHugePage, [&](int64_t page) { own.get()[page * kHugePage] = {}; });
+    return own;
+  }
 
   thread_local std::weak_ptr<std::byte> open_chunk;
   thread_local size_t used = 0;
@@ -61,7 +68,6 @@ std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   std::byte* block = chunk.get() + used;
   used += (bytes + kAlignment - 1) / kAlignment * kAlignment;
   // Clearing new huge pages takes longer than packing into them, so each thread clears its own.
-  constexpr size_t kHugePage = size_t{2} << 20;
   if (used > touched) {
     const size_t first = touched;
     const int64_t pages =

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/reduce/panels.h"
@@ -22,6 +23,7 @@ template <bool kKeep>
 HWY_INLINE float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
   double total = 0;
   for (int64_t first = 0; first < length; first += kRunLength / 4) {
+    if (first > 0 && first % (kRunLength << 6) == 0) poll_cancellation();
     Floats sum = splat(0);
     for_vectors(std::min(kRunLength / 4, length - first), [&](int64_t i, auto part) HWY_ATTR {
       const Floats e =

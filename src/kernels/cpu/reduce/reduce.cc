@@ -1,5 +1,6 @@
 #include "kernels/cpu/reduce/reduce.h"
 
+#include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/move/copy.h"
 
@@ -92,10 +93,10 @@ void reduce_plainly(const Panel& panel, const void* in, void* out, double factor
   using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
   for (int64_t i = 0; i < panel.width; ++i) {
     Total total = identity<kCombine, Total>();
-    for (int64_t j = 0; j < panel.length; ++j) {
+    for_each_polled(0, panel.length, [&](int64_t j) {
       total = combine<kCombine, Total>(total,
                                        static_cast<const T*>(in)[i * panel.in.across + j * panel.in.along]);
-    }
+    });
     if constexpr (std::is_floating_point_v<T>) total *= factor;
     static_cast<T*>(out)[i * panel.out.across] = static_cast<T>(total);
   }
