@@ -31,7 +31,9 @@ def test_probabilities_reach_the_denormals(body):
 
 def attention(q, k, v, guarded=False):
     guard = "bad = IsNaN(p)  kept = Where(bad, zero, p)" if guarded else "kept = Identity(p)"
-    declared = ", ".join(f"float{list(array.shape)} {name}" for name, array in zip("qkv", (q, k, v)))
+    declared = ", ".join(
+        f"float{list(array.shape)} {name}" for name, array in zip("qkv", (q, k, v), strict=True)
+    )
     graph = (
         f"g ({declared}) => (float[] y) {{ s = MatMul(q, k)  p = Softmax(s)  {guard}  y = MatMul(kept, v) }}"
     )

@@ -76,7 +76,10 @@ def test_a_jump_is_seen(steps):
 @pytest.mark.parametrize(
     "steps",
     [
-        *(f"y = {name}(p)" for name in "Relu LeakyRelu Elu Selu Celu Gelu Mish Softsign HardSwish".split()),
+        *(
+            f"y = {name}(p)"
+            for name in ["Relu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Softsign", "HardSwish"]
+        ),
         "y = PRelu(p, slopes)",
         "q = Greater(p, zero)  u = Mul(p, half)  y = Where(q, p, u)",
         "q = Neg(p)  e = Exp(q)  u = Add(one, e)  y = Div(p, u)",
