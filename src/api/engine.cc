@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "api/files/file_uses.h"
-#include "api/float_mode.h"
 #include "api/session_impl.h"
 #include "base/cancellation.h"
+#include "base/platform/float_mode.h"
 #include "onnx/graph_cache.h"
 #include "onnx/repack.h"
 #include "ops/stored/archive.h"

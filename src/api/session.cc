@@ -4,8 +4,8 @@
 
 #include "api/driver.h"
 #include "api/feed.h"
-#include "api/float_mode.h"
 #include "api/session_impl.h"
+#include "base/platform/float_mode.h"
 #include "onnx/reader.h"
 
 namespace unbent {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/compiler.h"
-#include "base/fork.h"
+#include "base/platform/fork.h"
 #include "onnx/stage.h"
 
 namespace unbent {

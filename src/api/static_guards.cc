@@ -8,7 +8,7 @@
 #include <bit>
 #include <thread>
 
-#include "base/fork.h"
+#include "base/platform/fork.h"
 
 namespace {
 

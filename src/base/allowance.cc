@@ -2,7 +2,7 @@
 
 #include "base/cancellation.h"
 #include "base/check.h"
-#include "base/machine.h"
+#include "base/platform/machine.h"
 
 namespace unbent {
 

@@ -1,7 +1,5 @@
 #include "base/memory.h"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <optional>
 #include <vector>
@@ -9,29 +7,17 @@
 #include "base/allowance.h"
 #include "base/cancellation.h"
 #include "base/check.h"
-#include "base/machine.h"
+#include "base/platform/huge_pages.h"
+#include "base/platform/machine.h"
 
 namespace unbent {
 namespace {
-
-constexpr size_t kHugePage = size_t{2} << 20;
 
 #if defined(__SANITIZE_ADDRESS__)
 constexpr bool kExactSizes = true;  // so that the sanitizer sees every overrun
 #else
 constexpr bool kExactSizes = false;
 #endif
-
-std::shared_ptr<std::byte> map_huge(size_t bytes) {
-  size_t span = bytes + kHugePage;
-  void* start = mmap(nullptr, span, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) fail("out of memory: could not allocate {} bytes", bytes);
-  void* aligned = start;
-  size_t space = span;
-  std::align(kHugePage, bytes, aligned, space);
-  madvise(aligned, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(aligned), [start, span](std::byte*) { munmap(start, span); }};
-}
 
 std::shared_ptr<std::byte> allocate_uncounted(size_t bytes) {
   if (bytes >= kHugePage) {

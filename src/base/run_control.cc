@@ -3,7 +3,7 @@
 #include <ctime>
 
 #include "base/check.h"
-#include "base/machine.h"
+#include "base/platform/machine.h"
 
 namespace unbent {
 namespace {

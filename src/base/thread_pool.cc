@@ -1,7 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cfenv>
 #include <chrono>
@@ -11,8 +9,9 @@
 #include <vector>
 
 #include "base/cancellation.h"
-#include "base/fork.h"
-#include "base/futex.h"
+#include "base/platform/fork.h"
+#include "base/platform/futex.h"
+#include "base/platform/machine.h"
 #include "base/shape.h"
 #include "base/thread_limits.h"
 
@@ -55,7 +54,7 @@ class ThreadPool::Crew {
   std::exception_ptr run(int64_t count, FunctionRef<void(int64_t)> task) {
     task_ = &task;
     limits_ = thread_limits();
-    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
+    caller_cpu_.store(current_cpu(), std::memory_order_relaxed);
     const auto threads = static_cast<int64_t>(shares_.size());
     for (int64_t t = 0; t < threads; ++t) {
       shares_[t].next.store(count * t / threads, std::memory_order_relaxed);
@@ -138,15 +137,12 @@ class ThreadPool::Crew {
 
   /// Schedulers that pack threads onto few cores may leave a worker on the caller's for a second.
   void leave_callers_cpu(std::chrono::steady_clock::time_point& not_before) const {
-    const int cpu = sched_getcpu();
+    const int cpu = current_cpu();
     if (cpu < 0 || cpu != caller_cpu_.load(std::memory_order_relaxed)) return;
     const auto now = std::chrono::steady_clock::now();
-    cpu_set_t allowed;
-    if (now < not_before || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    if (now < not_before) return;
     not_before = now + kMoveInterval;
-    cpu_set_t others = allowed;
-    CPU_CLR(cpu, &others);
-    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+    leave_cpu(cpu);
   }
 
   void work(size_t self) {

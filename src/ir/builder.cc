@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "base/shape.h"
 #include "ir/core_ops.h"
 

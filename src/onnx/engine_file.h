@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/atomic_file.h"
 #include "base/digest.h"
+#include "base/platform/atomic_file.h"
 #include "onnx/model_files.h"
 
 // The container of an engine file. docs/engine-files.md gives the format.

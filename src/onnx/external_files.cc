@@ -5,7 +5,7 @@
 #include <array>
 #include <filesystem>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "onnx/engine_file.h"
 #include "onnx/wire.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 
 namespace unbent::onnx {
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "base/cancellation.h"
-#include "base/fork.h"
+#include "base/platform/fork.h"
 #include "ops/inference.h"
 
 namespace unbent::ops {

@@ -11,7 +11,7 @@
 
 #include "base/allowance.h"
 #include "base/elements.h"
-#include "base/fork.h"
+#include "base/platform/fork.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 

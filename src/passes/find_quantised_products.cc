@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/elements.h"
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "ops/build.h"
 #include "ops/inference.h"
 #include "ops/map.h"

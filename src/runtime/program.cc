@@ -1,6 +1,6 @@
 #include "runtime/program.h"
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "runtime/context.h"
 
 namespace unbent {

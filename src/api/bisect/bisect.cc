@@ -7,7 +7,7 @@
 
 #include "api/driver.h"
 #include "api/feed.h"
-#include "api/float_mode.h"
+#include "base/platform/float_mode.h"
 #include "onnx/model_files.h"
 #include "onnx/reader.h"
 

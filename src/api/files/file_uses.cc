@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/check.h"
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "onnx/engine_file.h"
 #include "onnx/external_files.h"
 

@@ -9,7 +9,7 @@
 #include "api/files/utf8.h"
 #include "base/check.h"
 #include "base/elements.h"
-#include "base/machine.h"
+#include "base/platform/machine.h"
 #include "base/shape.h"
 
 namespace unbent::files {

@@ -4,7 +4,7 @@
 
 #include "api/stream/flow.h"
 #include "api/stream/rules.h"
-#include "base/fork.h"
+#include "base/platform/fork.h"
 #include "passes/passes.h"
 
 namespace unbent::stream {

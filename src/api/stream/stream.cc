@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "api/feed.h"
-#include "api/float_mode.h"
 #include "api/stream/flow.h"
 #include "api/stream/plans.h"
+#include "base/platform/float_mode.h"
 #include "base/shape.h"
 
 namespace unbent {

@@ -10,10 +10,10 @@
 #include <limits>
 #include <mutex>
 
-#include "base/atomic_file.h"
 #include "base/cancellation.h"
 #include "base/check.h"
 #include "base/digest.h"
+#include "base/platform/atomic_file.h"
 
 namespace unbent {
 namespace {

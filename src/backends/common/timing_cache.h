@@ -2,8 +2,8 @@
 
 #include <unbent/session.h>
 
-#include "base/fork.h"
 #include "base/function_ref.h"
+#include "base/platform/fork.h"
 
 namespace unbent {
 

@@ -4,9 +4,9 @@
 
 #include "base/cancellation.h"
 #include "base/check.h"
-#include "base/fork.h"
-#include "base/mapped_file.h"
 #include "base/memory.h"
+#include "base/platform/fork.h"
+#include "base/platform/mapped_file.h"
 #include "base/shape.h"
 
 namespace unbent {

@@ -4,7 +4,7 @@
 #include "backends/cpu/lowerings.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/tuner.h"
-#include "base/machine.h"
+#include "base/platform/machine.h"
 #include "ir/core_ops.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/target.h"

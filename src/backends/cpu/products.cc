@@ -3,7 +3,7 @@
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowerings.h"
 #include "backends/cpu/tuner.h"
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "kernels/cpu/gemm/batched_gemm.h"
 #include "kernels/cpu/gemm/int16_gemm.h"
 #include "passes/shortcuts.h"

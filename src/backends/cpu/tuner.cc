@@ -1,25 +1,13 @@
 #include "backends/cpu/tuner.h"
 
-#include <fstream>
-
 #include "base/check.h"
 #include "base/memory.h"
+#include "base/platform/machine.h"
 #include "base/run_control.h"
 #include "kernels/cpu/target.h"
 
 namespace unbent::cpu {
 namespace {
-
-std::string describe_processor() {
-  std::string text;
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line) && !line.empty();) {
-    for (const char* field : {"cpu family", "model", "cache size", "CPU implementer", "CPU part"}) {
-      if (line.starts_with(field)) text += "," + line.substr(line.find(':') + 1);
-    }
-  }
-  return text;
-}
 
 /// The AVX targets have the same candidates, so a processor keeps its results when it gains a better target.
 std::vector<std::string> describe_machines() {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "ops/strided.h"
 
 namespace unbent::cuda {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "ir/core_ops.h"
 #include "ops/stored/stored_graph.h"
 #include "ops/stored/stored_ops.h"

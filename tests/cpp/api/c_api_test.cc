@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 
 namespace unbent {
 namespace {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "api/files/npy.h"
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 
 namespace unbent {
 namespace {

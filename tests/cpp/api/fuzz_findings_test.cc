@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 #include "targets.h"
 
 namespace unbent::fuzz {

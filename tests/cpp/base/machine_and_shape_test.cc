@@ -7,7 +7,7 @@
 #include <random>
 
 #include "base/check.h"
-#include "base/machine.h"
+#include "base/platform/machine.h"
 #include "base/shape.h"
 
 namespace unbent {

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "base/fork.h"
 #include "base/memory.h"
+#include "base/platform/fork.h"
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/patches.h"
 #include "kernels/cpu/conv/winograd.h"

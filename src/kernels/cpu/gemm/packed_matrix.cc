@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/memory.h"
+#include "base/platform/huge_pages.h"
 #include "base/shape.h"
 
 namespace unbent::kernels {
@@ -48,7 +49,6 @@ void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, float* pane
 std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   constexpr size_t kSmallest = size_t{32} << 10;
   constexpr size_t kChunk = size_t{32} << 20;
-  constexpr size_t kHugePage = size_t{2} << 20;
   if (bytes < kSmallest) return allocate(bytes);
   if (bytes > kChunk / 2) {
     // Else the first band of rows would clear all the pages, in one task that cannot be cancelled.

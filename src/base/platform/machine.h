@@ -12,6 +12,14 @@ int usable_cores();
 /// Bytes of memory that the machine or this process's cgroup has.
 size_t usable_memory();
 
+/// The processor's family, model and cache size, each after a comma. Timing caches hold this text.
+std::string describe_processor();
+
+/// The logical processor that this thread is on, or a negative number.
+int current_cpu();
+/// Moves this thread to another one that it may use, if there is any.
+void leave_cpu(int cpu);
+
 struct CgroupLimits {
   std::optional<double> cores;
   std::optional<double> bytes;

@@ -1,11 +1,11 @@
-#include "base/fork.h"
+#include "base/platform/fork.h"
 
 #include <pthread.h>
 
 #include <mutex>
 
 #include "base/cancellation.h"
-#include "base/futex.h"
+#include "base/platform/futex.h"
 
 namespace unbent {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/machine.h"
+#include "base/platform/machine.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -66,6 +66,27 @@ int usable_cores() {
   }
   const auto count = static_cast<double>(cores.size());
   return std::max(1, static_cast<int>(std::min(count, std::ceil(own_limits().cores.value_or(count)))));
+}
+
+std::string describe_processor() {
+  std::string text;
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    for (const char* field : {"cpu family", "model", "cache size", "CPU implementer", "CPU part"}) {
+      if (line.starts_with(field)) text += "," + line.substr(line.find(':') + 1);
+    }
+  }
+  return text;
+}
+
+int current_cpu() { return sched_getcpu(); }
+
+void leave_cpu(int cpu) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 size_t usable_memory() {

@@ -1,4 +1,4 @@
-#include "base/mapped_file.h"
+#include "base/platform/mapped_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
