@@ -67,15 +67,16 @@ unbent_layer(kernels kernels/cpu unbent_base hwy::hwy)
 unbent_layer(runtime runtime unbent_sym)
 unbent_layer(lowering backends/common unbent_passes unbent_runtime)
 unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
-unbent_layer(api api unbent_cpu unbent_onnx ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
-set_source_files_properties(src/api/cuda_module.cc PROPERTIES COMPILE_DEFINITIONS UNBENT_VERSION="${PROJECT_VERSION}")
+unbent_layer(compile compile unbent_cpu unbent_onnx ${CMAKE_DL_LIBS})
+unbent_layer(api api unbent_compile ${ZIP_LIBRARY})
+set_source_files_properties(src/compile/cuda_module.cc PROPERTIES COMPILE_DEFINITIONS UNBENT_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
-     include/unbent/dtype.h src/base/* src/sym/* src/ir/* src/ops/* src/onnx/* src/passes/*)
+     include/unbent/dtype.h src/base/* src/sym/* src/ir/* src/ops/* src/onnx/* src/passes/* src/compile/*)
 add_custom_command(OUTPUT compiler_digest.cc DEPENDS ${compiler_sources} cmake/compiler_digest.cmake VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${compiler_sources}" -DOUTPUT=compiler_digest.cc
           -P ${PROJECT_SOURCE_DIR}/cmake/compiler_digest.cmake)
-target_sources(unbent_onnx PRIVATE compiler_digest.cc)
+target_sources(unbent_compile PRIVATE compiler_digest.cc)
 
 if(UNBENT_SANITIZE)
   target_compile_options(unbent_kernels PRIVATE -O1)

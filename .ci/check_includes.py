@@ -23,7 +23,8 @@ LAYERS = {
     "backends/common": BACKEND,
     "backends/cpu": BACKEND | {"kernels/cpu"},
     "backends/cuda": BACKEND | {"kernels/cuda"},
-    "api": BACKEND | {"onnx", "backends/cpu", "backends/cuda", "kernels/cpu", "kernels/cuda"},
+    "compile": BACKEND | {"onnx", "backends/cpu"},
+    "api": GRAPH | {"onnx", "passes", "compile"},
     "cli": {"base", "api"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')

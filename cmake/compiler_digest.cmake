@@ -5,5 +5,5 @@ foreach(source ${SOURCES})
   string(APPEND hashes ${hash})
 endforeach()
 string(SHA256 digest "${hashes}")
-file(WRITE ${OUTPUT} "#include <string_view>\nnamespace unbent::onnx {\n"
+file(WRITE ${OUTPUT} "#include <string_view>\nnamespace unbent {\n"
                      "extern const std::string_view kCompilerDigest = \"${digest}\";\n}\n")

@@ -6,7 +6,7 @@
 #include "api/session_impl.h"
 #include "base/cancellation.h"
 #include "base/platform/float_mode.h"
-#include "onnx/graph_cache.h"
+#include "compile/graph_cache.h"
 #include "onnx/repack.h"
 #include "ops/stored/archive.h"
 #include "passes/passes.h"
@@ -28,23 +28,23 @@ class EngineBuilder {
         if (logs) fmt::print(stderr, "unbent: an optimised graph is not stored: {}\n", obstacle.what());
       }
     }
-    return onnx::join_entries(entries);
+    return join_entries(entries);
   }
 
  private:
   /// Lowering uses a graph up, so it is made again.
-  static std::string entry_for(const Stages& stages, const onnx::StagePlan& plan) {
-    onnx::expect_storable(plan);
+  static std::string entry_for(const Stages& stages, const StagePlan& plan) {
+    expect_storable(plan);
     stages.expect_files_unchanged();
     const onnx::Model& model = stages.model();
-    const std::vector<Datum> data = onnx::make_up_sample(model, plan.sample.value_or(onnx::InputShapes()));
-    const onnx::ImportedStage stage = onnx::import_stage(
-        {model, model.graph, 0, stages.first().inputs, data, stages.declared(), plan.evidence});
+    const std::vector<Datum> data = make_up_sample(model, plan.sample.value_or(InputShapes()));
+    const ImportedStage stage =
+        import_stage({model, model.graph, 0, stages.first().inputs, data, stages.declared(), plan.evidence});
     passes::Rewriter rewriter(*stage.graph);
     passes::optimise(rewriter);
-    std::string entry = onnx::store_variant(model, stage);
+    std::string entry = store_variant(model, stage);
     // Loading would ignore an entry that it cannot read, and no test would notice.
-    if (verifier_enabled()) onnx::restore_variant(model, entry);
+    if (verifier_enabled()) restore_variant(model, entry);
     return entry;
   }
 };

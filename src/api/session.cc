@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "api/driver.h"
-#include "api/feed.h"
 #include "api/session_impl.h"
 #include "base/platform/float_mode.h"
+#include "compile/driver.h"
+#include "compile/feed.h"
 #include "onnx/reader.h"
 
 namespace unbent {

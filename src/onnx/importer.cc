@@ -14,7 +14,7 @@ constexpr int64_t kSpareImports = 4096;
 
 }  // namespace
 
-Importer::Importer(const Model& model, StageInputs& inputs)
+Importer::Importer(const Model& model, Inputs& inputs)
     : model_(model),
       inputs_(inputs),
       values_(model.values.size()),

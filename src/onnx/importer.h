@@ -1,18 +1,18 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "onnx/inputs.h"
 #include "onnx/loop_states.h"
-#include "onnx/stage_inputs.h"
 
 namespace unbent::onnx {
 
 /// Imports the nodes of one stage, and knows the value that each of the model's names has now.
 class Importer {
  public:
-  Importer(const Model& model, StageInputs& inputs);
+  Importer(const Model& model, Inputs& inputs);
 
   const Model& model() const { return model_; }
-  StageInputs& inputs() const { return inputs_; }
+  Inputs& inputs() const { return inputs_; }
 
   /// Null for kAbsent and for an empty optional.
   Value* lookup(const Builder& b, ValueId id);
@@ -34,7 +34,7 @@ class Importer {
   void import_static(const Builder& b, ValueId id);
 
   const Model& model_;
-  StageInputs& inputs_;
+  Inputs& inputs_;
   std::vector<std::optional<Value*>> values_;
   std::map<const SourceNode*, Generalisations> generalisations_;
   /// Nodes of subgraphs that may still be imported.

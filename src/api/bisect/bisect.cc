@@ -5,9 +5,9 @@
 
 #include <unbent/compare.h>
 
-#include "api/driver.h"
-#include "api/feed.h"
 #include "base/platform/float_mode.h"
+#include "compile/driver.h"
+#include "compile/feed.h"
 #include "onnx/model_files.h"
 #include "onnx/reader.h"
 

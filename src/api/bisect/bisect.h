@@ -2,7 +2,7 @@
 
 #include <unbent/bisect.h>
 
-#include "api/compiler.h"
+#include "compile/compiler.h"
 #include "onnx/excerpts.h"
 
 namespace unbent::bisecting {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/compiler.h"
+#include "compile/compiler.h"
 #include "ops/interpreter.h"
 
 namespace unbent::bisecting {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "api/compiler.h"
 #include "api/stream/fragment.h"
+#include "compile/compiler.h"
 
 // A model cut where frames have to wait: before each window, and where a value has several readers.
 

@@ -11,8 +11,8 @@ namespace unbent::stream {
 namespace {
 
 /// The streamed inputs share one symbol. Every other size is fixed, unless this is a draft.
-onnx::Hints hints_for(const Stages& stages, const Axes& axes, std::span<const Datum> inputs, bool is_draft) {
-  onnx::Hints hints = is_draft ? stages.declared() : onnx::Hints();
+Hints hints_for(const Stages& stages, const Axes& axes, std::span<const Datum> inputs, bool is_draft) {
+  Hints hints = is_draft ? stages.declared() : Hints();
   const std::vector<onnx::Port>& ports = stages.model().graph.inputs;
   for (size_t i = 0; !is_draft && i < inputs.size(); ++i) {
     if (const auto* tensor = std::get_if<Tensor>(&inputs[i])) {
@@ -24,7 +24,7 @@ onnx::Hints hints_for(const Stages& stages, const Axes& axes, std::span<const Da
   return hints;
 }
 
-Clock clock_of(const onnx::Guards& guards, const Axes& axes) {
+Clock clock_of(const Guards& guards, const Axes& axes) {
   for (const auto& [symbol, place] : guards.symbols) {
     if (axes.contains(place.input) && axes.at(place.input) == place.index && !place.is_element)
       return Clock(symbol);
@@ -32,8 +32,8 @@ Clock clock_of(const onnx::Guards& guards, const Axes& axes) {
   fail("cannot stream the model: it does not use the streamed input");
 }
 
-void expect_one_stage(const onnx::Model& model, const onnx::ImportedStage& stage) {
-  if (stage.plan.ending != onnx::StagePlan::Ending::Finished) {
+void expect_one_stage(const onnx::Model& model, const ImportedStage& stage) {
+  if (stage.plan.ending != StagePlan::Ending::Finished) {
     fail("cannot stream node '{}': {}", model.name_of(model.graph.nodes[stage.plan.end]), stage.plan.reason);
   }
   const Values& results = stage.graph->root()->results();
@@ -43,7 +43,7 @@ void expect_one_stage(const onnx::Model& model, const onnx::ImportedStage& stage
 }
 
 /// What the importer assumed of the length, such as that it is not 1 where a squeeze has no axes.
-std::vector<Check> assumptions_of(const onnx::Guards& guards, const Clock& clock) {
+std::vector<Check> assumptions_of(const Guards& guards, const Clock& clock) {
   std::vector<Check> checks;
   for (const auto& [size, value] : guards.expressions) {
     if (!clock.affects(size)) continue;
@@ -96,8 +96,8 @@ std::shared_ptr<const Plan> Plans::find_or_make(const Axes& axes, std::span<cons
 
 Plans::Entry Plans::make(const Axes& axes, std::span<const Datum> inputs, bool is_draft) const {
   stages_.expect_files_unchanged();
-  const onnx::ImportedStage stage = onnx::import_stage({model(), model().graph, 0, stages_.first().inputs,
-                                                        inputs, hints_for(stages_, axes, inputs, is_draft)});
+  const ImportedStage stage = import_stage({model(), model().graph, 0, stages_.first().inputs, inputs,
+                                            hints_for(stages_, axes, inputs, is_draft)});
   expect_one_stage(model(), stage);
   const Clock clock = clock_of(stage.plan.guards, axes);
   const std::vector<Check> assumptions = assumptions_of(stage.plan.guards, clock);

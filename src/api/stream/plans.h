@@ -2,8 +2,8 @@
 
 #include <unbent/stream.h>
 
-#include "api/stages.h"
 #include "api/stream/plan.h"
+#include "compile/stages.h"
 
 namespace unbent::stream {
 
@@ -28,7 +28,7 @@ class Plans {
   struct Entry {
     Axes axes;
     bool is_draft;
-    onnx::Guards guards;
+    Guards guards;
     std::shared_ptr<const Plan> plan;
   };
 

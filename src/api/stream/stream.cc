@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "api/feed.h"
 #include "api/stream/flow.h"
 #include "api/stream/plans.h"
 #include "base/platform/float_mode.h"
 #include "base/shape.h"
+#include "compile/feed.h"
 
 namespace unbent {
 namespace {

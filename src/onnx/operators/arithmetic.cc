@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "onnx/inputs.h"
 #include "onnx/operators/reading.h"
-#include "onnx/stage_inputs.h"
 
 namespace unbent::onnx {
 namespace {

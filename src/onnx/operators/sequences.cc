@@ -1,8 +1,8 @@
 #include "ops/sequences.h"
 
+#include "onnx/inputs.h"
 #include "onnx/operators/control_flow.h"
 #include "onnx/operators/families.h"
-#include "onnx/stage_inputs.h"
 #include "ops/build.h"
 
 namespace unbent::onnx {

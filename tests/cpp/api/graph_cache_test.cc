@@ -1,5 +1,5 @@
 // Anyone can write an engine file with right checksums, so no stored graph may crash what reads or runs it.
-#include "onnx/graph_cache.h"
+#include "compile/graph_cache.h"
 
 #include <gtest/gtest.h>
 #include <unbent/tensor_file.h>
@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "api/compiler.h"
+#include "compile/compiler.h"
 #include "onnx/reader.h"
 #include "passes/passes.h"
 
@@ -22,17 +22,16 @@ class ForgedGraph : public testing::TestWithParam<const char*> {
       ids.push_back(input.id);
       inputs_.push_back(TensorFile::open(folder_ + "/io.npz").read(input.declared));
     }
-    const onnx::ImportedStage stage =
-        onnx::import_stage({model_, model_.graph, 0, ids, inputs_, onnx::declared_hints(model_)});
+    const ImportedStage stage = import_stage({model_, model_.graph, 0, ids, inputs_, declared_hints(model_)});
     passes::Rewriter rewriter(*stage.graph);
     passes::optimise(rewriter);
-    entry_ = onnx::store_variant(model_, stage);
+    entry_ = store_variant(model_, stage);
   }
 
   /// False if it is refused, or fails as it runs.
   bool runs(std::string_view entry) const {
     try {
-      const onnx::ImportedStage stage = onnx::restore_variant(model_, entry);
+      const ImportedStage stage = restore_variant(model_, entry);
       if (!stage.plan.guards.hold_for(inputs_)) return false;
       std::vector<Datum> arguments;
       arguments.reserve(stage.plan.parameters.size());

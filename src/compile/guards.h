@@ -4,7 +4,7 @@
 
 #include "ir/fact.h"
 
-namespace unbent::onnx {
+namespace unbent {
 
 /// The part of a datum's type that a compiled graph cannot leave open.
 struct Form {
@@ -45,4 +45,4 @@ struct Guards {
   int64_t evaluate(const Dim& expression, std::span<const Datum> inputs) const;
 };
 
-}  // namespace unbent::onnx
+}  // namespace unbent

@@ -1,4 +1,4 @@
-#include "api/feed.h"
+#include "compile/feed.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "api/driver.h"
+#include "compile/driver.h"
 
 #include <algorithm>
 
@@ -11,8 +11,8 @@ namespace unbent {
 namespace {
 
 using Data = std::vector<Datum>;
-using Ending = onnx::StagePlan::Ending;
-using From = onnx::Handover::From;
+using Ending = StagePlan::Ending;
+using From = Handover::From;
 using Environment = std::map<onnx::ValueId, Datum>;
 
 bool is_absent(const Datum& datum) { return std::holds_alternative<std::monostate>(datum); }
@@ -70,7 +70,7 @@ class Driver {
  public:
   Driver(Stages& stages, RunControl& control) : stages_(stages), control_(control) {}
 
-  Data run(Stage& first, Data data, const onnx::Hints& first_hints) {
+  Data run(Stage& first, Data data, const Hints& first_hints) {
     // The variant before holds the hints for the next.
     std::shared_ptr<const Variant> variant;
     for (Stage* stage = &first; stage != nullptr; stage = variant->next) {
@@ -87,7 +87,7 @@ class Driver {
 
  private:
   Data run_variant(const Variant& variant, Data inputs) {
-    const onnx::StagePlan& plan = variant.plan;
+    const StagePlan& plan = variant.plan;
     Data results;
     if (variant.executable) {
       Data arguments;

@@ -1,11 +1,11 @@
-#include "api/compiler.h"
+#include "compile/compiler.h"
 
 #include <algorithm>
 
-#include "api/cuda_module.h"
-#include "api/describe.h"
 #include "backends/cpu/cpu_backend.h"
 #include "base/allowance.h"
+#include "compile/cuda_module.h"
+#include "compile/describe.h"
 #include "ops/interpreter.h"
 #include "passes/passes.h"
 

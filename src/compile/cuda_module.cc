@@ -1,4 +1,4 @@
-#include "api/cuda_module.h"
+#include "compile/cuda_module.h"
 
 #include <dlfcn.h>
 

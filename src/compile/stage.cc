@@ -1,11 +1,11 @@
-#include "onnx/stage.h"
+#include "compile/stage.h"
 
 #include <algorithm>
 
 #include "base/elements.h"
 #include "onnx/importer.h"
 
-namespace unbent::onnx {
+namespace unbent {
 namespace {
 
 using Ending = StagePlan::Ending;
@@ -22,7 +22,7 @@ std::optional<InputShapes> shapes_of(std::span<const Datum> data) {
 
 class StageImporter {
  public:
-  StageImporter(const StageRequest& request, ValueIds pinned)
+  StageImporter(const StageRequest& request, onnx::ValueIds pinned)
       : request_(request),
         b_(*graph_, graph_->root()),
         inputs_(request, *graph_, std::move(pinned)),
@@ -30,17 +30,17 @@ class StageImporter {
 
   /// Goes as far as it can, and says whether that is anywhere.
   bool import_nodes() {
-    const std::vector<SourceNode>& nodes = request_.graph.nodes;
+    const std::vector<onnx::SourceNode>& nodes = request_.graph.nodes;
     try {
       for (plan_.end = request_.position; plan_.end < nodes.size(); ++plan_.end) {
         if (plan_.end > request_.position) expect_shallow_outputs(nodes[plan_.end - 1]);
         importer_.import_node(b_, nodes[plan_.end]);
       }
       return true;
-    } catch (const Undecidable& obstacle) {
+    } catch (const onnx::Undecidable& obstacle) {
       plan_.reason = obstacle.reason;
       plan_.ending = plan_.end > request_.position ? Ending::Cut : Ending::Control;
-      return plan_.ending == Ending::Cut || nodes[plan_.end].control != Control::None;
+      return plan_.ending == Ending::Cut || nodes[plan_.end].control != onnx::Control::None;
     }
   }
 
@@ -48,7 +48,7 @@ class StageImporter {
 
   ImportedStage finish() {
     if (plan_.ending == Ending::Finished) {
-      for (const Port& output : request_.graph.outputs) hand_over_result(output.id);
+      for (const onnx::Port& output : request_.graph.outputs) hand_over_result(output.id);
     } else {
       hand_over_live_values();
     }
@@ -64,19 +64,19 @@ class StageImporter {
   }
 
  private:
-  void expect_shallow_outputs(const SourceNode& node) {
-    const auto is_deep = [](const Dim& size) { return size.depth() > kDeepestInStage; };
-    for (const ValueId id : node.outputs) {
+  void expect_shallow_outputs(const onnx::SourceNode& node) {
+    const auto is_deep = [](const Dim& size) { return size.depth() > onnx::kDeepestInStage; };
+    for (const onnx::ValueId id : node.outputs) {
       const Value* value =
-          id != kAbsent && request_.model.values[id].used ? importer_.lookup(b_, id) : nullptr;
+          id != onnx::kAbsent && request_.model.values[id].used ? importer_.lookup(b_, id) : nullptr;
       if (value == nullptr) continue;
       if (std::ranges::any_of(value->shape(), is_deep) ||
           (value->fact.contents && std::ranges::any_of(*value->fact.contents, is_deep)))
-        throw Undecidable{"a size is computed by too many nested operations"};
+        throw onnx::Undecidable{"a size is computed by too many nested operations"};
     }
   }
 
-  void hand_over_result(ValueId id) {
+  void hand_over_result(onnx::ValueId id) {
     Value* value = importer_.lookup(b_, id);
     if (value == nullptr) return plan_.handovers.push_back({id});
     plan_.handovers.push_back({id, Handover::From::Result, static_cast<int>(results_.size())});
@@ -85,15 +85,15 @@ class StageImporter {
   }
 
   void hand_over_live_values() {
-    const Model& model = request_.model;
-    const ValueIds none;
-    const ValueIds& operands =
+    const onnx::Model& model = request_.model;
+    const onnx::ValueIds none;
+    const onnx::ValueIds& operands =
         plan_.ending == Ending::Control ? request_.graph.nodes[plan_.end].inputs : none;
-    ValueIds ids = live_values(model, request_.graph, plan_.end);
-    for (const ValueId id : operands) {
-      if (id != kAbsent && std::ranges::count(ids, id) == 0) ids.push_back(id);
+    onnx::ValueIds ids = onnx::live_values(model, request_.graph, plan_.end);
+    for (const onnx::ValueId id : operands) {
+      if (id != onnx::kAbsent && std::ranges::count(ids, id) == 0) ids.push_back(id);
     }
-    for (const ValueId id : ids) {
+    for (const onnx::ValueId id : ids) {
       const int input = inputs_.find(id);
       if (input < 0 || (model.values[id].overridable && std::ranges::count(operands, id) > 0)) {
         hand_over_result(id);
@@ -108,7 +108,7 @@ class StageImporter {
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   Builder b_;
   StageInputs inputs_;
-  Importer importer_;
+  onnx::Importer importer_;
   StagePlan plan_;
   Values results_;
 };
@@ -144,16 +144,16 @@ ImportedStage import_stage(const StageRequest& request) {
   try {
     if (StageImporter stage(request, {}); stage.import_nodes()) return stage.finish();
     // The first node needs what it computes itself from its inputs, which folding can tell.
-    const SourceNode& first = request.graph.nodes[request.position];
+    const onnx::SourceNode& first = request.graph.nodes[request.position];
     StageImporter stage(request, first.inputs);
     if (!stage.import_nodes()) request.model.blame(first, stage.reason());
     return stage.finish();
-  } catch (const Undecidable& obstacle) {
+  } catch (const onnx::Undecidable& obstacle) {
     fail("a constant output cannot be computed: {}", obstacle.reason);
   }
 }
 
-Hints declared_hints(const Model& model) {
+Hints declared_hints(const onnx::Model& model) {
   Hints hints;
   std::map<std::string, Dim> named;
   int symbols = 0;
@@ -176,9 +176,10 @@ Hints declared_hints(const Model& model) {
   return hints;
 }
 
-std::vector<Datum> make_up_data(const Model& model, std::span<const ValueId> ids, const Hints& hints) {
+std::vector<Datum> make_up_data(const onnx::Model& model, std::span<const onnx::ValueId> ids,
+                                const Hints& hints) {
   std::vector<Datum> data;
-  for (const ValueId id : ids) {
+  for (const onnx::ValueId id : ids) {
     const auto hint = hints.find(id);
     data.push_back(hint != hints.end() && !model.values[id].overridable ? make_up_datum(hint->second)
                                                                         : Datum());
@@ -186,8 +187,8 @@ std::vector<Datum> make_up_data(const Model& model, std::span<const ValueId> ids
   return data;
 }
 
-std::vector<Datum> make_up_sample(const Model& model, const InputShapes& shapes) {
-  const std::vector<Port>& inputs = model.graph.inputs;
+std::vector<Datum> make_up_sample(const onnx::Model& model, const InputShapes& shapes) {
+  const std::vector<onnx::Port>& inputs = model.graph.inputs;
   if (shapes.size() != inputs.size()) fail("expected {} inputs, found {}", inputs.size(), shapes.size());
   std::vector<Datum> data(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -197,4 +198,4 @@ std::vector<Datum> make_up_sample(const Model& model, const InputShapes& shapes)
   return data;
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/stages.h"
+#include "compile/stages.h"
 
 namespace unbent {
 

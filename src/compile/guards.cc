@@ -1,10 +1,10 @@
-#include "onnx/guards.h"
+#include "compile/guards.h"
 
 #include <algorithm>
 
 #include "base/elements.h"
 
-namespace unbent::onnx {
+namespace unbent {
 namespace {
 
 bool same_elements(const Tensor& expected, const Tensor& found) {
@@ -66,4 +66,4 @@ bool Guards::hold_for(std::span<const Datum> inputs) const {
       expressions, [&](const auto& guard) { return evaluate(guard.first, inputs) == guard.second; });
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent

@@ -1,4 +1,4 @@
-#include "onnx/stage_inputs.h"
+#include "compile/stage_inputs.h"
 
 #include <algorithm>
 
@@ -6,14 +6,14 @@
 #include "ir/core_ops.h"
 #include "ops/views.h"
 
-namespace unbent::onnx {
+namespace unbent {
 
-StageInputs::StageInputs(const StageRequest& request, Graph& graph, ValueIds pinned)
+StageInputs::StageInputs(const StageRequest& request, Graph& graph, onnx::ValueIds pinned)
     : request_(request), graph_(graph), pinned_(std::move(pinned)) {
-  for (const ValueId id : request.ids) positions_.emplace(id, positions_.size());
+  for (const onnx::ValueId id : request.ids) positions_.emplace(id, positions_.size());
 }
 
-int StageInputs::find(ValueId id) const {
+int StageInputs::find(onnx::ValueId id) const {
   const auto found = positions_.find(id);
   return found != positions_.end() ? found->second : -1;
 }
@@ -101,10 +101,10 @@ Value* StageInputs::import_sequence(int input, const Form& form, const Fact* hin
 }
 
 Value* StageInputs::import(int input) {
-  const ValueId id = request_.ids[input];
+  const onnx::ValueId id = request_.ids[input];
   const Form form = form_of(request_.data[input]);
   guards_.forms.emplace_back(input, form);
-  const TensorPtr& fallback = request_.model.values[id].constant;
+  const onnx::TensorPtr& fallback = request_.model.values[id].constant;
   if (form.kind == Form::Kind::Absent && fallback) return graph_.constant(*fallback);
   if (form.kind != Form::Kind::Tensor) expect_actual();
   if (form.kind == Form::Kind::Absent) return nullptr;
@@ -151,7 +151,7 @@ int64_t StageInputs::guard(const Dim& expression, int64_t value) {
 
 int64_t StageInputs::concrete(const Dim& size) {
   if (size.is_constant()) return size.value();
-  if (is_computed(size)) throw Undecidable{"it needs a size that depends on computed data"};
+  if (is_computed(size)) throw onnx::Undecidable{"it needs a size that depends on computed data"};
   expect_actual();
   return guard(size, guards_.evaluate(size, request_.data));
 }
@@ -168,7 +168,8 @@ bool StageInputs::presume(const Dim& truth) {
 Tensor StageInputs::concrete(Value* value) {
   if (value->constant() != nullptr) return value->constant()->dense();
   const int input = input_of(value);
-  if (input < 0 && !value->fact.contents) throw Undecidable{"it needs the elements of a computed tensor"};
+  if (input < 0 && !value->fact.contents)
+    throw onnx::Undecidable{"it needs the elements of a computed tensor"};
   Shape shape;
   for (const Dim& size : value->shape()) shape.push_back(concrete(size));
   if (input >= 0) return pin(input).reshaped(std::move(shape));
@@ -177,4 +178,4 @@ Tensor StageInputs::concrete(Value* value) {
   return from_integers(value->dtype(), std::move(shape), elements);
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent

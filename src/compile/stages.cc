@@ -1,16 +1,15 @@
-#include "api/stages.h"
+#include "compile/stages.h"
 
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
 
-#include "onnx/graph_cache.h"
+#include "compile/graph_cache.h"
 
 namespace unbent {
 namespace {
 
-using onnx::Evidence;
-using Ending = onnx::StagePlan::Ending;
+using Ending = StagePlan::Ending;
 
 /// For each stage.
 constexpr size_t kMaxVariants = 32;
@@ -23,8 +22,7 @@ std::shared_ptr<const Variant> find_variant(const Stage& stage, std::span<const 
   return nullptr;
 }
 
-std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& graph,
-                            const onnx::StagePlan& plan) {
+std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& graph, const StagePlan& plan) {
   if (plan.ending == Ending::Finished) return "runs to the end";
   return fmt::format("{} node '{}': {}", plan.ending == Ending::Cut ? "stops before" : "steps through",
                      model.name_of(graph.nodes[plan.end]), plan.reason);
@@ -52,7 +50,7 @@ Stages::Stages(onnx::Model model, const SessionOptions& options)
 
 Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool logs)
     : model_(std::move(model)),
-      declared_(onnx::declared_hints(model_)),
+      declared_(declared_hints(model_)),
       compiler_(std::move(compiler)),
       logs_(logs),
       first_(&stage_at(model_.graph, 0)) {
@@ -67,7 +65,7 @@ Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool
 }
 
 void Stages::compile_declared() {
-  std::optional<onnx::ImportedStage> imported;
+  std::optional<ImportedStage> imported;
   try {
     imported = import_declared(Evidence::Declared);
   } catch (const Error&) {
@@ -81,9 +79,9 @@ bool Stages::restore_variants() {
   const double start = now_seconds();
   auto variants = std::make_shared<Variants>();
   try {
-    const std::vector<std::string_view> entries = onnx::split_entries(model_.engine.graphs.bytes);
+    const std::vector<std::string_view> entries = split_entries(model_.engine.graphs.bytes);
     for (const std::string_view entry : std::span(entries).first(std::min(entries.size(), kMaxVariants))) {
-      onnx::ImportedStage stage = onnx::restore_variant(model_, entry);
+      ImportedStage stage = restore_variant(model_, entry);
       variants->push_back(std::make_shared<Variant>(
           Variant{.plan = std::move(stage.plan), .executable = compiler_->finish(*stage.graph)}));
     }
@@ -101,11 +99,11 @@ bool Stages::restore_variants() {
   return true;
 }
 
-std::optional<onnx::ImportedStage> Stages::import_declared(Evidence evidence) const {
-  const std::vector<Datum> data = onnx::make_up_data(model_, first_->inputs, declared_);
+std::optional<ImportedStage> Stages::import_declared(Evidence evidence) const {
+  const std::vector<Datum> data = make_up_data(model_, first_->inputs, declared_);
   try {
-    return onnx::import_stage({model_, model_.graph, 0, first_->inputs, data, declared_, evidence});
-  } catch (const onnx::NeedsInputs&) {
+    return import_stage({model_, model_.graph, 0, first_->inputs, data, declared_, evidence});
+  } catch (const NeedsInputs&) {
     return std::nullopt;
   }
 }
@@ -126,10 +124,10 @@ void Stages::expect_files_unchanged() const {
   for (const MappedFile& file : model_.mapped_files) file.expect_unchanged();
 }
 
-std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, onnx::ImportedStage imported) {
+std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, ImportedStage imported) {
   const double start = now_seconds();
   const auto variant = std::make_shared<Variant>(Variant{.plan = std::move(imported.plan)});
-  const onnx::StagePlan& plan = variant->plan;
+  const StagePlan& plan = variant->plan;
   if (plan.ending != Ending::Control || !imported.graph->root()->results().empty()) {
     variant->executable = compiler_->compile(std::move(imported.graph));
   }
@@ -157,13 +155,13 @@ std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, onnx::ImportedS
 }
 
 std::shared_ptr<const Variant> Stages::variant_for(Stage& stage, std::span<const Datum> inputs,
-                                                   const onnx::Hints& hints) {
+                                                   const Hints& hints) {
   if (auto variant = find_variant(stage, inputs)) return variant;
   const std::scoped_lock lock(compiling_);
   if (auto variant = find_variant(stage, inputs)) return variant;
   expect_files_unchanged();
   return add_variant(stage,
-                     onnx::import_stage({model_, *stage.graph, stage.position, stage.inputs, inputs, hints}));
+                     import_stage({model_, *stage.graph, stage.position, stage.inputs, inputs, hints}));
 }
 
 Inspection Stages::inspect() const {
@@ -171,11 +169,11 @@ Inspection Stages::inspect() const {
   Inspection all = compiler_->inspect(std::make_unique<Graph>());
   all.graph.clear();
   all.stages.clear();
-  onnx::StagePlan plan{.hints = declared_};
+  StagePlan plan{.hints = declared_};
   try {
     for (onnx::ValueIds ids = first_->inputs;; ids = onnx::live_values(model_, model_.graph, plan.end)) {
-      const std::vector<Datum> data = onnx::make_up_data(model_, ids, plan.hints);
-      onnx::ImportedStage stage = onnx::import_stage({model_, model_.graph, plan.end, ids, data, plan.hints});
+      const std::vector<Datum> data = make_up_data(model_, ids, plan.hints);
+      ImportedStage stage = import_stage({model_, model_.graph, plan.end, ids, data, plan.hints});
       plan = std::move(stage.plan);
       if (plan.ending != Ending::Control) merge(all, compiler_->inspect(std::move(stage.graph)));
       if (plan.ending != Ending::Finished)

@@ -1,11 +1,11 @@
-#include "onnx/graph_cache.h"
+#include "compile/graph_cache.h"
 
 #include <algorithm>
 
 #include "onnx/tensor_proto.h"
 #include "ops/stored/stored_graph.h"
 
-namespace unbent::onnx {
+namespace unbent {
 namespace {
 
 using ops::Decoder;
@@ -14,11 +14,11 @@ using ops::Unstorable;
 
 /// The large constants of a model, which come in the same order from its ONNX file and its engine file.
 struct LargeConstants {
-  explicit LargeConstants(const Model& model) {
+  explicit LargeConstants(const onnx::Model& model) {
     Encoder list;
-    for (const SourceValue& value : model.values) {
+    for (const onnx::SourceValue& value : model.values) {
       const Tensor* tensor = value.constant.get();
-      if (tensor == nullptr || tensor->dtype() == DType::String || tensor->bytes() < kSmallestView ||
+      if (tensor == nullptr || tensor->dtype() == DType::String || tensor->bytes() < onnx::kSmallestView ||
           !tensor->is_dense()) {
         continue;
       }
@@ -44,10 +44,10 @@ void write_inputs(Encoder& out, const ImportedStage& stage) {
   for (const auto& [expression, value] : guards.expressions) out(expression, value);
 }
 
-void read_inputs(Decoder& in, const Model& model, ImportedStage& stage) {
+void read_inputs(Decoder& in, const onnx::Model& model, ImportedStage& stage) {
   const std::vector<Datum> data = make_up_sample(model, stage.plan.sample.emplace(in.read<InputShapes>()));
-  ValueIds ids;
-  for (const Port& input : model.graph.inputs) ids.push_back(input.id);
+  onnx::ValueIds ids;
+  for (const onnx::Port& input : model.graph.inputs) ids.push_back(input.id);
   const Hints hints = declared_hints(model);
   const StageRequest request{model, model.graph, 0, ids, data, hints};
   StageInputs inputs(request, *stage.graph, {});
@@ -72,7 +72,7 @@ void expect_storable(const StagePlan& plan) {
     throw Unstorable("it depends on the values of an input");
 }
 
-std::string store_variant(const Model& model, const ImportedStage& optimised) {
+std::string store_variant(const onnx::Model& model, const ImportedStage& optimised) {
   constexpr size_t kAlwaysCopied = size_t{4} << 20;
   expect_storable(optimised.plan);
   const LargeConstants weights(model);
@@ -85,7 +85,7 @@ std::string store_variant(const Model& model, const ImportedStage& optimised) {
   return std::move(out.bytes);
 }
 
-ImportedStage restore_variant(const Model& model, std::string_view entry) {
+ImportedStage restore_variant(const onnx::Model& model, std::string_view entry) {
   const LargeConstants weights(model);
   Decoder in(entry);
   if (in.read<int64_t>() != weights.identity) fail("it was made for other weights");
@@ -93,7 +93,7 @@ ImportedStage restore_variant(const Model& model, std::string_view entry) {
   stage.plan.evidence = in.read<bool>() ? Evidence::Actual : Evidence::Declared;
   read_inputs(in, model, stage);
   int results = 0;
-  for (const Port& output : model.graph.outputs) {
+  for (const onnx::Port& output : model.graph.outputs) {
     stage.plan.handovers.push_back(in.read<bool>() ? Handover{output.id, Handover::From::Result, results++}
                                                    : Handover{output.id});
   }
@@ -114,4 +114,4 @@ std::vector<std::string_view> split_entries(std::string_view section) {
   return Decoder(section.substr(kCompilerDigest.size())).read<std::vector<std::string_view>>();
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent

@@ -1,4 +1,4 @@
-#include "api/describe.h"
+#include "compile/describe.h"
 
 namespace unbent {
 namespace {

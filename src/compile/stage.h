@@ -1,16 +1,16 @@
 #pragma once
 
-#include "onnx/stage_inputs.h"
+#include "compile/stage_inputs.h"
 
 // A stage is the nodes of a graph from some position on, as far as they can be imported together.
 
-namespace unbent::onnx {
+namespace unbent {
 
 /// Where a stage gets a value that it hands on.
 struct Handover {
   enum class From : uint8_t { Nowhere, Input, Result };
 
-  ValueId id = kAbsent;
+  onnx::ValueId id = onnx::kAbsent;
   From from = From::Nowhere;
   int index = 0;
 };
@@ -52,11 +52,12 @@ struct ImportedStage {
 ImportedStage import_stage(const StageRequest& request);
 
 /// What the main graph's inputs are declared to be. An input of undeclared rank has no hint.
-Hints declared_hints(const Model& model);
+Hints declared_hints(const onnx::Model& model);
 
 /// Zeros, which take no memory, in the shapes of the hints. A value with no hint is absent.
-std::vector<Datum> make_up_data(const Model& model, std::span<const ValueId> ids, const Hints& hints);
+std::vector<Datum> make_up_data(const onnx::Model& model, std::span<const onnx::ValueId> ids,
+                                const Hints& hints);
 /// The same for the main graph's inputs, in these shapes.
-std::vector<Datum> make_up_sample(const Model& model, const InputShapes& shapes);
+std::vector<Datum> make_up_sample(const onnx::Model& model, const InputShapes& shapes);
 
-}  // namespace unbent::onnx
+}  // namespace unbent

@@ -1,22 +1,13 @@
 #pragma once
 
-#include "ir/graph.h"
-#include "onnx/guards.h"
-#include "onnx/model.h"
+#include "compile/guards.h"
+#include "onnx/inputs.h"
 
-namespace unbent::onnx {
+namespace unbent {
 
 /// What values are expected to be like, by their declarations or by the stage that made them. A hint
 /// says which sizes to fix and which to share a symbol; it is followed only where the data agree.
-using Hints = std::map<ValueId, Fact>;
-
-/// Ends an import: it needs to know something that only running the graph so far would tell.
-struct Undecidable {
-  std::string reason;
-};
-
-/// A stage ends where a size nests deeper than this, since the next one knows it as a plain symbol.
-inline constexpr int kDeepestInStage = kMaxDimDepth * 4 / 5;
+using Hints = std::map<onnx::ValueId, Fact>;
 
 /// Ends an import that has no real inputs: it needs to know something about them.
 struct NeedsInputs {};
@@ -32,11 +23,11 @@ enum class Evidence : uint8_t {
 
 /// What a variant of a stage is made from.
 struct StageRequest {
-  const Model& model;
-  const SourceGraph& graph;
+  const onnx::Model& model;
+  const onnx::SourceGraph& graph;
   /// Of the first node.
   size_t position;
-  std::span<const ValueId> ids;
+  std::span<const onnx::ValueId> ids;
   /// One for each of `ids`. An overridable input is absent if it keeps its default.
   std::span<const Datum> data;
   const Hints& hints;
@@ -44,21 +35,16 @@ struct StageRequest {
 };
 
 /// Turns the inputs of a stage into parameters of its graph, and records all that is assumed of them.
-class StageInputs {
+class StageInputs final : public onnx::Inputs {
  public:
   /// Inputs among `pinned` that are small become constants.
-  StageInputs(const StageRequest& request, Graph& graph, ValueIds pinned);
+  StageInputs(const StageRequest& request, Graph& graph, onnx::ValueIds pinned);
 
-  /// The position of a value among the inputs, or -1.
-  int find(ValueId id) const;
-  /// Null for an absent optional. Call it once for each input.
-  Value* import(int input);
-
-  /// Both throw Undecidable for what depends on computed data.
-  int64_t concrete(const Dim& size);
-  Tensor concrete(Value* value);
-  /// As `Context::presume`.
-  bool presume(const Dim& truth);
+  int find(onnx::ValueId id) const override;
+  Value* import(int input) override;
+  int64_t concrete(const Dim& size) override;
+  Tensor concrete(Value* value) override;
+  bool presume(const Dim& truth) override;
 
   /// The input that each parameter of the graph takes.
   const std::vector<int>& parameters() const { return parameters_; }
@@ -78,8 +64,8 @@ class StageInputs {
 
   const StageRequest& request_;
   Graph& graph_;
-  ValueIds pinned_;
-  std::map<ValueId, int> positions_;
+  onnx::ValueIds pinned_;
+  std::map<onnx::ValueId, int> positions_;
   std::vector<int> parameters_;
   std::map<const Value*, int> inputs_of_parameters_;
   /// By hint and number.
@@ -89,4 +75,4 @@ class StageInputs {
   Guards guards_;
 };
 
-}  // namespace unbent::onnx
+}  // namespace unbent

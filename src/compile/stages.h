@@ -1,8 +1,8 @@
 #pragma once
 
-#include "api/compiler.h"
 #include "base/platform/fork.h"
-#include "onnx/stage.h"
+#include "compile/compiler.h"
+#include "compile/stage.h"
 
 namespace unbent {
 
@@ -10,7 +10,7 @@ struct Stage;
 
 /// A stage, compiled for the inputs that its guards admit.
 struct Variant {
-  onnx::StagePlan plan;
+  StagePlan plan;
   /// Null if there is nothing to compute.
   std::shared_ptr<const Executable> executable;
   /// Null if the graph is finished.
@@ -46,11 +46,10 @@ class Stages {
   const onnx::Model& model() const { return model_; }
   Stage& first() const { return *first_; }
   const Compiler& compiler() const { return *compiler_; }
-  const onnx::Hints& declared() const { return declared_; }
+  const Hints& declared() const { return declared_; }
 
   /// A variant that takes these inputs, compiled now if there is none.
-  std::shared_ptr<const Variant> variant_for(Stage& stage, std::span<const Datum> inputs,
-                                             const onnx::Hints& hints);
+  std::shared_ptr<const Variant> variant_for(Stage& stage, std::span<const Datum> inputs, const Hints& hints);
 
   /// Throws Error if the model's files have changed, as they must not before anything is compiled.
   void expect_files_unchanged() const;
@@ -62,11 +61,11 @@ class Stages {
   Stage& stage_at(const onnx::SourceGraph& graph, size_t position);
   bool restore_variants();
   void compile_declared();
-  std::optional<onnx::ImportedStage> import_declared(onnx::Evidence evidence) const;
-  std::shared_ptr<const Variant> add_variant(Stage& stage, onnx::ImportedStage imported);
+  std::optional<ImportedStage> import_declared(Evidence evidence) const;
+  std::shared_ptr<const Variant> add_variant(Stage& stage, ImportedStage imported);
 
   onnx::Model model_;
-  onnx::Hints declared_;
+  Hints declared_;
   std::shared_ptr<const Compiler> compiler_;
   bool logs_;
   std::map<std::pair<const onnx::SourceGraph*, size_t>, Stage> stages_;
