@@ -32,6 +32,9 @@ include(cmake/dependencies.cmake)
 # One static library for each layer, so that a test builds only what it uses.
 function(unbent_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cc)
+  # A folder that is a layer of its own comes first, and is left out of the one around it.
+  list(REMOVE_ITEM sources ${layered_sources})
+  set(layered_sources ${layered_sources} ${sources} PARENT_SCOPE)
   if(sources)
     add_library(unbent_${name} STATIC ${sources})
     target_include_directories(unbent_${name} PUBLIC include src)
@@ -61,18 +64,21 @@ unbent_layer(base base fmt::fmt Threads::Threads)
 unbent_layer(sym sym unbent_base)
 unbent_layer(ir ir unbent_sym)
 unbent_layer(ops ops unbent_ir ${RE2_LIBRARY})
-unbent_layer(onnx onnx unbent_ops ${CMAKE_DL_LIBS})
+unbent_layer(engine_file engine/file unbent_base)
+unbent_layer(onnx onnx unbent_ops unbent_engine_file ${CMAKE_DL_LIBS})
+unbent_layer(engine engine unbent_onnx)
 unbent_layer(passes passes unbent_ops)
 unbent_layer(kernels kernels/cpu unbent_base hwy::hwy)
 unbent_layer(runtime runtime unbent_sym)
 unbent_layer(lowering backends/common unbent_passes unbent_runtime)
 unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
-unbent_layer(compile compile unbent_cpu unbent_onnx ${CMAKE_DL_LIBS})
+unbent_layer(compile compile unbent_cpu unbent_engine ${CMAKE_DL_LIBS})
 unbent_layer(api api unbent_compile ${ZIP_LIBRARY})
 set_source_files_properties(src/compile/cuda_module.cc PROPERTIES COMPILE_DEFINITIONS UNBENT_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
-     include/unbent/dtype.h src/base/* src/sym/* src/ir/* src/ops/* src/onnx/* src/passes/* src/compile/*)
+     include/unbent/dtype.h src/base/* src/sym/* src/ir/* src/ops/* src/onnx/* src/passes/* src/engine/*
+     src/compile/*)
 add_custom_command(OUTPUT compiler_digest.cc DEPENDS ${compiler_sources} cmake/compiler_digest.cmake VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${compiler_sources}" -DOUTPUT=compiler_digest.cc
           -P ${PROJECT_SOURCE_DIR}/cmake/compiler_digest.cmake)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 GRAPH = {"base", "sym", "ir", "ops"}
+MODEL = GRAPH | {"engine/file", "onnx", "engine"}
 BACKEND = GRAPH | {"passes", "runtime", "backends/common"}
 
 # What each folder of src/ may include, besides itself and the public headers.
@@ -15,7 +16,9 @@ LAYERS = {
     "sym": {"base"},
     "ir": {"base", "sym"},
     "ops": GRAPH,
-    "onnx": GRAPH,
+    "engine/file": {"base"},
+    "onnx": GRAPH | {"engine/file"},
+    "engine": MODEL,
     "passes": GRAPH,
     "kernels/cpu": {"base"},
     "kernels/cuda": {"base"},
@@ -23,8 +26,8 @@ LAYERS = {
     "backends/common": BACKEND,
     "backends/cpu": BACKEND | {"kernels/cpu"},
     "backends/cuda": BACKEND | {"kernels/cuda"},
-    "compile": BACKEND | {"onnx", "backends/cpu"},
-    "api": GRAPH | {"onnx", "passes", "compile"},
+    "compile": BACKEND | MODEL | {"backends/cpu"},
+    "api": MODEL | {"passes", "compile"},
     "cli": {"base", "api"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')

@@ -7,8 +7,8 @@
 #include "base/cancellation.h"
 #include "base/platform/float_mode.h"
 #include "compile/graph_cache.h"
-#include "onnx/repack.h"
-#include "ops/stored/archive.h"
+#include "engine/repack.h"
+#include "engine/stored/archive.h"
 #include "passes/passes.h"
 
 namespace unbent {
@@ -63,10 +63,10 @@ void build_engine(const std::string& model_path, const std::string& engine_path,
   std::string graphs =
       options.plugins.empty() ? EngineBuilder::cache_of(session, options.log_severity <= 1) : "";
   poll_cancellation();
-  onnx::write_engine_file(model_path, engine_path,
-                          {.fp16 = session.precision() == Precision::Fp16,
-                           .timings = *building.timings,
-                           .graphs = onnx::share(std::move(graphs))});
+  write_engine_file(model_path, engine_path,
+                    {.fp16 = session.precision() == Precision::Fp16,
+                     .timings = *building.timings,
+                     .graphs = share(std::move(graphs))});
 }
 
 }  // namespace unbent

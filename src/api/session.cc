@@ -20,7 +20,7 @@ Datum deep_copy(Datum datum) {
 }
 
 /// Adds what an engine file was built with, and takes out of it what does not apply.
-SessionOptions with_settings(SessionOptions options, onnx::EngineSettings& engine) {
+SessionOptions with_settings(SessionOptions options, EngineSettings& engine) {
   // A plugin may give another meaning to an operator that the cached graph has long dissolved.
   if (options.reference || !options.plugins.empty()) engine.graphs = {};
   if (engine.fp16) options.precision = Precision::Fp16;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/stored/stored_graph.h"
 #include "onnx/tensor_proto.h"
-#include "ops/stored/stored_graph.h"
 
 namespace unbent {
 namespace {

@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "base/platform/mapped_file.h"
-#include "onnx/engine_file.h"
+#include "engine/file/engine_file.h"
 #include "onnx/wire.h"
 
 namespace unbent::onnx {

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/check.h"
-#include "onnx/engine_file.h"
+#include "engine/file/engine_file.h"
 
 namespace unbent::onnx {
 namespace {
@@ -47,11 +47,6 @@ bool is_html(std::string_view bytes) {
 }
 
 }  // namespace
-
-SharedBytes share(std::string bytes) {
-  auto owner = std::make_shared<const std::string>(std::move(bytes));
-  return {*owner, owner};
-}
 
 SharedBytes ModelFiles::open(const std::string& path) {
   const MappedFile file(path);

@@ -1,36 +1,12 @@
 #pragma once
 
-#include <future>
 #include <map>
 #include <optional>
 
 #include "base/platform/mapped_file.h"
+#include "engine/file/settings.h"
 
 namespace unbent::onnx {
-
-/// Bytes and what keeps them alive.
-struct SharedBytes {
-  std::string_view bytes;
-  std::shared_ptr<const void> owner;
-};
-
-SharedBytes share(std::string bytes);
-
-/// What an engine file says besides the model. An ONNX file leaves it as it is.
-struct EngineSettings {
-  bool fp16 = false;
-  /// The text of a timing cache.
-  std::string timings;
-  /// The cache of optimised graphs, which is checked as it is read.
-  SharedBytes graphs;
-  /// The checksum of the weights, while a thread computes it.
-  std::shared_future<void> weights_check;
-
-  /// Waits for that, and throws Error if they are damaged.
-  void expect_intact() const {
-    if (weights_check.valid()) weights_check.get();
-  }
-};
 
 /// Opens a model's file and those of its external data. Small ones are read, large ones mapped.
 class ModelFiles {

@@ -132,7 +132,7 @@ std::optional<Fault> bisect(const std::string& path, const Feed& feed, const Ses
   // What is wrong with the file or the feed is reported as in any run.
   order_feed(onnx::read_model_file(path, onnx::Plugins(options.plugins)), feed);
   onnx::ModelFiles files;
-  const onnx::SharedBytes file = files.open_model(path);
+  const SharedBytes file = files.open_model(path);
   onnx::TensorReader tensors(file.owner, files);
   return find_fault(onnx::Excerpts(file.bytes, tensors), feed,
                     bisecting::Trial{std::make_shared<Compiler>(options), options, tolerance, run});

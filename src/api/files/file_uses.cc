@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "base/platform/mapped_file.h"
-#include "onnx/engine_file.h"
+#include "engine/file/engine_file.h"
 #include "onnx/external_files.h"
 
 namespace unbent::files {
@@ -66,7 +66,7 @@ void FileUses::uses_options(const SessionOptions& options) {
 
 void FileUses::builds_engine(const std::string& model_path, const std::string& engine_path) {
   const bool rebuilds =
-      is_same_file(model_path, engine_path) && onnx::is_engine_file(MappedFile(model_path).bytes());
+      is_same_file(model_path, engine_path) && is_engine_file(MappedFile(model_path).bytes());
   if (!rebuilds) reads_model(model_path);
   writes("the engine file", engine_path);
 }

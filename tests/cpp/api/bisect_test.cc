@@ -49,7 +49,7 @@ std::optional<Fault> bisect_fixture(const std::string& name, std::shared_ptr<con
   for (const ValueInfo& input : session.inputs())
     feed[input.name] = TensorFile::open(folder + "/io.npz").read(input);
   onnx::ModelFiles files;
-  const onnx::SharedBytes file = files.open_model(folder + "/model.onnx");
+  const SharedBytes file = files.open_model(folder + "/model.onnx");
   onnx::TensorReader tensors(file.owner, files);
   return find_fault(onnx::Excerpts(file.bytes, tensors), feed,
                     bisecting::Trial{std::move(suspect), {}, 1e-4, {}});

@@ -1,5 +1,5 @@
 // Graphs that no importer would make, as a forger could store them.
-#include "ops/stored/stored_graph.h"
+#include "engine/stored/stored_graph.h"
 
 #include <gtest/gtest.h>
 

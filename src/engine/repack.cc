@@ -1,4 +1,4 @@
-#include "onnx/repack.h"
+#include "engine/repack.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include "onnx/tensor_proto.h"
 #include "onnx/wire.h"
 
-namespace unbent::onnx {
+namespace unbent {
 namespace {
 
 enum class Kind : uint8_t { Model, Function, Graph, Node, Attribute, Sparse, Tensor, Dropped };
@@ -47,21 +47,21 @@ constexpr auto kRoutes = [] {
 }();
 
 /// A graph, a node and an attribute to each level.
-constexpr int kMaxMessageDepth = 3 * (kMaxNesting + 2);
+constexpr int kMaxMessageDepth = 3 * (onnx::kMaxNesting + 2);
 
 class Repacker {
  public:
-  Repacker(TensorReader& tensors, EngineWriter& engine) : tensors_(tensors), engine_(engine) {}
+  Repacker(onnx::TensorReader& tensors, EngineWriter& engine) : tensors_(tensors), engine_(engine) {}
 
   std::string repack(std::string_view bytes, Kind kind, int depth) {
     if (kind == Kind::Tensor) return repack_tensor(bytes);
-    if (depth > kMaxMessageDepth) fail("subgraphs nest past the limit of {} levels", kMaxNesting);
+    if (depth > kMaxMessageDepth) fail("subgraphs nest past the limit of {} levels", onnx::kMaxNesting);
     std::string result;
-    for (Message message(bytes); message;) {
+    for (onnx::Message message(bytes); message;) {
       const char* start = message.data().data();
       message.next();
       const auto* route = std::ranges::find_if(kRoutes, [&](const Route& each) {
-        return each.from == kind && bytes_field(each.field) == message.tag_and_type();
+        return each.from == kind && onnx::bytes_field(each.field) == message.tag_and_type();
       });
       if (route == kRoutes.end()) {
         message.skip();
@@ -75,14 +75,14 @@ class Repacker {
 
  private:
   std::string repack_tensor(std::string_view bytes) {
-    if (dtype_from_onnx(integer_in(bytes, 2)) == DType::String) return std::string(bytes);
-    const StoredTensor tensor = tensors_.stored(bytes);
+    if (onnx::dtype_from_onnx(onnx::integer_in(bytes, 2)) == DType::String) return std::string(bytes);
+    const onnx::StoredTensor tensor = tensors_.stored(bytes);
     std::string result;
     protozero::pbf_writer writer(result);
     for (const int64_t size : tensor.shape) writer.add_int64(1, size);
     writer.add_int64(2, static_cast<int64_t>(tensor.dtype));
-    writer.add_bytes(8, std::string(text_in(bytes, 8)));
-    if (tensor.data.bytes.size() < kSmallestView) {
+    writer.add_bytes(8, std::string(onnx::text_in(bytes, 8)));
+    if (tensor.data.bytes.size() < onnx::kSmallestView) {
       writer.add_bytes(9, std::string(tensor.data.bytes));
       return result;
     }
@@ -98,7 +98,7 @@ class Repacker {
     return result;
   }
 
-  TensorReader& tensors_;
+  onnx::TensorReader& tensors_;
   EngineWriter& engine_;
 };
 
@@ -106,9 +106,9 @@ class Repacker {
 
 void write_engine_file(const std::string& model_path, const std::string& path,
                        const EngineSettings& settings) {
-  ModelFiles files;
+  onnx::ModelFiles files;
   const SharedBytes source = files.open_model(model_path);
-  TensorReader tensors(source.owner, files);
+  onnx::TensorReader tensors(source.owner, files);
   EngineWriter engine(path);
   try {
     engine.commit(Repacker(tensors, engine).repack(source.bytes, Kind::Model, 0), settings);
@@ -117,4 +117,4 @@ void write_engine_file(const std::string& model_path, const std::string& path,
   }
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent

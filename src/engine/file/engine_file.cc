@@ -1,12 +1,13 @@
-#include "onnx/engine_file.h"
+#include "engine/file/engine_file.h"
 
 #include <algorithm>
 #include <array>
 
 #include "base/check.h"
 #include "base/memory.h"
+#include "base/platform/mapped_file.h"
 
-namespace unbent::onnx {
+namespace unbent {
 namespace {
 
 /// Like PNG's, it shows a transfer that changed line ends or dropped the eighth bit.
@@ -184,4 +185,4 @@ void EngineWriter::commit(std::string_view model, const EngineSettings& settings
   file_.commit();
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/platform/mapped_file.h"
+#include "engine/stored/stored_graph.h"
+#include "engine/stored/stored_ops.h"
 #include "ir/core_ops.h"
-#include "ops/stored/stored_graph.h"
-#include "ops/stored/stored_ops.h"
 #include "ops/text.h"
 
 namespace unbent::ops {

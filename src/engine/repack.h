@@ -1,11 +1,11 @@
 #pragma once
 
-#include "onnx/engine_file.h"
+#include "engine/file/engine_file.h"
 
-namespace unbent::onnx {
+namespace unbent {
 
 /// Writes an engine file that holds the whole of a model, which has been read without error before.
 void write_engine_file(const std::string& model_path, const std::string& path,
                        const EngineSettings& settings);
 
-}  // namespace unbent::onnx
+}  // namespace unbent

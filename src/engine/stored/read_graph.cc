@@ -2,11 +2,11 @@
 
 #include "base/elements.h"
 #include "base/shape.h"
+#include "engine/stored/stored_graph.h"
+#include "engine/stored/stored_ops.h"
 #include "ir/builder.h"
 #include "ir/core_ops.h"
 #include "ops/inference.h"
-#include "ops/stored/stored_graph.h"
-#include "ops/stored/stored_ops.h"
 
 namespace unbent::ops {
 namespace {

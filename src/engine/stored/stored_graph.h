@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/stored/archive.h"
 #include "ir/graph.h"
-#include "ops/stored/archive.h"
 
 // A graph as bytes, for the release that wrote them.
 //

@@ -1,4 +1,4 @@
-#include "ops/stored/stored_ops.h"
+#include "engine/stored/stored_ops.h"
 
 #include <algorithm>
 #include <typeindex>

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/stored/archive.h"
 #include "ir/op.h"
-#include "ops/stored/archive.h"
 
 namespace unbent::ops {
 

@@ -1,4 +1,4 @@
-#include "ops/stored/archive.h"
+#include "engine/stored/archive.h"
 
 #include <protozero/buffer_string.hpp>
 #include <protozero/varint.hpp>

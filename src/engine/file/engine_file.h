@@ -1,12 +1,14 @@
 #pragma once
 
+#include <vector>
+
 #include "base/digest.h"
 #include "base/platform/atomic_file.h"
-#include "onnx/model_files.h"
+#include "engine/file/settings.h"
 
 // The container of an engine file. docs/engine-files.md gives the format.
 
-namespace unbent::onnx {
+namespace unbent {
 
 /// The `location` of the external data in an engine file's model, and the name of their section.
 inline constexpr std::string_view kWeightsSection = "weights";
@@ -47,4 +49,4 @@ class EngineWriter {
   std::string piece_;
 };
 
-}  // namespace unbent::onnx
+}  // namespace unbent
