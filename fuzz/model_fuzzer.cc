@@ -4,7 +4,7 @@
 #include <protozero/pbf_writer.hpp>
 #include <random>
 
-#include "onnx/wire.h"
+#include "onnx/read/wire.h"
 #include "targets.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);

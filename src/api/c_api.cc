@@ -6,7 +6,7 @@
 
 #include "base/check.h"
 #include "base/shape.h"
-#include "onnx/tensor_proto.h"
+#include "onnx/read/tensor_proto.h"
 
 struct unbent_session {
   unbent::Session session;

@@ -6,7 +6,7 @@
 #include "base/platform/float_mode.h"
 #include "compile/driver.h"
 #include "compile/feed.h"
-#include "onnx/reader.h"
+#include "onnx/read/reader.h"
 
 namespace unbent {
 namespace {

@@ -11,9 +11,9 @@
 #include "base/platform/atomic_file.h"
 #include "base/platform/mapped_file.h"
 #include "base/shape.h"
-#include "onnx/tensor_proto.h"
-#include "onnx/wire.h"
-#include "onnx/writer.h"
+#include "onnx/read/tensor_proto.h"
+#include "onnx/read/wire.h"
+#include "onnx/write/writer.h"
 
 namespace unbent {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/stored/stored_graph.h"
-#include "onnx/tensor_proto.h"
+#include "onnx/read/tensor_proto.h"
 
 namespace unbent {
 namespace {

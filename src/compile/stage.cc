@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 
 namespace unbent {
 namespace {

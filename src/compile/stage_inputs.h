@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compile/guards.h"
-#include "onnx/inputs.h"
+#include "onnx/import/inputs.h"
 
 namespace unbent {
 

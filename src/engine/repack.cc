@@ -5,9 +5,9 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/check.h"
-#include "onnx/graph_reader.h"
-#include "onnx/tensor_proto.h"
-#include "onnx/wire.h"
+#include "onnx/read/graph_reader.h"
+#include "onnx/read/tensor_proto.h"
+#include "onnx/read/wire.h"
 
 namespace unbent {
 namespace {

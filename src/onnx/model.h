@@ -4,8 +4,8 @@
 
 #include <string_view>
 
-#include "onnx/model_files.h"
 #include "onnx/plugins.h"
+#include "onnx/read/model_files.h"
 
 // A model in ONNX's own terms, normalised: functions are inlined, Scan and SequenceMap are Loops,
 // Constant and Identity nodes are gone, and the nodes that the outputs need are in running order.

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/check.h"
-#include "onnx/operators/families.h"
+#include "onnx/import/operators/families.h"
 
 namespace unbent::onnx {
 namespace {

@@ -8,8 +8,8 @@
 #include "base/platform/float_mode.h"
 #include "compile/driver.h"
 #include "compile/feed.h"
-#include "onnx/model_files.h"
-#include "onnx/reader.h"
+#include "onnx/read/model_files.h"
+#include "onnx/read/reader.h"
 
 namespace unbent {
 namespace bisecting {

@@ -3,7 +3,7 @@
 #include <unbent/bisect.h>
 
 #include "compile/compiler.h"
-#include "onnx/excerpts.h"
+#include "onnx/write/excerpts.h"
 
 namespace unbent::bisecting {
 

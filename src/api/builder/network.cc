@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "base/elements.h"
-#include "onnx/writer.h"
+#include "onnx/write/writer.h"
 
 namespace unbent::build {
 namespace {

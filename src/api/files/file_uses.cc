@@ -6,7 +6,7 @@
 #include "base/check.h"
 #include "base/platform/mapped_file.h"
 #include "engine/file/engine_file.h"
-#include "onnx/external_files.h"
+#include "onnx/read/external_files.h"
 
 namespace unbent::files {
 namespace {

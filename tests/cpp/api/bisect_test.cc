@@ -5,7 +5,7 @@
 #include <unbent/compare.h>
 #include <unbent/tensor_file.h>
 
-#include "onnx/model_files.h"
+#include "onnx/read/model_files.h"
 #include "ops/build.h"
 #include "ops/norms.h"
 #include "ops/reduction.h"

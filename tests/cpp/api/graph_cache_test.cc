@@ -8,7 +8,7 @@
 #include <random>
 
 #include "compile/compiler.h"
-#include "onnx/reader.h"
+#include "onnx/read/reader.h"
 #include "passes/passes.h"
 
 namespace unbent {

@@ -1,0 +1,92 @@
+#include "onnx/import/operators/activations.h"
+#include "onnx/import/operators/sliding.h"
+
+namespace unbent::onnx {
+namespace {
+
+/// Runs an op whose channels come last, and adds the third input as a bias.
+template <class Op>
+Expr convolved(const Context& c, Op op, const Expr& x) {
+  const Expr y = x.with(c.b.add(std::move(op), {x.move_axis(1, -1), c.input(1)}));
+  return (c.has_input(2) ? y + input(c, 2).reshape({y->dim(-1)}) : y).move_axis(-1, 1);
+}
+
+Expr convolution(const Context& c) {
+  const Expr x = input(c, 0);
+  return convolved(
+      c, ops::Conv(read_window(c, kernel_size(c, c.input(1)), spatial_sizes(x)), positive(c, "group", 1)), x);
+}
+
+void conv(Context& c) { c.set_output(convolution(c)); }
+
+void fused_conv(Context& c) {
+  const Expr y = c.has_input(3) ? convolution(c) + input(c, 3) : convolution(c);
+  c.set_output(c.has("activation") ? named_activation(c.text("activation"), y, c.reals("activation_params"))
+                                   : y);
+}
+
+/// The spatial sizes that "output_shape" or "auto_pad" ask for; empty if the pads decide.
+Dims requested_sizes(const Context& c, const ops::Window& window, const Dims& spatial) {
+  const Shape& stated = c.integers("output_shape");
+  Dims sizes(stated.begin() + (stated.size() == spatial.size() + 2 ? 2 : 0), stated.end());
+  if (sizes.empty() && c.text("auto_pad", "").starts_with("SAME")) {
+    for (size_t i = 0; i < spatial.size(); ++i) sizes.push_back(spatial[i] * window.strides[i]);
+  }
+  if (!sizes.empty()) expect_count("attribute output_shape", sizes.size(), spatial.size());
+  return sizes;
+}
+
+void conv_transpose(Context& c) {
+  const Dims spatial = spatial_sizes(c.input(0));
+  ops::Window window = read_window(c, kernel_size(c, c.input(1)), spatial);
+  Shape extra = c.integers("output_padding");
+  if (extra.empty()) extra.resize(spatial.size());
+  expect_count("attribute output_padding", extra.size(), spatial.size());
+  const Dims requested = requested_sizes(c, window, spatial);
+  const bool upper = c.text("auto_pad", "") == "SAME_UPPER";
+  for (size_t i = 0; i < spatial.size(); ++i) {
+    if (!requested.empty()) {
+      const Dim total = (spatial[i] - 1) * window.strides[i] + reach(window, i) + extra[i] - requested[i];
+      window.pad_before[i] = max(floor_div(upper ? total : total + 1, 2), 0);
+      window.pad_after[i] = total - window.pad_before[i];
+    }
+    window.pad_after[i] = window.pad_after[i] - extra[i];
+  }
+  c.set_output(convolved(c, ops::ConvTranspose(std::move(window), positive(c, "group", 1)), input(c, 0)));
+}
+
+void causal_conv_with_state(Context& c) {
+  const Expr x = input(c, 0, 3);
+  const Expr weights = input(c, 1, 3);
+  ops::Window window = explicit_window(c, kernel_size(c, weights));
+  window.dilations = {positive(c, "dilation", 1)};
+  const int64_t history = reach(window, 0) - 1;
+  const Expr past =
+      (c.has_input(3) ? input(c, 3) : zero(c.b, x->dtype())).expand({x->dim(0), x->dim(1), history});
+  const Expr whole = x.with(ops::concat(c.b, {past, x}, 2));
+  // A convolution needs at least one position.
+  const Expr padded = whole.pad(2, 0, max(1 - x->dim(2), 0));
+  const Expr y =
+      convolved(c, ops::Conv(std::move(window), c.concrete(x->dim(1))), padded).slice(2, 0, x->dim(2));
+  c.set_output(choice(c, "activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Fn::Silu));
+  c.set_output(1, whole.slice(2, x->dim(2), history));
+}
+
+constexpr Operator kTable[] = {
+    {"CausalConvWithState", causal_conv_with_state, {4, "activation dilation"}},
+    {"Conv", conv, {3, "auto_pad dilations group kernel_shape pads strides"}},
+    {"ConvTranspose",
+     conv_transpose,
+     {3, "auto_pad dilations group kernel_shape output_padding output_shape pads strides"}},
+    {"FusedConv",
+     fused_conv,
+     {4, "activation activation_params auto_pad dilations group kernel_shape pads strides"},
+     1,
+     kMicrosoft},
+};
+
+}  // namespace
+
+Operators convolution_operators() { return kTable; }
+
+}  // namespace unbent::onnx

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "onnx/import/context.h"
+
+// Each family's file defines the function that gives its table; families.cc lists them.
+
+namespace unbent::onnx {
+
+/// Null if the operator is not supported at this opset.
+const Operator* find_operator(std::string_view domain, std::string_view name, int opset);
+
+Operators activation_operators();
+Operators arithmetic_operators();
+Operators attention_operators();
+Operators cast_operators();
+Operators convolution_operators();
+Operators detection_operators();
+Operators einsum_operators();
+Operators generator_operators();
+Operators indexing_operators();
+Operators learning_operators();
+Operators loss_operators();
+Operators microsoft_attention_operators();
+Operators normalisation_operators();
+Operators optional_operators();
+Operators packing_operators();
+Operators pool_operators();
+Operators product_operators();
+Operators quantisation_operators();
+Operators quantised_product_operators();
+Operators random_operators();
+Operators recurrent_operators();
+Operators reduction_operators();
+Operators resize_operators();
+Operators sampling_operators();
+Operators sequence_operators();
+Operators shape_operators();
+Operators signal_operators();
+Operators slice_operators();
+Operators string_operators();
+
+}  // namespace unbent::onnx

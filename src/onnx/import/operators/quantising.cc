@@ -1,0 +1,52 @@
+#include "onnx/import/operators/quantising.h"
+
+namespace unbent::onnx {
+
+Expr parameter_for(const Expr& x, const Expr& parameter, int axis) {
+  if (product(parameter->shape()) == 1) return parameter.reshape(Dims(x->rank(), 1));
+  if (parameter->rank() != 1) return parameter.with_rank(x->rank());
+  return parameter.placed(ops::normal_axis(axis, x->rank()), x->rank());
+}
+
+Expr zero_point(const Context& c, size_t index, const Expr& x, int axis) {
+  return parameter_for(x, c.has_input(index) ? input(c, index) : zero(c.b, x->dtype()), axis);
+}
+
+Expr dequantised(const Expr& codes, const Expr& scales, const Expr& zeros, const ops::Dequantise& format) {
+  Builder& b = codes.builder();
+  const Values operands{codes, scales->dtype() == DType::I32 ? scales : scales.to(DType::F32), zeros};
+  // A bias or the scale of a norm is small, and more use as a constant.
+  const bool folds = codes->rank() <= 1 && codes->constant() != nullptr;
+  Value* result = b.add(format, operands);
+  return codes.with(folds ? format.decompose(b, operands)[0] : result);
+}
+
+Expr dequantised_input(const Context& c, size_t codes, size_t scale, size_t zero, int axis) {
+  const Expr x = input(c, codes);
+  return dequantised(x, parameter_for(x, input(c, scale).to(DType::F32), axis), zero_point(c, zero, x, axis));
+}
+
+Expr quantised(const Expr& x, const Expr& scales, const Expr& zeros, bool saturate) {
+  const DType dtype = zeros->dtype();
+  const Expr ratio = (x / scales).widened();
+  const Expr moved = (is_float(dtype) ? ratio : ratio.apply(Fn::Round)) + zeros.to(ratio->dtype());
+  return moved.convert(saturate || !is_float(dtype) ? Fn::Cast : Fn::CastUnsaturated, dtype);
+}
+
+Expr quantised_output(const Context& c, const Expr& y, size_t scale, DType dtype) {
+  return quantised(y, scalar_input(c, scale).to(y->dtype()),
+                   c.has_input(scale + 1) ? scalar_input(c, scale + 1) : zero(c.b, dtype));
+}
+
+DynamicallyQuantised quantised_dynamically(const Expr& x) {
+  const auto extreme = [&](ops::Reduction reduction) {
+    return x.reduce(reduction, axes_between(0, x->rank())).reshape({});
+  };
+  const Expr low = minimum(extreme(ops::Reduction::Min), 0);
+  const Expr range = maximum(extreme(ops::Reduction::Max), 0) - low;
+  const Expr scale = where(equals(range, 0), 1, range / UINT8_MAX);
+  const Expr zero = (-low / scale).apply(Fn::Round).to(DType::U8);
+  return {quantised(x, scale, zero), scale, zero};
+}
+
+}  // namespace unbent::onnx

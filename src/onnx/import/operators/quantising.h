@@ -1,0 +1,38 @@
+#pragma once
+
+#include "onnx/import/operators/reading.h"
+#include "ops/quantised.h"
+
+// What the operators on quantised tensors share.
+
+namespace unbent::onnx {
+
+/// A scale or zero point with the rank of `x`. A vector runs along `axis`.
+Expr parameter_for(const Expr& x, const Expr& parameter, int axis);
+
+/// An input that is the zero point of `x`, with its rank; 0 if it is absent.
+Expr zero_point(const Context& c, size_t index, const Expr& x, int axis);
+
+/// The three have one rank. The result is float32, unless the scales are int32.
+Expr dequantised(const Expr& codes, const Expr& scales, const Expr& zeros,
+                 const ops::Dequantise& format = ops::Dequantise());
+
+/// To float32, for the inputs that hold the codes, their scale and, optionally, their zero point.
+Expr dequantised_input(const Context& c, size_t codes, size_t scale, size_t zero, int axis = 0);
+
+/// To the dtype of `zeros`.
+Expr quantised(const Expr& x, const Expr& scales, const Expr& zeros, bool saturate = true);
+
+/// For the inputs that hold one scale and, next, a zero point; without that, to `dtype`.
+Expr quantised_output(const Context& c, const Expr& y, size_t scale, DType dtype);
+
+struct DynamicallyQuantised {
+  Expr codes;
+  Expr scale;
+  Expr zero;
+};
+
+/// To uint8, over the range of `x` and 0.
+DynamicallyQuantised quantised_dynamically(const Expr& x);
+
+}  // namespace unbent::onnx

@@ -1,0 +1,147 @@
+#include "ops/recurrent.h"
+
+#include <algorithm>
+
+#include "onnx/import/operators/activations.h"
+#include "onnx/import/operators/reading.h"
+
+namespace unbent::onnx {
+namespace {
+
+using ops::Cell;
+using ops::Recurrent;
+
+struct Function {
+  std::string_view name;
+  /// Whether it takes an alpha (1), or an alpha and a beta (2).
+  size_t parameters = 0;
+};
+
+constexpr Function kFunctions[] = {
+    {"Affine", 2},          {"Elu", 1},  {"HardSigmoid", 2}, {"LeakyRelu", 1}, {"Relu"},
+    {"ScaledTanh", 2},      {"Sigmoid"}, {"Softplus"},       {"Softsign"},     {"Tanh"},
+    {"ThresholdedRelu", 1},
+};
+
+/// Exporters differ in their capitals.
+const Function& find_function(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const Function& function : kFunctions) {
+    if (std::ranges::equal(function.name, name, {}, lower, lower)) return function;
+  }
+  fail("'{}' is not an activation of recurrent layers", name);
+}
+
+std::vector<Recurrent::Activation> read_activations(const Context& c, Cell cell, int64_t directions) {
+  const int64_t each = activation_count(cell);
+  std::vector<std::string_view> names = c.texts("activations");
+  for (int64_t i = 0; i < directions * each && !c.has("activations"); ++i) {
+    names.emplace_back(each > 1 && i % each == 0 ? "Sigmoid" : "Tanh");
+  }
+  // RNN's own default lists two, whatever the direction.
+  if (cell == Cell::Plain && names.size() == 2) names.resize(directions);
+  expect_count("activations", names.size(), directions * each);
+  std::span<const float> unused[] = {c.reals("activation_alpha"), c.reals("activation_beta")};
+  std::vector<Recurrent::Activation> activations;
+  for (const std::string_view name : names) {
+    const Function& function = find_function(name);
+    std::string text(function.name);
+    std::vector<float> parameters;
+    for (size_t i = 0; i < function.parameters && !unused[i].empty(); ++i) {
+      text += fmt::format(" {}", parameters.emplace_back(unused[i].front()));
+      unused[i] = unused[i].subspan(1);
+    }
+    activations.push_back({text, [&function, parameters](Builder& b, Value* x) -> Value* {
+                             return named_activation(function.name, {b, x}, parameters);
+                           }});
+  }
+  return activations;
+}
+
+Expr read_lengths(Context& c, const Dim& steps, const Dim& batch) {
+  if (!c.has_input(4)) return Expr(c.b, ops::size_value(c.b, steps)).expand({batch});
+  const Expr lengths = input(c, 4, 1).to(DType::I64);
+  for (const ops::Reduction extreme : {ops::Reduction::Min, ops::Reduction::Max}) {
+    const Dim length = c.size(lengths.reduce(extreme, {0}));
+    c.b.require(extreme == ops::Reduction::Min ? less_equal(0, length) : less_equal(length, steps),
+                "expected sequence lengths from 0 to {}, found {}", {steps, length});
+  }
+  return lengths;
+}
+
+struct Biases {
+  /// [directions, gates * hidden]
+  Expr projected;
+  /// [directions, hidden]
+  Expr candidate;
+};
+
+Biases read_biases(Context& c, Cell cell, const Expr& recurrent_weights) {
+  const Dim& width = recurrent_weights->dim(1);
+  const Dim& hidden = recurrent_weights->dim(2);
+  const Expr all = c.has_input(3)
+                       ? input(c, 3, 2).widened()
+                       : zero(c.b, recurrent_weights->dtype()).expand({recurrent_weights->dim(0), 2 * width});
+  c.b.require(equal(all->dim(1), 2 * width), "expected {} biases for each direction, found {}",
+              {2 * width, all->dim(1)});
+  const Dim late = cell == Cell::Gru ? hidden : 0;
+  return {all.slice(1, 0, width) + all.slice(1, width, width - late).pad(1, 0, late),
+          all.slice(1, 2 * width - late, late)};
+}
+
+void import_layer(Context& c, Cell cell) {
+  const std::string_view direction = choice(c, "direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = direction == "bidirectional" ? 2 : 1;
+  Recurrent op;
+  op.cell = cell;
+  op.backwards = direction != "forward";
+  op.coupled = c.flag("input_forget");
+  if (c.has("clip")) op.clip = c.real("clip");
+  op.activations = read_activations(c, cell, directions);
+
+  const bool batch_first = c.flag("layout");
+  const auto swapped = [&](const Expr& x) { return batch_first ? x.move_axis(0, 1) : x; };
+  const Expr x = swapped(input(c, 0, 3).widened());
+  const Expr w = input(c, 1, 3).widened();
+  const Expr r = input(c, 2, 3).widened();
+  const Dim steps = x->dim(0);
+  const Dim batch = x->dim(1);
+  const Dim width = directions * r->dim(1);
+  const Biases biases = read_biases(c, cell, r);
+  const Expr projected =
+      x.matmul(w.reshape({width, w->dim(2)}).transpose({1, 0})) + biases.projected.reshape({width});
+  const auto state = [&](size_t index) {
+    return c.has_input(index) ? swapped(input(c, index, 3).widened())
+                              : zero(c.b, x->dtype()).expand({directions, batch, r->dim(2)});
+  };
+  Values inputs = {projected.reshape({steps, batch, directions, r->dim(1)}), r, read_lengths(c, steps, batch),
+                   state(5)};
+  if (cell == Cell::Gru) inputs.push_back(biases.candidate);
+  if (cell == Cell::Lstm) inputs.push_back(state(6));
+  if (cell == Cell::Lstm && c.has_input(7) && ops::uniform_value(c.input(7)) != 0.0)
+    inputs.push_back(input(c, 7).widened());
+
+  const Values outputs = c.b.add_all(std::make_shared<Recurrent>(std::move(op)), inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Expr y = x.with(outputs[i]).to(c.input(0)->dtype());
+    c.set_output(i, i == 0 && !batch_first ? y.move_axis(1, 2) : swapped(y));
+  }
+}
+
+void gru(Context& c) { import_layer(c, c.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst); }
+void lstm(Context& c) { import_layer(c, Cell::Lstm); }
+void rnn(Context& c) { import_layer(c, Cell::Plain); }
+
+constexpr Operator kTable[] = {
+    {"GRU",
+     gru,
+     {6, "activation_alpha activation_beta activations clip direction layout linear_before_reset"}},
+    {"LSTM", lstm, {8, "activation_alpha activation_beta activations clip direction input_forget layout"}},
+    {"RNN", rnn, {6, "activation_alpha activation_beta activations clip direction layout"}},
+};
+
+}  // namespace
+
+Operators recurrent_operators() { return kTable; }
+
+}  // namespace unbent::onnx

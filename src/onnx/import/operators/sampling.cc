@@ -1,0 +1,169 @@
+#include "onnx/import/operators/sliding.h"
+#include "onnx/import/operators/taps.h"
+#include "ops/movement.h"
+
+// Operators that read or write an image at computed positions.
+
+namespace unbent::onnx {
+namespace {
+
+/// A zero past the end of each spatial axis of [N, spatial..., C], for `outside_past_end`.
+Expr with_zero_edge(const Expr& x) {
+  Dims after(x->rank(), 1);
+  after.front() = after.back() = 0;
+  return x.with(ops::pad(x.builder(), x, Dims(x->rank()), std::move(after), zero(x.builder(), x->dtype())));
+}
+
+Taps single_tap(const Expr& cell, DType dtype) {
+  return {cell.unsqueeze(-1), cell.with(ops::scalar(cell.builder(), dtype, 1)).with_rank(1)};
+}
+
+Expr reflected(const Expr& cell, const Dim& size, bool align_corners) {
+  const Dim period = max(2 * (align_corners ? size - 1 : size), 1);
+  return minimum(cell % period, (align_corners ? period : period - 1) - cell % period);
+}
+
+/// Along one axis of `size`, for coordinates from -1 to 1.
+Taps grid_taps(const Context& c, const Expr& coordinate, const Dim& size) {
+  const bool align_corners = c.flag("align_corners");
+  const Expr position =
+      align_corners ? (coordinate + 1) * 0.5 * (size - 1) : ((coordinate + 1) * size - 1) * 0.5;
+  const std::string_view mode = choice(c, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  const Taps taps = mode == "nearest"
+                        ? single_tap(position.apply(Fn::Round).to(DType::I64), position->dtype())
+                    : mode.ends_with("cubic")
+                        ? taps_around(position, 4, [](const Expr& d) { return cubic_weight(d, -0.75); })
+                        : linear_taps(position);
+  const std::string_view padding = choice(c, "padding_mode", {"zeros", "border", "reflection"});
+  if (padding == "zeros") return outside_past_end(taps, size);
+  return {padding == "border" ? clamp(taps.cells, 0, size - 1) : reflected(taps.cells, size, align_corners),
+          taps.weights};
+}
+
+void grid_sample(Context& c) {
+  const Dims spatial = spatial_sizes(c.input(0));
+  const int axes = static_cast<int>(spatial.size());
+  const Expr grid = input(c, 1, axes + 2).widened();
+  c.b.require(both(equal(grid->dim(0), c.input(0)->dim(0)), equal(grid->dim(-1), axes)),
+              "the grid must have batch size {} and {} coordinates, but has {} and {}",
+              {c.input(0)->dim(0), axes, grid->dim(0), grid->dim(-1)});
+  const bool is_nearest = c.text("mode", "") == "nearest";
+  Expr x = (is_nearest ? input(c, 0) : input(c, 0).floated()).move_axis(1, -1);
+  if (c.text("padding_mode", "zeros") == "zeros") x = with_zero_edge(x);
+  Taps taps = single_tap(counting(c.b, grid->dim(0), 0, axes + 1), grid->dtype());
+  for (int i = 0; i < axes; ++i)
+    taps = crossed(taps, grid_taps(c, grid.at(-1, axes - 1 - i), spatial[i]), x->dim(i + 1));
+  const Expr y =
+      is_nearest ? pixel_rows(x).gather(taps.cells.squeeze(-1), 0) : sample_rows(pixel_rows(x), taps);
+  c.set_output(y.move_axis(-1, 1).to(c.input(0)->dtype()));
+}
+
+void affine_grid(Context& c) {
+  const Expr theta = input(c, 0, 3).widened();
+  const Dims size = c.sizes(1);
+  if (size.size() != 4 && size.size() != 5) fail("the size must have 4 or 5 values, but has {}", size.size());
+  const Dims spatial(size.begin() + 2, size.end());
+  const int axes = static_cast<int>(spatial.size());
+  Values coordinates;
+  for (int i = axes - 1; i >= 0; --i) {
+    const Expr twice = counting(c.b, spatial[i], i, axes).to(theta->dtype()) * 2;
+    coordinates.push_back((twice - (spatial[i] - 1)) /
+                          (c.flag("align_corners") ? max(spatial[i] - 1, 1) : spatial[i]));
+  }
+  coordinates.push_back(Operand(1).beside(theta));
+  const Expr points = stack(c.b, coordinates, spatial).reshape({product(spatial), axes + 1});
+  const Expr grid = points.matmul(theta.move_axis(1, 2)).reshape(joined(joined({size[0]}, spatial), {axes}));
+  c.set_output(grid.to(c.input(0)->dtype()));
+}
+
+/// The coordinate along `axis` of each element, in row-major order, of a tensor of this shape.
+Expr coordinates_along(Builder& b, const Dims& shape, size_t axis) {
+  return counting(b, shape[axis], static_cast<int>(axis), static_cast<int>(shape.size()))
+      .expand(shape)
+      .reshape({product(shape)});
+}
+
+/// As [cells of the window, positions]: where each lies along an axis of the padded image.
+Expr window_cells(Builder& b, const ops::Window& window, const Dims& positions, size_t axis) {
+  const Expr within =
+      coordinates_along(b, {window.size.begin(), window.size.end()}, axis) * window.dilations[axis];
+  return within.unsqueeze(1) + coordinates_along(b, positions, axis) * window.strides[axis];
+}
+
+void deform_conv(Context& c) {
+  const Dims spatial = spatial_sizes(c.input(0));
+  const int axes = static_cast<int>(spatial.size());
+  const Expr weights = input(c, 1, axes + 2).widened();
+  const ops::Window window = read_window(c, kernel_size(c, weights), spatial);
+  const Dims positions = window_positions(window, spatial);
+  const Dim batch = c.input(0)->dim(0);
+  const Dim groups = positive(c, "group", 1);
+  const Dim offset_groups = positive(c, "offset_group", 1);
+  const Dim cells = product(spatial_sizes(weights));
+  const Dim count = product(positions);
+  // Samples are laid out as [batch, position, cell, offset group].
+  const auto per_sample = [&](const Expr& x) {
+    return x.reshape({batch, offset_groups, cells, count}).transpose({0, 3, 2, 1});
+  };
+
+  const Expr grouped = input(c, 0).widened().reshape(
+      joined({batch * offset_groups, floor_div(c.input(0)->dim(1), offset_groups)}, spatial));
+  const Expr x = with_zero_edge(grouped.move_axis(1, -1));
+  const Expr offsets = input(c, 2).widened().reshape({batch, offset_groups, cells, axes, count});
+  Taps taps =
+      single_tap(counting(c.b, batch * offset_groups).reshape({batch, 1, 1, offset_groups}), x->dtype());
+  if (c.has_input(4)) taps.weights = per_sample(input(c, 4).widened()).unsqueeze(-1);
+  for (int i = 0; i < axes; ++i) {
+    const Expr position =
+        offsets.at(3, i) + (window_cells(c.b, window, positions, i) - window.pad_before[i]).to(x->dtype());
+    taps = crossed(taps, outside_past_end(linear_taps(per_sample(position)), spatial[i]), x->dim(i + 1));
+  }
+
+  const Dim depth = cells * weights->dim(1);
+  const Dim width = floor_div(weights->dim(0), groups);
+  const Expr samples =
+      sample_rows(pixel_rows(x), taps).reshape({batch * count, cells, groups, weights->dim(1)});
+  const Expr filters = weights.reshape({groups, width, weights->dim(1), cells}).transpose({0, 3, 2, 1});
+  const Expr sums = samples.move_axis(2, 0)
+                        .reshape({groups, batch * count, depth})
+                        .matmul(filters.reshape({groups, depth, width}));
+  Expr y = sums.move_axis(0, 1).reshape(joined(joined({batch}, positions), {weights->dim(0)}));
+  if (c.has_input(3)) y = y + input(c, 3, 1).widened();
+  c.set_output(y.move_axis(-1, 1).to(c.input(0)->dtype()));
+}
+
+void columns_to_image(Context& c) {
+  const Expr x = input(c, 0, 3);
+  const Dims image = c.sizes(1);
+  const ops::Window window = read_window(c, c.concrete_integers(2), image);
+  const Dims positions = window_positions(window, image);
+  const Dim cells = product(Dims(window.size.begin(), window.size.end()));
+  const Dim channels = floor_div(x->dim(1), cells);
+  Dims padded;
+  Expr pixel = zero(c.b, DType::I64);
+  for (size_t i = 0; i < image.size(); ++i) {
+    padded.push_back(image[i] + window.pad_before[i] + window.pad_after[i]);
+    pixel = pixel * padded[i] + window_cells(c.b, window, positions, i);
+  }
+  const Expr updates = x.reshape({x->dim(0), channels, cells, product(positions)}).transpose({2, 3, 0, 1});
+  const Expr blank = zero(c.b, x->dtype()).expand({product(padded), x->dim(0), channels});
+  Expr y = x.with(c.b.add(ops::ScatterND(ops::Reduction::Sum), {blank, pixel.unsqueeze(-1), updates}));
+  y = y.move_axis(0, 2).reshape(joined({x->dim(0), channels}, padded));
+  for (size_t i = 0; i < image.size(); ++i)
+    y = y.slice(static_cast<int>(i) + 2, window.pad_before[i], image[i]);
+  c.set_output(y);
+}
+
+constexpr Operator kTable[] = {
+    {"AffineGrid", affine_grid, {2, "align_corners"}},
+    {"Col2Im", columns_to_image, {3, "dilations pads strides"}},
+    {"DeformConv", deform_conv, {5, "dilations group kernel_shape offset_group pads strides"}},
+    {"GridSample", grid_sample, {2, "align_corners mode padding_mode"}},
+    {"GridSample", grid_sample, {2, "align_corners mode padding_mode"}, 1, kMicrosoft},
+};
+
+}  // namespace
+
+Operators sampling_operators() { return kTable; }
+
+}  // namespace unbent::onnx

@@ -1,0 +1,98 @@
+#include "onnx/read/reader.h"
+
+#include "base/check.h"
+#include "onnx/read/graph_reader.h"
+#include "onnx/read/model_files.h"
+#include "onnx/read/normalise.h"
+#include "onnx/read/wire.h"
+
+namespace unbent::onnx {
+namespace {
+
+ModelMetadata read_metadata(std::string_view bytes) {
+  ModelMetadata metadata{
+      .producer = std::string(text_in(bytes, 2)),
+      .graph_name = std::string(text_in(text_in(bytes, 7), 2)),
+      .domain = std::string(text_in(bytes, 4)),
+      .description = std::string(text_in(bytes, 6)),
+      .version = integer_in(bytes, 5),
+  };
+  for (const std::string_view entry : texts_in(bytes, 14)) {
+    metadata.properties[std::string(text_in(entry, 1))] = text_in(entry, 2);
+  }
+  return metadata;
+}
+
+[[noreturn]] void refuse(std::string_view bytes, std::string_view otherwise) {
+  if (const auto mistake = recognise_mistaken_file(bytes)) fail("not an ONNX model: it is {}", *mistake);
+  fail("{}", otherwise);
+}
+
+/// Looks at the outermost fields alone, which is enough to tell other files and partial ones.
+void expect_whole_model(std::string_view bytes) {
+  try {
+    if (text_in(bytes, 7).empty()) refuse(bytes, "not an ONNX model: it has no graph");
+  } catch (const protozero::end_of_buffer_exception&) {
+    // Every writer starts with the IR version.
+    const bool starts_well = static_cast<uint8_t>(bytes.front()) == varint_field(1);
+    refuse(bytes, starts_well
+                      ? fmt::format("the model is cut off after {} bytes; was its download incomplete?",
+                                    bytes.size())
+                      : "not an ONNX model");
+  } catch (const protozero::exception&) {
+    refuse(bytes, "not an ONNX model, or a corrupt one");
+  }
+}
+
+void check_ports(Model& model) {
+  if (model.graph.outputs.empty()) fail("the model has no outputs");
+  for (Port& input : model.graph.inputs) {
+    if (const TensorPtr& fallback = model.values[input.id].constant; fallback && !input.declared.dtype) {
+      input.declared.dtype = fallback->dtype();
+    }
+    if (!input.declared.dtype)
+      fail("the type of input '{}' is missing or not supported", input.declared.name);
+  }
+}
+
+Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plugins) {
+  expect_whole_model(data.bytes);
+  Model model{.engine = files.engine(), .plugins = plugins, .bytes_owner = data.owner};
+  try {
+    model.metadata = read_metadata(data.bytes);
+    TensorReader tensors(data.owner, files);
+    read_graphs(data.bytes, tensors, model);
+  } catch (const protozero::exception& error) {
+    refuse(data.bytes, fmt::format("the model is corrupt ({})", error.what()));
+  }
+  model.mapped_files = files.mapped();
+  normalise(model);
+  check_ports(model);
+  return model;
+}
+
+}  // namespace
+
+Model read_model_file(const std::string& path, const Plugins& plugins) {
+  ModelFiles files(/*defers_check=*/true);
+  const SharedBytes data = files.open_model(path);
+  try {
+    return read_model(data, files, plugins);
+  } catch (const Error& error) {
+    files.engine().expect_intact();
+    fail("cannot load '{}': {}", path, error.what());
+  }
+}
+
+Model read_model_bytes(std::string bytes, const Plugins& plugins) {
+  ModelFiles files(/*defers_check=*/true);
+  const SharedBytes data = files.adopt_model(share(std::move(bytes)));
+  try {
+    return read_model(data, files, plugins);
+  } catch (const Error&) {
+    files.engine().expect_intact();
+    throw;
+  }
+}
+
+}  // namespace unbent::onnx
