@@ -73,7 +73,10 @@ unbent_layer(runtime runtime unbent_sym)
 unbent_layer(lowering backends/common unbent_passes unbent_runtime)
 unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
 unbent_layer(compile compile unbent_cpu unbent_engine ${CMAKE_DL_LIBS})
-unbent_layer(api api unbent_compile ${ZIP_LIBRARY})
+unbent_layer(io io unbent_onnx ${ZIP_LIBRARY})
+unbent_layer(stream stream unbent_compile)
+unbent_layer(bisect bisect unbent_compile unbent_io)
+unbent_layer(api api unbent_stream unbent_bisect)
 set_source_files_properties(src/compile/cuda_module.cc PROPERTIES COMPILE_DEFINITIONS UNBENT_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS

@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 GRAPH = {"base", "sym", "ir", "ops"}
 MODEL = GRAPH | {"engine/file", "onnx", "engine"}
+COMPILER = MODEL | {"passes", "compile"}
 BACKEND = GRAPH | {"passes", "runtime", "backends/common"}
 
 # What each folder of src/ may include, besides itself and the public headers.
@@ -27,8 +28,11 @@ LAYERS = {
     "backends/cpu": BACKEND | {"kernels/cpu"},
     "backends/cuda": BACKEND | {"kernels/cuda"},
     "compile": BACKEND | MODEL | {"backends/cpu"},
-    "api": MODEL | {"passes", "compile"},
-    "cli": {"base", "api"},
+    "io": {"base", "engine/file", "onnx"},
+    "stream": COMPILER | {"kernels/cpu"},
+    "bisect": COMPILER,
+    "api": COMPILER | {"io", "stream"},
+    "cli": {"base", "io"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')
 

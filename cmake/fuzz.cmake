@@ -11,7 +11,7 @@ if(UNBENT_FUZZ)
     target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
   endforeach()
   # Counting the branches of the kernels' loops would cost much and teach little.
-  foreach(layer base sym ir ops onnx passes runtime lowering cpu api)
+  foreach(layer base sym ir ops engine_file onnx engine passes runtime lowering cpu compile io stream bisect api)
     target_compile_options(unbent_${layer} PRIVATE -O1 -fsanitize=fuzzer-no-link)
   endforeach()
 endif()

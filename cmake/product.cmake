@@ -2,8 +2,9 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# The linker takes from the other layers only what these two reach.
-add_library(unbent_library SHARED $<TARGET_OBJECTS:unbent_api> $<TARGET_OBJECTS:unbent_base>)
+# The linker takes from the other layers only what these reach.
+add_library(unbent_library SHARED $<TARGET_OBJECTS:unbent_api> $<TARGET_OBJECTS:unbent_bisect>
+                                  $<TARGET_OBJECTS:unbent_io> $<TARGET_OBJECTS:unbent_base>)
 add_library(unbent::unbent ALIAS unbent_library)
 set_target_properties(unbent_library PROPERTIES OUTPUT_NAME unbent EXPORT_NAME unbent LINKER_LANGUAGE CXX
                                                 LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)

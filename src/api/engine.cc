@@ -2,13 +2,13 @@
 
 #include <cstdio>
 
-#include "api/files/file_uses.h"
 #include "api/session_impl.h"
 #include "base/cancellation.h"
 #include "base/platform/float_mode.h"
 #include "compile/graph_cache.h"
 #include "engine/repack.h"
 #include "engine/stored/archive.h"
+#include "io/file_uses.h"
 #include "passes/passes.h"
 
 namespace unbent {

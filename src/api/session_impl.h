@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/stream/plans.h"
+#include "stream/plans.h"
 
 namespace unbent {
 

@@ -2,8 +2,8 @@
 
 #include <unbent/session.h>
 
-#include "api/files/file_uses.h"
 #include "cli/flags.h"
+#include "io/file_uses.h"
 
 namespace unbent::cli {
 

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <set>
 
-#include "api/files/endings.h"
 #include "base/check.h"
 #include "cli/feed.h"
 #include "cli/json.h"
 #include "cli/model.h"
 #include "cli/stream.h"
 #include "cli/subcommands.h"
+#include "io/endings.h"
 
 namespace unbent::cli {
 namespace {

@@ -1,5 +1,5 @@
 // Faults are planted in a compiler, and bisecting has to name them.
-#include "api/bisect/bisect.h"
+#include "bisect/bisect.h"
 
 #include <gtest/gtest.h>
 #include <unbent/compare.h>

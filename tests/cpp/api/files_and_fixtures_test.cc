@@ -8,8 +8,8 @@
 #include <random>
 #include <thread>
 
-#include "api/files/npy.h"
 #include "base/platform/mapped_file.h"
+#include "io/npy.h"
 
 namespace unbent {
 namespace {
