@@ -79,7 +79,7 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
   using Kind = Dim::Kind;
   // A step of a loop may take no longer than a poll.
   auto poll_now_and_then = [&control, steps = 0U]() mutable {
-    if (++steps % 4 == 0) control.poll();
+    if (++steps % 16 == 0) control.poll();
   };
   int64_t* const s = scalars_.data();
   View* const v = views_.data();
