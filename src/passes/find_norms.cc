@@ -21,10 +21,21 @@ struct Reduced {
   std::vector<int> axes;
 };
 
-std::optional<Reduced> reduced(const Term& term, Reduction reduction) {
+/// Looks through the casts with which an importer computes on half floats in float32.
+Term uncast(const Term& term) {
+  const auto is_single_or_half = [](DType dtype) {
+    return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16;
+  };
+  const bool casts =
+      term.fn() == Fn::Cast && is_single_or_half(term.dtype()) && is_single_or_half(term[0].dtype());
+  return casts ? uncast(term[0]) : term;
+}
+
+std::optional<Reduced> reduced(const Term& result, Reduction reduction) {
+  const Term term = uncast(result);
   const auto* reduce = term.value() != nullptr ? term.value()->made_by<ops::Reduce>() : nullptr;
   if (reduce == nullptr || reduce->reduction != reduction) return std::nullopt;
-  return Reduced{Term(term.value()->producer->inputs[0]), reduce->axes};
+  return Reduced{uncast(Term(term.value()->producer->inputs[0])), reduce->axes};
 }
 
 /// x, if the term is x minus its own reduction over `axes`.
@@ -32,9 +43,9 @@ Value* uncentred(const Term& term, Reduction reduction, const std::vector<int>& 
   const std::optional<Reduced> centre = term.fn() == Fn::Sub ? reduced(term[1], reduction) : std::nullopt;
   Value* x = centre && centre->axes == axes ? centre->operand.value() : nullptr;
   if (x == nullptr) return nullptr;
+  if (uncast(term[0]) == centre->operand) return term[0].value();
   // The subtraction may have been left to broadcast what the reduction has expanded.
-  const Value* unexpanded = x->made_by<ops::Expand>() != nullptr ? x->producer->inputs[0] : x;
-  return term[0].value() == x || term[0].value() == unexpanded ? x : nullptr;
+  return x->made_by<ops::Expand>() != nullptr && term[0].value() == x->producer->inputs[0] ? x : nullptr;
 }
 
 /// The axes, if the term is a reduction of the squares of `x`.
@@ -43,8 +54,8 @@ std::optional<std::vector<int>> squares_reduced(const Term& term, Reduction redu
   if (!sum) return std::nullopt;
   const Term& square = sum->operand;
   const bool is_square =
-      square.fn() == Fn::Mul ? square[1] == x : square.fn() == Fn::Pow && square[1].literal() == 2.0;
-  return is_square && square[0] == x ? std::optional(sum->axes) : std::nullopt;
+      square.fn() == Fn::Mul ? square[1] == square[0] : square.fn() == Fn::Pow && square[1].literal() == 2.0;
+  return is_square && uncast(square[0]) == uncast(x) ? std::optional(sum->axes) : std::nullopt;
 }
 
 /// Numerator and denominator of a / b, or of a * (1 / b).
@@ -73,9 +84,11 @@ Values find_norm(Builder& b, const Node& node) {
     return {};
   const auto quotient = as_quotient(Term(node.output()));
   if (!quotient || quotient->first.value() == nullptr) return {};
-  const auto& [x, size] = *quotient;
+  const Term& x = quotient->first;
+  const Term size = uncast(quotient->second);
 
-  const auto [root, floor] = with_literal(size, Fn::Max).value_or(std::pair(size, 0.0));
+  const auto [bounded, floor] = with_literal(size, Fn::Max).value_or(std::pair(size, 0.0));
+  const Term root = uncast(bounded);
   if (root.fn() != Fn::Sqrt) return {};
   if (const auto axes = squares_reduced(root[0], Reduction::Sum, x))
     return add_norm(b, x.value(), ops::NormKind::L2, *axes, floor);
@@ -113,7 +126,7 @@ Values find_softmax(Builder& b, const Node& node) {
   const auto quotient = as_quotient(Term(node.output()));
   if (!quotient || quotient->first.fn() != Fn::Exp) return {};
   const std::optional<Reduced> total = reduced(quotient->second, Reduction::Sum);
-  if (!total || total->operand != quotient->first || total->axes.size() != 1) return {};
+  if (!total || total->operand != uncast(quotient->first) || total->axes.size() != 1) return {};
   Value* x = uncentred(quotient->first[0], Reduction::Max, total->axes);
   return x != nullptr ? Values{b.add(ops::Softmax(total->axes[0]), {x})} : Values();
 }

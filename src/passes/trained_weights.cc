@@ -51,39 +51,52 @@ class Columns {
   int axis_;
 };
 
-/// One depth at which every column is looked at.
-struct Probe {
-  int64_t offset;
-  /// Brings its weights to an ordinary size: training leaves some inputs almost unused by all the columns.
-  double gain;
+/// The depths at which every column is looked at, and what is ordinary there.
+struct Probes {
+  explicit Probes(const Columns& columns) {
+    constexpr int64_t kMostColumns = 256;
+    const int64_t depth = columns.depth();
+    // A step with no factor in common with the depth meets each tap of a window equally often.
+    int64_t step = ceil_div(depth, kSamples);
+    while (std::gcd(step, depth) != 1) ++step;
+    const int64_t column_step = ceil_div(columns.count(), kMostColumns);
+    std::vector<double> column_totals(ceil_div(columns.count(), column_step));
+    for (int64_t i = 0; i < std::min(depth, kSamples); ++i) {
+      const int64_t offset = offsets.emplace_back(columns.offset_of(i * step % depth));
+      double total = 0;
+      for (int64_t j = 0; j < std::ssize(column_totals); ++j) {
+        const float size = columns.magnitude(j * column_step, offset);
+        total += size;
+        column_totals[j] += std::isnan(size) ? 0 : size;
+      }
+      gains.push_back(total != 0 ? 1 / total : 0);
+    }
+    std::ranges::sort(column_totals);
+    median_total = column_totals[column_totals.size() / 2];
+  }
+
+  std::vector<int64_t> offsets;
+  /// Bring each depth to an ordinary size: training leaves some inputs almost unused by all the columns.
+  std::vector<double> gains;
+  double median_total = 0;
 };
 
-std::vector<Probe> choose_probes(const Columns& columns) {
-  constexpr int64_t kMostColumns = 256;
-  const int64_t depth = columns.depth();
-  // A step with no factor in common with the depth meets each tap of a window equally often.
-  int64_t step = ceil_div(depth, kSamples);
-  while (std::gcd(step, depth) != 1) ++step;
-  std::vector<Probe> probes;
-  for (int64_t i = 0; i < std::min(depth, kSamples); ++i) {
-    const int64_t offset = columns.offset_of(i * step % depth);
-    double total = 0;
-    for (int64_t column = 0; column < columns.count(); column += ceil_div(columns.count(), kMostColumns))
-      total += columns.magnitude(column, offset);
-    probes.push_back({offset, total != 0 ? 1 / total : 0});
-  }
-  return probes;
-}
-
 /// Whether more than three quarters of the elements count beside the others.
-bool is_dense(std::span<const float> sample, std::span<const Probe> probes) {
-  constexpr double kFaint = 1.0 / 256;
-  double total = 0;
-  for (size_t i = 0; i < sample.size(); ++i) total += sample[i] * probes[i].gain;
-  const double least = kFaint * total / static_cast<double>(sample.size());
-  size_t faint = 0;
-  for (size_t i = 0; i < sample.size(); ++i) faint += sample[i] * probes[i].gain > least ? 0 : 1;
-  return 4 * faint < sample.size();
+bool is_dense(std::span<const float> sample, const Probes& probes) {
+  constexpr double kFaint = 0x1p-8;
+  constexpr double kDead = 0x1p-12;
+  // What weight decay leaves of a dead column is noise, as large at the unused inputs as at the others.
+  const bool is_dead = std::reduce(sample.begin(), sample.end(), 0.0) < kDead * probes.median_total;
+  const auto dense_with = [&](auto gain_at) {
+    double total = 0;
+    for (size_t i = 0; i < sample.size(); ++i) total += sample[i] * gain_at(i);
+    const double least = kFaint * total / static_cast<double>(sample.size());
+    size_t faint = 0;
+    for (size_t i = 0; i < sample.size(); ++i) faint += sample[i] * gain_at(i) > least ? 0 : 1;
+    return 4 * faint < sample.size();
+  };
+  return dense_with([&](size_t i) { return probes.gains[i]; }) ||
+         (is_dead && dense_with([](size_t) { return 1.0; }));
 }
 
 /// Whole numbers, or fractions that fit one byte of fixed point: their sums are exact.
@@ -109,12 +122,12 @@ bool has_few_values(std::span<const float> sample) {
 bool looks_trained(const Tensor& weights, int column_axis) {
   if (weights.dtype() != DType::F32 || weights.count() == 0) return false;
   const Columns columns(weights, column_axis);
-  const std::vector<Probe> probes = choose_probes(columns);
-  std::vector<float> sample(probes.size());
+  const Probes probes(columns);
+  std::vector<float> sample(probes.offsets.size());
   int64_t seen = 0;
   int64_t zeros = 0;
   for (int64_t column = 0; column < columns.count(); ++column) {
-    for (size_t i = 0; i < probes.size(); ++i) sample[i] = columns.magnitude(column, probes[i].offset);
+    for (size_t i = 0; i < sample.size(); ++i) sample[i] = columns.magnitude(column, probes.offsets[i]);
     const float largest = std::ranges::max(sample);
     if (largest == 0 && columns.is_zero(column)) continue;
     // An inf or NaN leaves no element that counts.

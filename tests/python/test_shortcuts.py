@@ -180,6 +180,7 @@ TRAINED = {
     "long tails": normal(256, 80) * np.exp(normal(256, 80, seed=1) / 2),
     "a dead column": with_column(0),
     "unused inputs": normal(256, 80) * np.where(DEPTHS % 2, 1, 1e-9),
+    "unused inputs and dead columns": normal(256, 80) * np.where((DEPTHS % 2) * (COLUMNS % 9), 1, 1e-9),
     "scaled columns": normal(256, 80) * np.exp(2 * normal(80, seed=1)),
     "stored as bfloat16": (normal(256, 80).view(np.uint32) & 0xFFFF0000).view(F32),
 }
@@ -306,3 +307,8 @@ def test_a_block_of_halves_still_fuses():
     model = model_of(graph, w=F16(normal(32, 32)), b=F16(normal(32)), tiny=F16(1e-3), last=[1])
     counts = make_session(model).inspect().operator_counts
     assert (counts["Linear"], counts["Norm"], counts["Map"]) == (2, 1, 2)
+
+
+def test_a_unit_norm_of_halves_is_still_found():
+    graph = "g (float16[6, 32] x) => (float16[] y) { n = ReduceL2(x, last)  m = Max(n, tiny)  y = Div(x, m) }"
+    assert make_session(model_of(graph, tiny=F16(1e-4), last=[1])).inspect().operator_counts["Norm"] == 1
