@@ -297,6 +297,8 @@ def attention(g, x):
     for _ in range(g.pick(0, 1, 1, 1, 2)):
         scores = masked(g, scores)
     p = softmax(g, scores * g.pick(0.5, -1, 2) if g.chance(0.1) else scores, -1)
+    # PyTorch's fused attention and ONNX Runtime's Softmax drop a weight too small for a normal float.
+    p.runs = [run.widened(np.where(abs(run.value) < 2.0**-126, abs(run.value), 0)) for run in p.runs]
     if g.chance(0.4):
         p = g.emit("Where", g.emit("IsNaN", g.again(p)), g.literal(0), p)
     merged = g.emit("Transpose", g.emit("MatMul", p, v), perm=(0, 2, 1, 3))
@@ -323,7 +325,9 @@ def step(g, x):
 
 
 def logarithm(g, x):
-    return g.emit("Log", g.pick(lambda: x, lambda: g.emit("Abs", x), lambda: g.binary("Max", x, 1e-10))())
+    x = g.pick(lambda: x, lambda: g.emit("Abs", x), lambda: g.binary("Max", x, 1e-10))()
+    # Above a floor that the engine can see, it would be no jump.
+    return g.emit("Log", x if any((run.value < 0.5).any() for run in x.runs) else g.emit("Abs", x))
 
 
 def division(g, x):

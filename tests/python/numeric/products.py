@@ -125,7 +125,7 @@ def square_convolution(g, x, columns=None, kind=None, taps=3):
 
 def projection(g, x, columns, kind=None):
     """Keeps every size but the channels."""
-    if g.channel_axis == -1:
+    if g.channel_axis == -1 or x.rank == 2:
         return linear(g, x, columns, kind)
     return square_convolution(g, x, columns, kind, g.pick(1, 1, 3))
 

@@ -78,7 +78,6 @@ struct Band {
       const int64_t first = pixel % x.output;
       count = std::min({longest, x.output - first, pixels.end - pixel});
       std::fill_n(sums.data, count * channels, 0.0F);
-      if (epilogue.bias != nullptr) add_rows({epilogue.bias, 0}, nullptr, count, channels, sums);
       for_each_source(geometry.z, line.z, [&](int64_t slice, int64_t i) {
         for_each_source(y, line.y, [&](int64_t row, int64_t j) {
           meter.add(x.size);
@@ -86,6 +85,7 @@ struct Band {
                         sums.data);
         });
       });
+      if (epilogue.bias != nullptr) add_rows({epilogue.bias, 0}, nullptr, count, channels, sums);
       finish_rows(epilogue.from(pixel, 0), {sums.data, channels}, count, channels, out.from(pixel, 0));
     }
   }

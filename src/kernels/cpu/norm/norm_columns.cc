@@ -11,14 +11,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
-/// For each column: a centre, which is its first element or 0 unless `centred`, and the sums of the
-/// deviations from that and of their squares. They are written `gap` floats apart, in whole vectors.
+/// For each column: a centre, which is the mean of four of its elements or 0 unless `centred`, and the sums
+/// of the deviations from that and of their squares. They are written `gap` floats apart, in whole vectors.
 void measure_columns(const float* x, int64_t rows, int64_t stride, int64_t width, bool centred,
                      float* moments, int64_t gap) {
   float* sums = moments + gap;
   float* squares = moments + 2 * gap;
   for_vectors(width, [=](int64_t c, auto part) HWY_ATTR {
-    store_floats(centred ? part.load(x + c) : splat(0), moments + c);
+    // Around one element that is an outlier, the variance would cancel.
+    const auto quarter = [=](int64_t i)
+                             HWY_ATTR { return part.load(x + i * rows / 4 * stride + c) * splat(0.25F); };
+    store_floats(centred ? (quarter(0) + quarter(1)) + (quarter(2) + quarter(3)) : splat(0), moments + c);
     store_floats(splat(0), sums + c);
     store_floats(splat(0), squares + c);
   });

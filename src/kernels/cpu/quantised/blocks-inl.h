@@ -13,6 +13,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
+/// To one row of a panel's sums, once they are complete.
+HWY_INLINE void add_bias(const float* bias, float* sums) {
+  for (int64_t lane = 0; lane < kPanelWidth; lane += kFloatLanes)
+    store_floats(load_floats(sums + lane) + load_floats(bias + lane), sums + lane);
+}
+
 /// Moves down one panel.
 class PanelReader {
  public:

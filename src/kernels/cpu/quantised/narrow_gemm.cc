@@ -36,7 +36,7 @@ template <int kBits>
 HWY_FLATTEN void multiply_row(const float* a, const NarrowMatrix& b, const Strip& strip, float* to) {
   constexpr int kChains = 2;
   PanelReader reader(b, strip.column);
-  std::copy_n(strip.bias, kPanelWidth, to);
+  std::fill_n(to, kPanelWidth, 0.0F);
   for (int64_t k = 0; k < b.depth();) {
     const int64_t end = reader.enter_block(k);
     Floats zeros[kPanelVectors];
@@ -55,6 +55,7 @@ HWY_FLATTEN void multiply_row(const float* a, const NarrowMatrix& b, const Strip
       store_floats(hn::MulAdd(sums[0][v] + sums[1][v], reader.scale(v), load_floats(total)), total);
     }
   }
+  add_bias(strip.bias, to);
 }
 
 template <int kBits>

@@ -78,8 +78,7 @@ HWY_INLINE void add_run(RowsOf<const Run> a, PanelReader& reader, float* sums) {
 
 template <bool kVnni>
 HWY_FLATTEN void multiply_strip(RowsOf<const Run> a, const NarrowMatrix& b, const Strip& strip) {
-  for (int64_t row = 0; row < strip.rows; ++row)
-    std::copy_n(strip.bias, kPanelWidth, strip.sums + row * kPanelWidth);
+  std::fill_n(strip.sums, strip.rows * kPanelWidth, 0.0F);
   for_each_height<4>(strip.rows, [&](auto height, int64_t row) HWY_ATTR {
     PanelReader reader(b, strip.column);
     float* sums = strip.sums + row * kPanelWidth;
@@ -90,6 +89,7 @@ HWY_FLATTEN void multiply_strip(RowsOf<const Run> a, const NarrowMatrix& b, cons
       }
     }
   });
+  for (int64_t row = 0; row < strip.rows; ++row) add_bias(strip.bias, strip.sums + row * kPanelWidth);
 }
 
 }  // namespace
