@@ -40,6 +40,7 @@ std::string Attention::attributes() const {
   if (least_norm) text += fmt::format(", cosine {}", *least_norm);
   for (const bool replace : replaces) text += replace ? ", replace" : ", add";
   if (causal_offset) text += fmt::format(", causal {}", *causal_offset);
+  if (causal_fill != -kInfinity) text += fmt::format(" by {}", causal_fill);
   if (zero_rows != ZeroRows::None) text += zero_rows == ZeroRows::Empty ? ", zero if empty" : ", zero if NaN";
   return text;
 }
@@ -100,7 +101,7 @@ Value* Attention::masked(Builder& b, Value* sums, const Values& inputs) const {
   Value* last = apply(b, Fn::Add, {unsqueeze(b, iota(b, sums->dim(-2)), 1), size_value(b, *causal_offset)});
   Value* future = apply(b, Fn::Less, {last, iota(b, sums->dim(-1))});
   Value* bias =
-      apply(b, Fn::Select, {future, scalar(b, sums->dtype(), -kInfinity), scalar(b, sums->dtype(), 0)});
+      apply(b, Fn::Select, {future, scalar(b, sums->dtype(), causal_fill), scalar(b, sums->dtype(), 0)});
   return apply(b, Fn::Add, {sums, bias});
 }
 

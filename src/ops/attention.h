@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "ir/op.h"
 
 namespace unbent::ops {
@@ -46,8 +48,10 @@ struct Attention final : Op {
   /// For each bias, in the order in which they apply: whether a value other than zero takes the
   /// place of its score, and is not added to it.
   std::vector<bool> replaces;
-  /// If set, -inf is added, last, where key > query + offset.
+  /// If set, `causal_fill` is added, last, where key > query + offset.
   std::optional<Dim> causal_offset;
+  /// Or else about the lowest float, which differs where every visible score is -inf.
+  float causal_fill = -std::numeric_limits<float>::infinity();
   ZeroRows zero_rows = ZeroRows::None;
   /// The output has its axis of queries before this many of the leading axes, so that merging
   /// heads afterwards needs no copy.

@@ -160,3 +160,21 @@ def test_a_score_can_outweigh_a_finite_causal_mask():
         s = MatMul(q, k)  m = Add(s, mask)  p = Softmax(m)  y = MatMul(p, v) }"""
     feed = {"q": np.ones((1, 2, 1), F32), "k": F32([[[0, 1e33]]]), "v": F32([[[1], [2]]])}
     assert np.all(run(graph, feed, mask=F32([[0, -1e31], [0, 0]]))[0] == 2)
+
+
+@pytest.mark.parametrize("length", [2, 100])
+def test_the_lowest_float_is_above_a_score_of_minus_infinity(length):
+    graph = f"""g (float[1,{length},1] q, float[1,1,{length}] k, float[1,{length},1] v) => (float[] y) {{
+        s = MatMul(q, k)  m = Add(s, mask)  p = Softmax(m)  y = MatMul(p, v) }}"""
+    ones = np.ones((1, length, 1), F32)
+    feed = {"q": ones, "k": F32([[[-np.inf] + [0] * (length - 1)]]), "v": ones}
+    mask = np.triu(np.full((length, length), np.finfo(F32).min), 1)
+    np.testing.assert_allclose(run(graph, feed, mask=mask)[0], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_scores_that_tie_as_whole_numbers_tie_once_scaled(queries):
+    graph = f"""g (float[1,{queries},3] q, float[1,3,2] k, float[1,2,1] v) => (float[] y) {{
+        s = MatMul(q, k)  t = Mul(s, gain)  p = Softmax(t)  y = MatMul(p, v) }}"""
+    feed = {"q": np.tile(F32([7, 11, 18]), (1, queries, 1)), "k": F32([[[13, 0], [13, 0], [0, 13]]])}
+    assert np.all(run(graph, feed | {"v": F32([[[0], [1]]])}, gain=1234.567)[0] == 0.5)

@@ -22,7 +22,8 @@ class AttentionKernel final : public Kernel {
       : replaces_(op.replaces),
         order_(op.output_order(rank)),
         least_norm_(op.least_norm),
-        zero_rows_(op.zero_rows) {
+        zero_rows_(op.zero_rows),
+        causal_fill_(op.causal_fill) {
     if (op.causal_offset) causal_offset_ = sizes.scalar(*op.causal_offset);
   }
 
@@ -38,6 +39,7 @@ class AttentionKernel final : public Kernel {
       plan.biases[i].values.data = call.input(kFirstBias + i).as<float>();
     attention.out = call.output().as<float>();
     if (causal_offset_) attention.causal_offset = call.size(*causal_offset_);
+    attention.causal_fill = causal_fill_;
     kernels::attend(attention, call.pool());
   }
 
@@ -89,6 +91,7 @@ class AttentionKernel final : public Kernel {
   std::vector<int> order_;
   std::optional<float> least_norm_;
   ops::ZeroRows zero_rows_;
+  float causal_fill_;
   std::optional<Scalar> causal_offset_;
 };
 

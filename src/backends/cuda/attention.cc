@@ -13,6 +13,7 @@ class AttentionKernel final : public Kernel {
     static_assert(Attention::kOperands == 1 + ops::Attention::kFirstBias + ops::Attention::kMostBiases);
     if (op.causal_offset) causal_offset_ = with.sizes.scalar(*op.causal_offset);
     stated_.is_causal = op.causal_offset.has_value();
+    stated_.causal_fill = op.causal_fill;
     for (const bool replaces : op.replaces)
       stated_.replacing |= static_cast<i32>(replaces) << stated_.biases++;
     stated_.is_cosine = op.least_norm.has_value();

@@ -139,7 +139,7 @@ const std::vector<Codec>& codecs() {
       codec(NarrowLinear(Dequantise()), &NarrowLinear::epilogue, &NarrowLinear::reaches_jump,
             &NarrowLinear::format, &NarrowLinear::rounds_input),
       codec(Attention(), &Attention::least_norm, &Attention::replaces, &Attention::causal_offset,
-            &Attention::zero_rows, &Attention::inner_axes),
+            &Attention::causal_fill, &Attention::zero_rows, &Attention::inner_axes),
       codec(Rotary(false), &Rotary::interleaved),
       codec(LinearAttention(false, false), &LinearAttention::corrects, &LinearAttention::keeps_states),
       codec(Recurrent(), &Recurrent::cell, &Recurrent::backwards, &Recurrent::coupled, &Recurrent::clip,

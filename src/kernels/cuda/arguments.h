@@ -285,8 +285,9 @@ struct Attention {
   i64 width;
   i64 value_width;
   i64 causal_offset;
-  i32 is_causal;
-  i32 biases;
+  float causal_fill;
+  u16 is_causal;
+  u16 biases;
   /// A bit for each bias whose values other than zero take the place of the scores.
   i32 replacing;
   i32 is_cosine;

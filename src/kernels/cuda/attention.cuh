@@ -51,7 +51,7 @@ UNBENT_INLINE float biased(const Attention& a, int bias, float score, float valu
 
 /// A score of +inf gives NaN in the plain formula. Made NaN here, it never becomes the largest.
 UNBENT_INLINE float masked(const Attention& a, float score, i64 query, i64 key) {
-  if (a.is_causal && key - query > a.causal_offset) score -= infinity();
+  if (a.is_causal && key - query > a.causal_offset) score += a.causal_fill;
   return key >= a.keys ? -infinity() : score == infinity() ? not_a_number() : score;
 }
 

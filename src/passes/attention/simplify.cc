@@ -51,12 +51,13 @@ void take_norms(Pattern& pattern) {
   }
 }
 
-/// Whether the op's causal mask, which adds -inf after every bias, can stand for bias `index`.
+/// Whether the op's causal mask, which is added after every bias, can stand for bias `index`.
 bool acts_as_causal(const Pattern& pattern, size_t index, const Triangle& triangle) {
   const auto later = std::span(pattern.biases).subspan(index);
   if (pattern.op.causal_offset || std::ranges::any_of(later, &Pattern::Bias::replaces)) return false;
   if (std::isinf(triangle.fill)) return triangle.fill < 0;
-  // The lowest float hides as well, unless it fills a whole row. A score could outweigh any other fill.
+  // Kernels skip what is hidden, as the lowest float does unless it fills a whole row. A score could outweigh
+  // any other fill.
   return triangle.fill < -3e38 && pattern.biases.size() == 1 && less(triangle.offset, 0) == 0;
 }
 
@@ -67,7 +68,10 @@ void take_triangles(Builder& b, Pattern& pattern) {
     if (!triangle) continue;
     const bool hides_nothing = triangle->fill == 0 || less(triangle->offset, pattern.keys - 1) == 0;
     if (!hides_nothing && !acts_as_causal(pattern, i, *triangle)) continue;
-    if (!hides_nothing) pattern.op.causal_offset = triangle->offset;
+    if (!hides_nothing) {
+      pattern.op.causal_offset = triangle->offset;
+      pattern.op.causal_fill = static_cast<float>(triangle->fill);
+    }
     pattern.biases.erase(pattern.biases.begin() + static_cast<ptrdiff_t>(i));
   }
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/elements.h"
 #include "ops/build.h"
 #include "ops/map.h"
 #include "ops/views.h"
@@ -141,12 +142,15 @@ bool Pattern::take_factor(const Applied& step, size_t kept, const Term& of) {
   if (step.fn != Fn::Mul && !divides) return false;
   const Term factor = of.beside(step.operands[1 - kept]);
   if (!factor.is_scalar()) return false;
+  // Past this range the order of the multiplications decides what overflows, or is NaN.
+  const auto is_ordinary = [](double number) { return std::abs(number) > 1e-12 && std::abs(number) < 1e12; };
   if (const std::optional<double> number = ops::uniform_value(factor.value)) {
-    // Past this range the order of the multiplications decides what overflows.
     const double total = divides ? gain / *number : gain * *number;
-    if (!(std::abs(total) > 1e-12 && std::abs(total) < 1e12)) return false;
+    if (!is_ordinary(total)) return false;
     gain = total;
   } else {
+    const Tensor* numbers = factor.value->constant();
+    if (numbers != nullptr && !std::ranges::all_of(to_reals(*numbers), is_ordinary)) return false;
     factors.push_back({factor, divides});
   }
   return true;

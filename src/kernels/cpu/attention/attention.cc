@@ -1,5 +1,7 @@
 #include "kernels/cpu/attention/attention.h"
 
+#include <cmath>
+
 #include "base/check.h"
 #include "kernels/cpu/attention/head.h"
 
@@ -26,7 +28,12 @@ Head::Head(const Attention& attention, int64_t flat_index) {
   for (size_t i = 0; i < attention.biases.size(); ++i) biases[i] = matrix(attention.biases[i].values);
   out = attention.out + offset(attention.out_strides);
   out_stride = attention.out_strides[rank];
-  scale = *matrix(attention.scale).data;
+  query_scale = *matrix(attention.scale).data;
+  int exponent = 0;
+  const float rest = std::frexp(query_scale, &exponent);
+  if (attention.least_norm || !std::isnormal(query_scale) || std::abs(rest) == 0.5F) return;
+  score_scale = rest;
+  query_scale /= rest;
 }
 
 void attend(const Attention& attention, ThreadPool& pool) {

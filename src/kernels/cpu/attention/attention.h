@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <span>
 
@@ -47,8 +48,10 @@ struct Attention {
   std::optional<float> least_norm;
   /// Applied in order.
   std::span<const ScoreBias> biases;
-  /// If set, -inf is added, last, where key > query + offset.
+  /// If set, `causal_fill` is added, last, where key > query + offset.
   std::optional<int64_t> causal_offset;
+  /// So low that no finite score outweighs it.
+  float causal_fill = -std::numeric_limits<float>::infinity();
   /// Rows whose scores are all -inf give zero.
   bool zero_empty_rows = false;
   /// So do rows that a score of NaN or +inf spoils.

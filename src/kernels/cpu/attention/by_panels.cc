@@ -123,7 +123,7 @@ class Task {
     const int64_t step = panel.vectors;
     const int64_t width = attention_.width;
     Floats* q = panel.q + vector;
-    const Floats scale = splat(attention_.least_norm ? 1 : head_.scale);
+    const Floats scale = splat(attention_.least_norm ? 1 : head_.query_scale);
     Floats squares = splat(0);
     load_columns(head_.q.from(panel.first_query + skipped), panel.queries - skipped, width,
                  [=, &squares](int64_t column, Floats x) HWY_ATTR {
@@ -131,7 +131,7 @@ class Task {
                    squares = hn::MulAdd(x, x, squares);
                  });
     if (!attention_.least_norm) return;
-    const Floats factor = hn::Mul(inverse_norm(squares, *attention_.least_norm), splat(head_.scale));
+    const Floats factor = hn::Mul(inverse_norm(squares, *attention_.least_norm), splat(head_.query_scale));
     for (int64_t i = 0; i < width; ++i) q[i * step] = hn::Mul(q[i * step], factor);
   }
 
@@ -181,6 +181,10 @@ class Task {
   void accumulate(Panel& panel, int64_t begin, int64_t end) {
     const int64_t keys = end - begin;
     multiply_panel<kCount>(keys_.from(begin % kBlockKeys), keys, attention_.width, panel.q, nullptr, scores_);
+    if (const Floats rest = splat(head_.score_scale); head_.score_scale != 1) {
+      HWY_UNROLL(4)
+      for (Floats& score : std::span(scores_, keys * kCount)) score = hn::Mul(score, rest);
+    }
     apply_biases(panel, begin, end);
     hide_future(panel, begin, end);
     Floats kept[kCount];
@@ -232,7 +236,7 @@ class Task {
         const int64_t lanes = blind >= panel.queries ? kFloatLanes : blind - i * kFloatLanes;
         const auto hidden = hn::FirstN(FloatTag(), std::clamp<int64_t>(lanes, 0, kFloatLanes));
         Floats& score = scores_[(key - begin) * panel.vectors + i];
-        score = hn::Add(score, hn::IfThenElseZero(hidden, splat(-kInfinity)));
+        score = hn::Add(score, hn::IfThenElseZero(hidden, splat(attention_.causal_fill)));
       }
     }
   }

@@ -24,13 +24,14 @@ void score_row(const Attention& attention, const Head& head, int64_t query, floa
   const float* q = head.q.at(query);
   for (int64_t i = 0; i < width; i += kFloatLanes) {
     const int64_t count = std::min(width - i, kFloatLanes);
-    const Floats product = hn::Mul(load_first(q + i, count), splat(head.scale));
+    const Floats product = hn::Mul(load_first(q + i, count), splat(head.query_scale));
     store_floats(hn::IfThenElseZero(hn::FirstN(FloatTag(), count), product), scaled + i);
   }
   const auto dot = [=](Floats k, int64_t column, Floats sum)
                        HWY_ATTR { return hn::MulAdd(k, load_floats(scaled + column), sum); };
   for (int64_t key = 0; key < attention.keys; key += kFloatLanes) {
-    store_floats(reduce_rows(head.k.from(key), attention.keys - key, width, dot), scores + key);
+    const Floats sums = reduce_rows(head.k.from(key), attention.keys - key, width, dot);
+    store_floats(hn::Mul(sums, splat(head.score_scale)), scores + key);
   }
 }
 
@@ -123,7 +124,8 @@ void attend_rows_of_heads(const Attention& attention, int64_t begin, int64_t end
       for (size_t i = 0; i < attention.biases.size(); ++i) {
         bias_row(head.biases[i].from(query), attention.biases[i].replaces, keys, scores);
       }
-      for (int64_t key = visible_keys(attention, query); key < keys; ++key) scores[key] -= kInfinity;
+      for (int64_t key = visible_keys(attention, query); key < keys; ++key)
+        scores[key] += attention.causal_fill;
       float sum = weigh_row(keys, scores);
       if ((attention.zero_empty_rows && sum == 0) || (attention.zero_nan_rows && std::isnan(sum))) {
         std::fill_n(scores, keys, 0.0F);

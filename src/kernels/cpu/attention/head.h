@@ -29,7 +29,10 @@ struct Head {
   std::array<StridedMatrix, kMaxScoreBiases> biases;
   float* out;
   int64_t out_stride;
-  float scale;
+  /// The scale is their product. A power of two, which rounds nothing, keeps the sums of products in range;
+  /// the rest comes after them, so that scores that are equal as whole numbers stay equal.
+  float query_scale;
+  float score_scale = 1;
 };
 
 /// How many keys, from the first, the causal mask leaves to `query`.
