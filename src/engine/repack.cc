@@ -24,25 +24,25 @@ struct Route {
 constexpr auto kRoutes = [] {
   using enum Kind;
   return std::to_array<Route>({
-      {Model, 7, Graph},
-      {Model, 25, Function},
-      {Function, 7, Node},
-      {Function, 11, Attribute},
-      {Graph, 1, Node},
-      {Graph, 5, Tensor},
-      {Graph, 15, Sparse},
-      {Node, 5, Attribute},
-      {Attribute, 5, Tensor},
-      {Attribute, 6, Graph},
-      {Attribute, 22, Sparse},
-      {Sparse, 1, Tensor},
-      {Sparse, 2, Tensor},
+      {Model, onnx::ModelProto::kGraph, Graph},
+      {Model, onnx::ModelProto::kFunctions, Function},
+      {Function, onnx::FunctionProto::kNode, Node},
+      {Function, onnx::FunctionProto::kAttributeProto, Attribute},
+      {Graph, onnx::GraphProto::kNode, Node},
+      {Graph, onnx::GraphProto::kInitializer, Tensor},
+      {Graph, onnx::GraphProto::kSparseInitializer, Sparse},
+      {Node, onnx::NodeProto::kAttribute, Attribute},
+      {Attribute, onnx::AttributeProto::kT, Tensor},
+      {Attribute, onnx::AttributeProto::kG, Graph},
+      {Attribute, onnx::AttributeProto::kSparseTensor, Sparse},
+      {Sparse, onnx::SparseTensorProto::kValues, Tensor},
+      {Sparse, onnx::SparseTensorProto::kIndices, Tensor},
       // Training, value_info, and the notes on nodes, where exporters put stack traces.
-      {Model, 20, Dropped},
-      {Function, 12, Dropped},
-      {Graph, 13, Dropped},
-      {Node, 6, Dropped},
-      {Node, 9, Dropped},
+      {Model, onnx::ModelProto::kTrainingInfo, Dropped},
+      {Function, onnx::FunctionProto::kValueInfo, Dropped},
+      {Graph, onnx::GraphProto::kValueInfo, Dropped},
+      {Node, onnx::NodeProto::kDocString, Dropped},
+      {Node, onnx::NodeProto::kMetadataProps, Dropped},
   });
 }();
 
@@ -75,26 +75,27 @@ class Repacker {
 
  private:
   std::string repack_tensor(std::string_view bytes) {
-    if (onnx::dtype_from_onnx(onnx::integer_in(bytes, 2)) == DType::String) return std::string(bytes);
+    if (onnx::dtype_from_onnx(onnx::integer_in(bytes, onnx::TensorProto::kDataType)) == DType::String)
+      return std::string(bytes);
     const onnx::StoredTensor tensor = tensors_.stored(bytes);
     std::string result;
     protozero::pbf_writer writer(result);
-    for (const int64_t size : tensor.shape) writer.add_int64(1, size);
-    writer.add_int64(2, static_cast<int64_t>(tensor.dtype));
-    writer.add_bytes(8, std::string(onnx::text_in(bytes, 8)));
+    for (const int64_t size : tensor.shape) writer.add_int64(onnx::TensorProto::kDims, size);
+    writer.add_int64(onnx::TensorProto::kDataType, static_cast<int64_t>(tensor.dtype));
+    writer.add_bytes(onnx::TensorProto::kName, std::string(onnx::text_in(bytes, onnx::TensorProto::kName)));
     if (tensor.data.bytes.size() < onnx::kSmallestView) {
-      writer.add_bytes(9, std::string(tensor.data.bytes));
+      writer.add_bytes(onnx::TensorProto::kRawData, std::string(tensor.data.bytes));
       return result;
     }
     const auto add_entry = [&](const char* key, const std::string& value) {
-      protozero::pbf_writer entry(writer, 13);
-      entry.add_string(1, key);
-      entry.add_string(2, value);
+      protozero::pbf_writer entry(writer, onnx::TensorProto::kExternalData);
+      entry.add_string(onnx::StringStringEntryProto::kKey, key);
+      entry.add_string(onnx::StringStringEntryProto::kValue, value);
     };
     add_entry("location", std::string(kWeightsSection));
     add_entry("offset", std::to_string(engine_.add_weights(tensor.data)));
     add_entry("length", std::to_string(tensor.data.bytes.size()));
-    writer.add_int64(14, 1);
+    writer.add_int64(onnx::TensorProto::kDataLocation, 1);
     return result;
   }
 

@@ -41,18 +41,21 @@ bool is_tensor_proto(std::string_view bytes) {
   try {
     onnx::Message message(bytes);
     Shape shape;
-    while (message.next() && message.tag() == 1 && shape.size() <= kMaxRank) {
-      if (message.tag_and_type() != varint_field(1) && message.tag_and_type() != bytes_field(1)) return false;
+    while (message.next() && message.tag() == onnx::TensorProto::kDims && shape.size() <= kMaxRank) {
+      if (message.tag_and_type() != varint_field(onnx::TensorProto::kDims) &&
+          message.tag_and_type() != bytes_field(onnx::TensorProto::kDims))
+        return false;
       message.append_integers(shape);
     }
-    if (!message || message.tag_and_type() != varint_field(2)) return false;
+    if (!message || message.tag_and_type() != varint_field(onnx::TensorProto::kDataType)) return false;
     const std::optional<DType> type = onnx::dtype_from_onnx(message.get_int64());
     if (!type) return false;
-    if (message.next() && message.tag_and_type() == bytes_field(8)) {
+    if (message.next() && message.tag_and_type() == bytes_field(onnx::TensorProto::kName)) {
       message.skip();
       message.next();
     }
-    if (message && (message.tag_and_type() == bytes_field(9) || message.tag_and_type() == bytes_field(4))) {
+    if (message && (message.tag_and_type() == bytes_field(onnx::TensorProto::kRawData) ||
+                    message.tag_and_type() == bytes_field(onnx::TensorProto::kFloatData))) {
       const char* length = message.data().data();
       if (protozero::decode_varint(&length, bytes.end()) == checked_count(shape) * size_of(*type))
         return true;

@@ -18,16 +18,11 @@ constexpr int kOpset = 23;
 /// Starts the names that we make up, and no others.
 constexpr char kOwnName = '#';
 
-// Fields of a GraphProto.
-constexpr uint32_t kNode = 1;
-constexpr uint32_t kGraphName = 2;
-constexpr uint32_t kInitializer = 5;
-constexpr uint32_t kInput = 11;
-constexpr uint32_t kOutput = 12;
-
 /// The content and the type of an AttributeProto.
 struct AttributeWriter {
-  static std::string typed(int type, const std::string& content) { return content + integer_field(20, type); }
+  static std::string typed(int type, const std::string& content) {
+    return content + integer_field(onnx::AttributeProto::kType, type);
+  }
 
   template <class T, class Write>
   static std::string list(int type, const std::vector<T>& elements, Write write) {
@@ -37,22 +32,34 @@ struct AttributeWriter {
   }
 
   std::string operator()(double real) const {
-    return typed(1, onnx::real_field(2, static_cast<float>(real)));
+    return typed(onnx::AttributeType::kFloat,
+                 onnx::real_field(onnx::AttributeProto::kF, static_cast<float>(real)));
   }
-  std::string operator()(int64_t integer) const { return typed(2, integer_field(3, integer)); }
-  std::string operator()(const std::string& text) const { return typed(3, field(4, text)); }
+  std::string operator()(int64_t integer) const {
+    return typed(onnx::AttributeType::kInt, integer_field(onnx::AttributeProto::kI, integer));
+  }
+  std::string operator()(const std::string& text) const {
+    return typed(onnx::AttributeType::kString, field(onnx::AttributeProto::kS, text));
+  }
   std::string operator()(const Tensor& tensor) const {
-    return typed(4, field(5, onnx::write_tensor("", tensor)));
+    return typed(onnx::AttributeType::kTensor,
+                 field(onnx::AttributeProto::kT, onnx::write_tensor("", tensor)));
   }
-  std::string operator()(const Subgraph& graph) const { return typed(5, field(6, graph.bytes)); }
+  std::string operator()(const Subgraph& graph) const {
+    return typed(onnx::AttributeType::kGraph, field(onnx::AttributeProto::kG, graph.bytes));
+  }
   std::string operator()(const std::vector<double>& reals) const {
-    return list(6, reals, [](double real) { return onnx::real_field(7, static_cast<float>(real)); });
+    return list(onnx::AttributeType::kFloats, reals, [](double real) {
+      return onnx::real_field(onnx::AttributeProto::kFloats, static_cast<float>(real));
+    });
   }
   std::string operator()(const std::vector<int64_t>& integers) const {
-    return list(7, integers, [](int64_t integer) { return integer_field(8, integer); });
+    return list(onnx::AttributeType::kInts, integers,
+                [](int64_t integer) { return integer_field(onnx::AttributeProto::kInts, integer); });
   }
   std::string operator()(const std::vector<std::string>& texts) const {
-    return list(8, texts, [](const std::string& text) { return field(9, text); });
+    return list(onnx::AttributeType::kStrings, texts,
+                [](const std::string& text) { return field(onnx::AttributeProto::kStrings, text); });
   }
 };
 
@@ -113,7 +120,7 @@ struct NetworkState : std::enable_shared_from_this<NetworkState> {
 
   Value constant(const Tensor& tensor) {
     Value made = value(new_name(), tensor.dtype(), 0);
-    scopes.front().bytes += field(kInitializer, onnx::write_tensor(made.name_, tensor));
+    scopes.front().bytes += field(onnx::GraphProto::kInitializer, onnx::write_tensor(made.name_, tensor));
     return made;
   }
 
@@ -133,27 +140,30 @@ struct NetworkState : std::enable_shared_from_this<NetworkState> {
     const std::string_view domain = split == std::string_view::npos ? "" : type.substr(0, split);
     if (split != std::string_view::npos) type.remove_prefix(split + 2);
     const std::string place = locate ? " at " + locate() : "";
-    std::string node =
-        field(3, fmt::format("{}_{}{}", type, ++count, place)) + field(4, type) + field(7, domain);
+    std::string node = field(onnx::NodeProto::kName, fmt::format("{}_{}{}", type, ++count, place)) +
+                       field(onnx::NodeProto::kOpType, type) + field(onnx::NodeProto::kDomain, domain);
     std::span given(inputs);
     while (!given.empty() && given.back().is_absent()) given = given.first(given.size() - 1);
-    for (const Operand& input : given) node += field(1, input.is_absent() ? "" : resolve(input).name_);
-    for (const Value& output : outputs) node += field(2, output.name_);
+    for (const Operand& input : given)
+      node += field(onnx::NodeProto::kInput, input.is_absent() ? "" : resolve(input).name_);
+    for (const Value& output : outputs) node += field(onnx::NodeProto::kOutput, output.name_);
     for (const auto& [name, content] : attributes)
-      node += field(5, field(1, name) + std::visit(AttributeWriter(), content));
+      node += field(onnx::NodeProto::kAttribute,
+                    field(onnx::AttributeProto::kName, name) + std::visit(AttributeWriter(), content));
     domains.emplace(domain);
-    scopes.back().bytes += field(kNode, node);
+    scopes.back().bytes += field(onnx::GraphProto::kNode, node);
   }
 
   Value add_input(const ValueInfo& info) {
-    scopes.back().bytes += field(kInput, onnx::write_value_info(info));
+    scopes.back().bytes += field(onnx::GraphProto::kInput, onnx::write_value_info(info));
     return value(info.name, info.dtype, scopes.back().id);
   }
 
   std::optional<DType> add_output(const std::string& name, const Operand& operand) {
     const Value source = resolve(operand);
     add_node("Identity", {source}, {}, {value(name, source.dtype_, scopes.back().id)});
-    scopes.back().bytes += field(kOutput, onnx::write_value_info({.name = name, .dtype = source.dtype_}));
+    scopes.back().bytes +=
+        field(onnx::GraphProto::kOutput, onnx::write_value_info({.name = name, .dtype = source.dtype_}));
     return source.dtype_;
   }
 
@@ -213,7 +223,7 @@ Values Network::op(std::string_view type, const Operands& inputs, const Attribut
 
 Subgraph Network::subgraph(std::vector<ValueInfo> parameters,
                            const std::function<Operands(const Values&)>& body) const {
-  state_->scopes.push_back({++state_->count, field(kGraphName, "body")});
+  state_->scopes.push_back({++state_->count, field(onnx::GraphProto::kName, "body")});
   // The network stays usable if the body throws.
   const auto close = [](NetworkState* state) { state->scopes.pop_back(); };
   const std::unique_ptr<NetworkState, decltype(close)> open(state_.get());
@@ -231,13 +241,17 @@ Subgraph Network::subgraph(std::vector<ValueInfo> parameters,
 
 std::string Network::to_onnx() const {
   state_->expect_main_graph("finish the network");
-  std::string model = integer_field(1, kIrVersion) + field(2, "unbent");
+  std::string model = integer_field(onnx::ModelProto::kIrVersion, kIrVersion) +
+                      field(onnx::ModelProto::kProducerName, "unbent");
   for (const std::string& domain : state_->domains) {
     constexpr int kLearningOpset = 5;
     const int version = domain.empty() ? kOpset : domain == "ai.onnx.ml" ? kLearningOpset : 1;
-    model += field(8, field(1, domain) + integer_field(2, version));
+    model +=
+        field(onnx::ModelProto::kOpsetImport, field(onnx::OperatorSetIdProto::kDomain, domain) +
+                                                  integer_field(onnx::OperatorSetIdProto::kVersion, version));
   }
-  return model + field(7, field(kGraphName, "network") + state_->scopes.front().bytes);
+  return model + field(onnx::ModelProto::kGraph,
+                       field(onnx::GraphProto::kName, "network") + state_->scopes.front().bytes);
 }
 
 }  // namespace unbent::build

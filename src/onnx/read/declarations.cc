@@ -6,20 +6,18 @@
 namespace unbent::onnx {
 namespace {
 
-/// AttributeProto.AttributeType.
-enum AttributeType : uint8_t { kUntyped, kFloat, kInt, kString, kFloats = 6, kInts, kStrings };
-
 ValueInfo::Dimension read_dimension(std::string_view bytes) {
   // Some exporters write -1 for a size that varies.
-  if (const int64_t size = integer_in(bytes, 1, -1); size >= 0) return size;
-  if (const std::string_view name = text_in(bytes, 2); !name.empty()) return std::string(name);
+  if (const int64_t size = integer_in(bytes, DimensionProto::kDimValue, -1); size >= 0) return size;
+  if (const std::string_view name = text_in(bytes, DimensionProto::kDimParam); !name.empty())
+    return std::string(name);
   return {};
 }
 
 /// Steps from a TypeProto of a sequence or an optional to that of its element.
 bool unwrap(std::string_view& type, uint32_t field) {
   const std::string_view wrapper = text_in(type, field);
-  if (!wrapper.empty()) type = text_in(wrapper, 1);
+  if (!wrapper.empty()) type = text_in(wrapper, WrapperTypeProto::kElemType);
   return !wrapper.empty();
 }
 
@@ -49,26 +47,26 @@ T& hold(RawAttribute& raw) {
 
 /// Writers leave out a field that has its default value, such as an empty list.
 void hold_default(RawAttribute& raw, int64_t type) {
-  if (type == kFloat) hold<float>(raw);
-  if (type == kInt) hold<int64_t>(raw);
-  if (type == kString) hold<std::string_view>(raw);
-  if (type == kFloats) hold<std::vector<float>>(raw);
-  if (type == kInts) hold<std::vector<int64_t>>(raw);
-  if (type == kStrings) hold<std::vector<std::string_view>>(raw);
+  if (type == AttributeType::kFloat) hold<float>(raw);
+  if (type == AttributeType::kInt) hold<int64_t>(raw);
+  if (type == AttributeType::kString) hold<std::string_view>(raw);
+  if (type == AttributeType::kFloats) hold<std::vector<float>>(raw);
+  if (type == AttributeType::kInts) hold<std::vector<int64_t>>(raw);
+  if (type == AttributeType::kStrings) hold<std::vector<std::string_view>>(raw);
 }
 
 }  // namespace
 
 ValueInfo read_value_info(std::string_view bytes) {
-  ValueInfo info{.name = std::string(text_in(bytes, 1))};
-  std::string_view type = text_in(bytes, 2);
-  info.is_optional = unwrap(type, 9);
-  info.is_sequence = unwrap(type, 4);
-  const std::string_view tensor = text_in(type, 1);
-  info.dtype = dtype_from_onnx(integer_in(tensor, 1));
-  for (const std::string_view shape : texts_in(tensor, 2)) {
+  ValueInfo info{.name = std::string(text_in(bytes, ValueInfoProto::kName))};
+  std::string_view type = text_in(bytes, ValueInfoProto::kType);
+  info.is_optional = unwrap(type, TypeProto::kOptionalType);
+  info.is_sequence = unwrap(type, TypeProto::kSequenceType);
+  const std::string_view tensor = text_in(type, TypeProto::kTensorType);
+  info.dtype = dtype_from_onnx(integer_in(tensor, TensorTypeProto::kElemType));
+  for (const std::string_view shape : texts_in(tensor, TensorTypeProto::kShape)) {
     info.shape.emplace();
-    for (const std::string_view dimension : texts_in(shape, 1))
+    for (const std::string_view dimension : texts_in(shape, TensorShapeProto::kDim))
       info.shape->push_back(read_dimension(dimension));
   }
   return info;
@@ -77,45 +75,47 @@ ValueInfo read_value_info(std::string_view bytes) {
 RawAttribute read_attribute(std::string_view bytes) {
   using enum RawAttribute::Holds;
   RawAttribute raw;
-  int64_t type = kUntyped;
+  int64_t type = AttributeType::kUndefined;
   for (Message message(bytes); message.next();) {
     switch (const uint32_t field = message.tag_and_type()) {
-      case bytes_field(1):
+      case bytes_field(AttributeProto::kName):
         raw.attribute.name = message.get_text();
         break;
-      case float_field(2):
+      case float_field(AttributeProto::kF):
         hold<float>(raw) = message.get_float();
         break;
-      case varint_field(3):
+      case varint_field(AttributeProto::kI):
         hold<int64_t>(raw) = message.get_int64();
         break;
-      case bytes_field(4):
+      case bytes_field(AttributeProto::kS):
         hold<std::string_view>(raw) = message.get_text();
         break;
-      case bytes_field(5):
-      case bytes_field(6):
-      case bytes_field(22):
-        raw.holds = field == bytes_field(5) ? Tensor : field == bytes_field(6) ? Graph : SparseTensor;
+      case bytes_field(AttributeProto::kT):
+      case bytes_field(AttributeProto::kG):
+      case bytes_field(AttributeProto::kSparseTensor):
+        raw.holds = field == bytes_field(AttributeProto::kT)   ? Tensor
+                    : field == bytes_field(AttributeProto::kG) ? Graph
+                                                               : SparseTensor;
         raw.message = message.get_text();
         break;
-      case float_field(7):
+      case float_field(AttributeProto::kFloats):
         hold<std::vector<float>>(raw).push_back(message.get_float());
         break;
-      case bytes_field(7):
+      case bytes_field(AttributeProto::kFloats):
         for (const float element : message.get_packed_float())
           hold<std::vector<float>>(raw).push_back(element);
         break;
-      case varint_field(8):
-      case bytes_field(8):
+      case varint_field(AttributeProto::kInts):
+      case bytes_field(AttributeProto::kInts):
         message.append_integers(hold<std::vector<int64_t>>(raw));
         break;
-      case bytes_field(9):
+      case bytes_field(AttributeProto::kStrings):
         hold<std::vector<std::string_view>>(raw).push_back(message.get_text());
         break;
-      case varint_field(20):
+      case varint_field(AttributeProto::kType):
         type = message.get_int64();
         break;
-      case bytes_field(21):
+      case bytes_field(AttributeProto::kRefAttrName):
         raw.reference = message.get_text();
         break;
       default:

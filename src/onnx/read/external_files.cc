@@ -24,11 +24,26 @@ struct Route {
 constexpr auto kRoutes = [] {
   using enum Kind;
   return std::to_array<Route>({
-      {Model, 7, Graph},       {Model, 20, Training},   {Model, 25, Function},     {Training, 1, Graph},
-      {Training, 2, Graph},    {Function, 7, Node},     {Function, 11, Attribute}, {Graph, 1, Node},
-      {Graph, 5, Tensor},      {Graph, 15, Sparse},     {Node, 5, Attribute},      {Attribute, 5, Tensor},
-      {Attribute, 6, Graph},   {Attribute, 10, Tensor}, {Attribute, 11, Graph},    {Attribute, 22, Sparse},
-      {Attribute, 23, Sparse}, {Sparse, 1, Tensor},     {Sparse, 2, Tensor},       {Tensor, 13, Entry},
+      {Model, ModelProto::kGraph, Graph},
+      {Model, ModelProto::kTrainingInfo, Training},
+      {Model, ModelProto::kFunctions, Function},
+      {Training, TrainingInfoProto::kInitialization, Graph},
+      {Training, TrainingInfoProto::kAlgorithm, Graph},
+      {Function, FunctionProto::kNode, Node},
+      {Function, FunctionProto::kAttributeProto, Attribute},
+      {Graph, GraphProto::kNode, Node},
+      {Graph, GraphProto::kInitializer, Tensor},
+      {Graph, GraphProto::kSparseInitializer, Sparse},
+      {Node, NodeProto::kAttribute, Attribute},
+      {Attribute, AttributeProto::kT, Tensor},
+      {Attribute, AttributeProto::kG, Graph},
+      {Attribute, AttributeProto::kTensors, Tensor},
+      {Attribute, AttributeProto::kGraphs, Graph},
+      {Attribute, AttributeProto::kSparseTensor, Sparse},
+      {Attribute, AttributeProto::kSparseTensors, Sparse},
+      {Sparse, SparseTensorProto::kValues, Tensor},
+      {Sparse, SparseTensorProto::kIndices, Tensor},
+      {Tensor, TensorProto::kExternalData, Entry},
   });
 }();
 
@@ -36,7 +51,8 @@ void collect_locations(std::string_view model, std::set<std::string>& locations)
   for (std::vector<std::pair<Kind, std::string_view>> pending{{Kind::Model, model}}; !pending.empty();) {
     const auto [kind, bytes] = pending.back();
     pending.pop_back();
-    if (kind == Kind::Entry && text_in(bytes, 1) == "location") locations.emplace(text_in(bytes, 2));
+    if (kind == Kind::Entry && text_in(bytes, StringStringEntryProto::kKey) == "location")
+      locations.emplace(text_in(bytes, StringStringEntryProto::kValue));
     for (const Route& route : kRoutes) {
       if (route.from != kind) continue;
       for (const std::string_view inner : texts_in(bytes, route.field)) pending.emplace_back(route.to, inner);

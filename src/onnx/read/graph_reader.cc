@@ -30,8 +30,8 @@ std::string_view plain_domain(std::string_view domain) { return domain == "ai.on
 /// Adds to `opsets` those that a message lists in a field.
 Opsets read_opsets(std::string_view bytes, uint32_t field, Opsets opsets) {
   for (const std::string_view entry : texts_in(bytes, field)) {
-    opsets[plain_domain(text_in(entry, 1))] =
-        static_cast<int>(std::clamp<int64_t>(integer_in(entry, 2), 0, INT32_MAX));
+    opsets[plain_domain(text_in(entry, OperatorSetIdProto::kDomain))] =
+        static_cast<int>(std::clamp<int64_t>(integer_in(entry, OperatorSetIdProto::kVersion), 0, INT32_MAX));
   }
   return opsets;
 }
@@ -92,13 +92,13 @@ struct NodeFields {
         continue;
       }
       const std::string_view text = message.get_text();
-      if (field == bytes_field(1)) inputs.push_back(text);
-      if (field == bytes_field(2)) outputs.push_back(text);
-      if (field == bytes_field(3)) name = text;
-      if (field == bytes_field(4)) op_type = text;
-      if (field == bytes_field(5)) attributes.push_back(text);
-      if (field == bytes_field(7)) domain = plain_domain(text);
-      if (field == bytes_field(8)) overload = text;
+      if (field == bytes_field(NodeProto::kInput)) inputs.push_back(text);
+      if (field == bytes_field(NodeProto::kOutput)) outputs.push_back(text);
+      if (field == bytes_field(NodeProto::kName)) name = text;
+      if (field == bytes_field(NodeProto::kOpType)) op_type = text;
+      if (field == bytes_field(NodeProto::kAttribute)) attributes.push_back(text);
+      if (field == bytes_field(NodeProto::kDomain)) domain = plain_domain(text);
+      if (field == bytes_field(NodeProto::kOverload)) overload = text;
     }
   }
 };
@@ -112,14 +112,15 @@ const ScopedAttribute* find_argument(const ScopedAttributes& arguments, std::str
 class GraphReader {
  public:
   GraphReader(std::string_view bytes, TensorReader& tensors, Model& model)
-      : tensors_(tensors), model_(model), opsets_(read_opsets(bytes, 8, {})) {
-    for (const std::string_view function : texts_in(bytes, 25)) {
-      functions_[{plain_domain(text_in(function, 10)), text_in(function, 1), text_in(function, 13)}] = {
-          .inputs = texts_in(function, 4),
-          .outputs = texts_in(function, 5),
-          .nodes = texts_in(function, 7),
-          .default_attributes = texts_in(function, 11),
-          .opsets = read_opsets(function, 9, opsets_),
+      : tensors_(tensors), model_(model), opsets_(read_opsets(bytes, ModelProto::kOpsetImport, {})) {
+    for (const std::string_view function : texts_in(bytes, ModelProto::kFunctions)) {
+      functions_[{plain_domain(text_in(function, FunctionProto::kDomain)),
+                  text_in(function, FunctionProto::kName), text_in(function, FunctionProto::kOverload)}] = {
+          .inputs = texts_in(function, FunctionProto::kInput),
+          .outputs = texts_in(function, FunctionProto::kOutput),
+          .nodes = texts_in(function, FunctionProto::kNode),
+          .default_attributes = texts_in(function, FunctionProto::kAttributeProto),
+          .opsets = read_opsets(function, FunctionProto::kOpsetImport, opsets_),
       };
     }
   }
@@ -128,23 +129,23 @@ class GraphReader {
   SourceGraph read_graph(std::string_view bytes, const Scope* outer) {
     Scope scope{outer, outer != nullptr ? outer->opsets : &opsets_,
                 outer != nullptr ? outer->arguments : nullptr};
-    for (const std::string_view tensor : texts_in(bytes, 5)) {
+    for (const std::string_view tensor : texts_in(bytes, GraphProto::kInitializer)) {
       poll_cancellation();
-      const std::string_view name = text_in(tensor, 8);
+      const std::string_view name = text_in(tensor, TensorProto::kName);
       scope.names.put(name, add_constant(name, read_tensor(tensor, /*sparse=*/false)));
       charge(kLeastNodeBytes);
     }
-    for (const std::string_view tensor : texts_in(bytes, 15)) {
-      const std::string_view name = text_in(text_in(tensor, 1), 8);
+    for (const std::string_view tensor : texts_in(bytes, GraphProto::kSparseInitializer)) {
+      const std::string_view name = text_in(text_in(tensor, SparseTensorProto::kValues), TensorProto::kName);
       scope.names.put(name, add_constant(name, read_tensor(tensor, /*sparse=*/true)));
       charge(kLeastNodeBytes);
     }
     SourceGraph graph;
-    for (const std::string_view input : texts_in(bytes, 11)) read_input(input, scope, graph);
-    read_nodes(texts_in(bytes, 1), scope, graph.nodes);
-    for (const std::string_view output : texts_in(bytes, 12)) {
+    for (const std::string_view input : texts_in(bytes, GraphProto::kInput)) read_input(input, scope, graph);
+    read_nodes(texts_in(bytes, GraphProto::kNode), scope, graph.nodes);
+    for (const std::string_view output : texts_in(bytes, GraphProto::kOutput)) {
       charge(kLeastNodeBytes + output.size());
-      graph.outputs.push_back({scope.find(text_in(output, 1)), read_value_info(output)});
+      graph.outputs.push_back({scope.find(text_in(output, ValueInfoProto::kName)), read_value_info(output)});
     }
     return graph;
   }
@@ -172,7 +173,7 @@ class GraphReader {
 
   void read_input(std::string_view bytes, Scope& scope, SourceGraph& graph) {
     charge(kLeastNodeBytes + bytes.size());
-    const std::string_view name = text_in(bytes, 1);
+    const std::string_view name = text_in(bytes, ValueInfoProto::kName);
     const std::optional<ValueId> found = scope.names.find(name);
     if (!found || !model_.values[*found].is_static()) {
       graph.inputs.push_back({model_.add_value(name), read_value_info(bytes)});
@@ -341,7 +342,8 @@ class GraphReader {
 }  // namespace
 
 void read_graphs(std::string_view model_bytes, TensorReader& tensors, Model& model) {
-  model.graph = GraphReader(model_bytes, tensors, model).read_graph(text_in(model_bytes, 7), nullptr);
+  model.graph =
+      GraphReader(model_bytes, tensors, model).read_graph(text_in(model_bytes, ModelProto::kGraph), nullptr);
 }
 
 }  // namespace unbent::onnx

@@ -11,14 +11,15 @@ namespace {
 
 ModelMetadata read_metadata(std::string_view bytes) {
   ModelMetadata metadata{
-      .producer = std::string(text_in(bytes, 2)),
-      .graph_name = std::string(text_in(text_in(bytes, 7), 2)),
-      .domain = std::string(text_in(bytes, 4)),
-      .description = std::string(text_in(bytes, 6)),
-      .version = integer_in(bytes, 5),
+      .producer = std::string(text_in(bytes, ModelProto::kProducerName)),
+      .graph_name = std::string(text_in(text_in(bytes, ModelProto::kGraph), GraphProto::kName)),
+      .domain = std::string(text_in(bytes, ModelProto::kDomain)),
+      .description = std::string(text_in(bytes, ModelProto::kDocString)),
+      .version = integer_in(bytes, ModelProto::kModelVersion),
   };
-  for (const std::string_view entry : texts_in(bytes, 14)) {
-    metadata.properties[std::string(text_in(entry, 1))] = text_in(entry, 2);
+  for (const std::string_view entry : texts_in(bytes, ModelProto::kMetadataProps)) {
+    metadata.properties[std::string(text_in(entry, StringStringEntryProto::kKey))] =
+        text_in(entry, StringStringEntryProto::kValue);
   }
   return metadata;
 }
@@ -31,10 +32,10 @@ ModelMetadata read_metadata(std::string_view bytes) {
 /// Looks at the outermost fields alone, which is enough to tell other files and partial ones.
 void expect_whole_model(std::string_view bytes) {
   try {
-    if (text_in(bytes, 7).empty()) refuse(bytes, "not an ONNX model: it has no graph");
+    if (text_in(bytes, ModelProto::kGraph).empty()) refuse(bytes, "not an ONNX model: it has no graph");
   } catch (const protozero::end_of_buffer_exception&) {
     // Every writer starts with the IR version.
-    const bool starts_well = static_cast<uint8_t>(bytes.front()) == varint_field(1);
+    const bool starts_well = static_cast<uint8_t>(bytes.front()) == varint_field(ModelProto::kIrVersion);
     refuse(bytes, starts_well
                       ? fmt::format("the model is cut off after {} bytes; was its download incomplete?",
                                     bytes.size())

@@ -31,43 +31,43 @@ Fields parse(std::string_view bytes) {
   Fields fields;
   for (Message message(bytes); message.next();) {
     switch (message.tag_and_type()) {
-      case varint_field(1):
-      case bytes_field(1):
+      case varint_field(TensorProto::kDims):
+      case bytes_field(TensorProto::kDims):
         message.append_integers(fields.shape);
         break;
-      case varint_field(2):
+      case varint_field(TensorProto::kDataType):
         fields.type = message.get_int64();
         break;
-      case float_field(4):
-      case double_field(10): {
+      case float_field(TensorProto::kFloatData):
+      case double_field(TensorProto::kDoubleData): {
         const char* start = message.data().data();
         message.skip();
         fields.chunks.emplace_back(start, message.data().data());
         break;
       }
-      case bytes_field(4):
-      case bytes_field(9):
-      case bytes_field(10):
+      case bytes_field(TensorProto::kFloatData):
+      case bytes_field(TensorProto::kRawData):
+      case bytes_field(TensorProto::kDoubleData):
         fields.chunks.push_back(message.get_text());
         break;
-      case varint_field(5):
-      case bytes_field(5):
-      case varint_field(7):
-      case bytes_field(7):
-      case varint_field(11):
-      case bytes_field(11):
+      case varint_field(TensorProto::kInt32Data):
+      case bytes_field(TensorProto::kInt32Data):
+      case varint_field(TensorProto::kInt64Data):
+      case bytes_field(TensorProto::kInt64Data):
+      case varint_field(TensorProto::kUint64Data):
+      case bytes_field(TensorProto::kUint64Data):
         message.append_integers(fields.integers);
         break;
-      case bytes_field(6):
+      case bytes_field(TensorProto::kStringData):
         fields.strings.emplace_back(message.get_text());
         break;
-      case bytes_field(8):
+      case bytes_field(TensorProto::kName):
         fields.name = message.get_text();
         break;
-      case bytes_field(13):
+      case bytes_field(TensorProto::kExternalData):
         fields.external_entries.push_back(message.get_text());
         break;
-      case varint_field(14):
+      case varint_field(TensorProto::kDataLocation):
         fields.external = message.get_int64() == 1;
         break;
       default:
@@ -102,8 +102,8 @@ SharedBytes external_data(const Fields& fields, size_t length, ModelFiles& files
   std::string_view location;
   size_t offset = 0;
   for (const std::string_view entry : fields.external_entries) {
-    const std::string_view key = text_in(entry, 1);
-    const std::string_view value = text_in(entry, 2);
+    const std::string_view key = text_in(entry, StringStringEntryProto::kKey);
+    const std::string_view value = text_in(entry, StringStringEntryProto::kValue);
     if (key == "location") location = value;
     if (key == "offset") offset = parse_size(key, value);
     if (key == "length") length = parse_size(key, value);
@@ -204,11 +204,13 @@ StoredTensor TensorReader::stored(std::string_view bytes) { return locate(parse(
 
 Tensor TensorReader::sparse(std::string_view bytes) {
   Shape shape;
-  for (Message message(bytes); message.next(3);) {
+  for (Message message(bytes); message.next(SparseTensorProto::kDims);) {
     const uint32_t field = message.tag_and_type();
-    field == varint_field(3) || field == bytes_field(3) ? message.append_integers(shape) : message.skip();
+    field == varint_field(SparseTensorProto::kDims) || field == bytes_field(SparseTensorProto::kDims)
+        ? message.append_integers(shape)
+        : message.skip();
   }
-  const Tensor values = dense(text_in(bytes, 1));
+  const Tensor values = dense(text_in(bytes, SparseTensorProto::kValues));
   const size_t element = size_of(values.dtype());
   sparse_bytes_ += static_cast<size_t>(checked_count(shape)) * element;
   if (sparse_bytes_ > kMaxSparseBytes)
@@ -216,7 +218,7 @@ Tensor TensorReader::sparse(std::string_view bytes) {
   Tensor tensor = Tensor::zeros(values.dtype(), shape);
   if (values.count() == 0) return tensor;
 
-  const Tensor indices = dense(text_in(bytes, 2)).dense();
+  const Tensor indices = dense(text_in(bytes, SparseTensorProto::kIndices)).dense();
   const bool fits =
       indices.shape() == Shape{values.count()} || indices.shape() == Shape{values.count(), tensor.rank()};
   if (indices.dtype() != DType::I64 || !fits) {
@@ -233,7 +235,7 @@ Tensor TensorReader::sparse(std::string_view bytes) {
 NamedTensor read_tensor_proto(std::string_view bytes) {
   try {
     ModelFiles no_files;
-    return {std::string(text_in(bytes, 8)), TensorReader(nullptr, no_files).dense(bytes)};
+    return {std::string(text_in(bytes, TensorProto::kName)), TensorReader(nullptr, no_files).dense(bytes)};
   } catch (const protozero::exception&) {
     fail("not a TensorProto, or one that is cut off");
   }

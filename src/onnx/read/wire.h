@@ -4,7 +4,9 @@
 #include <string_view>
 #include <vector>
 
-// Reading protobuf fields. Field numbers are those of onnx.proto. As in protobuf itself, a field of
+#include "onnx/fields.h"
+
+// Reading protobuf fields. As in protobuf itself, a field of
 // an unexpected wire type is skipped like an unknown one.
 
 namespace unbent::onnx {

@@ -19,19 +19,22 @@ void add_text(Writer& writer, uint32_t field, std::string_view text) {
 
 /// The names that a node and its subgraphs read from outside.
 std::vector<std::string_view> uses_of(std::string_view node) {
-  std::vector<std::string_view> uses = texts_in(node, 1);
-  for (const std::string_view attribute : texts_in(node, 5)) {
-    const std::string_view graph = text_in(attribute, 6);
+  std::vector<std::string_view> uses = texts_in(node, NodeProto::kInput);
+  for (const std::string_view attribute : texts_in(node, NodeProto::kAttribute)) {
+    const std::string_view graph = text_in(attribute, AttributeProto::kG);
     std::set<std::string_view> free;
-    for (const std::string_view output : texts_in(graph, 12)) free.insert(text_in(output, 1));
-    for (const std::string_view inner : texts_in(graph, 1)) {
+    for (const std::string_view output : texts_in(graph, GraphProto::kOutput))
+      free.insert(text_in(output, ValueInfoProto::kName));
+    for (const std::string_view inner : texts_in(graph, GraphProto::kNode)) {
       for (const std::string_view name : uses_of(inner)) free.insert(name);
     }
-    for (const std::string_view inner : texts_in(graph, 1)) {
-      for (const std::string_view name : texts_in(inner, 2)) free.erase(name);
+    for (const std::string_view inner : texts_in(graph, GraphProto::kNode)) {
+      for (const std::string_view name : texts_in(inner, NodeProto::kOutput)) free.erase(name);
     }
-    for (const std::string_view input : texts_in(graph, 11)) free.erase(text_in(input, 1));
-    for (const std::string_view initializer : texts_in(graph, 5)) free.erase(text_in(initializer, 8));
+    for (const std::string_view input : texts_in(graph, GraphProto::kInput))
+      free.erase(text_in(input, ValueInfoProto::kName));
+    for (const std::string_view initializer : texts_in(graph, GraphProto::kInitializer))
+      free.erase(text_in(initializer, TensorProto::kName));
     uses.insert(uses.end(), free.begin(), free.end());
   }
   std::erase(uses, "");
@@ -61,14 +64,16 @@ const Tensor* as_sizes(const Datum& value) {
 }  // namespace
 
 Excerpts::Excerpts(std::string_view model, TensorReader& tensors) : model_(model), tensors_(tensors) {
-  const std::string_view graph = text_in(model, 7);
-  for (const std::string_view input : texts_in(graph, 11)) inputs_[text_in(input, 1)] = input;
-  for (const std::string_view output : texts_in(graph, 12)) outputs_.insert(text_in(output, 1));
-  for (const std::string_view initializer : texts_in(graph, 5))
-    initializers_[text_in(initializer, 8)] = initializer;
+  const std::string_view graph = text_in(model, ModelProto::kGraph);
+  for (const std::string_view input : texts_in(graph, GraphProto::kInput))
+    inputs_[text_in(input, ValueInfoProto::kName)] = input;
+  for (const std::string_view output : texts_in(graph, GraphProto::kOutput))
+    outputs_.insert(text_in(output, ValueInfoProto::kName));
+  for (const std::string_view initializer : texts_in(graph, GraphProto::kInitializer))
+    initializers_[text_in(initializer, TensorProto::kName)] = initializer;
   std::vector<Node> nodes;
-  for (const std::string_view node : texts_in(graph, 1))
-    nodes.push_back({node, uses_of(node), texts_in(node, 2)});
+  for (const std::string_view node : texts_in(graph, GraphProto::kNode))
+    nodes.push_back({node, uses_of(node), texts_in(node, NodeProto::kOutput)});
   sort(std::move(nodes));
 }
 
@@ -110,14 +115,14 @@ Excerpts::Names Excerpts::crossing(size_t position) const {
 }
 
 std::string Excerpts::self_contained(std::string_view initializer) const {
-  const bool external = integer_in(initializer, 14) == 1;
-  return external ? write_tensor(text_in(initializer, 8), tensors_.dense(initializer))
+  const bool external = integer_in(initializer, TensorProto::kDataLocation) == 1;
+  return external ? write_tensor(text_in(initializer, TensorProto::kName), tensors_.dense(initializer))
                   : std::string(initializer);
 }
 
 Excerpts::Excerpt Excerpts::cut(const Feed& given, const Names& outputs) const {
   Excerpt excerpt;
-  std::string graph = field(2, "excerpt");
+  std::string graph = field(GraphProto::kName, "excerpt");
   Writer writer(graph);
   std::set<size_t> kept;
   std::set<std::string_view> seen;
@@ -130,12 +135,12 @@ Excerpts::Excerpt Excerpts::cut(const Feed& given, const Names& outputs) const {
     const std::optional<std::string> info =
         value == given.end() ? std::nullopt : value_info(name, value->second);
     if (info && !is_input && as_sizes(value->second) != nullptr) {
-      add_text(writer, 5, write_tensor(name, *as_sizes(value->second)));
+      add_text(writer, GraphProto::kInitializer, write_tensor(name, *as_sizes(value->second)));
     } else if (info || (is_input && !initializers_.contains(name))) {
-      add_text(writer, 11, is_input ? inputs_.at(name) : std::string_view(*info));
+      add_text(writer, GraphProto::kInput, is_input ? inputs_.at(name) : std::string_view(*info));
       if (value != given.end()) excerpt.feed.insert(*value);
     } else if (initializers_.contains(name)) {
-      add_text(writer, 5, self_contained(initializers_.at(name)));
+      add_text(writer, GraphProto::kInitializer, self_contained(initializers_.at(name)));
     } else if (producers_.contains(name) && kept.insert(producers_.at(name)).second) {
       const Node& node = nodes_[producers_.at(name)];
       pending.insert(pending.end(), node.uses.begin(), node.uses.end());
@@ -143,19 +148,23 @@ Excerpts::Excerpt Excerpts::cut(const Feed& given, const Names& outputs) const {
   }
   for (const size_t index : kept) {
     const Node& node = nodes_[index];
-    add_text(writer, 1, node.bytes);
-    const std::string_view name = text_in(node.bytes, 3);
-    if (!node.is_static) excerpt.nodes.emplace_back(name.empty() ? text_in(node.bytes, 4) : name);
+    add_text(writer, GraphProto::kNode, node.bytes);
+    const std::string_view name = text_in(node.bytes, NodeProto::kName);
+    if (!node.is_static)
+      excerpt.nodes.emplace_back(name.empty() ? text_in(node.bytes, NodeProto::kOpType) : name);
   }
-  for (const std::string& output : outputs) add_text(writer, 12, field(1, output));
-  for (const std::string_view sparse : texts_in(text_in(model_, 7), 15)) add_text(writer, 15, sparse);
+  for (const std::string& output : outputs)
+    add_text(writer, GraphProto::kOutput, field(ValueInfoProto::kName, output));
+  for (const std::string_view sparse :
+       texts_in(text_in(model_, ModelProto::kGraph), GraphProto::kSparseInitializer))
+    add_text(writer, GraphProto::kSparseInitializer, sparse);
   if (graph.size() > INT32_MAX)
     fail("cannot cut out {} bytes of a model: one ONNX file holds 2 GB at most", graph.size());
 
   Writer model(excerpt.bytes);
-  model.add_int64(1, std::max<int64_t>(integer_in(model_, 1), 4));
-  add_text(model, 7, graph);
-  for (const uint32_t field : {8, 25}) {  // opsets and functions
+  model.add_int64(ModelProto::kIrVersion, std::max<int64_t>(integer_in(model_, ModelProto::kIrVersion), 4));
+  add_text(model, ModelProto::kGraph, graph);
+  for (const uint32_t field : {ModelProto::kOpsetImport, ModelProto::kFunctions}) {
     for (const std::string_view entry : texts_in(model_, field)) add_text(model, field, entry);
   }
   return excerpt;

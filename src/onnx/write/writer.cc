@@ -21,7 +21,9 @@ std::string write_shape(const std::vector<ValueInfo::Dimension>& shape) {
   for (const ValueInfo::Dimension& dimension : shape) {
     const auto* size = std::get_if<int64_t>(&dimension);
     const auto* name = std::get_if<std::string>(&dimension);
-    bytes += field(1, size != nullptr ? integer_field(1, *size) : name != nullptr ? field(2, *name) : "");
+    bytes += field(TensorShapeProto::kDim, size != nullptr   ? integer_field(DimensionProto::kDimValue, *size)
+                                           : name != nullptr ? field(DimensionProto::kDimParam, *name)
+                                                             : "");
   }
   return bytes;
 }
@@ -49,26 +51,30 @@ std::string real_field(uint32_t number, float value) {
 
 std::string write_tensor(std::string_view name, const Tensor& tensor) {
   std::string bytes;
-  for (const int64_t size : tensor.shape()) bytes += integer_field(1, size);
-  bytes += integer_field(2, static_cast<int>(tensor.dtype())) + field(8, name);
+  for (const int64_t size : tensor.shape()) bytes += integer_field(TensorProto::kDims, size);
+  bytes += integer_field(TensorProto::kDataType, static_cast<int>(tensor.dtype())) +
+           field(TensorProto::kName, name);
   const Tensor dense = tensor.dense();
   if (dense.dtype() == DType::String) {
     for (const std::string* text : std::span(dense.data<const std::string*>(), dense.count()))
-      bytes += field(6, text != nullptr ? *text : "");
+      bytes += field(TensorProto::kStringData, text != nullptr ? *text : "");
     return bytes;
   }
   const std::string_view elements(dense.data<char>(), dense.bytes());
   const int bits = bits_of(dense.dtype());
-  return bytes + (bits == 2 || bits == 4 ? field(9, packed(elements, bits)) : field(9, elements));
+  return bytes + (bits == 2 || bits == 4 ? field(TensorProto::kRawData, packed(elements, bits))
+                                         : field(TensorProto::kRawData, elements));
 }
 
 std::string write_value_info(const ValueInfo& value) {
-  if (!value.dtype) return field(1, value.name);
-  std::string type = field(1, integer_field(1, static_cast<int>(*value.dtype)) +
-                                  (value.shape ? field(2, write_shape(*value.shape)) : ""));
-  if (value.is_sequence) type = field(4, field(1, type));
-  if (value.is_optional) type = field(9, field(1, type));
-  return field(1, value.name) + field(2, type);
+  if (!value.dtype) return field(ValueInfoProto::kName, value.name);
+  std::string type =
+      field(TypeProto::kTensorType,
+            integer_field(TensorTypeProto::kElemType, static_cast<int>(*value.dtype)) +
+                (value.shape ? field(TensorTypeProto::kShape, write_shape(*value.shape)) : ""));
+  if (value.is_sequence) type = field(TypeProto::kSequenceType, field(WrapperTypeProto::kElemType, type));
+  if (value.is_optional) type = field(TypeProto::kOptionalType, field(WrapperTypeProto::kElemType, type));
+  return field(ValueInfoProto::kName, value.name) + field(ValueInfoProto::kType, type);
 }
 
 }  // namespace unbent::onnx

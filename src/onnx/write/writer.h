@@ -2,7 +2,9 @@
 
 #include <unbent/session.h>
 
-// Writing protobuf messages. Fields that are joined make a message. Field numbers are those of onnx.proto.
+#include "onnx/fields.h"
+
+// Writing protobuf messages. Fields that are joined make a message.
 
 namespace unbent::onnx {
 
