@@ -126,13 +126,12 @@ void BlockPool::peek(const Block* sequence, int64_t index, View& into) {
 }
 
 Tensor BlockPool::lend(View& view) {
-  constexpr size_t kMostLoans = 64;
   Block* block = std::exchange(view.block, nullptr);
   UNBENT_CHECK(block->references == 1 && block->size_class >= 0);
-  const auto loan = std::make_shared<Loan>(block->memory, block->size_class);
+  const auto loan = std::make_shared<Loan>(block->memory, block->size_class, runs_);
   refund(block->bytes);
   blank_.push_back(&(*block = {}));
-  if (loans_.size() < kMostLoans) loans_.push_back(loan);
+  loans_.push_back(loan);
   const auto give_back = [loan](const void*) { loan->returned.store(true, std::memory_order_release); };
   return Tensor::view(view.dtype(), {view.shape().begin(), view.shape().end()}, view.data, {},
                       std::shared_ptr<const void>(view.data, give_back));
@@ -141,17 +140,16 @@ Tensor BlockPool::lend(View& view) {
 void BlockPool::begin_run(size_t limit) {
   limit_ = limit;
   peak_ = held_ - idle_;
-  const size_t outstanding = loans_.size();
+  ++runs_;
   std::erase_if(loans_, [&](const std::shared_ptr<Loan>& loan) {
-    if (!loan->returned.load(std::memory_order_acquire)) return false;
+    // A caller that keeps its outputs must not have them all kept here too once it lets them go.
+    constexpr int64_t kOldestLoan = 3;
+    if (!loan->returned.load(std::memory_order_acquire)) return runs_ - loan->run >= kOldestLoan;
     Block* block = new_block(loan->memory, loan->size_class);
     held_ += block->bytes;
     recycle(block);
     return true;
   });
-  // A caller that keeps its outputs must not have them kept here too once it lets them go.
-  constexpr size_t kMostOutstanding = 8;
-  if (loans_.size() == outstanding && outstanding > kMostOutstanding) loans_.clear();
 }
 
 void BlockPool::sort_spares() {

@@ -100,6 +100,7 @@ class BlockPool {
   struct Loan {
     std::shared_ptr<const void> memory;
     int size_class = 0;
+    int64_t run = 0;
     std::atomic<bool> returned{false};
   };
 
@@ -114,6 +115,7 @@ class BlockPool {
   std::vector<Block*> sequences_;
   std::array<std::vector<Block*>, 256> spare_;
   std::vector<std::shared_ptr<Loan>> loans_;
+  int64_t runs_ = 0;
   size_t limit_ = SIZE_MAX;
   /// Bytes in all, and those in spare blocks.
   size_t held_ = 0;

@@ -62,6 +62,25 @@ TEST(BlockPool, ALoanIsReusedOnlyOnceItIsDropped) {
   EXPECT_EQ(device.allocations, 2);
 }
 
+TEST(BlockPool, ManyLoansAreReusedThoughTheCallerHoldsThoseOfTheLastRun) {
+  constexpr int kOutputs = 100;
+  const CountingDevice device;
+  BlockPool blocks(device);
+  std::vector<Tensor> held;
+  for (int run = 0; run < 10; ++run) {
+    blocks.begin_run(SIZE_MAX);
+    std::vector<Tensor> outputs;
+    for (int i = 0; i < kOutputs; ++i) {
+      HeldView view(blocks, DType::F32, 1);
+      allocate(blocks, view, 10000);
+      outputs.push_back(blocks.lend(view));
+    }
+    blocks.end_run();
+    held = std::move(outputs);
+  }
+  EXPECT_EQ(device.allocations, 2 * kOutputs);
+}
+
 TEST(BlockPool, GivesUpSpareBlocksBeforeItRefuses) {
   const CountingDevice device;
   BlockPool blocks(device);
