@@ -13,8 +13,8 @@
 namespace unbent::passes {
 namespace {
 
+using attention::Matrices;
 using attention::Pattern;
-using attention::Term;
 
 /// The value that the fused op stands for.
 struct Destination {
@@ -57,7 +57,7 @@ Value* build_scale(Builder& b, const Pattern& pattern) {
 }
 
 Value* build(Builder& b, Pattern& pattern, const Destination& destination) {
-  const auto matrices = [&](const Term& term, const Dim& rows, const Dim& columns) {
+  const auto matrices = [&](const Matrices& term, const Dim& rows, const Dim& columns) {
     Value* built = term.build(b, pattern.axes);
     Dims shape = &term == &pattern.q ? pattern.axes.sizes() : attention::leading_axes(built);
     shape.insert(shape.end(), {rows, columns});

@@ -27,7 +27,7 @@ bool is_power_of_two(float factor) {
 }
 
 /// The other operand of a step: a literal, or a value.
-struct Operand {
+struct OtherSide {
   std::optional<float> literal;
   Value* value = nullptr;
 
@@ -70,7 +70,7 @@ class Product {
     return found != std::end(ops::kPlainActivations) && add_activation(found->first);
   }
 
-  bool add_binary(Fn fn, const Operand& other, bool other_is_first) {
+  bool add_binary(Fn fn, const OtherSide& other, bool other_is_first) {
     switch (fn) {
       case Fn::Add:
         return add_bias(other, 1) || add_tensor(other, false);
@@ -116,7 +116,7 @@ class Product {
     if (epilogue.has_residual) residual_ = node.inputs.back();
   }
 
-  bool add_bias(const Operand& other, float sign) {
+  bool add_bias(const OtherSide& other, float sign) {
     if (epilogue_ != ops::Epilogue{.has_residual = epilogue_.has_residual}) return false;
     const std::optional<Columns> added = other.per_column(bias_.size());
     if (!added) return false;
@@ -127,7 +127,7 @@ class Product {
     return true;
   }
 
-  bool add_scale(const Operand& other, bool divides) {
+  bool add_scale(const OtherSide& other, bool divides) {
     if (epilogue_ != ops::Epilogue()) return false;
     std::optional<Columns> factors = other.per_column(scale_.size());
     if (!factors) return false;
@@ -155,7 +155,7 @@ class Product {
     return true;
   }
 
-  bool add_tensor(const Operand& other, bool is_gate) {
+  bool add_tensor(const OtherSide& other, bool is_gate) {
     if (other.literal || other.value->shape() != shape_) return false;
     if (epilogue_.has_residual || (is_gate && epilogue_.has_gate)) return false;
     // A product of values from outside a loop can leave it, unless it is tied to one from inside.
@@ -195,8 +195,8 @@ bool absorb(Product& product, const Node& node, const Formula& formula, const Va
       const Step& other = formula[step.args[other_is_first ? 0 : 1]];
       if ((!other_is_first && step.args[0] != current) || arity(other.fn) != 0 || is_start(other))
         return false;
-      const Operand operand = other.fn == Fn::Literal ? Operand{static_cast<float>(other.real)}
-                                                      : Operand{std::nullopt, node.inputs[other.args[0]]};
+      const OtherSide operand = other.fn == Fn::Literal ? OtherSide{static_cast<float>(other.real)}
+                                                        : OtherSide{std::nullopt, node.inputs[other.args[0]]};
       if (!product.add_binary(step.fn, operand, other_is_first)) return false;
     }
     current = index;

@@ -30,14 +30,14 @@ struct DimFactory {
   static bool may_overflow(const Dim& dim) { return dim.node_ && dim.node_->may_overflow; }
 };
 
-struct Term {
+struct Monomial {
   int64_t coefficient = 0;
   /// Sorted by digest; none for the constant term.
   Dims factors;
 };
 
 /// The leading term first.
-using Polynomial = std::vector<Term>;
+using Polynomial = std::vector<Monomial>;
 
 Polynomial terms_of(const Dim& dim);
 Dim sum_of(Polynomial terms);

@@ -16,12 +16,12 @@ constexpr size_t kMostFactors = 16;
 bool factor_before(const Dim& a, const Dim& b) { return a.digest() < b.digest(); }
 
 /// By degree, then factor by factor: an order that multiplication keeps.
-bool term_before(const Term& a, const Term& b) {
+bool term_before(const Monomial& a, const Monomial& b) {
   if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
   return std::ranges::lexicographical_compare(a.factors, b.factors, factor_before);
 }
 
-Term term_of(const Dim& dim) {
+Monomial term_of(const Dim& dim) {
   if (dim.is_constant()) return {dim.value(), {}};
   if (dim.kind() != Kind::Product || dim.operands().size() > kMostFactors) return {1, {dim}};
   const std::span<const Dim> operands = dim.operands();
@@ -29,15 +29,15 @@ Term term_of(const Dim& dim) {
   return {operands[0].value(), {operands.begin() + 1, operands.end()}};
 }
 
-Dim dim_of(Term term) {
+Dim dim_of(Monomial term) {
   if (term.factors.empty()) return term.coefficient;
   if (term.coefficient != 1) term.factors.insert(term.factors.begin(), term.coefficient);
   return term.factors.size() == 1 ? term.factors[0]
                                   : DimFactory::make(Kind::Product, std::move(term.factors));
 }
 
-Term multiply(const Term& a, const Term& b) {
-  Term result{apply(Kind::Product, a.coefficient, b.coefficient), {}};
+Monomial multiply(const Monomial& a, const Monomial& b) {
+  Monomial result{apply(Kind::Product, a.coefficient, b.coefficient), {}};
   std::ranges::merge(a.factors, b.factors, std::back_inserter(result.factors), factor_before);
   return result;
 }
@@ -72,7 +72,7 @@ Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return apply(Kind::Sum, a.value(), b.value());
   if (a == 0 || b == 0) return a == 0 ? b : a;
   Polynomial terms = terms_of(a);
-  for (Term& term : terms_of(b)) terms.push_back(std::move(term));
+  for (Monomial& term : terms_of(b)) terms.push_back(std::move(term));
   return sum_of(std::move(terms));
 }
 
@@ -85,8 +85,8 @@ Dim operator*(const Dim& a, const Dim& b) {
     return DimFactory::make(Kind::Product, {std::min(a, b, factor_before), std::max(b, a, factor_before)});
   }
   Polynomial terms;
-  for (const Term& x : left) {
-    for (const Term& y : right) terms.push_back(multiply(x, y));
+  for (const Monomial& x : left) {
+    for (const Monomial& y : right) terms.push_back(multiply(x, y));
   }
   return sum_of(std::move(terms));
 }
@@ -111,16 +111,16 @@ Dim product(std::span<const Dim> dims) {
 }
 
 std::optional<Dim> exact_quotient(const Dim& a, const Dim& b) {
-  const Term divisor = terms_of(b).front();
+  const Monomial divisor = terms_of(b).front();
   Dim quotient = 0;
   Dim rest = a;
   for (size_t step = 0; step < kMostTerms && rest != 0; ++step) {
-    const Term leading = terms_of(rest).front();
+    const Monomial leading = terms_of(rest).front();
     if (apply(Kind::Mod, leading.coefficient, divisor.coefficient) != 0 ||
         !std::ranges::includes(leading.factors, divisor.factors, factor_before)) {
       break;
     }
-    Term term{apply(Kind::FloorDiv, leading.coefficient, divisor.coefficient), {}};
+    Monomial term{apply(Kind::FloorDiv, leading.coefficient, divisor.coefficient), {}};
     std::ranges::set_difference(leading.factors, divisor.factors, std::back_inserter(term.factors),
                                 factor_before);
     const Dim part = dim_of(std::move(term));

@@ -26,8 +26,8 @@ bool is_nonnegative(const Dim& dim, int& effort) {
   if (dim.bounds().high < 0 || DimFactory::may_overflow(dim)) return false;
   const Polynomial terms = terms_of(dim);
   // The deepest part first: opening it may cancel the others.
-  const Term* open = nullptr;
-  for (const Term& term : terms) {
+  const Monomial* open = nullptr;
+  for (const Monomial& term : terms) {
     if (term.factors.size() == 1 &&
         term.factors[0].depth() > (open != nullptr ? open->factors[0].depth() : 0))
       open = &term;
@@ -80,7 +80,7 @@ bool can_split(const Dim& a, const Dim& divisor) {
 std::pair<Dim, Dim> split_multiples(const Dim& a, int64_t divisor) {
   Polynomial whole;
   Polynomial rest;
-  for (Term& term : terms_of(a)) {
+  for (Monomial& term : terms_of(a)) {
     const int64_t remainder = apply(Kind::Mod, term.coefficient, divisor);
     if (remainder == 0 || term.factors.empty()) {
       whole.push_back({apply(Kind::FloorDiv, term.coefficient, divisor), term.factors});
@@ -96,10 +96,10 @@ Dim divide_by_constant(const Dim& a, int64_t divisor) {
   if (rest.is_constant()) return whole;
   Polynomial terms = terms_of(rest);
   int64_t common = divisor;
-  for (const Term& term : terms) {
+  for (const Monomial& term : terms) {
     if (!term.factors.empty()) common = std::gcd(common, term.coefficient);
   }
-  for (Term& term : terms) term.coefficient /= common;
+  for (Monomial& term : terms) term.coefficient /= common;
   return whole + DimFactory::make(Kind::FloorDiv, {sum_of(std::move(terms)), divisor / common});
 }
 

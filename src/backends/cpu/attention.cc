@@ -28,7 +28,7 @@ class AttentionKernel final : public Kernel {
   }
 
   void run(Call& call) const override {
-    auto& plan = call.state<Plan>();
+    auto& plan = call.state<Description>();
     if (call.layout_changed()) describe(call, plan);
     kernels::Attention& attention = plan.attention;
     attention.q.data = call.input(0).as<float>();
@@ -44,7 +44,7 @@ class AttentionKernel final : public Kernel {
   }
 
   double flops(Call& call) const override {
-    const kernels::Attention& a = call.state<Plan>().attention;
+    const kernels::Attention& a = call.state<Description>().attention;
     return 2 * static_cast<double>(count_of(a.batch) * a.queries) *
            static_cast<double>(a.keys * (a.width + a.value_width));
   }
@@ -53,14 +53,14 @@ class AttentionKernel final : public Kernel {
   static constexpr size_t kFirstBias = ops::Attention::kFirstBias;
   static_assert(ops::Attention::kMostBiases <= kernels::kMaxScoreBiases);
 
-  struct Plan {
+  struct Description {
     kernels::Attention attention;
     Strides shape, out_strides;
     std::array<Strides, kFirstBias + ops::Attention::kMostBiases> strides;
     std::array<kernels::ScoreBias, ops::Attention::kMostBiases> biases;
   };
 
-  void describe(const Call& call, Plan& plan) const {
+  void describe(const Call& call, Description& plan) const {
     const View& output = call.output();
     for (int axis = 0; axis < output.rank(); ++axis) {
       plan.shape[order_[axis]] = output.dim(axis);

@@ -49,7 +49,7 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
 
 void CpuBackend::optimise(passes::Rewriter& rewriter) {
   arrange_tables(rewriter);
-  chain_rows(rewriter);
+  find_row_chains(rewriter);
 }
 
 std::string_view CpuBackend::target() { return name_of(kernels::active_target()); }

@@ -9,7 +9,7 @@
 namespace unbent::cpu {
 
 /// Puts each such run in a Group.
-void chain_rows(passes::Rewriter& rewriter);
+void find_row_chains(passes::Rewriter& rewriter);
 
 Lowered lower_row_chain(const Node& group, Lowering& with);
 

@@ -44,7 +44,7 @@ Owned<cublasLtMatrixLayout_t> make_layout(bool is_half, int64_t rows, int64_t co
 }
 
 /// For all products that differ only in addresses of the same alignment.
-class Plan {
+class GemmPlan {
  public:
   static Owned<cublasLtHandle_t> open(const Stream& stream) {
     cublasLtHandle_t handle = nullptr;
@@ -52,7 +52,7 @@ class Plan {
     return stream.gpu().own(handle, UNBENT_FUNCTION(Blas, cublasLtDestroy));
   }
 
-  Plan(cublasLtHandle_t handle, const Gemm& gemm) : handle_(handle) {
+  GemmPlan(cublasLtHandle_t handle, const Gemm& gemm) : handle_(handle) {
     describe(gemm);
     find_candidates(gemm);
   }
@@ -152,7 +152,7 @@ Digest key_of(Gemm gemm) {
   return digest_of(&gemm, sizeof(gemm));
 }
 
-int tune(const Call& call, const Plan& plan, const Gemm& gemm, TimingCache& timings) {
+int tune(const Call& call, const GemmPlan& plan, const Gemm& gemm, TimingCache& timings) {
   // Enough that the time to launch one does not decide.
   constexpr int kRepeats = 8;
   const Stream& stream = stream_of(call);
@@ -169,7 +169,7 @@ int tune(const Call& call, const Plan& plan, const Gemm& gemm, TimingCache& timi
 }
 
 struct Command {
-  const Plan* plan;
+  const GemmPlan* plan;
   void* workspace;
   Gemm gemm;
 };
@@ -187,7 +187,7 @@ bool multiply(const Call& call, const Gemm& gemm, TimingCache* timings) {
       INT32_MAX)
     return false;
   const Stream& stream = stream_of(call);
-  Plan& plan = stream.attached<Plans<Plan>>().find(key_of(gemm), gemm);
+  GemmPlan& plan = stream.attached<Plans<GemmPlan>>().find(key_of(gemm), gemm);
   if (plan.candidates().empty()) return false;
   if (plan.choice < 0) plan.choice = timings != nullptr ? tune(call, plan, gemm, *timings) : 0;
   // A block is an allocation of its own, so it has the 256-byte alignment that a workspace needs.

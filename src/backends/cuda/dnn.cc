@@ -30,7 +30,7 @@ Owned<cudnnTensorDescriptor_t> describe_image(cudnnDataType_t type, int images, 
   return owned;
 }
 
-class Plan {
+class ConvolutionPlan {
  public:
   static Owned<cudnnHandle_t> open(const Stream& stream) {
     cudnnHandle_t handle = nullptr;
@@ -40,7 +40,7 @@ class Plan {
     return owned;
   }
 
-  Plan(cudnnHandle_t handle, const Filtering& f) : handle_(handle) {
+  ConvolutionPlan(cudnnHandle_t handle, const Filtering& f) : handle_(handle) {
     describe(f);
     // These two are deterministic and as exact as a plain sum, and a NaN reaches only its own windows.
     for (const auto algorithm :
@@ -107,7 +107,7 @@ bool fits(const Filtering& f) {
 }
 
 struct Command {
-  const Plan* plan;
+  const ConvolutionPlan* plan;
   const void* x;
   const void* weights;
   void* out;
@@ -125,7 +125,8 @@ bool convolve(const Call& call, const Filtering& filtering, const void* x, const
   static_assert(std::has_unique_object_representations_v<Filtering>);
   if (!fits(filtering)) return false;
   const Stream& stream = stream_of(call);
-  const Plan& plan = stream.attached<Plans<Plan>>().find(digest_of(&filtering, sizeof(filtering)), filtering);
+  const ConvolutionPlan& plan =
+      stream.attached<Plans<ConvolutionPlan>>().find(digest_of(&filtering, sizeof(filtering)), filtering);
   if (!plan.is_supported()) return false;
   const Temporary workspace(call, DType::U8, static_cast<int64_t>(plan.workspace_bytes()));
   stream.record(issue_convolution, {bytes_of(Command{&plan, x, weights, out, workspace.data})});

@@ -37,8 +37,8 @@ class Walk {
   Walk(Builder& b, const Node& product, size_t side)
       : b_(b), pattern_{.axes = BatchAxes(leading_axes(product.output()))} {
     pattern_.swapped = side == 1;
-    pattern_.v = Term::of(product.inputs[1 - side], pattern_.axes.sizes(), pattern_.swapped);
-    at_ = Term::of(product.inputs[side], pattern_.axes.sizes(), pattern_.swapped);
+    pattern_.v = Matrices::of(product.inputs[1 - side], pattern_.axes.sizes(), pattern_.swapped);
+    at_ = Matrices::of(product.inputs[side], pattern_.axes.sizes(), pattern_.swapped);
     pattern_.queries = at_.value->dim(pattern_.swapped ? -1 : -2);
     pattern_.value_width = product.output()->dim(pattern_.swapped ? -2 : -1);
     pattern_.keys = at_.value->dim(pattern_.swapped ? -2 : -1);
@@ -157,7 +157,7 @@ class Walk {
   Builder& b_;
   Pattern pattern_;
   /// As [..., queries, keys].
-  Term at_;
+  Matrices at_;
   std::string reason_;
 };
 
@@ -177,7 +177,7 @@ Match match(Builder& b, const Node& product) {
 
 Pattern pattern_of(const Node& attention) {
   const Dims frame = leading_axes(attention.output());
-  const auto term = [&](size_t input) { return Term::of(attention.inputs[input], frame); };
+  const auto term = [&](size_t input) { return Matrices::of(attention.inputs[input], frame); };
   Pattern pattern{.axes = BatchAxes(frame),
                   .queries = attention.inputs[0]->dim(-2),
                   .keys = attention.inputs[1]->dim(-2),

@@ -35,13 +35,13 @@ class BatchAxes {
   Dims sizes_;
 };
 
-/// Matrices: `value` transposed by `order`, whose leading axes broadcast to `frame`.
-struct Term {
+/// `value` transposed by `order`, whose leading axes broadcast to `frame`.
+struct Matrices {
   /// The last two axes of `value`, swapped or not.
-  static Term of(Value* value, Dims frame, bool swapped = false);
+  static Matrices of(Value* value, Dims frame, bool swapped = false);
 
   /// Another operand of the element-wise step that makes this one.
-  Term beside(Value* operand) const { return {operand, order, frame}; }
+  Matrices beside(Value* operand) const { return {operand, order, frame}; }
   /// Whether each of its matrices is one element.
   bool is_scalar() const;
   /// Moves to the input of a Transpose, or of a Reshape of the leading axes alone.
@@ -57,22 +57,22 @@ Dims leading_axes(const Value* value);
 
 struct Pattern {
   struct Factor {
-    Term term;
+    Matrices term;
     bool divides = false;
   };
 
   struct Bias {
-    Term term;
+    Matrices term;
     bool replaces = false;
   };
 
   /// If `step` multiplies or divides `of.value`'s operand `kept` by one number for each matrix,
   /// makes that number part of the scale.
-  bool take_factor(const Applied& step, size_t kept, const Term& of);
+  bool take_factor(const Applied& step, size_t kept, const Matrices& of);
 
   BatchAxes axes;
   Dim queries, keys, width, value_width;
-  Term q, k, v;
+  Matrices q, k, v;
   /// The scale is `gain` times the factors.
   double gain = 1;
   std::vector<Factor> factors;
@@ -106,6 +106,6 @@ struct Triangle {
 };
 
 /// What a bias of matrices with these sizes holds, if it provably is such a triangle or all zero.
-std::optional<Triangle> find_triangle(Builder& b, const Term& bias, const Dim& queries, const Dim& keys);
+std::optional<Triangle> find_triangle(Builder& b, const Matrices& bias, const Dim& queries, const Dim& keys);
 
 }  // namespace unbent::passes::attention

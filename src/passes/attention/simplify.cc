@@ -10,13 +10,13 @@ namespace unbent::passes::attention {
 namespace {
 
 /// The op broadcasts for itself, so grouped queries need no repeated keys.
-void drop_views(Term& term, BatchAxes& axes) {
+void drop_views(Matrices& term, BatchAxes& axes) {
   do {
     while (term.value->made_by<ops::Expand>() != nullptr) term.value = term.value->producer->inputs[0];
   } while (term.look_through_view(axes));
 }
 
-bool drop_factor(Builder& b, Pattern& pattern, Term& term) {
+bool drop_factor(Builder& b, Pattern& pattern, Matrices& term) {
   const std::optional<Applied> step = applied(b, term.value);
   for (size_t kept = 0; step && step->operands.size() == 2 && kept < 2; ++kept) {
     if (step->operands[kept]->shape() == term.value->shape() && pattern.take_factor(*step, kept, term)) {
@@ -28,7 +28,7 @@ bool drop_factor(Builder& b, Pattern& pattern, Term& term) {
 }
 
 /// The Norm that makes each row of the term a unit vector, up to a factor for each matrix.
-const ops::Norm* unit_norm(const Term& term) {
+const ops::Norm* unit_norm(const Matrices& term) {
   const auto* norm = term.value->made_by<ops::Norm>();
   if (norm == nullptr || norm->kind != ops::NormKind::L2 || norm->axes != std::vector{term.order.back()})
     return nullptr;
@@ -43,7 +43,7 @@ void take_norms(Pattern& pattern) {
   if (of_q == nullptr || of_k == nullptr || of_q->epsilon != of_k->epsilon) return;
   if (pattern.q.value->dim(of_q->axes[0]) != width || pattern.k.value->dim(of_k->axes[0]) != width) return;
   pattern.op.least_norm = of_q->epsilon;
-  for (Term* term : {&pattern.q, &pattern.k}) {
+  for (Matrices* term : {&pattern.q, &pattern.k}) {
     const Values& inputs = term->value->producer->inputs;
     pattern.factors.push_back({term->beside(inputs[1])});
     term->value = inputs[0];
@@ -81,7 +81,7 @@ void take_triangles(Builder& b, Pattern& pattern) {
 void simplify(Builder& b, Pattern& pattern) {
   drop_views(pattern.v, pattern.axes);
   for (Pattern::Bias& bias : pattern.biases) drop_views(bias.term, pattern.axes);
-  for (Term* term : {&pattern.q, &pattern.k}) {
+  for (Matrices* term : {&pattern.q, &pattern.k}) {
     do {
       drop_views(*term, pattern.axes);
     } while (!pattern.op.least_norm && drop_factor(b, pattern, *term));

@@ -25,27 +25,27 @@ std::vector<size_t> borders_in(const Dims& fine, const Dims& coarse) {
   return product(std::span(fine).subspan(next)) == 1 ? borders : std::vector<size_t>();
 }
 
-Dims leading_axes_of(const Term& term) {
+Dims leading_axes_of(const Matrices& term) {
   Dims sizes;
   for (size_t i = 0; i + 2 < term.order.size(); ++i) sizes.push_back(term.value->dim(term.order[i]));
   return sizes;
 }
 
 /// For a term whose matrices are on the last axes, which its Reshape leaves alone.
-std::optional<Term> before_regrouping(const Term& term) {
+std::optional<Matrices> before_regrouping(const Matrices& term) {
   Value* value = term.value;
   Value* source = value->producer->inputs[0];
   const bool swapped = term.order.back() != value->rank() - 1;
   if (source->rank() < 2 || source->dim(-1) != value->dim(-1) || source->dim(-2) != value->dim(-2) ||
-      term.order != Term::of(value, {}, swapped).order) {
+      term.order != Matrices::of(value, {}, swapped).order) {
     return std::nullopt;
   }
-  return Term::of(source, leading_axes(source), swapped);
+  return Matrices::of(source, leading_axes(source), swapped);
 }
 
 /// For a term in any order whose Reshape only merges axes of the batch.
-std::optional<Term> before_merging(const Term& term) {
-  Term source{term.value->producer->inputs[0]};
+std::optional<Matrices> before_merging(const Matrices& term) {
+  Matrices source{term.value->producer->inputs[0]};
   const std::vector<size_t> borders = borders_in(source.value->shape(), term.value->shape());
   if (borders.empty() || borders.back() != source.value->shape().size()) return std::nullopt;
   for (size_t i = 0; i < term.order.size(); ++i) {
@@ -106,18 +106,18 @@ Value* BatchAxes::refine(Builder& b, Value* matrices, const Dims& frame) const {
   return ops::reshape(b, ops::expand(b, matrices, coarse), fine);
 }
 
-Term Term::of(Value* value, Dims frame, bool swapped) {
+Matrices Matrices::of(Value* value, Dims frame, bool swapped) {
   std::vector<int> order(value->rank());
   std::iota(order.begin(), order.end(), 0);
   if (swapped) std::swap(order.back(), order[order.size() - 2]);
   return {value, std::move(order), std::move(frame)};
 }
 
-bool Term::is_scalar() const {
+bool Matrices::is_scalar() const {
   return value->rank() == 0 || (value->dim(order.back()) == 1 && value->dim(order[order.size() - 2]) == 1);
 }
 
-bool Term::look_through_view(BatchAxes& axes) {
+bool Matrices::look_through_view(BatchAxes& axes) {
   if (const auto* transpose = value->made_by<ops::Transpose>()) {
     for (int& axis : order) axis = transpose->order[axis];
     value = value->producer->inputs[0];
@@ -125,22 +125,22 @@ bool Term::look_through_view(BatchAxes& axes) {
   }
   if (value->made_by<ops::Reshape>() == nullptr) return false;
   if (leading_axes_of(*this) != frame) return false;
-  std::optional<Term> source = before_regrouping(*this);
+  std::optional<Matrices> source = before_regrouping(*this);
   if (!source) source = before_merging(*this);
   if (!source || !axes.adopt(source->frame)) return false;
   *this = std::move(*source);
   return true;
 }
 
-Value* Term::build(Builder& b, const BatchAxes& axes) const {
+Value* Matrices::build(Builder& b, const BatchAxes& axes) const {
   return axes.refine(b, ops::transpose(b, ops::with_rank(b, value, static_cast<int>(order.size())), order),
                      frame);
 }
 
-bool Pattern::take_factor(const Applied& step, size_t kept, const Term& of) {
+bool Pattern::take_factor(const Applied& step, size_t kept, const Matrices& of) {
   const bool divides = step.fn == Fn::Div && kept == 0;
   if (step.fn != Fn::Mul && !divides) return false;
-  const Term factor = of.beside(step.operands[1 - kept]);
+  const Matrices factor = of.beside(step.operands[1 - kept]);
   if (!factor.is_scalar()) return false;
   // Past this range the order of the multiplications decides what overflows, or is NaN.
   const auto is_ordinary = [](double number) { return std::abs(number) > 1e-12 && std::abs(number) < 1e12; };

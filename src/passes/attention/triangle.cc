@@ -218,7 +218,7 @@ class Reader {
 
 }  // namespace
 
-std::optional<Triangle> find_triangle(Builder& b, const Term& bias, const Dim& queries, const Dim& keys) {
+std::optional<Triangle> find_triangle(Builder& b, const Matrices& bias, const Dim& queries, const Dim& keys) {
   const size_t rank = bias.order.size();
   const Dim query = b.graph().new_symbol("query");
   const Dim key = b.graph().new_symbol("key");

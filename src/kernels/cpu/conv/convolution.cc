@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/platform/fork.h"
 #include "kernels/cpu/conv/depthwise.h"
-#include "kernels/cpu/conv/patches.h"
+#include "kernels/cpu/conv/im2col.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/cpu/gemm/resolution.h"
@@ -45,7 +45,7 @@ void multiply_patches(Rows pixels, int64_t channels, const Geometry& geometry, i
     return gemm(pixels.from(first, 0), count, weights, epilogue.from(first, 0), out.from(first, 0), pool);
   }
   const auto write = [&](int64_t row, int64_t rows, OutputRows to) {
-    write_patches(pixels, channels, geometry, first + row, rows, to);
+    im2col(pixels, channels, geometry, first + row, rows, to);
   };
   gemm(write, count, weights, epilogue.from(first, 0), out.from(first, 0), pool);
 }

@@ -5,7 +5,7 @@
 #include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/gemm/gemm.h"
-#include "kernels/cpu/gemm/vector_product.h"
+#include "kernels/cpu/gemm/gemv.h"
 
 namespace unbent::kernels {
 namespace {
@@ -66,8 +66,8 @@ bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
       meter.add(depth);
       const auto [vector, matrix] = operands(task / pieces);
       const int64_t start = task % pieces * kPiece;
-      vector_product(vector.data, matrix.from(0, start), depth, std::min(kPiece, length - start),
-                     out + task / pieces * length + start);
+      gemv(vector.data, matrix.from(0, start), depth, std::min(kPiece, length - start),
+           out + task / pieces * length + start);
     }
   });
   return true;

@@ -42,7 +42,7 @@ Taps aligned_taps(const Context& c, const Expr& regions, int first, int64_t bins
   const Expr extent = edge(first + 2) - edge(first);
   const Expr bin = (half_pixel ? extent : maximum(extent, 1)) / bins;
   const int64_t ratio = c.integer("sampling_ratio", 0);
-  const Expr samples = ratio > 0 ? Operand(ratio).beside(bin) : bin.apply(Fn::Ceil);
+  const Expr samples = ratio > 0 ? ExprOrNumber(ratio).beside(bin) : bin.apply(Fn::Ceil);
   const Dim most = ratio > 0 ? positive(c, "sampling_ratio") : largest(c, samples);
   // A region with fewer samples than the most repeats its last, which an average must leave out.
   const Expr number = counting(c.b, most).to(bin->dtype());

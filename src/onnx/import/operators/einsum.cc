@@ -8,7 +8,7 @@ namespace {
 /// A letter for each axis. The axes of an ellipsis are numbered from its end: 1, 2 and so on.
 using Labels = std::string;
 
-struct Term {
+struct Labelled {
   Expr value;
   Labels labels;
 
@@ -38,7 +38,7 @@ Labels parse_labels(std::string_view text, int64_t ellipsis_rank) {
 }
 
 /// Transposed to the order of `wanted`, with a size of 1 for each label that it lacks.
-Expr arranged(const Term& term, const Labels& wanted) {
+Expr arranged(const Labelled& term, const Labels& wanted) {
   std::vector<int> order;
   Dims shape;
   for (const char label : wanted) {
@@ -48,13 +48,13 @@ Expr arranged(const Term& term, const Labels& wanted) {
   return term.value.transpose(std::move(order)).reshape(std::move(shape));
 }
 
-Dims sizes_along(const Term& term, const Labels& labels) {
+Dims sizes_along(const Labelled& term, const Labels& labels) {
   Dims sizes;
   for (const char label : labels) sizes.push_back(term.size(label));
   return sizes;
 }
 
-Term diagonals(Term term) {
+Labelled diagonals(Labelled term) {
   for (int axis = term.value->rank() - 1; axis > 0; --axis) {
     const int first = static_cast<int>(term.labels.find(term.labels[axis]));
     if (first == axis) continue;
@@ -71,7 +71,7 @@ Term diagonals(Term term) {
   return term;
 }
 
-Term summed_to(const Term& term, const Labels& needed) {
+Labelled summed_to(const Labelled& term, const Labels& needed) {
   std::vector<int> axes;
   for (const char label : filtered(term.labels, needed, false))
     axes.push_back(static_cast<int>(term.labels.find(label)));
@@ -80,7 +80,7 @@ Term summed_to(const Term& term, const Labels& needed) {
 }
 
 /// The product of two terms, summed over the labels that both have and that are not `needed`.
-Term contracted(const Term& left, const Term& right, const Labels& needed) {
+Labelled contracted(const Labelled& left, const Labelled& right, const Labels& needed) {
   const Labels shared = filtered(left.labels, right.labels, true);
   const Labels batch = filtered(shared, needed, true);
   const Labels inner = filtered(shared, needed, false);
@@ -92,7 +92,7 @@ Term contracted(const Term& left, const Term& right, const Labels& needed) {
 
   Dims depth;
   for (const char label : inner) depth.push_back(broadcast(left.size(label), right.size(label)));
-  const auto matrices = [&](const Term& term, const Labels& own) {
+  const auto matrices = [&](const Labelled& term, const Labels& own) {
     const Dims leading = sizes_along(term, batch);
     const Expr whole =
         arranged(term, batch + own + inner).expand(joined(sizes_along(term, batch + own), depth));
@@ -104,9 +104,9 @@ Term contracted(const Term& left, const Term& right, const Labels& needed) {
   return {y.reshape(shape), batch + rows + columns};
 }
 
-std::vector<Term> parse_terms(const Context& c, std::string_view text) {
+std::vector<Labelled> parse_terms(const Context& c, std::string_view text) {
   expect_count("the list of inputs", c.input_count(), std::ranges::count(text, ',') + 1);
-  std::vector<Term> terms;
+  std::vector<Labelled> terms;
   for (size_t i = 0; i < c.input_count(); ++i) {
     const std::string_view part = text.substr(0, text.find(','));
     text.remove_prefix(std::min(text.size(), part.size() + 1));
@@ -140,12 +140,13 @@ Labels output_labels(std::string_view equation, const Labels& all) {
 void einsum(Context& c) {
   std::string equation(c.text("equation"));
   std::erase(equation, ' ');
-  const std::vector<Term> terms = parse_terms(c, std::string_view(equation).substr(0, equation.find("->")));
+  const std::vector<Labelled> terms =
+      parse_terms(c, std::string_view(equation).substr(0, equation.find("->")));
   Labels later;
-  for (const Term& term : terms) later += term.labels;
+  for (const Labelled& term : terms) later += term.labels;
   const Labels output = output_labels(equation, later);
   later.erase(0, terms[0].labels.size());
-  Term result = summed_to(diagonals(terms[0]), output + later);
+  Labelled result = summed_to(diagonals(terms[0]), output + later);
   for (size_t i = 1; i < terms.size(); ++i) {
     later.erase(0, terms[i].labels.size());
     const Labels needed = output + later;

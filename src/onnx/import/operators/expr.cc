@@ -8,7 +8,7 @@
 namespace unbent::onnx {
 namespace {
 
-const Expr& either_expr(const Operand& left, const Operand& right) {
+const Expr& either_expr(const ExprOrNumber& left, const ExprOrNumber& right) {
   const Expr* expr = left.expr() != nullptr ? left.expr() : right.expr();
   UNBENT_CHECK(expr != nullptr);
   return *expr;
@@ -49,19 +49,19 @@ Expr Expr::pad(int axis, const Dim& before, const Dim& after) const {
   return with(ops::pad(*b_, value_, std::move(befores), std::move(afters), zero(*b_, value_->dtype())));
 }
 
-Expr Operand::beside(const Expr& other) const {
+Expr ExprOrNumber::beside(const Expr& other) const {
   if (expr() != nullptr) return *expr();
   Builder& b = other.builder();
   if (const auto* number = std::get_if<double>(&held_)) return {b, ops::scalar(b, other->dtype(), *number)};
   return {b, ops::size_value(b, std::get<Dim>(held_), other->dtype())};
 }
 
-Expr combine(Fn fn, const Operand& left, const Operand& right) {
+Expr combine(Fn fn, const ExprOrNumber& left, const ExprOrNumber& right) {
   const Expr& x = either_expr(left, right);
   return x.with(ops::apply(x.builder(), fn, {left.beside(x), right.beside(x)}));
 }
 
-Expr where(const Expr& condition, const Operand& left, const Operand& right) {
+Expr where(const Expr& condition, const ExprOrNumber& left, const ExprOrNumber& right) {
   const Expr& x = either_expr(left, right);
   return x.with(ops::apply(x.builder(), Fn::Select, {condition, left.beside(x), right.beside(x)}));
 }

@@ -57,13 +57,13 @@ class Expr {
   Value* value_;
 };
 
-class Operand {
+class ExprOrNumber {
  public:
-  Operand(const Expr& expr) : held_(expr) {}
-  Operand(const Dim& size) : held_(size) {}
-  Operand(int64_t number) : held_(Dim(number)) {}
-  Operand(int number) : held_(Dim(number)) {}
-  Operand(double number) : held_(number) {}
+  ExprOrNumber(const Expr& expr) : held_(expr) {}
+  ExprOrNumber(const Dim& size) : held_(size) {}
+  ExprOrNumber(int64_t number) : held_(Dim(number)) {}
+  ExprOrNumber(int number) : held_(Dim(number)) {}
+  ExprOrNumber(double number) : held_(number) {}
 
   const Expr* expr() const { return std::get_if<Expr>(&held_); }
   /// Itself if it is an Expr, else a scalar of the dtype of `other`.
@@ -74,13 +74,13 @@ class Operand {
 };
 
 /// At least one of `left` and `right` is an Expr.
-Expr combine(Fn fn, const Operand& left, const Operand& right);
-Expr where(const Expr& condition, const Operand& left, const Operand& right);
+Expr combine(Fn fn, const ExprOrNumber& left, const ExprOrNumber& right);
+Expr where(const Expr& condition, const ExprOrNumber& left, const ExprOrNumber& right);
 
-inline Expr minimum(const Operand& a, const Operand& b) { return combine(Fn::Min, a, b); }
-inline Expr maximum(const Operand& a, const Operand& b) { return combine(Fn::Max, a, b); }
-inline Expr equals(const Operand& a, const Operand& b) { return combine(Fn::Equal, a, b); }
-inline Expr clamp(const Expr& x, const Operand& low, const Operand& high) {
+inline Expr minimum(const ExprOrNumber& a, const ExprOrNumber& b) { return combine(Fn::Min, a, b); }
+inline Expr maximum(const ExprOrNumber& a, const ExprOrNumber& b) { return combine(Fn::Max, a, b); }
+inline Expr equals(const ExprOrNumber& a, const ExprOrNumber& b) { return combine(Fn::Equal, a, b); }
+inline Expr clamp(const Expr& x, const ExprOrNumber& low, const ExprOrNumber& high) {
   return minimum(maximum(x, low), high);
 }
 

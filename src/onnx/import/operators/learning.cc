@@ -151,7 +151,7 @@ void tree_ensemble(Context& c) {
   const Expr targets = integers(c, "leaf_targetids").gather(leaves, 0);
   const Expr weights = x.with(c.b.constant(c.tensor("leaf_weights"))).widened().gather(leaves, 0);
   const double start = reduction == Reduction::Min ? HUGE_VAL : reduction == Reduction::Max ? -HUGE_VAL : 0;
-  const Expr blank = Operand(start).beside(weights).expand({x->dim(0), positive(c, "n_targets")});
+  const Expr blank = ExprOrNumber(start).beside(weights).expand({x->dim(0), positive(c, "n_targets")});
   Expr scores = x.with(
       c.b.add(ops::ScatterElements(1, start == 0 ? Reduction::Sum : reduction), {blank, targets, weights}));
   if (start != 0) scores = where(equals(scores, start), 0, scores);

@@ -12,7 +12,8 @@ Expr likelihood_loss(const Context& c, const Expr& log_probabilities) {
   const Expr label = where(ignored, 0, target);
   const Expr picked =
       label.with(c.b.add(ops::GatherElements(1), {log_probabilities, label.unsqueeze(1)})).squeeze(1);
-  const Expr weight = c.has_input(2) ? input(c, 2, 1).widened().gather(label, 0) : Operand(1).beside(picked);
+  const Expr weight =
+      c.has_input(2) ? input(c, 2, 1).widened().gather(label, 0) : ExprOrNumber(1).beside(picked);
   const Expr losses = where(ignored, 0, -picked * weight);
   const std::string_view reduction = choice(c, "reduction", {"mean", "sum", "none"});
   if (reduction == "none") return losses;

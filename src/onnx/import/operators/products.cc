@@ -74,7 +74,7 @@ void linear_attention(Context& c) {
   const Dim rows = keys->dim(3);
   const Expr queries = by_heads(input(c, 0, 3), key_heads, heads / key_heads)
                            .reshape(joined(rates, {positive(c, "q_num_heads") / key_heads, rows}));
-  const Expr one = Operand(1).beside(keys);
+  const Expr one = ExprOrNumber(1).beside(keys);
   const Expr decays = rule.starts_with("gated") ? by_heads(input(c, 4, 3), heads, 1).apply(Fn::Exp) : one;
   const Expr rate = rule.ends_with("delta") ? input(c, 5, 3).to(DType::F32) : one;
   const Expr past = c.has_input(3) ? input(c, 3, 4) : zero(c.b, c.input(0)->dtype());

@@ -53,7 +53,7 @@ void dropout(Context& c) {
     return c.set_outputs({x, x.with(ops::scalar(c.b, mask, 1)).expand(x->shape())});
   }
   const Expr draws = draw(c, Distribution::Uniform, x->shape());
-  const Expr ratio = c.has_input(1) ? scalar_input(c, 1).to(DType::F64) : Operand(0.5).beside(draws);
+  const Expr ratio = c.has_input(1) ? scalar_input(c, 1).to(DType::F64) : ExprOrNumber(0.5).beside(draws);
   const Expr kept = draws >= ratio;
   const Expr scale = (1.0 / (1 - ratio)).to(x.widened()->dtype());
   c.set_outputs({where(kept, x.widened() * scale, 0).to(x->dtype()), kept});

@@ -49,7 +49,7 @@ std::vector<Stretch> by_scales(const Context& c, const std::vector<int>& axes, c
   for (int64_t i = 0; i < count; ++i) {
     const Expr scale = element(scales, i).to(DType::F32);
     stretches.push_back(
-        {axes[i], scaled_size(c, c.input(0)->dim(axes[i]), scale), scale, Operand(1).beside(scale), i});
+        {axes[i], scaled_size(c, c.input(0)->dim(axes[i]), scale), scale, ExprOrNumber(1).beside(scale), i});
   }
   return stretches;
 }
@@ -133,7 +133,7 @@ Expr interpolated(const Context& c, const Expr& x, const Stretch& s, const Expr&
   const bool antialias = c.flag("antialias");
   const bool exclude_outside = c.flag("exclude_outside");
   const int support = cubic ? 2 : 1;
-  const Expr shrink = antialias ? minimum(s.grown / s.original, 1) : Operand(1).beside(position);
+  const Expr shrink = antialias ? minimum(s.grown / s.original, 1) : ExprOrNumber(1).beside(position);
   const Dim count = 2 * c.size(where(shrink > 0, support / shrink, 1).apply(Fn::Ceil).to(DType::I64));
   Taps taps = taps_around(position, count, [&](const Expr& distance) {
     return cubic ? cubic_weight(distance * shrink, c.real("cubic_coeff_a", -0.75F))

@@ -70,7 +70,7 @@ void affine_grid(Context& c) {
     coordinates.push_back((twice - (spatial[i] - 1)) /
                           (c.flag("align_corners") ? max(spatial[i] - 1, 1) : spatial[i]));
   }
-  coordinates.push_back(Operand(1).beside(theta));
+  coordinates.push_back(ExprOrNumber(1).beside(theta));
   const Expr points = stack(c.b, coordinates, spatial).reshape({product(spatial), axes + 1});
   const Expr grid = points.matmul(theta.move_axis(1, 2)).reshape(joined(joined({size[0]}, spatial), {axes}));
   c.set_output(grid.to(c.input(0)->dtype()));

@@ -71,7 +71,7 @@ void tf_idf_vectorizer(Context& c) {
       const Expr found =
           find_grams(c, tokens, ops::sliced(pool, 0, starts[size - 1], count * size).reshaped({count, size}));
       const Expr column = where(found < 0, width, columns.slice(0, first, count).gather(found, 0));
-      const Expr ones = Operand(1).beside(counts).expand(column->shape());
+      const Expr ones = ExprOrNumber(1).beside(counts).expand(column->shape());
       counts = counts.with(c.b.add(ops::ScatterElements(1, ops::Reduction::Sum), {counts, column, ones}));
     }
     first += count;

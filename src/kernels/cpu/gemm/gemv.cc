@@ -1,4 +1,4 @@
-#include "kernels/cpu/gemm/vector_product.h"
+#include "kernels/cpu/gemm/gemv.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "kernels/cpu/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/vector_product.cc"
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/gemv.cc"
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/gemm/tile-inl.h"
@@ -52,7 +52,7 @@ void dot_rows(const float* vector, Rows rows, int64_t length, float* out) {
 
 }  // namespace
 
-void vector_product(const float* vector, StridedMatrix matrix, int64_t depth, int64_t columns, float* out) {
+void gemv(const float* vector, StridedMatrix matrix, int64_t depth, int64_t columns, float* out) {
   constexpr int kRows = 4;
   int64_t i = 0;
   if (matrix.row_stride == 1) {
@@ -73,12 +73,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unbent::kernels {
 
-void vector_product(const float* vector, StridedMatrix matrix, int64_t depth, int64_t columns, float* out) {
-  if (depth <= kDeepestSum) return UNBENT_DISPATCH(vector_product)(vector, matrix, depth, columns, out);
+void gemv(const float* vector, StridedMatrix matrix, int64_t depth, int64_t columns, float* out) {
+  if (depth <= kDeepestSum) return UNBENT_DISPATCH(gemv)(vector, matrix, depth, columns, out);
   const int64_t half = depth / 2;
   const Scratch rest(columns * sizeof(float));
-  vector_product(vector, matrix, half, columns, out);
-  vector_product(vector + half, matrix.from(half, 0), depth - half, columns, rest.as<float>());
+  gemv(vector, matrix, half, columns, out);
+  gemv(vector + half, matrix.from(half, 0), depth - half, columns, rest.as<float>());
   std::transform(out, out + columns, rest.as<float>(), out, std::plus());
 }
 

@@ -7,7 +7,7 @@ namespace unbent::kernels {
 
 /// Writes a row [taps, channels] for each of `count` output pixels from `first` on: what its window
 /// covers, with zeros for padding. Each row of `pixels` is an input pixel.
-void write_patches(Rows pixels, int64_t channels, const Geometry& geometry, int64_t first, int64_t count,
-                   OutputRows to);
+void im2col(Rows pixels, int64_t channels, const Geometry& geometry, int64_t first, int64_t count,
+            OutputRows to);
 
 }  // namespace unbent::kernels

@@ -1,4 +1,4 @@
-#include "kernels/cpu/conv/patches.h"
+#include "kernels/cpu/conv/im2col.h"
 
 namespace unbent::kernels {
 namespace {
@@ -60,8 +60,8 @@ void clear_padded(const Geometry& geometry, const Line& line, Interval outputs, 
 
 }  // namespace
 
-void write_patches(Rows pixels, int64_t channels, const Geometry& geometry, int64_t first, int64_t count,
-                   OutputRows to) {
+void im2col(Rows pixels, int64_t channels, const Geometry& geometry, int64_t first, int64_t count,
+            OutputRows to) {
   const int64_t width = geometry.x.output;
   for (int64_t done = 0; done < count;) {
     const Line line = geometry.line((first + done) / width);

@@ -180,7 +180,7 @@ bool follows_rows(const Node& node, const Value* input) {
   return std::ranges::equal(leading(input), leading(node.output()));
 }
 
-void chain_rows(passes::Rewriter& rewriter) {
+void find_row_chains(passes::Rewriter& rewriter) {
   const passes::Variance variance(rewriter.graph());
   std::vector<const Region*> regions{rewriter.graph().root()};
   for_each_node(rewriter.graph().root(), [&](const Node* node) {
