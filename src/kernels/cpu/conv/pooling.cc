@@ -1,5 +1,6 @@
 #include "kernels/cpu/conv/pooling.h"
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
 
@@ -64,6 +65,7 @@ void pool_pixel(const Cells& cells, int64_t channels, float* out) {
 void average_pixel(const Cells& cells, int64_t channels, float* out) {
   constexpr int64_t kMostTerms = 256;
   if (std::ssize(cells.rows) * cells.count <= kMostTerms) return pool_pixel<false>(cells, channels, out);
+  poll_cancellation();
   Cells first = cells;
   first.divisor = 1;
   Cells second = first;

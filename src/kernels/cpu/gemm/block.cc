@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/dispatch.h"
@@ -281,6 +282,7 @@ void multiply_block(const Block& block) {
     const Epilogue epilogue = block.epilogue.from(0, column);
     const Rows so_far{run.out.data, width};
     for (int64_t k = 0; k < block.depth; k += kSumRun) {
+      poll_cancellation();
       run.a = block.a.from(0, k);
       run.depth = std::min(kSumRun, block.depth - k);
       run.panels = block.panels + column / width * block.panel_stride + k * width;

@@ -1,3 +1,4 @@
+#include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/norm/norm_loops.h"
 
@@ -51,7 +52,9 @@ HWY_INLINE Moments moments_of_run(const float* x, int64_t count, Term term) {
 HWY_NOINLINE Moments moments_around(const float* x, int64_t length, float centre) {
   double sum = 0;
   double squares = 0;
+  WorkMeter meter;
   for (int64_t i = 0; i < length; i += kRunLength) {
+    meter.add(kRunLength / kFloatLanes);
     const Moments run = moments_of_run(x + i, std::min(kRunLength, length - i),
                                        [=](Floats v) HWY_ATTR { return hn::Sub(v, splat(centre)); });
     sum += run.sum;
@@ -95,6 +98,8 @@ template <bool kScaleVaries, bool kBiasVaries>
 void normalise_range(const NormOptions& options, const NormRows& layout, const NormData& first,
                      const NormNest::Offsets& step, int64_t count) {
   constexpr int64_t kMostRows = 8;
+  constexpr int64_t kLongestWrite = 1 << 20;
+  WorkMeter meter;
   const int64_t runs = layout.runs.count();
   const int64_t length = runs * layout.run.size;
   const int64_t batch = length <= 512 ? kMostRows : 1;
@@ -110,12 +115,17 @@ void normalise_range(const NormOptions& options, const NormRows& layout, const N
     for (int64_t r = 0; r < rows; ++r) statistics[r] = statistics_of(options, x(r), length, moments[r]);
     for (int64_t r = 0; r < rows; ++r) {
       const NormData row = first.moved(step, top + r);
-      if (runs == 1) {
+      if (runs == 1 && length <= kLongestWrite) {
         write_run<kScaleVaries, kBiasVaries>(row, length, statistics[r]);
         continue;
       }
       for (int64_t run = 0; run < runs; ++run) {
-        write_run<kScaleVaries, kBiasVaries>(row.moved(layout.runs.at(run)), layout.run.size, statistics[r]);
+        for (int64_t i = 0; i < layout.run.size; i += kLongestWrite) {
+          const int64_t piece = std::min(kLongestWrite, layout.run.size - i);
+          meter.add(piece / kFloatLanes);
+          write_run<kScaleVaries, kBiasVaries>(row.moved(layout.runs.at(run)).moved(layout.run.strides, i),
+                                               piece, statistics[r]);
+        }
       }
     }
   }
