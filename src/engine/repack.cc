@@ -7,44 +7,22 @@
 #include "base/check.h"
 #include "onnx/read/graph_reader.h"
 #include "onnx/read/tensor_proto.h"
+#include "onnx/read/tensor_routes.h"
 #include "onnx/read/wire.h"
 
 namespace unbent {
 namespace {
 
-enum class Kind : uint8_t { Model, Function, Graph, Node, Attribute, Sparse, Tensor, Dropped };
+using Kind = onnx::MessageKind;
 
-/// The fields that lead to tensors, and those that a run has no use for. All others are copied.
-struct Route {
-  Kind from;
-  uint32_t field;
-  Kind to;
-};
-
-constexpr auto kRoutes = [] {
-  using enum Kind;
-  return std::to_array<Route>({
-      {Model, onnx::ModelProto::kGraph, Graph},
-      {Model, onnx::ModelProto::kFunctions, Function},
-      {Function, onnx::FunctionProto::kNode, Node},
-      {Function, onnx::FunctionProto::kAttributeProto, Attribute},
-      {Graph, onnx::GraphProto::kNode, Node},
-      {Graph, onnx::GraphProto::kInitializer, Tensor},
-      {Graph, onnx::GraphProto::kSparseInitializer, Sparse},
-      {Node, onnx::NodeProto::kAttribute, Attribute},
-      {Attribute, onnx::AttributeProto::kT, Tensor},
-      {Attribute, onnx::AttributeProto::kG, Graph},
-      {Attribute, onnx::AttributeProto::kSparseTensor, Sparse},
-      {Sparse, onnx::SparseTensorProto::kValues, Tensor},
-      {Sparse, onnx::SparseTensorProto::kIndices, Tensor},
-      // Training, value_info, and the notes on nodes, where exporters put stack traces.
-      {Model, onnx::ModelProto::kTrainingInfo, Dropped},
-      {Function, onnx::FunctionProto::kValueInfo, Dropped},
-      {Graph, onnx::GraphProto::kValueInfo, Dropped},
-      {Node, onnx::NodeProto::kDocString, Dropped},
-      {Node, onnx::NodeProto::kMetadataProps, Dropped},
-  });
-}();
+/// What a run has no use for: training, value_info, and the notes on nodes, where exporters put stack traces.
+constexpr auto kDropped = std::to_array<std::pair<Kind, uint32_t>>({
+    {Kind::Model, onnx::ModelProto::kTrainingInfo},
+    {Kind::Function, onnx::FunctionProto::kValueInfo},
+    {Kind::Graph, onnx::GraphProto::kValueInfo},
+    {Kind::Node, onnx::NodeProto::kDocString},
+    {Kind::Node, onnx::NodeProto::kMetadataProps},
+});
 
 /// A graph, a node and an attribute to each level.
 constexpr int kMaxMessageDepth = 3 * (onnx::kMaxNesting + 2);
@@ -60,14 +38,17 @@ class Repacker {
     for (onnx::Message message(bytes); message;) {
       const char* start = message.data().data();
       message.next();
-      const auto* route = std::ranges::find_if(kRoutes, [&](const Route& each) {
+      const auto* route = std::ranges::find_if(onnx::kTensorRoutes, [&](const onnx::TensorRoute& each) {
         return each.from == kind && onnx::bytes_field(each.field) == message.tag_and_type();
       });
-      if (route == kRoutes.end()) {
+      if (std::ranges::count(kDropped, std::pair(kind, message.tag())) > 0) {
+        message.skip();
+      } else if (route == onnx::kTensorRoutes.end()) {
         message.skip();
         result.append(start, message.data().data());
-      } else if (const std::string_view inner = message.get_text(); route->to != Kind::Dropped) {
-        protozero::pbf_writer(result).add_bytes(route->field, repack(inner, route->to, depth + 1));
+      } else {
+        protozero::pbf_writer(result).add_bytes(route->field,
+                                                repack(message.get_text(), route->to, depth + 1));
       }
     }
     return result;

@@ -2,58 +2,28 @@
 
 #include <unbent/error.h>
 
-#include <array>
 #include <filesystem>
 
 #include "base/platform/mapped_file.h"
 #include "engine/file/engine_file.h"
+#include "onnx/read/tensor_routes.h"
 #include "onnx/read/wire.h"
 
 namespace unbent::onnx {
 namespace {
 
-enum class Kind : uint8_t { Model, Training, Function, Graph, Node, Attribute, Sparse, Tensor, Entry };
-
-struct Route {
-  Kind from;
-  uint32_t field;
-  Kind to;
-};
-
-/// Every field of onnx.proto that leads to a tensor's external data.
-constexpr auto kRoutes = [] {
-  using enum Kind;
-  return std::to_array<Route>({
-      {Model, ModelProto::kGraph, Graph},
-      {Model, ModelProto::kTrainingInfo, Training},
-      {Model, ModelProto::kFunctions, Function},
-      {Training, TrainingInfoProto::kInitialization, Graph},
-      {Training, TrainingInfoProto::kAlgorithm, Graph},
-      {Function, FunctionProto::kNode, Node},
-      {Function, FunctionProto::kAttributeProto, Attribute},
-      {Graph, GraphProto::kNode, Node},
-      {Graph, GraphProto::kInitializer, Tensor},
-      {Graph, GraphProto::kSparseInitializer, Sparse},
-      {Node, NodeProto::kAttribute, Attribute},
-      {Attribute, AttributeProto::kT, Tensor},
-      {Attribute, AttributeProto::kG, Graph},
-      {Attribute, AttributeProto::kTensors, Tensor},
-      {Attribute, AttributeProto::kGraphs, Graph},
-      {Attribute, AttributeProto::kSparseTensor, Sparse},
-      {Attribute, AttributeProto::kSparseTensors, Sparse},
-      {Sparse, SparseTensorProto::kValues, Tensor},
-      {Sparse, SparseTensorProto::kIndices, Tensor},
-      {Tensor, TensorProto::kExternalData, Entry},
-  });
-}();
-
 void collect_locations(std::string_view model, std::set<std::string>& locations) {
-  for (std::vector<std::pair<Kind, std::string_view>> pending{{Kind::Model, model}}; !pending.empty();) {
+  for (std::vector<std::pair<MessageKind, std::string_view>> pending{{MessageKind::Model, model}};
+       !pending.empty();) {
     const auto [kind, bytes] = pending.back();
     pending.pop_back();
-    if (kind == Kind::Entry && text_in(bytes, StringStringEntryProto::kKey) == "location")
-      locations.emplace(text_in(bytes, StringStringEntryProto::kValue));
-    for (const Route& route : kRoutes) {
+    if (kind == MessageKind::Tensor) {
+      for (const std::string_view entry : texts_in(bytes, TensorProto::kExternalData)) {
+        if (text_in(entry, StringStringEntryProto::kKey) == "location")
+          locations.emplace(text_in(entry, StringStringEntryProto::kValue));
+      }
+    }
+    for (const TensorRoute& route : kTensorRoutes) {
       if (route.from != kind) continue;
       for (const std::string_view inner : texts_in(bytes, route.field)) pending.emplace_back(route.to, inner);
     }
