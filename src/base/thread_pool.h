@@ -8,10 +8,19 @@
 
 namespace unbent {
 
-/// Persistent workers that spin briefly between jobs, then sleep. Safe to share between callers,
-/// and to use on both sides of a fork.
+class Crew;
+
+/// Persistent workers that spin briefly between jobs, then sleep. Callers that come at once share them.
+/// Safe to use on both sides of a fork.
+///
+/// Which thread runs a task, and how many help, is chance. So work is divided by `size()` alone, and a task
+/// never waits for one that has not begun.
 class ThreadPool {
  public:
+  using LaneTask = FunctionRef<void(int64_t index, int lane)>;
+
+  static constexpr int kMostThreads = 1024;
+
   /// `threads` counts the caller. Workers start with the first job that needs them.
   explicit ThreadPool(int threads);
   ~ThreadPool();
@@ -20,20 +29,32 @@ class ThreadPool {
 
   /// A pool of one thread, for kernels called from inside a task.
   static ThreadPool& serial();
+  /// The process's pool if `threads` is 0 or the number of usable cores, and otherwise a new one. The
+  /// process's lives while anyone holds it. Threads pinned to other processors get another.
+  static std::shared_ptr<ThreadPool> open(int threads);
 
   int size() const { return size_; }
 
   /// Runs task(0) to task(count - 1) until one throws, and rethrows the first exception.
   ///
   /// Thread t starts on the t-th contiguous share, which keeps its data in its own cache from job
-  /// to job, then helps the others. While the workers serve another job the caller runs every task
-  /// itself, so a task must never wait for another. Cancellation is polled between tasks, so one
-  /// that may last over some 20 ms must poll too.
+  /// to job, then helps the others. Cancellation is polled between tasks, so one that may last over
+  /// some 20 ms must poll too.
   void for_each(int64_t count, FunctionRef<void(int64_t)> task) {
+    if (count > 1) {
+      run_tasks(count, [task](int64_t index, int /*lane*/) { task(index); });
+    } else if (count == 1) {
+      task(0);
+    }
+  }
+
+  /// As `for_each`. A task also learns its lane: a number below `size()` that no other running task of this
+  /// job has, and so an index for state that tasks reuse.
+  void for_each_in_lanes(int64_t count, LaneTask task) {
     if (count > 1) {
       run_tasks(count, task);
     } else if (count == 1) {
-      task(0);
+      task(0, 0);
     }
   }
 
@@ -47,17 +68,16 @@ class ThreadPool {
     }
   }
 
- private:
-  class Crew;
+  /// For the simulation of many cores in bench/: if set, it runs every pool's jobs of several tasks.
+  static inline void (*stand_in)(int threads, int64_t count, LaneTask task) = nullptr;
 
-  void run_tasks(int64_t count, FunctionRef<void(int64_t)> task);
-  bool share(int64_t count, FunctionRef<void(int64_t)> task);
+ private:
+  void run_tasks(int64_t count, LaneTask task);
   void split(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task);
+  Crew& crew();
 
   int size_;
-  /// The generation of the process that holds the crew, or 0: a claim does not survive a fork.
-  std::atomic<uint32_t> holder_{0};
-  std::unique_ptr<Crew> crew_;
+  std::atomic<Crew*> crew_{nullptr};
 };
 
 }  // namespace unbent

@@ -4,7 +4,6 @@
 #include "backends/cpu/lowerings.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/tuner.h"
-#include "base/platform/machine.h"
 #include "ir/core_ops.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/target.h"
@@ -12,11 +11,9 @@
 namespace unbent::cpu {
 namespace {
 
-constexpr int kMostThreads = 1024;
-
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : pool_(threads) {}
+  explicit CpuDevice(int threads) : pool_(ThreadPool::open(threads)) {}
 
   std::shared_ptr<std::byte> allocate(size_t bytes) const override { return unbent::allocate(bytes); }
 
@@ -27,23 +24,20 @@ class CpuDevice final : public Device {
       return;
     }
     const auto size = static_cast<int64_t>(size_of(from.dtype()));
-    kernels::CopyPlan(size, from.shape(), from.strides(), to.strides()).run(from.data, to.data, pool_);
+    kernels::CopyPlan(size, from.shape(), from.strides(), to.strides()).run(from.data, to.data, *pool_);
   }
 
-  ThreadPool& pool() const override { return pool_; }
+  ThreadPool& pool() const override { return *pool_; }
 
  private:
-  mutable ThreadPool pool_;
+  std::shared_ptr<ThreadPool> pool_;
 };
 
 }  // namespace
 
 CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
-  if (options_.threads < 0 || options_.threads > kMostThreads) {
-    fail("expected from 0 to {} threads, found {}", kMostThreads, options_.threads);
-  }
   kernels::active_target();  // a wrong $UNBENT_CPU_TARGET is refused at load
-  device_ = std::make_shared<CpuDevice>(options_.threads > 0 ? options_.threads : usable_cores());
+  device_ = std::make_shared<CpuDevice>(options_.threads);
   tuner_ = Tuner::open(options_);
 }
 

@@ -66,13 +66,8 @@ class RowChainKernel final : public Kernel {
     // Products work on six rows at a time.
     const int64_t grain = tiles > threads ? 6 : 1;
     const auto start_of = [&](int64_t tile) { return std::min(rows, round_up(rows * tile / tiles, grain)); };
-    // Each lane starts on its own share, whose rows the last kernel may have left in its cache.
-    Shares shares(threads, tiles);
-    call.pool().for_each(threads, [&](int64_t lane) {
-      shares.drain(lane, [&](int64_t tile) {
-        poll_cancellation();
-        run_tile(lanes[lane], call, start_of(tile), start_of(tile + 1), ThreadPool::serial());
-      });
+    call.pool().for_each_in_lanes(tiles, [&](int64_t tile, int lane) {
+      run_tile(lanes[lane], call, start_of(tile), start_of(tile + 1), ThreadPool::serial());
     });
   }
 
@@ -89,32 +84,6 @@ class RowChainKernel final : public Kernel {
   }
 
  private:
-  /// Tiles dealt out in contiguous shares; a lane that finishes its own helps the next.
-  class Shares {
-   public:
-    Shares(int64_t lanes, int64_t tiles)
-        : lanes_(lanes), each_(tiles / lanes), room_(lanes * sizeof(Cursor)) {
-      std::uninitialized_value_construct_n(room_.as<Cursor>(), lanes);
-    }
-
-    void drain(int64_t lane, FunctionRef<void(int64_t)> run) const {
-      for (int64_t offset = 0; offset < lanes_; ++offset) {
-        const int64_t share = (lane + offset) % lanes_;
-        std::atomic<int64_t>& next = room_.as<Cursor>()[share].next;
-        for (int64_t taken = next++; taken < each_; taken = next++) run(share * each_ + taken);
-      }
-    }
-
-   private:
-    struct alignas(kAlignment) Cursor {
-      std::atomic<int64_t> next;
-    };
-
-    int64_t lanes_;
-    int64_t each_;
-    Scratch room_;
-  };
-
   void prepare(Lane& lane, const Call& call) const {
     for (const Stage& stage : stages_) {
       std::vector<View*> views;

@@ -21,4 +21,13 @@ inline void futex_wake(std::atomic<uint32_t>& word, int sleepers) {
   syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, sleepers, nullptr, nullptr, 0);
 }
 
+/// The same for sleepers that are told apart by a bit each.
+inline void futex_wait_as(uint32_t bit, std::atomic<uint32_t>& word, uint32_t value) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, value, nullptr, nullptr, bit);
+}
+
+inline void futex_wake_those(uint32_t bits, std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_BITSET_PRIVATE, INT32_MAX, nullptr, nullptr, bits);
+}
+
 }  // namespace unbent

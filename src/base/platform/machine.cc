@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <fstream>
 #include <set>
@@ -38,6 +39,14 @@ const CgroupLimits& own_limits() {
   return limits;
 }
 
+/// How many processors a mask such as "00ff,00000003" names, and at least one.
+int count_cpus(const std::string& path) {
+  std::ifstream file(path);
+  int count = 0;
+  for (uint32_t word = 0; file >> std::hex >> word; file.ignore()) count += std::popcount(word);
+  return std::max(count, 1);
+}
+
 }  // namespace
 
 CgroupLimits read_cgroup_limits(const std::string& membership, const std::string& mount) {
@@ -52,13 +61,20 @@ CgroupLimits read_cgroup_limits(const std::string& membership, const std::string
   return limits;
 }
 
-int usable_cores() {
+std::vector<int> allowed_cpus() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return {};
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+int usable_cores() {
   // Two threads of one core share its FMA units, so each core counts once.
   std::set<int> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+  for (const int cpu : allowed_cpus()) {
     int first_sibling = cpu;
     std::ifstream("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list") >>
         first_sibling;
@@ -66,6 +82,28 @@ int usable_cores() {
   }
   const auto count = static_cast<double>(cores.size());
   return std::max(1, static_cast<int>(std::min(count, std::ceil(own_limits().cores.value_or(count)))));
+}
+
+// glibc's sysconf knows no cache of an Arm core, nor who shares one, and on a hybrid processor it answers
+// for whichever core the process started on.
+CacheSizes read_cache_sizes(const std::string& cpu) {
+  CacheSizes sizes{.level1 = 32 << 10, .level2 = 1 << 20};
+  const int siblings = count_cpus(cpu + "/topology/thread_siblings");
+  for (int index = 0;; ++index) {
+    const std::string cache = cpu + "/cache/index" + std::to_string(index);
+    std::string type;
+    if (!(std::ifstream(cache + "/type") >> type)) return sizes;
+    const auto level = static_cast<int>(read_number(cache + "/level"));
+    const auto kibibytes = static_cast<int64_t>(read_number(cache + "/size"));
+    if (type == "Instruction" || level < 1 || level > 2 || kibibytes <= 0) continue;
+    const int cores = std::max(count_cpus(cache + "/shared_cpu_map") / siblings, 1);
+    (level == 1 ? sizes.level1 : sizes.level2) = (kibibytes << 10) / cores;
+  }
+}
+
+const CacheSizes& cache_sizes() {
+  static const CacheSizes sizes = read_cache_sizes("/sys/devices/system/cpu/cpu0");
+  return sizes;
 }
 
 std::string describe_processor() {

@@ -37,6 +37,33 @@ TEST(Cgroup, TakesTheTightestLimitOfAnyAncestor) {
   std::filesystem::remove_all(root);
 }
 
+TEST(CacheSizes, AreOneCoresPartOfTheDataCaches) {
+  const std::filesystem::path root =
+      std::filesystem::path(testing::TempDir()) / fmt::format("cpu{}", getpid());
+  const auto write = [&](const std::string& name, const char* text) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text << "\n";
+  };
+  EXPECT_EQ(read_cache_sizes(root).level2, 1 << 20);
+
+  // Four cores of two threads each share the second level.
+  write("topology/thread_siblings", "00000001,00000001");
+  int index = 0;
+  for (const auto& [level, type, size, cpus] : {std::tuple{"1", "Data", "48K", "00000001,00000001"},
+                                                {"1", "Instruction", "64K", "00000001,00000001"},
+                                                {"2", "Unified", "3072K", "0000000f,0000000f"},
+                                                {"3", "Unified", "32768K", "ffffffff,ffffffff"}}) {
+    const std::string cache = fmt::format("cache/index{}/", index++);
+    write(cache + "level", level);
+    write(cache + "type", type);
+    write(cache + "size", size);
+    write(cache + "shared_cpu_map", cpus);
+  }
+  EXPECT_EQ(read_cache_sizes(root).level1, 48 << 10);
+  EXPECT_EQ(read_cache_sizes(root).level2, 768 << 10);
+  std::filesystem::remove_all(root);
+}
+
 TEST(Tensor, AReshapeOfAnyViewKeepsRowMajorOrder) {
   std::vector<int32_t> numbers(72);
   std::iota(numbers.begin(), numbers.end(), 0);
