@@ -1,4 +1,4 @@
-// Narrows a wrong result down to a few of the model's nodes. Each trial compiles a piece of the model
+// Traces a wrong result to a few of the model's nodes. Each trial compiles a piece of the model
 // as a user would, so the fusions within it stay as they are.
 
 #include "bisect/bisect.h"

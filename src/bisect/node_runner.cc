@@ -3,44 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/copier.h"
 #include "ir/core_ops.h"
 
 namespace unbent::bisecting {
-namespace {
-
-/// Copies nodes into another graph, in which symbols keep their ids.
-class Copier {
- public:
-  explicit Copier(Graph& graph) : graph_(graph) {}
-
-  Values copy(const Node& node, Region* into) {
-    std::vector<Region*> regions;
-    for (const Region* region : node.regions) {
-      regions.push_back(graph_.new_region(into));
-      for (const Node* inner : region->nodes()) copy(*inner, regions.back());
-      graph_.set_results(regions.back(), find(region->results()));
-    }
-    Facts facts;
-    for (const Value* output : node.outputs) facts.push_back(output->fact);
-    const Node* made =
-        graph_.insert(into->yield, node.op, find(node.inputs), std::move(facts), std::move(regions));
-    for (size_t i = 0; i < node.outputs.size(); ++i) copies[node.outputs[i]] = made->outputs[i];
-    return made->outputs;
-  }
-
-  std::map<const Value*, Value*> copies;
-
- private:
-  Values find(Values values) {
-    for (Value*& value : values)
-      value = value->constant() != nullptr ? graph_.constant(*value->constant()) : copies.at(value);
-    return values;
-  }
-
-  Graph& graph_;
-};
-
-}  // namespace
 
 bool NodeRunner::can_run(const Node& node) {
   return !node.outputs.empty() && node.op->is_deterministic() &&
@@ -62,13 +28,13 @@ NodeRunner::NodeRunner(const Graph& graph, const Node& node, const Compiler& com
     symbols_.push_back(symbol);
     alone.add_param(alone.root(), {.dtype = DType::I64, .contents = Dims{symbol}});
   }
-  Copier copier(alone);
+  Copier copier(graph, alone);
   for (const Value* operand : operands_) {
-    copier.copies[operand] = alone.add_param(
-        alone.root(),
-        {.dtype = operand->dtype(), .shape = operand->shape(), .elements = operand->fact.elements});
+    copier.match(operand, alone.add_param(alone.root(), {.dtype = operand->dtype(),
+                                                         .shape = operand->shape(),
+                                                         .elements = operand->fact.elements}));
   }
-  alone.set_results(alone.root(), copier.copy(node, alone.root()));
+  alone.set_results(alone.root(), copier.copy(node, alone.root())->outputs);
   executable_ = compiler.lower(alone);
 }
 

@@ -6,6 +6,7 @@
 #include "base/allowance.h"
 #include "compile/cuda_module.h"
 #include "compile/describe.h"
+#include "ops/attention.h"
 #include "ops/interpreter.h"
 #include "passes/passes.h"
 
@@ -134,7 +135,7 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
                         .threads = impl_->backend.device()->pool().size()};
   for_each_node(graph->root(), [&](const Node* node) {
     ++inspection.operator_counts[std::string(node->op->name())];
-    if (node->op->name() == "Attention") ++inspection.fused_attention;
+    if (node->as<ops::Attention>() != nullptr) ++inspection.fused_attention;
   });
   for (const Graph::Remark& remark : graph->remarks) {
     if (remark.topic == "attention") inspection.missed_attention.push_back({remark.node, remark.reason});

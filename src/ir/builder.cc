@@ -17,9 +17,10 @@ constexpr int64_t kAlwaysFolded = int64_t{1} << 14;
 constexpr auto kConstantValue = [](const Dim& dim) { return dim.value(); };
 
 Digest key_of(const Op& op, const Values& inputs) {
-  std::string key = std::string(op.name()) + ' ' + op.attributes();
-  for (const Value* input : inputs) key.append(reinterpret_cast<const char*>(&input->id), sizeof input->id);
-  return digest_of(key);
+  const Digest digest = op.digest();
+  std::vector<uint64_t> key{digest.low, digest.high};
+  for (const Value* input : inputs) key.push_back(input->id);
+  return digest_of(key.data(), key.size() * sizeof key[0]);
 }
 
 bool all_constant(const Dims& dims) { return std::ranges::all_of(dims, &Dim::is_constant); }
@@ -71,15 +72,15 @@ Node* Builder::find_equal(const Op& op, const Values& inputs) {
     const std::vector<Node*>& alike = graph_.nodes_with(op);
     if (candidates == nullptr || alike.size() < candidates->size()) candidates = &alike;
   }
-  std::optional<std::string> attributes;
+  std::optional<Digest> digest;
   const Node* previous = nullptr;
   for (Node* node : *candidates) {
     const Op& other = *node->op;
     if (node == std::exchange(previous, node) || node->parent == nullptr || node == before_ ||
         typeid(other) != typeid(op) || node->inputs != inputs || !dominates(node, before_))
       continue;
-    if (!attributes) attributes = op.attributes();
-    if (other.attributes() == *attributes) return node;
+    if (!digest) digest = op.digest();
+    if (other.digest() == *digest) return node;
   }
   return nullptr;
 }

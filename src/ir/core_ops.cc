@@ -1,13 +1,13 @@
 #include "ir/core_ops.h"
 
 #include "base/shape.h"
+#include "ir/storable.h"
 
 namespace unbent {
 
-Dims Require::sizes() const {
-  Dims all = check.sizes;
-  all.push_back(check.condition);
-  return all;
+Facts Require::infer(Inference& in) const {
+  UNBENT_CHECK(in.size() == 0);
+  return {};
 }
 
 std::vector<Datum> Require::evaluate(const Evaluation& call) const {
@@ -15,12 +15,8 @@ std::vector<Datum> Require::evaluate(const Evaluation& call) const {
   throw Error(explain(check, [&](const Dim& size) { return std::to_string(call.size(size)); }));
 }
 
-std::string SizeTensor::attributes() const {
-  return fmt::format("{}{} {}", dtype, to_string(shape), to_string(contents));
-}
-
-Facts SizeTensor::infer(Inference& /*in*/) const {
-  UNBENT_CHECK(can_have_contents(dtype, shape) && product(shape) == std::ssize(contents));
+Facts SizeTensor::infer(Inference& in) const {
+  UNBENT_CHECK(in.size() == 0 && can_have_contents(dtype, shape) && product(shape) == std::ssize(contents));
   return {{.dtype = dtype, .shape = shape, .contents = contents}};
 }
 
@@ -36,6 +32,7 @@ std::vector<Datum> SizeTensor::evaluate(const Evaluation& call) const {
 }
 
 Facts ReadSizes::infer(Inference& in) const {
+  UNBENT_CHECK(in.size() == 1);
   const Fact& source = in[0];
   if (source.elements || !can_have_contents(source.dtype, source.shape)) {
     fail("expected at most {} sizes of int64, int32 or bool, found {}", kMaxContents, to_string(source));
@@ -54,10 +51,8 @@ Facts Group::infer(Inference& /*in*/) const {
   throw InternalError("a Group takes its facts from its region");
 }
 
-std::string Loop::attributes() const {
-  return fmt::format("{} below {}, enter if {}, repeat if {}", iteration, trips, enter, repeat);
-}
-
 Facts Loop::infer(Inference& /*in*/) const { throw InternalError("a Loop takes its facts from its body"); }
+
+const Storable kStorable{Require({}), SizeTensor(DType::I64, {}, {}), ReadSizes()};
 
 }  // namespace unbent

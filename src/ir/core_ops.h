@@ -18,9 +18,8 @@ struct Require final : Op {
   explicit Require(Check check) : check(std::move(check)) {}
 
   std::string_view name() const override { return "Require"; }
-  std::string attributes() const override { return to_string(check.condition); }
-  Dims sizes() const override;
-  Facts infer(Inference& /*in*/) const override { return {}; }
+  void fields(Fields& f) override { f("", check); }
+  Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }
   bool has_effect() const override { return true; }
@@ -34,8 +33,7 @@ struct SizeTensor final : Op {
       : dtype(dtype), shape(std::move(shape)), contents(std::move(contents)) {}
 
   std::string_view name() const override { return "SizeTensor"; }
-  std::string attributes() const override;
-  Dims sizes() const override { return contents; }
+  void fields(Fields& f) override { f("dtype", dtype)("shape", shape)("contents", contents); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 
@@ -58,8 +56,7 @@ struct If final : Op {
   explicit If(Dim condition) : condition(std::move(condition)) {}
 
   std::string_view name() const override { return "If"; }
-  std::string attributes() const override { return to_string(condition); }
-  Dims sizes() const override { return {condition}; }
+  void fields(Fields& f) override { f("", condition); }
   Facts infer(Inference& in) const override;
 
   Dim condition;
@@ -71,7 +68,7 @@ struct Group final : Op {
   explicit Group(std::string label) : label(std::move(label)) {}
 
   std::string_view name() const override { return "Group"; }
-  std::string attributes() const override { return label; }
+  void fields(Fields& f) override { f("", label); }
   Facts infer(Inference& in) const override;
 
   std::string label;
@@ -90,8 +87,9 @@ struct Loop final : Op {
         repeat(std::move(repeat)) {}
 
   std::string_view name() const override { return "Loop"; }
-  std::string attributes() const override;
-  Dims sizes() const override { return {trips, enter, repeat}; }
+  void fields(Fields& f) override {
+    f("iteration", iteration)("trips", trips)("enter", enter)("repeat", repeat);
+  }
   Facts infer(Inference& in) const override;
 
   Dim iteration;

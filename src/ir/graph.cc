@@ -35,8 +35,6 @@ void remove_uses(const Node* node) {
   for (size_t index = 0; index < node->inputs.size(); ++index) remove_use(node, index);
 }
 
-Digest key_of(const Op& op) { return digest_of(std::string(op.name()) + ' ' + op.attributes()); }
-
 void unlink(Node* node) {
   (node->previous != nullptr ? node->previous->next : node->parent->first) = node->next;
   node->next->previous = node->previous;
@@ -215,9 +213,9 @@ void Graph::replace_uses(Value* old_value, Value* new_value) {
 const std::vector<Node*>& Graph::nodes_with(const Op& op) {
   for (; indexed_ < nodes_.size(); ++indexed_) {
     Node& node = nodes_[indexed_];
-    if (node.parent != nullptr) nodes_by_op_[key_of(*node.op)].push_back(&node);
+    if (node.parent != nullptr) nodes_by_op_[node.op->digest()].push_back(&node);
   }
-  return nodes_by_op_[key_of(op)];
+  return nodes_by_op_[op.digest()];
 }
 
 void Graph::erase(Node* node) {

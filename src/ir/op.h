@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/fact.h"
+#include "ir/fields.h"
 
 namespace unbent {
 
@@ -19,6 +20,8 @@ struct Check {
   /// Has a "{}" for each of `sizes`.
   std::string message;
   Dims sizes;
+
+  void fields(Fields& f) { f("", condition).aside(message).aside(sizes); }
 };
 
 /// `check.message` with the value of each size in its place.
@@ -78,6 +81,19 @@ enum class Sensitivity : uint8_t {
   Jumps,
 };
 
+/// A window that slides along one axis. Output i reads `size` inputs that are `dilation` apart, starting at
+/// i * stride - pad_before.
+struct AxisWindow {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Dim pad_before;
+  Dim pad_after;
+
+  /// From its first cell to just past its last.
+  int64_t span() const { return (size - 1) * dilation + 1; }
+};
+
 /// An operation and its attributes. Immutable, and shared between nodes.
 class Op {
  public:
@@ -89,10 +105,18 @@ class Op {
   virtual ~Op() = default;
 
   virtual std::string_view name() const = 0;
-  /// Exact: two ops with the same name and attributes are interchangeable.
-  virtual std::string attributes() const { return {}; }
-  /// Every Dim among the attributes.
-  virtual Dims sizes() const { return {}; }
+  /// Lists every member that tells it from another op of its name: see fields.h.
+  virtual void fields(Fields& /*f*/) {}
+
+  // These follow from `fields`.
+  /// For a Fields that changes nothing.
+  void show_fields(Fields& viewer) const;
+  /// Equal for ops that are interchangeable, and only for those.
+  Digest digest() const;
+  /// For people.
+  std::string attributes() const;
+  /// Every Dim among the fields.
+  Dims sizes() const;
 
   /// Throws Error, with expected and found, for inputs that the op cannot take.
   virtual Facts infer(Inference& in) const = 0;
@@ -110,6 +134,8 @@ class Op {
   virtual bool moves(size_t /*input*/) const { return false; }
   /// Whether `evaluate` gives a view and does no work.
   virtual bool is_view() const { return false; }
+  /// Whether an input may be a sequence.
+  virtual bool takes_sequence() const { return false; }
   /// Whether some data, such as an index out of range, makes it throw.
   virtual bool can_fail() const { return false; }
   /// False if two runs may differ: such an op is never folded, merged or hoisted.
@@ -129,6 +155,17 @@ class Op {
   virtual int input_axis(const Values& /*inputs*/, size_t /*input*/, int /*output_axis*/) const {
     return kMixed;
   }
+
+  /// The window that slides over the first input to give this axis of the outputs, if one does.
+  virtual std::optional<AxisWindow> window_along(int /*axis*/) const { return std::nullopt; }
+  /// For an op with windows: the same with other padding, for a result of `shape`. Each has an entry for
+  /// every axis, and those with no window count for nothing.
+  virtual OpPtr with_padding(const Dims& /*before*/, const Dims& /*after*/, const Dims& /*shape*/) const {
+    return nullptr;
+  }
+
+  /// Whether a Transpose of its result costs no copy, since it can write the axes in that order.
+  virtual bool absorbs_transpose() const { return false; }
 
   /// The op that, on inputs transposed by `order`, gives the outputs transposed by `order`; null
   /// if there is none. Only inputs for which `permutes` holds are transposed.

@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/shape.h"
+#include "ir/storable.h"
 #include "ops/build.h"
 #include "ops/inference.h"
 #include "ops/norms.h"
@@ -35,18 +37,6 @@ Value* unit_rows(Builder& b, Value* x, float least_norm) {
 
 }  // namespace
 
-std::string Attention::attributes() const {
-  std::string text = fmt::format("inner axes {}", inner_axes);
-  if (least_norm) text += fmt::format(", cosine {}", *least_norm);
-  for (const bool replace : replaces) text += replace ? ", replace" : ", add";
-  if (causal_offset) text += fmt::format(", causal {}", *causal_offset);
-  if (causal_fill != -kInfinity) text += fmt::format(" by {}", causal_fill);
-  if (zero_rows != ZeroRows::None) text += zero_rows == ZeroRows::Empty ? ", zero if empty" : ", zero if NaN";
-  return text;
-}
-
-Dims Attention::sizes() const { return causal_offset ? Dims{*causal_offset} : Dims{}; }
-
 std::vector<int> Attention::output_order(int rank) const {
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -56,6 +46,7 @@ std::vector<int> Attention::output_order(int rank) const {
 
 Facts Attention::infer(Inference& in) const {
   UNBENT_CHECK(in.size() == kFirstBias + replaces.size() && replaces.size() <= kMostBiases);
+  UNBENT_CHECK(inner_axes >= 0 && inner_axes < kMaxRank);
   expect_alike(in, name(), 2 + inner_axes);
   Dims shape = in[0].shape;
   const size_t rows = shape.size() - 2;
@@ -168,5 +159,7 @@ Values Rotary::decompose(Builder& b, const Values& inputs) const {
 int Rotary::input_axis(const Values& inputs, size_t /*input*/, int output_axis) const {
   return output_axis == inputs[0]->rank() - 1 ? kMixed : output_axis;
 }
+
+const Storable kStorable{Attention(), Rotary(false)};
 
 }  // namespace unbent::ops

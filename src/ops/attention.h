@@ -15,6 +15,8 @@ enum class ZeroRows : uint8_t {
   AnyNan,
 };
 
+constexpr auto names_of(ZeroRows /*any*/) { return name_list("", "zero_if_empty", "zero_if_nan"); }
+
 /// softmax(scale q k' + biases) v
 ///
 /// Inputs, of one float dtype and one rank: q [..., queries, width], k [..., keys, width],
@@ -25,8 +27,11 @@ struct Attention final : Op {
   static constexpr size_t kMostBiases = 4;
 
   std::string_view name() const override { return "Attention"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override {
+    f("inner_axes", inner_axes)("least_norm", least_norm)("replaces", replaces, {})(
+        "causal_offset", causal_offset)("causal_fill", causal_fill, -std::numeric_limits<float>::infinity())(
+        "zero_rows", zero_rows);
+  }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
     return Sensitivity::Hides;
@@ -34,6 +39,7 @@ struct Attention final : Op {
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  bool absorbs_transpose() const override { return true; }
 
   // The stages of the decomposition.
   Value* products(Builder& b, const Values& inputs) const;
@@ -64,7 +70,7 @@ struct Rotary final : Op {
   explicit Rotary(bool interleaved) : interleaved(interleaved) {}
 
   std::string_view name() const override { return "Rotary"; }
-  std::string attributes() const override { return interleaved ? "interleaved" : ""; }
+  void fields(Fields& f) override { f("interleaved", interleaved); }
   Facts infer(Inference& in) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;

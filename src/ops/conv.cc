@@ -1,5 +1,6 @@
 #include <array>
 
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/sliding.h"
 #include "ops/wide.h"
@@ -99,10 +100,6 @@ Dims transposed_convolved_shape(Inference& in, const Window& window, int64_t gro
   return shape;
 }
 
-std::string Conv::attributes() const { return fmt::format("{} groups={}", to_string(window), groups); }
-
-Dims Conv::sizes() const { return joined(window.pad_before, window.pad_after); }
-
 Facts Conv::infer(Inference& in) const {
   expect_tensors(in, 2);
   expect_dtype(in[1], in[0].dtype, "the weights");
@@ -117,11 +114,9 @@ int Conv::input_axis(const Values& /*inputs*/, size_t input, int output_axis) co
   return convolution_axis(window, groups, input, output_axis, 0);
 }
 
-std::string ConvTranspose::attributes() const {
-  return fmt::format("{} groups={}", to_string(window), groups);
+OpPtr Conv::with_padding(const Dims& before, const Dims& after, const Dims& /*shape*/) const {
+  return std::make_shared<Conv>(window.with_padding(before, after), groups);
 }
-
-Dims ConvTranspose::sizes() const { return joined(window.pad_before, window.pad_after); }
 
 Facts ConvTranspose::infer(Inference& in) const {
   expect_tensors(in, 2);
@@ -136,5 +131,7 @@ std::vector<Datum> ConvTranspose::evaluate(const Evaluation& call) const {
 int ConvTranspose::input_axis(const Values& /*inputs*/, size_t input, int output_axis) const {
   return convolution_axis(window, groups, input, output_axis, 1);
 }
+
+const Storable kStorable{Conv({}, 1), ConvTranspose({}, 1)};
 
 }  // namespace unbent::ops

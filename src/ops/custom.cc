@@ -41,11 +41,9 @@ void CustomKernel::run(Entry entry, std::span<const unbent_tensor> inputs,
   if (const char* message = entry(state.get(), &call)) fail("{}", message);
 }
 
-Dims Custom::sizes() const {
-  Dims all;
-  for (const Check& check : checks) all.push_back(check.condition);
-  for (const Fact& output : outputs) all.insert(all.end(), output.shape.begin(), output.shape.end());
-  return all;
+void Custom::fields(Fields& f) {
+  f("", label).aside(checks);
+  for (Fact& output : outputs) f.aside(output.shape);
 }
 
 Facts Custom::infer(Inference& in) const {

@@ -25,8 +25,7 @@ struct CustomKernel {
 /// Gives the outputs that its plugin said, and then the workspace, as bytes.
 struct Custom final : Op {
   std::string_view name() const override { return "Custom"; }
-  std::string attributes() const override { return label; }
-  Dims sizes() const override;
+  void fields(Fields& f) override;
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
     return Sensitivity::Jumps;

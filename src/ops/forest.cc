@@ -64,6 +64,11 @@ FindLeaves::FindLeaves(Forest forest) : forest_(std::move(forest)) {
   digest_ = digest_of(words.data(), words.size() * sizeof(int64_t));
 }
 
+void FindLeaves::fields(Fields& f) {
+  std::string digest = fmt::format("{:016x}{:016x}", digest_.high, digest_.low);
+  f("forest", digest);
+}
+
 Facts FindLeaves::infer(Inference& in) const {
   expect_tensors(in, 1);
   expect_numbers(in[0]);

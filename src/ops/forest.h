@@ -30,7 +30,7 @@ class FindLeaves final : public Op {
   explicit FindLeaves(Forest forest);
 
   std::string_view name() const override { return "FindLeaves"; }
-  std::string attributes() const override { return fmt::format("{:016x}{:016x}", digest_.high, digest_.low); }
+  void fields(Fields& f) override;
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }

@@ -1,6 +1,7 @@
 // Gathers and scatters. Each finds the pieces of its data that the indices pick, then moves them.
 
 #include "ir/graph.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/movement.h"
 #include "ops/wide.h"
@@ -134,8 +135,6 @@ Facts scatter_facts(Inference& in, const Dims& picked, Reduction reduction) {
 
 }  // namespace
 
-std::string Gather::attributes() const { return fmt::format("axis={}", axis); }
-
 Facts Gather::infer(Inference& in) const {
   expect_indexing(in, 2);
   expect_axis(axis, rank_of(in[0]));
@@ -196,8 +195,6 @@ std::vector<Datum> GatherRows::evaluate(const Evaluation& call) const {
   return {gathered(concatenated(std::vector{table, fill}, 0), pieces, call.shape())};
 }
 
-std::string GatherElements::attributes() const { return fmt::format("axis={}", axis); }
-
 Facts GatherElements::infer(Inference& in) const {
   expect_indexing(in, 2);
   require_element_indices(in, axis);
@@ -209,8 +206,6 @@ std::vector<Datum> GatherElements::evaluate(const Evaluation& call) const {
   return {gathered(data, element_pieces(data.shape(), call.tensor(1), axis), call.shape())};
 }
 
-std::string GatherND::attributes() const { return fmt::format("batch_axes={}", batch_axes); }
-
 Facts GatherND::infer(Inference& in) const {
   expect_indexing(in, 2);
   return {tensor_fact(in[0].dtype, picked_shape(in, batch_axes))};
@@ -219,10 +214,6 @@ Facts GatherND::infer(Inference& in) const {
 std::vector<Datum> GatherND::evaluate(const Evaluation& call) const {
   const Tensor& data = call.tensor(0);
   return {gathered(data, coordinate_pieces(data.shape(), call.dense(1), batch_axes), call.shape())};
-}
-
-std::string ScatterElements::attributes() const {
-  return fmt::format("axis={} {}", axis, name_of(reduction));
 }
 
 Facts ScatterElements::infer(Inference& in) const {
@@ -236,8 +227,6 @@ std::vector<Datum> ScatterElements::evaluate(const Evaluation& call) const {
   return {scattered(data, element_pieces(data.shape(), call.tensor(1), axis), call.tensor(2), reduction)};
 }
 
-std::string ScatterND::attributes() const { return std::string(name_of(reduction)); }
-
 Facts ScatterND::infer(Inference& in) const {
   expect_indexing(in, 3);
   return scatter_facts(in, picked_shape(in, 0), reduction);
@@ -247,5 +236,12 @@ std::vector<Datum> ScatterND::evaluate(const Evaluation& call) const {
   const Tensor& data = call.tensor(0);
   return {scattered(data, coordinate_pieces(data.shape(), call.dense(1), 0), call.tensor(2), reduction)};
 }
+
+const Storable kStorable{Gather(0),
+                         GatherRows(),
+                         GatherElements(0),
+                         GatherND(),
+                         ScatterElements(0, Reduction::Sum),
+                         ScatterND(Reduction::Sum)};
 
 }  // namespace unbent::ops

@@ -9,6 +9,10 @@ namespace {
 
 constexpr int kMaxContentDepth = 200;
 
+std::string axes_text(std::span<const int> axes) {
+  return to_string(Extents(Shape(axes.begin(), axes.end())));
+}
+
 /// `budget` bounds the work, since an expression may share its parts.
 bool is_made_of_sizes(const Dim& dim, int& budget) {
   if (--budget < 0) return false;
@@ -146,10 +150,6 @@ Dims permuted_dims(std::span<const int> order, const Dims& dims) {
 Dims joined(Dims first, const Dims& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
-}
-
-std::string axes_text(std::span<const int> axes) {
-  return to_string(Extents(Shape(axes.begin(), axes.end())));
 }
 
 }  // namespace unbent::ops

@@ -2,7 +2,7 @@
 
 #include "ir/op.h"
 
-// What the `infer`, `attributes` and `permuted` of many ops share. Each check throws Error.
+// What the `infer` and `permuted` of many ops share. Each check throws Error.
 
 namespace unbent::ops {
 
@@ -50,7 +50,5 @@ std::vector<int> permuted_axes(std::span<const int> order, std::span<const int> 
 Dims permuted_dims(std::span<const int> order, const Dims& dims);
 
 Dims joined(Dims first, const Dims& second);
-/// As "[0, 2]".
-std::string axes_text(std::span<const int> axes);
 
 }  // namespace unbent::ops

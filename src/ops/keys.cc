@@ -9,6 +9,7 @@
 #include "base/allowance.h"
 #include "base/cancellation.h"
 #include "base/elements.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/text.h"
 
@@ -151,8 +152,9 @@ FindRows::FindRows(const Tensor& keys) {
   table_ = std::make_shared<const Table>(std::move(table));
 }
 
-std::string FindRows::attributes() const {
-  return fmt::format("{:016x}{:016x}", table_->digest.high, table_->digest.low);
+void FindRows::fields(Fields& f) {
+  std::string digest = fmt::format("{:016x}{:016x}", table_->digest.high, table_->digest.low);
+  f("keys", digest);
 }
 
 Facts FindRows::infer(Inference& in) const {
@@ -174,5 +176,7 @@ std::vector<Datum> FindRows::evaluate(const Evaluation& call) const {
   }
   return {out};
 }
+
+const Storable kStorable{UniqueRows(false)};
 
 }  // namespace unbent::ops

@@ -12,7 +12,7 @@ struct UniqueRows final : Op {
   explicit UniqueRows(bool sorted) : sorted(sorted) {}
 
   std::string_view name() const override { return "UniqueRows"; }
-  std::string attributes() const override { return sorted ? "sorted" : ""; }
+  void fields(Fields& f) override { f("sorted", sorted); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 
@@ -25,7 +25,7 @@ class FindRows final : public Op {
   explicit FindRows(const Tensor& keys);
 
   std::string_view name() const override { return "FindRows"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override;
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 

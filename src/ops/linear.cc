@@ -1,7 +1,9 @@
 #include "ops/linear.h"
 
 #include "ir/graph.h"
+#include "ir/storable.h"
 #include "ops/build.h"
+#include "ops/inference.h"
 #include "ops/sliding.h"
 
 namespace unbent::ops {
@@ -26,28 +28,7 @@ Value* activate(Builder& b, const Epilogue& epilogue, Value* x) {
   }
 }
 
-OpPtr unfused(const FusedConv& op) {
-  if (op.transposed) return std::make_shared<ConvTranspose>(op.window, op.groups);
-  return std::make_shared<Conv>(op.window, op.groups);
-}
-
-}  // namespace
-
-std::string FusedProduct::epilogue_text() const {
-  constexpr std::string_view kNames[] = {"",      " clamp",      " leaky",   " gelu", " gelu_tanh",
-                                         " silu", " hard_swish", " sigmoid", " tanh"};
-  const auto range = [](Range bounds) { return fmt::format("({}, {})", bounds.low, bounds.high); };
-  std::string text(kNames[static_cast<size_t>(epilogue.activation)]);
-  if (epilogue.activation == Activation::Clamp) text += range(epilogue.bounds);
-  if (epilogue.activation == Activation::Leaky) text += fmt::format("({})", epilogue.slope);
-  if (epilogue.has_gate) text += " gate";
-  if (epilogue.has_residual) text += " residual";
-  if (epilogue.clamp != Range{}) text += " limit" + range(epilogue.clamp);
-  if (reaches_jump) text += " as written";
-  return text;
-}
-
-void FusedProduct::check_epilogue(Inference& in, const Dims& result) const {
+void check_epilogue(Inference& in, const Epilogue& epilogue, const Dims& result) {
   const size_t first = in.size() - epilogue.operand_count();
   for (size_t i = first; i < in.size(); ++i) {
     const Dims expected = i < first + 2 ? Dims{result.back()} : result;
@@ -59,12 +40,49 @@ void FusedProduct::check_epilogue(Inference& in, const Dims& result) const {
   }
 }
 
-Value* FusedProduct::finish(Builder& b, Value* sums, const Values& inputs) const {
-  const auto operands = std::span(inputs).last(epilogue.operand_count());
+/// The epilogue's decomposition.
+Value* finish(Builder& b, const Epilogue& epilogue, Value* sums, std::span<Value* const> operands) {
   Value* y = activate(b, epilogue, apply(b, Fn::Add, {apply(b, Fn::Mul, {sums, operands[0]}), operands[1]}));
   if (epilogue.has_gate) y = apply(b, Fn::Mul, {y, operands[2]});
   if (epilogue.has_residual) y = apply(b, Fn::Add, {y, operands.back()});
   return clamp_to(b, y, epilogue.clamp);
+}
+
+}  // namespace
+
+void FusedProduct::fields(Fields& f) {
+  format_fields(f, format);
+  f("", epilogue)("as written", reaches_jump);
+}
+
+Facts FusedProduct::infer(Inference& in) const {
+  UNBENT_CHECK(in.size() >= 2 + epilogue.operand_count());
+  const size_t count = in.size() - epilogue.operand_count();
+  Dims shape = result_shape(
+      in, std::visit([&](const auto& chosen) { return chosen.check(in, count, column_axis()); }, format));
+  check_epilogue(in, epilogue, shape);
+  return {tensor_fact(DType::F32, std::move(shape))};
+}
+
+Values FusedProduct::decompose(Builder& b, const Values& inputs) const {
+  const auto operands = std::span(inputs).first(inputs.size() - epilogue.operand_count());
+  const auto plainly = [&](Value* x, Value* weights) { return multiply(b, x, weights); };
+  Value* sums = std::visit(
+      [&](const auto& chosen) { return chosen.sums(b, operands, {plainly, column_axis()}); }, format);
+  return {finish(b, epilogue, sums, std::span(inputs).subspan(operands.size()))};
+}
+
+int FusedProduct::input_axis(const Values& inputs, size_t input, int output_axis) const {
+  const size_t bias = inputs.size() - epilogue.operand_count() + 1;
+  if (input > bias) return output_axis;
+  if (output_axis + 1 == inputs[0]->rank()) return kMixed;
+  if (input != 0) return kUnrelated;
+  return is_row_wise() || output_axis == 0 ? output_axis : kMixed;
+}
+
+std::span<Value* const> FusedProduct::weights(const Values& inputs) const {
+  const bool may_have_parts = std::holds_alternative<Float32Weights>(format);
+  return std::span(inputs).subspan(1, may_have_parts ? inputs.size() - 1 - epilogue.operand_count() : 1);
 }
 
 Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns) {
@@ -72,57 +90,40 @@ Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns) {
   return operands;
 }
 
-std::string Linear::attributes() const { return epilogue_text().erase(0, 1); }
-
-Facts Linear::infer(Inference& in) const {
-  UNBENT_CHECK(in.size() >= 2 + epilogue.operand_count() && in[0].dtype == DType::F32 &&
-               !in[0].shape.empty());
+Dims Linear::result_shape(Inference& in, const Dims& weights) const {
   Dims shape = in[0].shape;
-  shape.back() = 0;
-  for (size_t i = 1; i < in.size() - epilogue.operand_count(); ++i) {
-    UNBENT_CHECK(in[i].dtype == DType::F32 && in[i].shape.size() == 2);
-    in.require(equal(in[0].shape.back(), in[i].shape[0]), "the weights take {} columns, but the input has {}",
-               {in[i].shape[0], in[0].shape.back()});
-    shape.back() = shape.back() + in[i].shape[1];
-  }
-  check_epilogue(in, shape);
-  return {{.dtype = DType::F32, .shape = shape}};
+  if (shape.empty()) fail("expected a vector or a matrix, found a scalar");
+  UNBENT_CHECK(weights.size() == 2);
+  agree(in, weights[0], shape.back(), "the columns of the input");
+  shape.back() = weights[1];
+  return shape;
 }
 
-Values Linear::decompose(Builder& b, const Values& inputs) const {
-  Values parts;
-  for (Value* part : weights(inputs)) parts.push_back(matmul(b, inputs[0], part));
-  return {finish(b, concat(b, parts, -1), inputs)};
+Value* Linear::multiply(Builder& b, Value* x, Value* weights) const { return matmul(b, x, weights); }
+
+void FusedConv::fields(Fields& f) {
+  f("transposed", transposed)("", window)("groups", groups, 1);
+  FusedProduct::fields(f);
 }
 
-int Linear::input_axis(const Values& inputs, size_t input, int output_axis) const {
-  const size_t parts = weights(inputs).size();
-  const bool has_rows = input == 0 || input > parts + 2;
-  if (output_axis + 1 < inputs[0]->rank()) return has_rows ? output_axis : kUnrelated;
-  if (parts > 1) return kMixed;
-  return input == 0 ? kUnrelated : inputs[input]->rank() - 1;
+OpPtr FusedConv::with_padding(const Dims& before, const Dims& after, const Dims& /*shape*/) const {
+  auto padded = std::make_shared<FusedConv>(*this);
+  padded->window = window.with_padding(before, after);
+  return padded;
 }
 
-std::string FusedConv::attributes() const {
-  return (transposed ? "transposed " : "") + unfused(*this)->attributes() + epilogue_text();
+Dims FusedConv::result_shape(Inference& in, const Dims& /*weights*/) const {
+  // With a spatial axis the weights are no matrix, so they are in one part and not in blocks.
+  if (window.size.empty()) fail("expected a spatial axis, found none");
+  UNBENT_CHECK(std::holds_alternative<Float32Weights>(format) || (groups == 1 && !transposed));
+  return (transposed ? transposed_convolved_shape : convolved_shape)(in, window, groups);
 }
 
-Dims FusedConv::sizes() const { return unfused(*this)->sizes(); }
-
-Facts FusedConv::infer(Inference& in) const {
-  UNBENT_CHECK(in.size() == 2 + epilogue.operand_count() && in[0].dtype == DType::F32);
-  const Dims shape = (transposed ? transposed_convolved_shape : convolved_shape)(in, window, groups);
-  check_epilogue(in, shape);
-  return {{.dtype = DType::F32, .shape = shape}};
+Value* FusedConv::multiply(Builder& b, Value* x, Value* weights) const {
+  return transposed ? b.add(ConvTranspose(window, groups), {x, weights})
+                    : b.add(Conv(window, groups), {x, weights});
 }
 
-Values FusedConv::decompose(Builder& b, const Values& inputs) const {
-  return {finish(b, b.add_all(unfused(*this), {inputs[0], inputs[1]})[0], inputs)};
-}
-
-int FusedConv::input_axis(const Values& /*inputs*/, size_t input, int output_axis) const {
-  if (output_axis != 0) return kMixed;
-  return input == 0 || input > 3 ? 0 : kUnrelated;
-}
+const Storable kStorable{Linear(), FusedConv({}, 1, false)};
 
 }  // namespace unbent::ops

@@ -2,14 +2,18 @@
 
 #include <limits>
 
-#include "base/formula.h"
+#include "ops/weight_format.h"
 #include "ops/window.h"
 
-// Products with constant float32 weights, and the element-wise work that follows them.
+// Products with constant weights, and the element-wise work that follows them.
 
 namespace unbent::ops {
 
 enum class Activation : uint8_t { None, Clamp, Leaky, Gelu, GeluTanh, Silu, HardSwish, Sigmoid, Tanh };
+
+constexpr auto names_of(Activation /*any*/) {
+  return name_list("", "clamp", "leaky", "gelu", "gelu_tanh", "silu", "hard_swish", "sigmoid", "tanh");
+}
 
 /// The activations that are one function of a Map.
 inline constexpr std::pair<Activation, Fn> kPlainActivations[] = {
@@ -22,6 +26,7 @@ struct Range {
   float high = std::numeric_limits<float>::infinity();
 
   bool operator==(const Range&) const = default;
+  void fields(Fields& f) { f("", low)("", high); }
 };
 
 /// result = clamp(activation(sums * scale + bias) * gate + residual)
@@ -39,72 +44,83 @@ struct Epilogue {
   Range clamp;
 
   bool operator==(const Epilogue&) const = default;
+  void fields(Fields& f) {
+    f("activation", activation)("bounds", bounds, {})("slope", slope, 0);
+    f("gate", has_gate)("residual", has_residual)("limit", clamp, {});
+  }
   size_t operand_count() const { return 2 + (has_gate ? 1 : 0) + (has_residual ? 1 : 0); }
 };
 
-/// An op that ends in an epilogue.
+/// A float32 product with constant weights. Its inputs are the operands of its format, of which x is the
+/// first, and then those of its epilogue.
 struct FusedProduct : Op {
-  explicit FusedProduct(Epilogue epilogue) : epilogue(epilogue) {}
+  explicit FusedProduct(WeightFormat format) : format(std::move(format)) {}
 
-  virtual std::shared_ptr<FusedProduct> clone() const = 0;
-  /// Whether each row of the result comes from that row of the first input.
-  virtual bool is_row_wise() const = 0;
-  /// The inputs that hold its weights, and the axis of each along which the result's columns run.
-  virtual std::span<Value* const> weights(const Values& inputs) const {
-    return std::span(inputs).subspan(1, 1);
-  }
-  virtual int column_axis() const { return 1; }
-
-  Sensitivity sensitivity(const Values& /*inputs*/, size_t input) const override {
+  void fields(Fields& f) override;
+  Facts infer(Inference& in) const final;
+  Values decompose(Builder& b, const Values& inputs) const final;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const final;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t input) const final {
     return input == 0 ? Sensitivity::Hides : Sensitivity::Passes;
   }
 
+  virtual std::shared_ptr<FusedProduct> clone() const = 0;
+  /// Whether each row of the result comes from that row of x.
+  virtual bool is_row_wise() const = 0;
+  /// The axis of the weights along which the result's columns run.
+  virtual int column_axis() const = 0;
+  /// The inputs that hold the weights, or their codes.
+  std::span<Value* const> weights(const Values& inputs) const;
+
+  WeightFormat format;
   Epilogue epilogue;
   /// Unless a pass has shown otherwise: see passes/shortcuts.h.
   bool reaches_jump = true;
 
- protected:
-  /// Empty, or with a leading space.
-  std::string epilogue_text() const;
-  void check_epilogue(Inference& in, const Dims& result) const;
-  /// The epilogue's decomposition.
-  Value* finish(Builder& b, Value* sums, const Values& inputs) const;
+ private:
+  /// Checks that x suits weights of this shape.
+  virtual Dims result_shape(Inference& in, const Dims& weights) const = 0;
+  virtual Value* multiply(Builder& b, Value* x, Value* weights) const = 0;
 };
 
 /// Null unless the op is a product of some kind.
 inline const FusedProduct* as_product(const Op& op) { return dynamic_cast<const FusedProduct*>(&op); }
 
+/// Null unless the op is a product whose weights have this format.
+template <class Format>
+const Format* format_of(const Op& op) {
+  const FusedProduct* product = as_product(op);
+  return product != nullptr ? std::get_if<Format>(&product->format) : nullptr;
+}
+
 /// `operands` and those of an epilogue that does nothing.
 Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns);
 
-/// Inputs: x [..., K], one or more constants [K, N_i] that stand side by side, and the epilogue's. Gives
-/// [..., the sum of N_i].
+/// x [..., K] times weights [K, N].
 struct Linear final : FusedProduct {
-  explicit Linear(Epilogue epilogue = {}) : FusedProduct(epilogue) {}
+  explicit Linear(WeightFormat format = Float32Weights()) : FusedProduct(std::move(format)) {}
 
   std::string_view name() const override { return "Linear"; }
-  std::string attributes() const override;
-  Facts infer(Inference& in) const override;
-  Values decompose(Builder& b, const Values& inputs) const override;
-  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
   std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<Linear>(*this); }
   bool is_row_wise() const override { return true; }
-  std::span<Value* const> weights(const Values& inputs) const override {
-    return std::span(inputs).subspan(1, inputs.size() - 1 - epilogue.operand_count());
-  }
+  int column_axis() const override { return 1; }
+
+ private:
+  Dims result_shape(Inference& in, const Dims& weights) const override;
+  Value* multiply(Builder& b, Value* x, Value* weights) const override;
 };
 
-/// Inputs: those of a Conv, or of a ConvTranspose if `transposed`, then the epilogue's.
+/// A Conv, or a ConvTranspose if `transposed`. Its weights are float32 or, for a Conv of one group, integers.
 struct FusedConv final : FusedProduct {
-  FusedConv(Window window, int64_t groups, bool transposed, Epilogue epilogue = {})
-      : FusedProduct(epilogue), window(std::move(window)), groups(groups), transposed(transposed) {}
+  FusedConv(Window window, int64_t groups, bool transposed, WeightFormat format = Float32Weights())
+      : FusedProduct(std::move(format)), window(std::move(window)), groups(groups), transposed(transposed) {}
 
   std::string_view name() const override { return "FusedConv"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
-  Facts infer(Inference& in) const override;
-  Values decompose(Builder& b, const Values& inputs) const override;
-  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  void fields(Fields& f) override;
+  std::optional<AxisWindow> window_along(int axis) const override {
+    return transposed ? std::nullopt : window.along(axis);
+  }
+  OpPtr with_padding(const Dims& before, const Dims& after, const Dims& shape) const override;
   std::shared_ptr<FusedProduct> clone() const override { return std::make_shared<FusedConv>(*this); }
   bool is_row_wise() const override { return false; }
   int column_axis() const override { return transposed ? 1 : 0; }
@@ -112,6 +128,10 @@ struct FusedConv final : FusedProduct {
   Window window;
   int64_t groups;
   bool transposed;
+
+ private:
+  Dims result_shape(Inference& in, const Dims& weights) const override;
+  Value* multiply(Builder& b, Value* x, Value* weights) const override;
 };
 
 }  // namespace unbent::ops

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/wide.h"
 
@@ -89,5 +90,7 @@ std::vector<Datum> LinearAttention::evaluate(const Evaluation& call) const {
   if (keeps_states) return {readings, last, all};
   return {readings, last};
 }
+
+const Storable kStorable{LinearAttention(false, false)};
 
 }  // namespace unbent::ops

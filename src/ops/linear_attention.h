@@ -16,9 +16,7 @@ struct LinearAttention final : Op {
   LinearAttention(bool corrects, bool keeps_states) : corrects(corrects), keeps_states(keeps_states) {}
 
   std::string_view name() const override { return "LinearAttention"; }
-  std::string attributes() const override {
-    return fmt::format("corrects={} states={}", corrects, keeps_states);
-  }
+  void fields(Fields& f) override { f("corrects", corrects)("keeps_states", keeps_states); }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
     return Sensitivity::Hides;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/step.h"
 #include "ops/strided.h"
@@ -83,8 +84,6 @@ std::optional<Dims> symbolic_contents(Inference& in, const Formula& formula, con
 
 }  // namespace
 
-std::string Map::attributes() const { return to_string(formula); }
-
 Facts Map::infer(Inference& in) const {
   Dims shape(in.size() > 0 ? in[0].shape.size() : 0, 1);
   std::vector<DType> dtypes;
@@ -130,10 +129,6 @@ OpPtr Map::permuted(const Values& /*inputs*/, std::span<const int> /*order*/) co
   return std::make_shared<Map>(*this);
 }
 
-std::string Iota::attributes() const { return to_string(count); }
-
-Dims Iota::sizes() const { return {count}; }
-
 Facts Iota::infer(Inference& in) const {
   expect_tensors(in, 0);
   require_not_negative(in, count, "the length of a range");
@@ -150,5 +145,7 @@ std::vector<Datum> Iota::evaluate(const Evaluation& call) const {
   for_each_polled(0, out.count(), [&](int64_t i) { out.data<int64_t>()[i] = i; });
   return {out};
 }
+
+const Storable kStorable{Map({}), Iota(0)};
 
 }  // namespace unbent::ops

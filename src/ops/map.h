@@ -10,7 +10,7 @@ struct Map final : Op {
   explicit Map(Formula formula) : formula(std::move(formula)) {}
 
   std::string_view name() const override { return "Map"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("formula", formula); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
@@ -24,8 +24,7 @@ struct Iota final : Op {
   explicit Iota(Dim count) : count(std::move(count)) {}
 
   std::string_view name() const override { return "Iota"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("count", count); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 

@@ -1,5 +1,7 @@
 #include "ops/masks.h"
 
+#include "ir/storable.h"
+#include "ops/inference.h"
 #include "ops/movement.h"
 
 namespace unbent::ops {
@@ -25,13 +27,17 @@ std::vector<Datum> evaluate_by_indices(const Op& op, const Evaluation& call) {
 
 }  // namespace
 
-Facts MaskedSelect::infer(Inference& in) const { return {{in[0].dtype, picked_shape(in, count)}}; }
+Facts MaskedSelect::infer(Inference& in) const {
+  expect_tensors(in, 2);
+  return {{in[0].dtype, picked_shape(in, count)}};
+}
 
 std::vector<Datum> MaskedSelect::evaluate(const Evaluation& call) const {
   return evaluate_by_indices(GatherND(), call);
 }
 
 Facts MaskedScatter::infer(Inference& in) const {
+  expect_tensors(in, 3);
   const Dims expected = picked_shape(in, in[2].shape.at(0));
   UNBENT_CHECK(in[2].dtype == in[0].dtype && in[2].shape.size() == expected.size());
   for (size_t axis = 1; axis < expected.size(); ++axis) {
@@ -44,5 +50,7 @@ Facts MaskedScatter::infer(Inference& in) const {
 std::vector<Datum> MaskedScatter::evaluate(const Evaluation& call) const {
   return evaluate_by_indices(ScatterND(Reduction::None), call);
 }
+
+const Storable kStorable{MaskedSelect(0), MaskedScatter()};
 
 }  // namespace unbent::ops

@@ -12,8 +12,7 @@ struct MaskedSelect final : Op {
   explicit MaskedSelect(Dim count) : count(std::move(count)) {}
 
   std::string_view name() const override { return "MaskedSelect"; }
-  std::string attributes() const override { return to_string(count); }
-  Dims sizes() const override { return {count}; }
+  void fields(Fields& f) override { f("count", count); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }

@@ -1,6 +1,7 @@
 #include "ops/matmul.h"
 
 #include "ir/graph.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/wide.h"
 
@@ -68,5 +69,7 @@ int MatMul::input_axis(const Values& inputs, size_t input, int output_axis) cons
   const int summed = inputs[0]->rank() - (input == 0 ? 1 : 2);
   return output_axis == summed ? kUnrelated : output_axis;
 }
+
+const Storable kStorable{MatMul()};
 
 }  // namespace unbent::ops

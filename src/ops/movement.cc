@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 
 namespace unbent::ops {
-
-std::string Concat::attributes() const { return fmt::format("axis={}", axis); }
 
 Facts Concat::infer(Inference& in) const {
   if (in.size() == 0) fail("expected at least one tensor to join, found none");
@@ -45,12 +44,6 @@ int Concat::input_axis(const Values& /*inputs*/, size_t /*input*/, int output_ax
 OpPtr Concat::permuted(const Values& /*inputs*/, std::span<const int> order) const {
   return std::make_shared<Concat>(permuted_axis(order, axis));
 }
-
-std::string Pad::attributes() const {
-  return fmt::format("before={} after={}", to_string(before), to_string(after));
-}
-
-Dims Pad::sizes() const { return joined(before, after); }
 
 Facts Pad::infer(Inference& in) const {
   expect_tensors(in, 2);
@@ -108,5 +101,7 @@ std::vector<Datum> NonZero::evaluate(const Evaluation& call) const {
   });
   return {out};
 }
+
+const Storable kStorable{Concat(0), Pad({}, {}), NonZero()};
 
 }  // namespace unbent::ops

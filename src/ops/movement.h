@@ -11,7 +11,7 @@ struct Concat final : Op {
   explicit Concat(int axis) : axis(axis) {}
 
   std::string_view name() const override { return "Concat"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t /*input*/) const override { return true; }
@@ -26,8 +26,7 @@ struct Pad final : Op {
   Pad(Dims before, Dims after) : before(std::move(before)), after(std::move(after)) {}
 
   std::string_view name() const override { return "Pad"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("before", before)("after", after); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t /*input*/) const override { return true; }
@@ -44,7 +43,7 @@ struct Gather final : Op {
   explicit Gather(int axis) : axis(axis) {}
 
   std::string_view name() const override { return "Gather"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t input) const override { return input == 0; }
@@ -64,6 +63,9 @@ struct GatherRows final : Op {
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t input) const override { return input != 1; }
+  int input_axis(const Values& /*inputs*/, size_t input, int output_axis) const override {
+    return output_axis != 0 ? kMixed : input == 1 ? 0 : kUnrelated;
+  }
 };
 
 /// As in ONNX: inputs are data and indices of one rank.
@@ -71,7 +73,7 @@ struct GatherElements final : Op {
   explicit GatherElements(int axis) : axis(axis) {}
 
   std::string_view name() const override { return "GatherElements"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t input) const override { return input == 0; }
@@ -85,7 +87,7 @@ struct GatherND final : Op {
   explicit GatherND(int batch_axes = 0) : batch_axes(batch_axes) {}
 
   std::string_view name() const override { return "GatherND"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("batch_axes", batch_axes); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t input) const override { return input == 0; }
@@ -99,7 +101,7 @@ struct ScatterElements final : Op {
   ScatterElements(int axis, Reduction reduction) : axis(axis), reduction(reduction) {}
 
   std::string_view name() const override { return "ScatterElements"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis)("reduction", reduction); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t input) const override { return input != 1 && reduction == Reduction::None; }
@@ -114,7 +116,7 @@ struct ScatterND final : Op {
   explicit ScatterND(Reduction reduction) : reduction(reduction) {}
 
   std::string_view name() const override { return "ScatterND"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("reduction", reduction); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t input) const override { return input != 1 && reduction == Reduction::None; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/storable.h"
 #include "ops/build.h"
 #include "ops/inference.h"
 
@@ -14,8 +15,6 @@ Value* at_least_float32(Builder& b, Value* x) {
 }
 
 }  // namespace
-
-std::string Softmax::attributes() const { return fmt::format("axis={}{}", axis, logarithm ? " log" : ""); }
 
 Facts Softmax::infer(Inference& in) const {
   expect_tensors(in, 1);
@@ -40,11 +39,6 @@ int Softmax::input_axis(const Values& /*inputs*/, size_t /*input*/, int output_a
 
 OpPtr Softmax::permuted(const Values& /*inputs*/, std::span<const int> order) const {
   return std::make_shared<Softmax>(permuted_axis(order, axis), logarithm);
-}
-
-std::string Norm::attributes() const {
-  static constexpr std::array kNames{"layer", "rms", "l2"};
-  return fmt::format("{} axes={} epsilon={}", kNames.at(static_cast<size_t>(kind)), axes_text(axes), epsilon);
 }
 
 Facts Norm::infer(Inference& in) const {
@@ -92,5 +86,7 @@ int Norm::input_axis(const Values& /*inputs*/, size_t /*input*/, int output_axis
 OpPtr Norm::permuted(const Values& /*inputs*/, std::span<const int> order) const {
   return std::make_shared<Norm>(kind, permuted_axes(order, axes), epsilon);
 }
+
+const Storable kStorable{Softmax(0), Norm(NormKind::L2, {}, 0)};
 
 }  // namespace unbent::ops

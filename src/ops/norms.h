@@ -9,7 +9,7 @@ struct Softmax final : Op {
   explicit Softmax(int axis, bool logarithm = false) : axis(axis), logarithm(logarithm) {}
 
   std::string_view name() const override { return "Softmax"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis)("logarithm", logarithm); }
   Facts infer(Inference& in) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
@@ -28,6 +28,8 @@ enum class NormKind : uint8_t {
   L2,
 };
 
+constexpr auto names_of(NormKind /*any*/) { return name_list("layer", "rms", "l2"); }
+
 /// Normalises the first input over `axes`, which are sorted, in float32 or wider; then multiplies by the
 /// second and adds the third. Those two have the rank and dtype of the first, and broadcast to its shape.
 struct Norm final : Op {
@@ -35,7 +37,7 @@ struct Norm final : Op {
       : kind(kind), axes(std::move(axes)), epsilon(epsilon) {}
 
   std::string_view name() const override { return "Norm"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("kind", kind)("axes", axes)("epsilon", epsilon); }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t input) const override {
     return input == 0 ? Sensitivity::Hides : Sensitivity::Passes;

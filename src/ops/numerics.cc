@@ -7,6 +7,7 @@
 
 #include "base/cancellation.h"
 #include "base/elements.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 
@@ -188,5 +189,7 @@ std::vector<Datum> RunningLogSumExp::evaluate(const Evaluation& call) const {
   });
   return {converted(totals, x.dtype())};
 }
+
+const Storable kStorable{Fourier(false), Determinant(), RunningLogSumExp()};
 
 }  // namespace unbent::ops

@@ -12,7 +12,7 @@ struct Fourier final : Op {
   explicit Fourier(bool inverse) : inverse(inverse) {}
 
   std::string_view name() const override { return "Fourier"; }
-  std::string attributes() const override { return inverse ? "inverse" : ""; }
+  void fields(Fields& f) override { f("inverse", inverse); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/sliding.h"
 #include "ops/wide.h"
@@ -56,14 +57,6 @@ std::vector<Datum> max_pool(const Tensor& x, const Slider& slider, const Shape& 
 
 }  // namespace
 
-std::string Pool::attributes() const {
-  static constexpr std::array kNames{"max", "max_with_index", "average", "average_with_pads"};
-  return fmt::format("{} {} positions={}", kNames.at(static_cast<size_t>(kind)), to_string(window),
-                     to_string(positions));
-}
-
-Dims Pool::sizes() const { return joined(joined(window.pad_before, window.pad_after), positions); }
-
 Facts Pool::infer(Inference& in) const {
   expect_tensors(in, 1);
   check_window(in, window, in[0]);
@@ -100,7 +93,10 @@ int Pool::input_axis(const Values& /*inputs*/, size_t /*input*/, int output_axis
   return output_axis == 0 || output_axis == std::ssize(positions) + 1 ? output_axis : kMixed;
 }
 
-std::string Resample::attributes() const { return fmt::format("axis={}", axis); }
+OpPtr Pool::with_padding(const Dims& before, const Dims& after, const Dims& shape) const {
+  return std::make_shared<Pool>(kind, window.with_padding(before, after),
+                                Dims(shape.begin() + 1, shape.end() - 1));
+}
 
 Facts Resample::infer(Inference& in) const {
   expect_tensors(in, 3);
@@ -148,5 +144,7 @@ int Resample::input_axis(const Values& /*inputs*/, size_t input, int output_axis
 OpPtr Resample::permuted(const Values& /*inputs*/, std::span<const int> order) const {
   return std::make_shared<Resample>(permuted_axis(order, axis));
 }
+
+const Storable kStorable{Pool(PoolKind::Max, {}, {}), Resample(0)};
 
 }  // namespace unbent::ops

@@ -44,11 +44,6 @@ Random::Random(Distribution distribution, Dims shape, std::optional<uint32_t> se
       shape_(std::move(shape)),
       stream_(std::make_shared<Stream>(seed ? Generator{std::mt19937(*seed)} : unseeded())) {}
 
-std::string Random::attributes() const {
-  return fmt::format("{} {}", distribution_ == Distribution::Normal ? "normal" : "uniform",
-                     to_string(shape_));
-}
-
 Facts Random::infer(Inference& in) const {
   expect_tensors(in, 0);
   for (const Dim& size : shape_) require_not_negative(in, size, "a size");

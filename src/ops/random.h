@@ -9,12 +9,12 @@ namespace unbent::ops {
 class Random final : public Op {
  public:
   enum class Distribution : uint8_t { Uniform, Normal };
+  friend constexpr auto names_of(Distribution /*any*/) { return name_list("uniform", "normal"); }
 
   Random(Distribution distribution, Dims shape, std::optional<uint32_t> seed);
 
   std::string_view name() const override { return "Random"; }
-  std::string attributes() const override;
-  Dims sizes() const override { return shape_; }
+  void fields(Fields& f) override { f("distribution", distribution_)("shape", shape_); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool is_deterministic() const override { return false; }

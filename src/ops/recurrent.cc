@@ -1,6 +1,7 @@
 #include "ops/recurrent.h"
 
 #include "ir/core_ops.h"
+#include "ir/storable.h"
 #include "ops/build.h"
 #include "ops/interpreter.h"
 #include "ops/movement.h"
@@ -136,14 +137,10 @@ class Unfolding {
 
 }  // namespace
 
-std::string Recurrent::attributes() const {
-  constexpr std::string_view kCells[] = {"plain", "gru", "gru with reset first", "lstm"};
-  std::string text(kCells[static_cast<int>(cell)]);
-  if (backwards) text += ", backwards";
-  if (coupled) text += ", coupled";
-  if (clip) text += fmt::format(", clip {}", *clip);
-  for (const Activation& activation : activations) text += ", " + activation.text;
-  return text;
+Value* Recurrent::Activation::apply(Builder& b, Value* x) const {
+  if (!is_common()) return uncommon(b, x);
+  if (text == "Relu") return ops::apply(b, Fn::Max, x, 0);
+  return ops::apply(b, text == "Sigmoid" ? Fn::Sigmoid : Fn::Tanh, {x});
 }
 
 bool Recurrent::is_common(const Values& inputs) const {
@@ -158,11 +155,15 @@ bool Recurrent::is_common(const Values& inputs) const {
 Facts Recurrent::infer(Inference& in) const {
   const Fact& projected = in[kProjected];
   UNBENT_CHECK(projected.shape.size() == 4 && in[kWeights].shape.size() == 3);
+  const int64_t each = activation_count(cell);
+  UNBENT_CHECK(std::ssize(activations) == each || std::ssize(activations) == 2 * each);
+  for (const Activation& activation : activations)
+    UNBENT_CHECK(activation.is_common() || activation.uncommon);
   const DType dtype = projected.dtype;
   if (!is_float(dtype)) fail("expected floats, found {}", dtype);
   const Dim& steps = projected.shape[0];
   const Dim& batch = projected.shape[1];
-  const Dim directions = std::ssize(activations) / activation_count(cell);
+  const Dim directions = std::ssize(activations) / each;
   const Dim& hidden = in[kWeights].shape[2];
   const Dims state = {directions, batch, hidden};
   expect(in, kWeights, "the recurrent weights", dtype, {directions, gate_count(cell) * hidden, hidden});
@@ -201,5 +202,7 @@ Values Recurrent::decompose(Builder& b, const Values& inputs) const {
   for (size_t i = 0; i < parts.size(); ++i) outputs.push_back(concat(b, parts[i], i == 0 ? 2 : 0));
   return outputs;
 }
+
+const Storable kStorable{Recurrent()};
 
 }  // namespace unbent::ops

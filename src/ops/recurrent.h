@@ -17,6 +17,8 @@ enum class Cell : uint8_t {
   Lstm,
 };
 
+constexpr auto names_of(Cell /*any*/) { return name_list("plain", "gru", "gru_reset_first", "lstm"); }
+
 constexpr int64_t gate_count(Cell cell) { return cell == Cell::Plain ? 1 : cell == Cell::Lstm ? 4 : 3; }
 constexpr int64_t activation_count(Cell cell) { return cell == Cell::Plain ? 1 : gate_count(cell) - 1; }
 
@@ -45,11 +47,18 @@ struct Recurrent final : Op {
   struct Activation {
     /// Exact: ONNX's name, and any parameters.
     std::string text;
-    std::function<Value*(Builder&, Value*)> apply;
+    /// Applies one that is not common. It cannot be stored, but a layer with such a one becomes a Loop.
+    std::function<Value*(Builder&, Value*)> uncommon;
+
+    void fields(Fields& f) { f("", text); }
+    bool is_common() const { return text == "Relu" || text == "Sigmoid" || text == "Tanh"; }
+    Value* apply(Builder& b, Value* x) const;
   };
 
   std::string_view name() const override { return "Recurrent"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override {
+    f("cell", cell)("backwards", backwards)("coupled", coupled)("clip", clip)("activations", activations);
+  }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
     return Sensitivity::Hides;

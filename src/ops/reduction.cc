@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/storable.h"
 #include "ops/build.h"
 #include "ops/inference.h"
 #include "ops/wide.h"
@@ -143,16 +144,6 @@ std::vector<Datum> pick_along(const Evaluation& call, int axis, const Pick& pick
 
 }  // namespace
 
-std::string_view name_of(Reduction reduction) {
-  static constexpr auto kNames =
-      std::to_array<std::string_view>({"none", "sum", "product", "max", "min", "mean"});
-  return kNames.at(static_cast<size_t>(reduction));
-}
-
-std::string Reduce::attributes() const {
-  return fmt::format("{} axes={}", name_of(reduction), axes_text(axes));
-}
-
 Facts Reduce::infer(Inference& in) const {
   UNBENT_CHECK(reduction != Reduction::None);
   expect_tensors(in, 1);
@@ -192,10 +183,6 @@ OpPtr Reduce::permuted(const Values& /*inputs*/, std::span<const int> order) con
   return std::make_shared<Reduce>(reduction, permuted_axes(order, axes));
 }
 
-std::string ArgReduce::attributes() const {
-  return fmt::format("{} axis={}{}", name_of(reduction), axis, last ? " last" : "");
-}
-
 Facts ArgReduce::infer(Inference& in) const {
   UNBENT_CHECK(reduction == Reduction::Max || reduction == Reduction::Min);
   expect_tensors(in, 1);
@@ -222,11 +209,6 @@ int ArgReduce::input_axis(const Values& /*inputs*/, size_t /*input*/, int output
 
 OpPtr ArgReduce::permuted(const Values& /*inputs*/, std::span<const int> order) const {
   return std::make_shared<ArgReduce>(reduction, permuted_axis(order, axis), last);
-}
-
-std::string PrefixScan::attributes() const {
-  return fmt::format("{} axis={}{}{}", name_of(reduction), axis, exclusive ? " exclusive" : "",
-                     reverse ? " reverse" : "");
 }
 
 Facts PrefixScan::infer(Inference& in) const {
@@ -266,12 +248,6 @@ OpPtr PrefixScan::permuted(const Values& /*inputs*/, std::span<const int> order)
   return std::make_shared<PrefixScan>(reduction, permuted_axis(order, axis), exclusive, reverse);
 }
 
-std::string TopK::attributes() const {
-  return fmt::format("{} axis={} count={}", largest ? "largest" : "smallest", axis, count);
-}
-
-Dims TopK::sizes() const { return {count}; }
-
 Facts TopK::infer(Inference& in) const {
   expect_tensors(in, 1);
   expect_numbers(in[0], true);
@@ -301,5 +277,8 @@ std::vector<Datum> TopK::evaluate(const Evaluation& call) const {
 int TopK::input_axis(const Values& /*inputs*/, size_t /*input*/, int output_axis) const {
   return output_axis == axis ? kMixed : output_axis;
 }
+
+const Storable kStorable{Reduce(Reduction::Sum, {}), ArgReduce(Reduction::Sum, 0),
+                         PrefixScan(Reduction::Sum, 0), TopK(0, 0, true)};
 
 }  // namespace unbent::ops

@@ -8,7 +8,7 @@ namespace unbent::ops {
 /// any element is; over no elements they give the lowest and highest value of the dtype.
 enum class Reduction : uint8_t { None, Sum, Product, Max, Min, Mean };
 
-std::string_view name_of(Reduction reduction);
+constexpr auto names_of(Reduction /*any*/) { return name_list("", "sum", "product", "max", "min", "mean"); }
 
 inline Sensitivity ranking_along(int axis, const Value* input) {
   return axis == input->rank() - 1 ? Sensitivity::RanksColumns : Sensitivity::Passes;
@@ -19,7 +19,7 @@ struct Reduce final : Op {
   Reduce(Reduction reduction, std::vector<int> axes) : reduction(reduction), axes(std::move(axes)) {}
 
   std::string_view name() const override { return "Reduce"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("reduction", reduction)("axes", axes); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
@@ -36,7 +36,7 @@ struct ArgReduce final : Op {
       : reduction(reduction), axis(axis), last(last) {}
 
   std::string_view name() const override { return "ArgReduce"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("reduction", reduction)("axis", axis)("last", last); }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& inputs, size_t /*input*/) const override {
     return ranking_along(axis, inputs[0]);
@@ -56,7 +56,9 @@ struct PrefixScan final : Op {
       : reduction(reduction), axis(axis), exclusive(exclusive), reverse(reverse) {}
 
   std::string_view name() const override { return "PrefixScan"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override {
+    f("reduction", reduction)("axis", axis)("exclusive", exclusive)("reverse", reverse);
+  }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
@@ -74,8 +76,7 @@ struct TopK final : Op {
   TopK(int axis, Dim count, bool largest) : axis(axis), count(std::move(count)), largest(largest) {}
 
   std::string_view name() const override { return "TopK"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("axis", axis)("count", count)("largest", largest); }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& inputs, size_t /*input*/) const override {
     return ranking_along(axis, inputs[0]);

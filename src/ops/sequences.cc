@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 
@@ -55,8 +56,6 @@ const Sequence& sequence_of(const Evaluation& call) { return std::get<Sequence>(
 
 }  // namespace
 
-std::string MakeSequence::attributes() const { return std::string(name_of(dtype)); }
-
 Facts MakeSequence::infer(Inference& in) const {
   expect_tensors(in, in.size());
   Elements elements;
@@ -73,10 +72,6 @@ std::vector<Datum> MakeSequence::evaluate(const Evaluation& call) const {
   return {std::move(sequence)};
 }
 
-std::string SequenceInsert::attributes() const { return to_string(position); }
-
-Dims SequenceInsert::sizes() const { return {position}; }
-
 Facts SequenceInsert::infer(Inference& in) const {
   const Elements& elements = expect_sequence(in, 2);
   expect_tensor(in[1]);
@@ -92,10 +87,6 @@ std::vector<Datum> SequenceInsert::evaluate(const Evaluation& call) const {
   return {std::move(sequence)};
 }
 
-std::string SequenceErase::attributes() const { return to_string(position); }
-
-Dims SequenceErase::sizes() const { return {position}; }
-
 Facts SequenceErase::infer(Inference& in) const {
   const Elements& elements = expect_sequence(in, 1);
   require_within(in, position, 0, in[0].shape[0] - 1, "the position in the sequence");
@@ -108,10 +99,6 @@ std::vector<Datum> SequenceErase::evaluate(const Evaluation& call) const {
   return {std::move(sequence)};
 }
 
-std::string SequenceAt::attributes() const { return to_string(position); }
-
-Dims SequenceAt::sizes() const { return {position}; }
-
 Facts SequenceAt::infer(Inference& in) const {
   const Elements& elements = expect_sequence(in, 1);
   expect_known_rank(elements);
@@ -121,10 +108,6 @@ Facts SequenceAt::infer(Inference& in) const {
 
 std::vector<Datum> SequenceAt::evaluate(const Evaluation& call) const {
   return {sequence_of(call).at(call.size(position))};
-}
-
-std::string SequenceConcat::attributes() const {
-  return fmt::format("axis={}{}", axis, stack ? " stack" : "");
 }
 
 Facts SequenceConcat::infer(Inference& in) const {
@@ -157,10 +140,6 @@ std::vector<Datum> SequenceConcat::evaluate(const Evaluation& call) const {
     part = part.reshaped(std::move(shape));
   }
   return {concatenated(parts, axis)};
-}
-
-std::string SplitToSequence::attributes() const {
-  return fmt::format("axis={}{}", axis, keep_axis ? "" : " drop");
 }
 
 Facts SplitToSequence::infer(Inference& in) const {
@@ -197,5 +176,8 @@ std::vector<Datum> SplitToSequence::evaluate(const Evaluation& call) const {
   if (start != size) fail("expected lengths that add up to {}, found {}", size, start);
   return {std::move(pieces)};
 }
+
+const Storable kStorable{MakeSequence(DType::F32), SequenceInsert(0),        SequenceErase(0), SequenceAt(0),
+                         SequenceConcat(0, false), SplitToSequence(0, false)};
 
 }  // namespace unbent::ops

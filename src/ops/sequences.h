@@ -9,7 +9,7 @@ struct MakeSequence final : Op {
   explicit MakeSequence(DType dtype) : dtype(dtype) {}
 
   std::string_view name() const override { return "MakeSequence"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("dtype", dtype); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 
@@ -21,10 +21,10 @@ struct SequenceInsert final : Op {
   explicit SequenceInsert(Dim position) : position(std::move(position)) {}
 
   std::string_view name() const override { return "SequenceInsert"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("position", position); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool takes_sequence() const override { return true; }
 
   Dim position;
 };
@@ -34,10 +34,10 @@ struct SequenceErase final : Op {
   explicit SequenceErase(Dim position) : position(std::move(position)) {}
 
   std::string_view name() const override { return "SequenceErase"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("position", position); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool takes_sequence() const override { return true; }
 
   Dim position;
 };
@@ -47,10 +47,10 @@ struct SequenceAt final : Op {
   explicit SequenceAt(Dim position) : position(std::move(position)) {}
 
   std::string_view name() const override { return "SequenceAt"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("position", position); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool takes_sequence() const override { return true; }
 
   Dim position;
 };
@@ -61,9 +61,10 @@ struct SequenceConcat final : Op {
   SequenceConcat(int axis, bool stack) : axis(axis), stack(stack) {}
 
   std::string_view name() const override { return "SequenceConcat"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis)("stack", stack); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool takes_sequence() const override { return true; }
   bool can_fail() const override { return true; }
 
   int axis;
@@ -76,7 +77,7 @@ struct SplitToSequence final : Op {
   SplitToSequence(int axis, bool keep_axis) : axis(axis), keep_axis(keep_axis) {}
 
   std::string_view name() const override { return "SplitToSequence"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis)("keep_axis", keep_axis); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }

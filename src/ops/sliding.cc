@@ -6,11 +6,15 @@
 
 namespace unbent::ops {
 
-std::string to_string(const Window& window) {
-  return fmt::format("size={} strides={} dilations={} before={} after={}",
-                     unbent::to_string(Extents(window.size)), unbent::to_string(Extents(window.strides)),
-                     unbent::to_string(Extents(window.dilations)), to_string(window.pad_before),
-                     to_string(window.pad_after));
+std::optional<AxisWindow> Window::along(int axis) const {
+  if (axis < 1 || axis > std::ssize(size)) return std::nullopt;
+  const int i = axis - 1;
+  return AxisWindow{size[i], strides[i], dilations[i], pad_before[i], pad_after[i]};
+}
+
+Window Window::with_padding(const Dims& before, const Dims& after) const {
+  return {
+      size, strides, dilations, {before.begin() + 1, before.end() - 1}, {after.begin() + 1, after.end() - 1}};
 }
 
 void check_window(Inference& in, const Window& window, const Fact& x, int64_t lowest_pad) {
@@ -20,7 +24,7 @@ void check_window(Inference& in, const Window& window, const Fact& x, int64_t lo
   expect_rank(x, static_cast<int>(axes) + 2, "the input of this window");
   if (window.strides.size() != axes || window.dilations.size() != axes || window.pad_before.size() != axes ||
       window.pad_after.size() != axes) {
-    fail("expected strides, dilations and pads for {} axes, found {}", axes, to_string(window));
+    fail("expected strides, dilations and pads for {} axes, found {}", axes, Conv(window, 1).attributes());
   }
   for (size_t axis = 0; axis < axes; ++axis) {
     require_within(in, window.size[axis], 1, kLargest, "a window's size");

@@ -7,8 +7,6 @@
 
 namespace unbent::ops {
 
-std::string to_string(const Window& window);
-
 /// Checks a window over x [N, spatial..., C], with no pad below `lowest_pad`.
 void check_window(Inference& in, const Window& window, const Fact& x, int64_t lowest_pad = 0);
 
@@ -21,7 +19,7 @@ bool is_pointwise(const Window& window);
 
 /// The distance from a window's first cell to just past its last.
 inline int64_t span_of(const Window& window, size_t axis) {
-  return (window.size[axis] - 1) * window.dilations[axis] + 1;
+  return window.along(static_cast<int>(axis) + 1)->span();
 }
 
 /// A window as it slides over an image [N, spatial..., C] in one run.

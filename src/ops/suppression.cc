@@ -8,6 +8,7 @@
 #include "base/allowance.h"
 #include "base/cancellation.h"
 #include "base/elements.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 
 namespace unbent::ops {
@@ -133,5 +134,7 @@ std::vector<Datum> SuppressBoxes::evaluate(const Evaluation& call) const {
   }
   return {Tensor::of({std::ssize(found) / 3, 3}, found)};
 }
+
+const Storable kStorable{SuppressBoxes(0)};
 
 }  // namespace unbent::ops

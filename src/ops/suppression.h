@@ -12,8 +12,7 @@ struct SuppressBoxes final : Op {
   explicit SuppressBoxes(Dim limit) : limit(std::move(limit)) {}
 
   std::string_view name() const override { return "SuppressBoxes"; }
-  std::string attributes() const override { return to_string(limit); }
-  Dims sizes() const override { return {limit}; }
+  void fields(Fields& f) override { f("limit", limit); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 

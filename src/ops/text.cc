@@ -12,6 +12,7 @@
 #include "base/allowance.h"
 #include "base/elements.h"
 #include "base/platform/fork.h"
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 
@@ -209,7 +210,10 @@ MatchText::MatchText(std::string_view pattern) : pattern_(std::make_shared<const
   if (!pattern_->ok()) fail("the pattern '{}' is malformed: {}", pattern, pattern_->error());
 }
 
-std::string MatchText::attributes() const { return pattern_->pattern(); }
+void MatchText::fields(Fields& f) {
+  std::string pattern = pattern_->pattern();
+  f("pattern", pattern);
+}
 
 Facts MatchText::infer(Inference& in) const {
   expect_text(in, 1);
@@ -228,5 +232,7 @@ std::vector<Datum> MatchText::evaluate(const Evaluation& call) const {
   }
   return {out};
 }
+
+const Storable kStorable{CastText(DType::F32), ChangeCase(false), JoinText(), SplitText("", 0)};
 
 }  // namespace unbent::ops

@@ -20,7 +20,7 @@ struct CastText final : Op {
   explicit CastText(DType dtype) : dtype(dtype) {}
 
   std::string_view name() const override { return "CastText"; }
-  std::string attributes() const override { return std::string(name_of(dtype)); }
+  void fields(Fields& f) override { f("dtype", dtype); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }
@@ -33,7 +33,7 @@ struct ChangeCase final : Op {
   explicit ChangeCase(bool upper) : upper(upper) {}
 
   std::string_view name() const override { return "ChangeCase"; }
-  std::string attributes() const override { return upper ? "upper" : "lower"; }
+  void fields(Fields& f) override { f("upper", upper); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }
@@ -57,7 +57,7 @@ struct SplitText final : Op {
   SplitText(std::string delimiter, int64_t limit) : delimiter(std::move(delimiter)), limit(limit) {}
 
   std::string_view name() const override { return "SplitText"; }
-  std::string attributes() const override { return fmt::format("'{}' {}", delimiter, limit); }
+  void fields(Fields& f) override { f("delimiter", delimiter)("limit", limit); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 
@@ -72,7 +72,7 @@ class MatchText final : public Op {
   explicit MatchText(std::string_view pattern);
 
   std::string_view name() const override { return "MatchText"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override;
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 

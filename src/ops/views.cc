@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
 
@@ -25,10 +26,6 @@ std::string holes(size_t count) {
 
 }  // namespace
 
-std::string Reshape::attributes() const { return to_string(shape); }
-
-Dims Reshape::sizes() const { return shape; }
-
 Facts Reshape::infer(Inference& in) const {
   expect_tensors(in, 1);
   for (const Dim& size : shape) require_not_negative(in, size, "a size of the new shape");
@@ -49,8 +46,6 @@ std::vector<Datum> Reshape::evaluate(const Evaluation& call) const {
   return {call.tensor(0).reshaped(call.shape())};
 }
 
-std::string Transpose::attributes() const { return axes_text(order); }
-
 Facts Transpose::infer(Inference& in) const {
   expect_tensors(in, 1);
   expect_permutation(order, rank_of(in[0]));
@@ -64,12 +59,6 @@ std::vector<Datum> Transpose::evaluate(const Evaluation& call) const {
 int Transpose::input_axis(const Values& /*inputs*/, size_t /*input*/, int output_axis) const {
   return order.at(output_axis);
 }
-
-std::string Slice::attributes() const {
-  return fmt::format("axis={} start={} count={} step={}", axis, start, count, step);
-}
-
-Dims Slice::sizes() const { return {start, count, step}; }
 
 Facts Slice::infer(Inference& in) const {
   expect_tensors(in, 1);
@@ -93,10 +82,6 @@ OpPtr Slice::permuted(const Values& /*inputs*/, std::span<const int> order) cons
   return std::make_shared<Slice>(permuted_axis(order, axis), start, count, step);
 }
 
-std::string Expand::attributes() const { return to_string(shape); }
-
-Dims Expand::sizes() const { return shape; }
-
 Facts Expand::infer(Inference& in) const {
   expect_tensors(in, 1);
   expect_rank(in[0], static_cast<int>(shape.size()), "the tensor to expand");
@@ -116,5 +101,7 @@ std::vector<Datum> Expand::evaluate(const Evaluation& call) const {
 OpPtr Expand::permuted(const Values& /*inputs*/, std::span<const int> order) const {
   return std::make_shared<Expand>(permuted_dims(order, shape));
 }
+
+const Storable kStorable{Reshape({}), Transpose({}), Slice(0, 0, 0), Expand({})};
 
 }  // namespace unbent::ops

@@ -9,8 +9,7 @@ struct Reshape final : Op {
   explicit Reshape(Dims shape) : shape(std::move(shape)) {}
 
   std::string_view name() const override { return "Reshape"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("", shape); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t /*input*/) const override { return true; }
@@ -24,7 +23,7 @@ struct Transpose final : Op {
   explicit Transpose(std::vector<int> order) : order(std::move(order)) {}
 
   std::string_view name() const override { return "Transpose"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("", order); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t /*input*/) const override { return true; }
@@ -40,8 +39,7 @@ struct Slice final : Op {
       : axis(axis), start(std::move(start)), count(std::move(count)), step(std::move(step)) {}
 
   std::string_view name() const override { return "Slice"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("axis", axis)("start", start)("count", count)("step", step, 1); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t /*input*/) const override { return true; }
@@ -60,8 +58,7 @@ struct Expand final : Op {
   explicit Expand(Dims shape) : shape(std::move(shape)) {}
 
   std::string_view name() const override { return "Expand"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("", shape); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool moves(size_t /*input*/) const override { return true; }

@@ -13,6 +13,14 @@ struct Window {
   Shape dilations;
   Dims pad_before;
   Dims pad_after;
+
+  void fields(Fields& f) {
+    f("size", size)("strides", strides)("dilations", dilations)("before", pad_before)("after", pad_after);
+  }
+
+  // For `Op::window_along` and `Op::with_padding`, so axes are those of [N, spatial..., C].
+  std::optional<AxisWindow> along(int axis) const;
+  Window with_padding(const Dims& before, const Dims& after) const;
 };
 
 /// Inputs: x [N, spatial..., C] and weights [O, C / groups, size...]. Gives [N, spatial..., O].
@@ -20,14 +28,15 @@ struct Conv final : Op {
   Conv(Window window, int64_t groups) : window(std::move(window)), groups(groups) {}
 
   std::string_view name() const override { return "Conv"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("", window)("groups", groups, 1); }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
     return Sensitivity::Hides;
   }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  std::optional<AxisWindow> window_along(int axis) const override { return window.along(axis); }
+  OpPtr with_padding(const Dims& before, const Dims& after, const Dims& shape) const override;
 
   Window window;
   int64_t groups;
@@ -40,8 +49,7 @@ struct ConvTranspose final : Op {
   ConvTranspose(Window window, int64_t groups) : window(std::move(window)), groups(groups) {}
 
   std::string_view name() const override { return "ConvTranspose"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("", window)("groups", groups, 1); }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
     return Sensitivity::Hides;
@@ -63,17 +71,22 @@ enum class PoolKind : uint8_t {
   AverageWithPads,
 };
 
+constexpr auto names_of(PoolKind /*any*/) {
+  return name_list("max", "max_with_index", "average", "average_with_pads");
+}
+
 /// Pools x [N, spatial..., C] to [N, positions..., C]. The last window on an axis may pass the padding.
 struct Pool final : Op {
   Pool(PoolKind kind, Window window, Dims positions)
       : kind(kind), window(std::move(window)), positions(std::move(positions)) {}
 
   std::string_view name() const override { return "Pool"; }
-  std::string attributes() const override;
-  Dims sizes() const override;
+  void fields(Fields& f) override { f("kind", kind)("", window)("positions", positions); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
+  std::optional<AxisWindow> window_along(int axis) const override { return window.along(axis); }
+  OpPtr with_padding(const Dims& before, const Dims& after, const Dims& shape) const override;
 
   PoolKind kind;
   Window window;
@@ -86,7 +99,7 @@ struct Resample final : Op {
   explicit Resample(int axis) : axis(axis) {}
 
   std::string_view name() const override { return "Resample"; }
-  std::string attributes() const override;
+  void fields(Fields& f) override { f("axis", axis); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }

@@ -8,18 +8,17 @@
 #include "base/platform/mapped_file.h"
 #include "ops/build.h"
 #include "ops/inference.h"
+#include "ops/linear.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
-#include "ops/quantised.h"
+#include "ops/sliding.h"
 #include "ops/views.h"
 #include "passes/passes.h"
 #include "passes/term.h"
 
 namespace unbent::passes {
 namespace {
-
-using ops::IntegerProduct;
 
 /// Sums of this many products of bytes fit int32.
 constexpr int64_t kDeepestExact = INT32_MAX / (UINT8_MAX * UINT8_MAX);
@@ -96,8 +95,8 @@ std::optional<Quantised> matrix_source(Builder& b, const Node& node) {
   return weights;
 }
 
-Values integer_product(Builder& b, const Node& node, const Quantised& weights, IntegerProduct op) {
-  const int column_axis = op.window ? 0 : 1;
+Values integer_product(Builder& b, const Node& node, const Quantised& weights, const ops::FusedProduct& op) {
+  const int column_axis = op.column_axis();
   const Dim& columns = weights.codes->dim(column_axis);
   if (!weights.has_bytes() || !weights.varies_only_along(column_axis)) return {};
   if (weights.codes->constant()->count() / columns.value() > kDeepestExact) return {};
@@ -107,14 +106,15 @@ Values integer_product(Builder& b, const Node& node, const Quantised& weights, I
   const Values operands{x->codes, weights.codes, ops::reshape(b, x->zeros, {}),
                         ops::expand(b, flat(weights.zeros), {columns}),
                         ops::apply(b, Fn::Mul, {flat(x->scales), flat(weights.scales)})};
-  return {b.add(std::move(op), ops::with_neutral_epilogue(b, operands, columns))};
+  return b.add_all(op.clone(), ops::with_neutral_epilogue(b, operands, columns));
 }
 
 Values quantised_matmul(Builder& b, const Node& node) {
   if (node.as<ops::MatMul>() == nullptr || node.output()->dtype() != DType::F32) return {};
   const std::optional<Quantised> weights = matrix_source(b, node);
   if (!weights) return {};
-  if (Values exact = integer_product(b, node, *weights, IntegerProduct()); !exact.empty()) return exact;
+  Values exact = integer_product(b, node, *weights, ops::Linear(ops::IntegerWeights()));
+  if (!exact.empty()) return exact;
 
   const DType dtype = weights->codes->dtype();
   if (!is_integer(dtype) || bits_of(dtype) > 8 || weights->op.axis != 0) return {};
@@ -122,17 +122,22 @@ Values quantised_matmul(Builder& b, const Node& node) {
   if (weights->op.block % 8 != 0 || mod(node.inputs[1]->dim(-2), 8) != 0) return {};
   const Values operands{node.inputs[0], weights->codes, weights->scales,
                         ops::cast(b, weights->zeros, DType::F32)};
-  return {
-      b.add(ops::NarrowLinear(weights->op), ops::with_neutral_epilogue(b, operands, weights->codes->dim(1)))};
+  return {b.add(ops::Linear(ops::WeightOnly{weights->op}),
+                ops::with_neutral_epilogue(b, operands, weights->codes->dim(1)))};
 }
 
 Values quantised_convolution(Builder& b, const Node& node) {
   constexpr size_t kMostAxes = 3;
   const auto* conv = node.as<ops::Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->window.size.size() > kMostAxes) return {};
-  const std::optional<Quantised> weights = quantised_source(b, node.inputs[1]);
+  std::optional<Quantised> weights = quantised_source(b, node.inputs[1]);
   if (!weights || !weights->is_packable() || node.output()->dtype() != DType::F32) return {};
-  return integer_product(b, node, *weights, IntegerProduct(conv->window));
+  if (!ops::is_pointwise(conv->window))
+    return integer_product(b, node, *weights, ops::FusedConv(conv->window, 1, false, ops::IntegerWeights()));
+  weights->apply([&](Value* operand) {
+    return ops::transpose(b, ops::reshape(b, operand, {operand->dim(0), operand->dim(1)}), {1, 0});
+  });
+  return integer_product(b, node, *weights, ops::Linear(ops::IntegerWeights()));
 }
 
 /// Whether no partial sum of a product of bytes with these weights can pass what float32 holds exactly.
@@ -175,7 +180,8 @@ Values float_product(Builder& b, const Node& node) {
   const Values taken = is_conv ? quantised_convolution(b, *in_floats) : quantised_matmul(b, *in_floats);
   std::vector<int> depth_axes(is_conv ? right->rank() - 1 : 1);
   std::iota(depth_axes.begin(), depth_axes.end(), is_conv ? 1 : right->rank() - 2);
-  if (!taken.empty() && taken[0]->made_by<IntegerProduct>() != nullptr) {
+  const Node* found = taken.empty() ? nullptr : taken[0]->producer;
+  if (found != nullptr && ops::format_of<ops::IntegerWeights>(*found->op) != nullptr) {
     result = taken;
   } else if (!sums_fit_float32(b, *source, depth_axes, depth)) {
     return {};
@@ -183,7 +189,7 @@ Values float_product(Builder& b, const Node& node) {
   return view != nullptr ? b.add_all(view->op, result) : result;
 }
 
-/// An embedding table stays narrow if only the rows that are looked up are dequantised.
+/// An embedding table stays quantised if only the rows that are looked up are dequantised.
 Values gather_before_dequantising(Builder& b, const Node& node) {
   const auto* gather = node.as<ops::Gather>();
   std::optional<Quantised> table = gather != nullptr ? quantised_source(b, node.inputs[0]) : std::nullopt;

@@ -95,7 +95,7 @@ class Product {
       shape.back() = value->dim(-1);
       return ops::reshape(b, value, shape);
     };
-    const auto op = dynamic_cast<const ops::FusedProduct&>(*node_->op).clone();
+    const auto op = ops::as_product(*node_->op)->clone();
     op->epilogue = epilogue_;
     if (op->is_row_wise()) inputs[0] = in_new_rows(inputs[0]);
     for (const Columns* each : {&scale_, &bias_})

@@ -1,30 +1,31 @@
-// The scale that dynamic quantisation finds at run time moves into the IntegerProduct that it multiplies.
+// The scale that dynamic quantisation finds at run time moves into the integer product that it multiplies.
 
 #include "ops/build.h"
+#include "ops/linear.h"
 #include "ops/map.h"
-#include "ops/quantised.h"
 #include "passes/passes.h"
 #include "passes/term.h"
 
 namespace unbent::passes {
 namespace {
 
-using ops::IntegerProduct;
+using ops::IntegerWeights;
 
 Values scaled_product(Builder& b, const Node& user, const Value* sums, Value* factors) {
-  const auto* op = sums->made_by<IntegerProduct>();
-  if (op == nullptr || op->epilogue != ops::Epilogue() || sole_user(sums) != &user) return {};
+  const Node* node = sums->producer;
+  if (node == nullptr || ops::format_of<IntegerWeights>(*node->op) == nullptr) return {};
+  if (ops::as_product(*node->op)->epilogue != ops::Epilogue() || sole_user(sums) != &user) return {};
   const Dim count = product(factors->shape());
   if (sums->shape() != user.output()->shape() ||
       (count != 1 && (count != factors->dim(-1) || count != sums->dim(-1)))) {
     return {};
   }
-  Values inputs = sums->producer->inputs;
-  Value*& held = inputs[IntegerProduct::kFactors];
+  Values inputs = node->inputs;
+  Value*& held = inputs[IntegerWeights::kFactors];
   // Two factors made into one would round differently.
-  if (ops::uniform_value(inputs[IntegerProduct::kBias]) != 0.0 || ops::uniform_value(held) != 1.0) return {};
+  if (ops::uniform_value(inputs[IntegerWeights::kBias]) != 0.0 || ops::uniform_value(held) != 1.0) return {};
   held = ops::reshape(b, factors, {count});
-  return {b.add(*op, inputs)};
+  return b.add_all(node->op, inputs);
 }
 
 Values fuse_factor(Builder& b, const Node& node) {

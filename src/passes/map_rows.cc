@@ -16,8 +16,8 @@
 namespace unbent::passes {
 namespace {
 
-/// Narrower rows cost more in indices than they save.
-constexpr int64_t kNarrowestRow = 8;
+/// Shorter rows cost more in indices than they save.
+constexpr int64_t kShortestRow = 8;
 
 /// The values that data movement makes of the rows of one source.
 class Chain {
@@ -84,28 +84,41 @@ class Chain {
     if (node.outputs.size() != 1 || node.output()->is_sequence() || node.output()->rank() < 2 ||
         !holds(node.inputs.empty() ? nullptr : node.inputs[0]))
       return false;
-    const int last = node.inputs[0]->rank() - 1;
+    // These two may put several rows side by side.
     if (node.as<ops::Reshape>() != nullptr)
       return node.output()->dim(-1).is_constant() && mod(node.output()->dim(-1), width_) == 0;
-    if (const auto* transpose = node.as<ops::Transpose>()) return transpose->order.back() == last;
-    if (const auto* slice = node.as<ops::Slice>()) return slice->axis != last;
-    if (const auto* gather = node.as<ops::Gather>())
-      return gather->axis != last && !variance.varies(node.inputs[1]);
     if (node.as<ops::Concat>() != nullptr)
       return std::ranges::all_of(node.inputs, [&](const Value* part) { return holds(part); });
-    const auto* pad = node.as<ops::Pad>();
-    if (pad == nullptr || pad->before.back() != 0 || pad->after.back() != 0) return false;
-    if (fill_ == nullptr && node.inputs[1]->constant() != nullptr) fill_ = node.inputs[1];
-    return fill_ == node.inputs[1];
+
+    const Op& op = *node.op;
+    if (!op.moves(0) ||
+        op.input_axis(node.inputs, 0, node.output()->rank() - 1) != node.inputs[0]->rank() - 1)
+      return false;
+    for (size_t i = 1; i < node.inputs.size(); ++i) {
+      Value* input = node.inputs[i];
+      if (is_fill(node, i) ? !take_fill(input) : variance.varies(input)) return false;
+    }
+    return true;
+  }
+
+  /// Whether the node puts this input, which is no member, where no row of the source goes.
+  bool is_fill(const Node& node, size_t input) const {
+    return node.op->moves(input) && !holds(node.inputs[input]);
+  }
+
+  /// One constant serves the whole chain.
+  bool take_fill(Value* fill) {
+    if (fill_ == nullptr && fill->constant() != nullptr && fill->rank() == 0) fill_ = fill;
+    return fill_ == fill;
   }
 
   History history_of(const Node& node) const {
     const bool joins_strided = node.as<ops::Reshape>() != nullptr &&
                                node.inputs[0]->made_by<ops::Transpose>() != nullptr &&
                                holds(node.inputs[0]->producer->inputs[0]);
-    History history{.widens = joins_strided && node.output()->dim(-1) != width_, .pads = is_pad(&node)};
-    if (joins_strided || node.as<ops::Concat>() != nullptr || node.as<ops::Gather>() != nullptr)
-      history.copy = &node;
+    History history{.widens = joins_strided && node.output()->dim(-1) != width_};
+    for (size_t i = 0; i < node.inputs.size(); ++i) history.pads |= is_fill(node, i);
+    if (joins_strided || !(node.op->is_view() || history.pads)) history.copy = &node;
     for (const Value* input : node.inputs) {
       if (!holds(input)) continue;
       const History& earlier = histories_.at(input);
@@ -117,14 +130,12 @@ class Chain {
     return history;
   }
 
-  static bool is_pad(const Node* node) { return node->as<ops::Pad>() != nullptr; }
-
   /// Whether it takes copies that one gather saves, or that a product could read through.
   bool is_shuffle(const Value* end) const {
     const History& history = histories_.at(end);
     // Merging heads is free: attention writes its output in the merged order.
     const bool merges_heads = history.widens && !history.copies_more && source_->producer != nullptr &&
-                              source_->producer->op->name() == "Attention";
+                              source_->producer->op->absorbs_transpose();
     return history.copy != nullptr && !merges_heads && end->made_by<ops::Transpose>() == nullptr;
   }
 
@@ -136,8 +147,10 @@ class Chain {
     if (value == source_) return known[value] = ops::reshape(b, ops::iota(b, product(shape)), shape);
     const Node& node = *value->producer;
     Values inputs = node.inputs;
-    for (Value*& input : inputs) input = holds(input) ? row_numbers(b, input, known) : input;
-    if (is_pad(&node)) inputs[1] = ops::integer(b, DType::I64, -1);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (holds(inputs[i])) inputs[i] = row_numbers(b, inputs[i], known);
+      if (is_fill(node, i)) inputs[i] = ops::integer(b, DType::I64, -1);
+    }
     return known[value] = node.as<ops::Reshape>() != nullptr ? ops::reshape(b, inputs[0], shape)
                                                              : b.add_all(node.op, inputs)[0];
   }
@@ -209,7 +222,7 @@ class Chain {
 bool can_start_chain(const Value* value, const Variance& variance) {
   return !value->users.empty() && variance.varies(value) && !value->is_sequence() &&
          value->dtype() != DType::String && value->rank() >= 2 && value->dim(-1).is_constant() &&
-         value->dim(-1).value() >= kNarrowestRow;
+         value->dim(-1).value() >= kShortestRow;
 }
 
 }  // namespace

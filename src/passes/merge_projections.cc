@@ -12,21 +12,23 @@ namespace {
 
 /// A convolution reads dense images, so a slice would have to be copied for it.
 bool feeds_convolution(const Node* node) {
-  return std::ranges::any_of(node->output()->users,
-                             [](const Node* user) { return user->as<ops::FusedConv>() != nullptr; });
+  return std::ranges::any_of(node->output()->users, [](const Node* user) {
+    const ops::FusedProduct* product = ops::as_product(*user->op);
+    return product != nullptr && !product->is_row_wise();
+  });
 }
 
 /// The Linears that can be merged with each other, in their order.
 std::vector<std::vector<Node*>> find_siblings(Graph& graph) {
   std::vector<std::vector<Node*>> groups;
-  std::map<std::tuple<const Value*, const Region*, std::string>, size_t> places;
+  std::map<std::tuple<const Value*, const Region*, Digest>, size_t> places;
   for_each_node(graph.root(), [&](Node* node) {
     const auto* linear = node->as<ops::Linear>();
-    if (linear == nullptr || linear->epilogue.has_gate || linear->epilogue.has_residual ||
-        feeds_convolution(node))
-      return;
+    // Only float32 weights may come in parts.
+    if (linear == nullptr || ops::format_of<ops::Float32Weights>(*linear) == nullptr) return;
+    if (linear->epilogue.has_gate || linear->epilogue.has_residual || feeds_convolution(node)) return;
     const auto [place, is_new] =
-        places.try_emplace({node->inputs[0], node->parent, linear->attributes()}, groups.size());
+        places.try_emplace({node->inputs[0], node->parent, linear->digest()}, groups.size());
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(node);
   });

@@ -25,13 +25,9 @@ Dim Fragment::steps() {
   return *steps_;
 }
 
-Value* Fragment::matched(const Value* source) {
-  return source->constant() != nullptr ? b.constant(*source->constant()) : copies_.at(source);
-}
-
 Value* Fragment::copy(Value* value) {
   if (value->constant() == nullptr) copy_all({.values = {value}});
-  return matched(value);
+  return copier.matched(value);
 }
 
 void Fragment::prepare_for(const Node& node) {
@@ -74,9 +70,9 @@ void Fragment::copy_all(Needs needs) {
       }
     }
     for (const Value* value : std::exchange(needs.values, {})) {
-      if (copies_.contains(value)) continue;
+      if (copier.has_match(value)) continue;
       if (const auto held = holdings_.find(value); held != holdings_.end()) {
-        match(value, add_parameter(held->second, value->fact));
+        copier.match(value, add_parameter(held->second, value->fact));
         continue;
       }
       if (value->producer->checked && !copied_nodes_.contains(value->producer)) {
@@ -86,30 +82,7 @@ void Fragment::copy_all(Needs needs) {
     }
   }
   std::ranges::sort(nodes, {}, &Node::order);
-  for (const Node* node : nodes) copy_node(*node, graph_->root());
-}
-
-void Fragment::copy_node(const Node& node, Region* into) {
-  const auto all_matched = [this](const Values& values) {
-    Values copied(values.size());
-    std::ranges::transform(values, copied.begin(), [this](const Value* value) { return matched(value); });
-    return copied;
-  };
-  std::vector<Region*> regions;
-  for (const Region* original : node.regions) {
-    Region* region = regions.emplace_back(graph_->new_region(into));
-    if (const auto* loop = node.as<Loop>()) graph_->bind_iteration(loop->iteration, region);
-    for (const Value* param : original->params) match(param, graph_->add_param(region, param->fact));
-    for (const Node* inner : original->nodes()) copy_node(*inner, region);
-    graph_->set_results(region, all_matched(original->results()));
-  }
-  Facts facts;
-  for (const Value* output : node.outputs) facts.push_back(output->fact);
-  Node* copied =
-      graph_->insert(into->yield, node.op, all_matched(node.inputs), std::move(facts), std::move(regions));
-  copied->checked = node.checked;
-  copied->sources = {graph_->add_source(name_in_model(timeline_.graph(), node))};
-  for (size_t i = 0; i < node.outputs.size(); ++i) match(node.outputs[i], copied->outputs[i]);
+  for (const Node* node : nodes) copier.copy(*node, graph_->root());
 }
 
 std::unique_ptr<Graph> Fragment::finish(const Values& results) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ir/builder.h"
+#include "ir/copier.h"
 #include "stream/timeline.h"
 
 namespace unbent::stream {
@@ -41,12 +42,6 @@ class Fragment {
   /// Makes `node`'s operands that are not timed, and its symbols that the clock does not know, available.
   void prepare_for(const Node& node);
 
-  /// Copies a node into an inner region. What it takes must have been copied or matched.
-  void copy_node(const Node& node, Region* into);
-  /// Says what stands for a value of the source.
-  void match(const Value* source, Value* copied) { copies_[source] = copied; }
-  Value* matched(const Value* source);
-
   const std::vector<Argument>& arguments() const { return arguments_; }
   /// Ends the fragment.
   std::unique_ptr<Graph> finish(const Values& results);
@@ -59,13 +54,14 @@ class Fragment {
   const Holdings& holdings_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   std::vector<Argument> arguments_;
-  std::map<const Value*, Value*> copies_;
   std::set<const Node*> copied_nodes_;
   std::optional<Dim> steps_;
 
  public:
   /// Adds at the end of the root.
   Builder b{*graph_, graph_->root()};
+  /// From the timeline's graph into this one.
+  Copier copier{timeline_.graph(), *graph_};
 };
 
 }  // namespace unbent::stream

@@ -85,7 +85,7 @@ class Scan {
       // A loop takes the scalars that it follows as sizes.
       if (param->fact.contents)
         input = f.b.size_tensor(f.b.contents_of(input), input->shape(), input->dtype());
-      f.match(param, add(input, param->fact, node_.outputs[state]->fact));
+      f.copier.match(param, add(input, param->fact, node_.outputs[state]->fact));
     }
     while (inputs.size() + 1 < states.size()) {
       Value* recent = states[inputs.size()];
@@ -221,23 +221,25 @@ class Scan {
     auto next = frames.begin();
     for (const Node* inner : body_.nodes()) {
       if (const std::optional<Read> read = frame_read_by(*inner)) {
-        f.match(inner->output(),
-                ops::slice(b, *next++, timeline_.track(read->source).axis, step * read->stride, read->size));
+        f.copier.match(inner->output(), ops::slice(b, *next++, timeline_.track(read->source).axis,
+                                                   step * read->stride, read->size));
       } else if (const Collection* collection = collection_used_by(*inner)) {
         if (inner == collection->append) continue;
-        f.match(inner->output(), ops::slice(b, b.region()->params[collection->recent], collection->axis,
-                                            place_among_recent(*inner, *collection), 1));
+        f.copier.match(inner->output(),
+                       ops::slice(b, b.region()->params[collection->recent], collection->axis,
+                                  place_among_recent(*inner, *collection), 1));
       } else if (!is_range_check(*inner)) {
-        f.copy_node(*inner, b.region());
+        f.copier.copy(*inner, b.region());
       }
     }
   }
 
   Values results_in(Fragment& f, Builder& b, size_t first_list) const {
     Values results = b.region()->params;
-    for (size_t i = 0; i < carried_.size(); ++i) results[i] = f.matched(body_.results()[carried_[i]]);
+    for (size_t i = 0; i < carried_.size(); ++i) results[i] = f.copier.matched(body_.results()[carried_[i]]);
     for (size_t place = first_list; const Collection& collection : collections_) {
-      Value* frame = ops::reshape(b, f.matched(collection.append->inputs[1]), track_of(collection).dims(1));
+      Value* frame =
+          ops::reshape(b, f.copier.matched(collection.append->inputs[1]), track_of(collection).dims(1));
       Value*& list = results[place++];
       list = b.add(ops::SequenceInsert(list->dim(0)), {list, frame});
       if (collection.recent < 0) continue;

@@ -245,7 +245,7 @@ std::optional<Rule> rule_along_time(Timeline& timeline, Node& node, int axis) {
   }
   if (const auto* op = node.as<ops::Gather>(); op != nullptr && op->axis == axis)
     return repeating_rule(timeline, node, axis);
-  return axis == 0 || axis + 1 == node.inputs[0]->rank() ? std::nullopt : window_rule(timeline, node);
+  return window_rule(timeline, node, axis);
 }
 
 }  // namespace

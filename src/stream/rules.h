@@ -23,8 +23,8 @@ Rule find_rule(Timeline& timeline, Node& node);
 Rule loop_rule(Timeline& timeline, Node& node);
 /// For a Slice of a few frames, near the start or the end.
 Rule end_slice_rule(Timeline& timeline, Node& node);
-/// For a convolution or a pool whose first input is timed along a spatial axis; else none.
-std::optional<Rule> window_rule(Timeline& timeline, const Node& node);
+/// For a node that slides a window along `axis`, which is time in its first input; else none.
+std::optional<Rule> window_rule(Timeline& timeline, const Node& node, int axis);
 /// For a Concat along time.
 Rule concat_rule(Timeline& timeline, Node& node, int axis);
 

@@ -7,18 +7,14 @@
 namespace unbent::stream {
 namespace {
 
-ops::Window with_settled_pads(Timeline& timeline, const Node& node, ops::Window window) {
-  for (Dims* amounts : {&window.pad_before, &window.pad_after}) {
-    for (Dim& amount : *amounts) amount = timeline.settle(node, amount, "its padding");
-  }
-  return window;
-}
-
 /// `expose_padding` has made it give a stride of frames for each place of a window on its input.
 Rule transposed_rule(Timeline& timeline, const Node& node, const ops::ConvTranspose& op) {
   expect_static(timeline, node, std::span(node.inputs).subspan(1));
   const Track& from = timeline.track(node.inputs[0]);
-  const ops::ConvTranspose fixed(with_settled_pads(timeline, node, op.window), op.groups);
+  ops::ConvTranspose fixed = op;
+  for (Dims* amounts : {&fixed.window.pad_before, &fixed.window.pad_after}) {
+    for (Dim& amount : *amounts) amount = timeline.settle(node, amount, "its padding");
+  }
   const int64_t stride = op.window.strides[from.axis - 1];
   const int64_t span = ops::span_of(op.window, from.axis - 1);
   const int64_t size = ceil_div(span, stride);
@@ -36,29 +32,35 @@ Rule transposed_rule(Timeline& timeline, const Node& node, const ops::ConvTransp
 }
 
 /// `expose_padding` has left the window with no padding along time.
-Rule sliding_rule(Timeline& timeline, const Node& node, const ops::Window& window) {
+Rule sliding_rule(Timeline& timeline, const Node& node, int axis, const AxisWindow& window) {
   if (node.outputs.size() != 1) timeline.refuse(node, "its indices depend on the length of the whole input");
+  if (window.pad_before != 0 || window.pad_after != 0) timeline.refuse(node, "it pads the whole input");
   expect_static(timeline, node, std::span(node.inputs).subspan(1));
-  const int axis = timeline.track(node.inputs[0]).axis;
-  Read read{
-      .source = node.inputs[0], .size = ops::span_of(window, axis - 1), .stride = window.strides[axis - 1]};
+  Read read{.source = node.inputs[0], .size = window.span(), .stride = window.stride};
   read.in_step = read.size == 1 && read.stride == 1;
-  const ops::Window fixed = with_settled_pads(timeline, node, window);
-  return simple_rule(node, axis, read, [&, fixed](Fragment& f, Value* frames) {
-    if (const auto* conv = node.as<ops::Conv>())
-      return f.b.add(ops::Conv(fixed, conv->groups), {frames, f.copy(node.inputs[1])});
+  Dims before(node.output()->rank());
+  Dims after = before;
+  for (int each = 0; each < node.output()->rank(); ++each) {
+    const AxisWindow other = node.op->window_along(each).value_or(AxisWindow());
+    before[each] = timeline.settle(node, other.pad_before, "its padding");
+    after[each] = timeline.settle(node, other.pad_after, "its padding");
+  }
+  return simple_rule(node, axis, read, [&, before, after](Fragment& f, Value* frames) {
+    Values inputs{frames};
+    for (Value* input : std::span(node.inputs).subspan(1)) inputs.push_back(f.copy(input));
     const Dims shape = timeline.track(node.output()).dims(f.steps());
-    return f.b.add(ops::Pool(node.as<ops::Pool>()->kind, fixed, {shape.begin() + 1, shape.end() - 1}),
-                   {frames});
+    return f.b.add_all(node.op->with_padding(before, after, shape), inputs)[0];
   });
 }
 
 }  // namespace
 
-std::optional<Rule> window_rule(Timeline& timeline, const Node& node) {
-  if (const auto* op = node.as<ops::Pool>()) return sliding_rule(timeline, node, op->window);
-  if (const auto* op = node.as<ops::Conv>()) return sliding_rule(timeline, node, op->window);
-  if (const auto* op = node.as<ops::ConvTranspose>()) return transposed_rule(timeline, node, *op);
+std::optional<Rule> window_rule(Timeline& timeline, const Node& node, int axis) {
+  if (const std::optional<AxisWindow> window = node.op->window_along(axis))
+    return sliding_rule(timeline, node, axis, *window);
+  const auto* transposed = node.as<ops::ConvTranspose>();
+  if (transposed != nullptr && transposed->window.along(axis))
+    return transposed_rule(timeline, node, *transposed);
   return std::nullopt;
 }
 

@@ -45,51 +45,57 @@ SPELLINGS = {
     "scaled": (model_of(f"t = Div(s, mild)  {END}"), ""),
     "split_scales": (model_of(f"a = Mul(q, half)  c = Mul(mild, kt)  t = MatMul(a, c)  {END}"), ""),
     "scale_of_each_head": (model_of(f"t = Div(s, by)  {END}", "float[4,1,1] by"), ""),
-    "bias_then_scale": (model_of(f"a = Sub(s, bias)  t = Mul(a, half)  {END}", "float[m,n] bias"), "add"),
+    "bias_then_scale": (
+        model_of(f"a = Sub(s, bias)  t = Mul(a, half)  {END}", "float[m,n] bias"),
+        "replaces=[false]",
+    ),
     "two_biases": (
         model_of(
             f"a = Add(bias, s)  t = Add(a, padding)  {END}", "float[4,m,n] bias, float[b,1,1,n] padding"
         ),
-        "add, add",
+        "replaces=[false, false]",
     ),
     "mask_with_more_batches": (
         model_of(f"t = Add(s, bias)  {END}", "float[3,1,m,n] bias", QKV.replace("b,", "1,")),
-        "add",
+        "replaces=[false]",
     ),
-    "where_inf": (model_of(f"t = Where(keep, s, hidden)  {END}", "bool[b,1,m,n] keep"), "replace"),
-    "where_mild": (model_of(f"t = Where(drop, mild, s)  {END}", "bool[m,n] drop"), "replace"),
-    "lowest": (model_of(f"a = Where(keep, zero, low)  t = Add(s, a)  {END}", "bool[b,1,m,n] keep"), "add"),
+    "where_inf": (model_of(f"t = Where(keep, s, hidden)  {END}", "bool[b,1,m,n] keep"), "replaces=[true]"),
+    "where_mild": (model_of(f"t = Where(drop, mild, s)  {END}", "bool[m,n] drop"), "replaces=[true]"),
+    "lowest": (
+        model_of(f"a = Where(keep, zero, low)  t = Add(s, a)  {END}", "bool[b,1,m,n] keep"),
+        "replaces=[false]",
+    ),
     "nan_guard": (
         model_of(
             """a = Where(keep, zero, hidden)  t = Add(s, a)  p = Softmax(t)  bad = IsNaN(p)
             w = Where(bad, zero, p)  y = MatMul(w, v)""",
             "bool[m,n] keep",
         ),
-        "zero if NaN",
+        "zero_if_nan",
     ),
-    "triu": (model_of(triangle("hidden", "second")), "causal 0"),
+    "triu": (model_of(triangle("hidden", "second")), "causal_offset=0"),
     "triu_after_past": (model_of(triangle("hidden", "after")), "causal"),
-    "triu_of_lowest": (model_of(triangle("low", "second")), "causal 0"),
-    "triu_of_lowest_may_fill_rows": (model_of(triangle("low", "after")), "add"),
-    "triu_of_mild": (model_of(triangle("mild", "second")), "add"),
+    "triu_of_lowest": (model_of(triangle("low", "second")), "causal_offset=0"),
+    "triu_of_lowest_may_fill_rows": (model_of(triangle("low", "after")), "replaces=[false]"),
+    "triu_of_mild": (model_of(triangle("mild", "second")), "replaces=[false]"),
     "compared_ranges": (
         model_of(
             f"""rows = Squeeze(queries)  columns = Squeeze(keys)  i = Range(nought, rows, step)
             j = Range(nought, columns, step)  down = Unsqueeze(i, second)  keep = GreaterOrEqual(down, j)
             a = Where(keep, zero, hidden)  t = Add(s, a)  {END}"""
         ),
-        "causal 0",
+        "causal_offset=0",
     ),
     "tril_hides_the_past": (
         model_of(f"full = Expand(hidden, both)  a = Trilu<upper = 0>(full)  t = Add(s, a)  {END}"),
-        "add",
+        "replaces=[false]",
     ),
     "cosine": (
         model_of(
             f"""{unit_rows("q")} {unit_rows("k")}  c = Transpose<perm = [0,1,3,2]>(k_unit)
             a = MatMul(q_unit, c)  t = Mul(a, gains)  {END}"""
         ),
-        "cosine",
+        "least_norm",
     ),
     "only_queries_normalised": (model_of(f"{unit_rows('q')}  t = MatMul(q_unit, kt)  {END}"), ""),
     "grouped_queries": (
@@ -116,7 +122,7 @@ SPELLINGS = {
             inputs="float[6,2,5,8] q, float[6,2,8,5] k, float[6,2,5,8] v, float[1,3,1,5,5] mask",
             prelude="",
         ),
-        "add",
+        "replaces=[false]",
     ),
     "keys_first": (
         model_of(
@@ -124,11 +130,11 @@ SPELLINGS = {
             vt = Transpose<perm = [0,1,3,2]>(v)  y = MatMul(vt, p)""",
             "float[n,m] bias",
         ),
-        "add",
+        "replaces=[false]",
     ),
     "heads_merged": (
         model_of("p = Softmax(s)  o = MatMul(p, v)  y = Transpose<perm = [2,0,1,3]>(o)"),
-        "inner axes 2",
+        "inner_axes=2",
     ),
     "matrices": (
         model_of(f"t = MatMul(q, k)  {END}", inputs="float[m,8] q, float[8,n] k, float[n,3] v", prelude=""),
@@ -136,7 +142,7 @@ SPELLINGS = {
     ),
     "operator": (
         model_of("y = Attention<is_causal = 1>(q, k, v, keep)", "bool[m,n] keep"),
-        "causal 0, zero if empty",
+        "causal_offset=0 zero_if_empty",
     ),
 }
 

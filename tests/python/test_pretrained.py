@@ -51,7 +51,7 @@ def test_int8_minilm_is_as_near_the_float_model_as_in_onnx_runtime():
     ours, theirs = make_session(Path(model)), onnxruntime.InferenceSession(model)
     errors = [np.linalg.norm(session.run(None, feed)[0] - answer) for session in (ours, theirs)]
     assert errors[0] < 1.1 * errors[1]
-    assert (ours.inspect().operator_counts["IntegerProduct"], ours.inspect().fused_attention) == (36, 6)
+    assert (ours.inspect().graph.count("Linear{integer"), ours.inspect().fused_attention) == (36, 6)
 
 
 def test_minilm_embeds_sentences_as_onnx_runtime_does():

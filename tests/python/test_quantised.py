@@ -1,5 +1,7 @@
 """Quantised and half-precision models, against ONNX Runtime and exact arithmetic."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ from support import assert_right, make_session
 import unbent
 
 f32 = np.float32
+INTEGER, WEIGHT_ONLY = ("Linear", "integer"), ("Linear", "weight_only")
 
 
 class Graph(RandomGraph):
@@ -26,6 +29,11 @@ class Graph(RandomGraph):
 
     def operators(self, output):
         return make_session(self.model(output)).inspect().operator_counts
+
+    def products(self, output):
+        """The op and the weight format of each quantised product."""
+        graph = make_session(self.model(output)).inspect().graph
+        return re.findall(r"(\w+){[^}]*\b(integer|weight_only)\b", graph)
 
     def check(self, output, answer=None):
         """Both paths give the answer, which by default is ONNX Runtime's."""
@@ -60,7 +68,7 @@ def test_integer_products_are_exact_over_the_whole_range(g, left, right, rows):
     g.check(sums, exact)
     y = g("Cast", sums, to=onnx.TensorProto.FLOAT)
     np.testing.assert_array_equal(g.run(y), exact.astype(f32))
-    assert rows == 0 or g.operators(y) == {"IntegerProduct": 1}
+    assert rows == 0 or (g.operators(y), g.products(y)) == ({"Linear": 1}, [INTEGER])
 
 
 @pytest.mark.parametrize("columns", [(), (24,)])
@@ -71,7 +79,7 @@ def test_a_dynamically_quantised_layer_is_one_product(g, columns):
     y = g("Mul", g("Cast", sums, to=onnx.TensorProto.FLOAT), g("Mul", scale, g.scales(*columns)))
     y = g("Add", g("Relu", g("Add", g.normal(24), y)), x)
     g.check(y)
-    assert "residual" in make_session(g.model(y)).inspect().graph.split("IntegerProduct")[1]
+    assert "residual" in make_session(g.model(y)).inspect().graph.split("Linear{integer")[1]
 
 
 @pytest.mark.parametrize("x", [np.zeros(3), [1, 2, 3], [-1, -2, -4], [-1, 0.3, 2]])
@@ -102,7 +110,9 @@ def test_convolutions(g, shape, attributes, dtype):
     integer = g("Cast", g("ConvInteger", x, weights, zero, np.int8(3), **attributes), to=1)
     for y in (paired, integer):
         g.check(y)
-        assert ("FusedConv" if "group" in attributes else "IntegerProduct") in g.operators(y)
+        op = "Linear" if shape[2:] == (1, 1) else "FusedConv"
+        assert op in g.operators(y)
+        assert g.products(y) == ([] if "group" in attributes else [(op, "integer")])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -150,7 +160,7 @@ def test_fused_products_of_onnx_runtime(g):
     operands = (a, scale, zero, b.T, scales, zeros, g.integers(np.int16, 20).astype(np.int32))
     y = g("QGemm", *operands, transB=1, alpha=0.5, domain=MICROSOFT)
     g.check(y)
-    assert g.operators(y) == {"IntegerProduct": 1}
+    assert (g.operators(y), g.products(y)) == ({"Linear": 1}, [INTEGER])
     g.check_codes(g("QLinearMatMul", a, scale, zero, b, scales, zeros, f32(0.1), zero))
 
 
@@ -203,7 +213,7 @@ def n_bit_product(g, x, bits, block, zeros, level=0):
 def test_n_bit_products(g, rows, bits, block, depth, zeros):
     y = n_bit_product(g, g.normal(1, rows, depth), bits, block, zeros)
     g.check(y)
-    assert "NarrowLinear" in g.operators(y)
+    assert g.products(y) == [WEIGHT_ONLY]
 
 
 @pytest.mark.parametrize("rows", [1, 31])
@@ -227,13 +237,13 @@ def test_a_value_that_is_not_finite_spoils_only_its_row(g, level, rows):
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
 @pytest.mark.parametrize("rows", [1, 9])
-def test_dequantised_weights_stay_narrow(g, dtype, rows):
+def test_dequantised_weights_stay_quantised(g, dtype, rows):
     x, codes = g.input(g.normal(rows, 72)), g.integers(dtype, 72, 21)
     blocked = g("DequantizeLinear", codes, g.scales(3, 21), g.integers(dtype, 3, 21), axis=0, block_size=32)
     by_row = g("DequantizeLinear", codes.T.copy(), g.scales(21), axis=0)
     for y in (g("MatMul", x, blocked), g("Gemm", x, by_row, g.normal(21), transB=1)):
         g.check(y)
-        assert g.operators(y) == {"NarrowLinear": 1}
+        assert (g.operators(y), g.products(y)) == ({"Linear": 1}, [WEIGHT_ONLY])
     g.check(g("MatMul", x, g("DequantizeLinear", codes, g.scales(72), axis=0)))
 
 
@@ -255,8 +265,24 @@ def test_tables_are_dequantised_after_the_lookup(g):
 def test_a_4_bit_decoder(g, tokens):
     logits, *_ = decoder(g, tokens, past=5, layers=2, words=100)
     g.check(logits)
-    operators = g.operators(logits)
-    assert (operators["NarrowLinear"], operators["Attention"]) == (15, 2)
+    assert (g.products(logits), g.operators(logits)["Attention"]) == ([WEIGHT_ONLY] * 15, 2)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("rows", [40, 97, 500])
+def test_weight_only_products_run_in_tiles(g, level, rows):
+    def product(x, depth, columns):
+        weights = g.integers(np.uint8, columns, depth // 32, 16), g.scales(columns, depth // 32)
+        sizes = {"K": depth, "N": columns, "bits": 4, "block_size": 32, "accuracy_level": level}
+        return g("MatMulNBits", x, *weights, domain=MICROSOFT, **sizes)
+
+    # Each product reads the input itself: a rounding of a computed value could go either way.
+    x = g.input(g.normal(1, rows, 64))
+    gated = g("Mul", g("Sigmoid", product(x, 64, 37)), product(x, 64, 37))
+    y = g("LayerNormalization", gated, g.normal(37))
+    assert_right(g.run(y, intra_op_num_threads=2), g.peer(y))
+    graph = make_session(g.model(y)).inspect().graph
+    assert graph.split("Group{")[1].count("Linear{weight_only") == 2
 
 
 def test_scales_that_do_not_fit_are_refused(g):
@@ -274,7 +300,7 @@ def test_halves_are_computed_in_float32(g, dtype):
     assert g.operators(y) == {"Map": 2, "Linear": 1, "Softmax": 1}
 
 
-def test_half_tables_and_caches_stay_narrow(g):
+def test_half_tables_and_caches_stay_halves(g):
     table, past = g.normal(300, 32).astype(np.float16), g.input(g.normal(4, 32).astype(np.float16))
     rows = g("Gather", table, g.input(np.array([7, -1])))
     weights = (g.integers(np.uint8, 32, 1, 16), g.scales(32).astype(np.float16))
@@ -282,7 +308,7 @@ def test_half_tables_and_caches_stay_narrow(g):
     y = g("Concat", past, g("Tanh", new), axis=0)
     assert_right(g.run(y), g.peer(y), "fp16")
     graph = make_session(g.model(y)).inspect().graph
-    assert "float32[300, 32]" not in graph and "float32[4, 32]" not in graph and "NarrowLinear" in graph
+    assert "float32[300, 32]" not in graph and "float32[4, 32]" not in graph and "weight_only" in graph
 
 
 def test_a_loop_over_halves():

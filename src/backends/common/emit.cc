@@ -234,7 +234,7 @@ class Emitter {
     for (const int source : node->sources) step.sources.push_back(source_index(source));
 
     std::vector<int> copies;
-    for (const Operand& operand :
+    for (const KernelInput& operand :
          std::span(lowered.inputs).subspan(lowered.placement == Placement::InPlace ? 1 : 0)) {
       int slot = slot_of(operand.value);
       const std::optional<Tensor>& constant = program_.slots[slot].constant;

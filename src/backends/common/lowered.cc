@@ -4,9 +4,10 @@
 
 namespace unbent {
 
-std::vector<Operand> operands_of(const Node& node, Layout layout) {
-  std::vector<Operand> operands(node.inputs.size());
-  std::ranges::transform(node.inputs, operands.begin(), [&](Value* input) { return Operand{input, layout}; });
+std::vector<KernelInput> operands_of(const Node& node, Layout layout) {
+  std::vector<KernelInput> operands(node.inputs.size());
+  std::ranges::transform(node.inputs, operands.begin(),
+                         [&](Value* input) { return KernelInput{input, layout}; });
   return operands;
 }
 

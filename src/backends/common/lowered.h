@@ -13,7 +13,7 @@ enum class Layout : uint8_t {
   Dense,
 };
 
-struct Operand {
+struct KernelInput {
   Value* value = nullptr;
   Layout layout = Layout::Any;
 };
@@ -38,7 +38,7 @@ enum class Placement : uint8_t {
 struct Lowered {
   std::unique_ptr<const Kernel> kernel;
   /// What Call::input gives. Leave out constants that the kernel holds in packed form.
-  std::vector<Operand> inputs;
+  std::vector<KernelInput> inputs;
   Placement placement = Placement::Fresh;
   /// For the first Fresh output: its axes in memory, outermost first. Empty means row-major.
   std::vector<int> memory_order;
@@ -47,7 +47,7 @@ struct Lowered {
 };
 
 /// All the node's inputs.
-std::vector<Operand> operands_of(const Node& node, Layout layout = Layout::Any);
+std::vector<KernelInput> operands_of(const Node& node, Layout layout = Layout::Any);
 
 /// Puts sizes in registers, ready for the node that is being lowered.
 class ScalarSource {

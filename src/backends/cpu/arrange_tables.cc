@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/arrays.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "kernels/cpu/move/copy.h"
 #include "ops/attention.h"
 #include "ops/views.h"
@@ -17,7 +17,7 @@ struct Arrange final : Op {
   explicit Arrange(bool by_columns) : by_columns(by_columns) {}
 
   std::string_view name() const override { return "Arrange"; }
-  std::string attributes() const override { return by_columns ? "by columns" : ""; }
+  void fields(Fields& f) override { f("by_columns", by_columns); }
   Facts infer(Inference& in) const override { return {{.dtype = in[0].dtype, .shape = in[0].shape}}; }
   std::vector<Datum> evaluate(const Evaluation& call) const override { return {call.inputs[0]}; }
   bool may_fold() const override { return false; }
@@ -48,6 +48,19 @@ bool is_better_by_columns(const Value* bias) {
   return shape->back() < kLongMask || count_of(Extents(*shape).first(shape->size() - 2)) > 1;
 }
 
+std::optional<Lowered> lower_arrange(const Node& node, Lowering& /*with*/) {
+  Lowered lowered = lowered_as(
+      node, [](Call& call) { kernels::copy(strided(call.input(0)), strided(call.output()), call.pool()); });
+  if (node.as<Arrange>()->by_columns) {
+    lowered.memory_order.resize(node.output()->rank());
+    std::iota(lowered.memory_order.begin(), lowered.memory_order.end(), 0);
+    std::swap(lowered.memory_order.back(), lowered.memory_order.end()[-2]);
+  }
+  return lowered;
+}
+
+const Lowers<Arrange> kArrangeLowering(lower_arrange);
+
 }  // namespace
 
 void arrange_tables(passes::Rewriter& rewriter) {
@@ -69,17 +82,6 @@ void arrange_tables(passes::Rewriter& rewriter) {
           node, i, made != table->users.end() ? (*made)->output() : b.add(Arrange(attention), {table}));
     }
   });
-}
-
-std::optional<Lowered> lower_arrange(const Node& node, Lowering& /*with*/) {
-  Lowered lowered = lowered_as(
-      node, [](Call& call) { kernels::copy(strided(call.input(0)), strided(call.output()), call.pool()); });
-  if (node.as<Arrange>()->by_columns) {
-    lowered.memory_order.resize(node.output()->rank());
-    std::iota(lowered.memory_order.begin(), lowered.memory_order.end(), 0);
-    std::swap(lowered.memory_order.back(), lowered.memory_order.end()[-2]);
-  }
-  return lowered;
 }
 
 }  // namespace unbent::cpu

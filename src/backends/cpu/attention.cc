@@ -1,6 +1,6 @@
 #include "ops/attention.h"
 
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "kernels/cpu/attention/rotary.h"
 
 namespace unbent::cpu {
@@ -95,8 +95,6 @@ class AttentionKernel final : public Kernel {
   std::optional<Scalar> causal_offset_;
 };
 
-}  // namespace
-
 std::optional<Lowered> lower_attention(const Node& node, Lowering& with) {
   if (node.output()->dtype() != DType::F32) return std::nullopt;
   const Value* q = node.inputs[0];
@@ -122,4 +120,8 @@ std::optional<Lowered> lower_rotary(const Node& node, Lowering& /*with*/) {
   return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node), .name = "rotary"};
 }
 
+const Lowers<ops::Attention> kAttentionLowering(lower_attention);
+const Lowers<ops::Rotary> kRotaryLowering(lower_rotary);
+
+}  // namespace
 }  // namespace unbent::cpu

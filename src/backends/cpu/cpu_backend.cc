@@ -1,7 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/arrange_tables.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/tuner.h"
 #include "ir/core_ops.h"

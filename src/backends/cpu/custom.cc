@@ -1,6 +1,6 @@
 #include "ops/custom.h"
 
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 
 namespace unbent::cpu {
 namespace {
@@ -8,8 +8,6 @@ namespace {
 unbent_tensor to_c(const View& view) {
   return {static_cast<int32_t>(view.dtype()), view.rank(), view.shape().data(), view.data};
 }
-
-}  // namespace
 
 std::optional<Lowered> lower_custom(const Node& node, Lowering& /*with*/) {
   const ops::CustomKernel& kernel = node.as<ops::Custom>()->kernel;
@@ -26,4 +24,7 @@ std::optional<Lowered> lower_custom(const Node& node, Lowering& /*with*/) {
                  .name = fmt::format("plugin {}", kernel.definition->name)};
 }
 
+const Lowers<ops::Custom> kCustomLowering(lower_custom);
+
+}  // namespace
 }  // namespace unbent::cpu

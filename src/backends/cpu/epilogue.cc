@@ -40,7 +40,7 @@ std::vector<float> elements_unless(float neutral, const Value* value) {
 }  // namespace
 
 LoweredEpilogue::LoweredEpilogue(const ops::Epilogue& epilogue, const Node& node,
-                                 std::vector<Operand>& inputs)
+                                 std::vector<KernelInput>& inputs)
     : epilogue_(epilogue), activation_(activation_of(epilogue)) {
   const auto operands = std::span(node.inputs).last(epilogue.operand_count());
   scales_ = elements_unless(1, operands[0]);

@@ -15,7 +15,7 @@ class LoweredEpilogue {
   /// One that does nothing.
   LoweredEpilogue() = default;
   /// Adds the gate and residual to `inputs`, of which they must stay the last.
-  LoweredEpilogue(const ops::Epilogue& epilogue, const Node& node, std::vector<Operand>& inputs);
+  LoweredEpilogue(const ops::Epilogue& epilogue, const Node& node, std::vector<KernelInput>& inputs);
 
   /// Null if all are 1.
   const float* scales() const { return scales_.empty() ? nullptr : scales_.data(); }

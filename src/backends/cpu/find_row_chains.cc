@@ -3,13 +3,7 @@
 
 #include "backends/cpu/row_chain.h"
 #include "ir/core_ops.h"
-#include "kernels/cpu/map/program.h"
 #include "ops/linear.h"
-#include "ops/map.h"
-#include "ops/movement.h"
-#include "ops/norms.h"
-#include "ops/quantised.h"
-#include "ops/sliding.h"
 #include "ops/views.h"
 #include "passes/variance.h"
 
@@ -23,42 +17,39 @@ std::span<const Dim> leading(const Value* value) {
   return std::span(value->shape()).first(std::max(value->rank() - 1, 0));
 }
 
+bool has_fixed_width(const Value* value) { return value->dim(-1).is_constant() && value->dim(-1) != 0; }
+
 bool has_rows(const Value* value) {
   const DType dtype = value->dtype();
   return !value->is_sequence() && (dtype == DType::F32 || dtype == DType::U8 || dtype == DType::I8) &&
-         value->rank() >= 2 && value->dim(-1).is_constant() && value->dim(-1) != 0;
+         value->rank() >= 2 && has_fixed_width(value);
 }
 
-/// Whether its kernel can compute any range of output pixels, from the whole image.
-bool is_depthwise(const Node& node) {
-  constexpr int kHighestRank = 5;
-  const auto* conv = node.as<ops::FusedConv>();
-  return conv != nullptr && !conv->transposed && conv->groups > 1 && node.output()->rank() <= kHighestRank &&
-         node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups &&
-         node.inputs[1]->constant() != nullptr;
-}
-
-bool is_row_wise(const Node& node) {
-  if (node.outputs.size() != 1 || !has_rows(node.output())) return false;
-  if (node.as<ops::GatherRows>() != nullptr) return true;
-  if (is_depthwise(node)) return true;
-  if (node.as<ops::Linear>() != nullptr || node.as<ops::IntegerProduct>() != nullptr)
-    return node.inputs[0]->dim(-1).is_constant();
-  if (const auto* map = node.as<ops::Map>()) {
-    std::vector<DType> dtypes(node.inputs.size());
-    std::ranges::transform(node.inputs, dtypes.begin(), &Value::dtype);
-    if (!kernels::MapProgram::compile(map->formula, dtypes)) return false;
-  } else if (const auto* concat = node.as<ops::Concat>()) {
-    if (concat->axis != node.output()->rank() - 1) return false;
-    return std::ranges::all_of(
-        node.inputs, [&](const Value* input) { return has_rows(input) && follows_rows(node, input); });
-  } else if (const auto* norm = node.as<ops::Norm>();
-             norm == nullptr || norm->axes != std::vector{node.output()->rank() - 1}) {
-    return false;
+/// Whether each row of the output comes from that row of this input.
+bool has_a_row_for_each(const Node& node, size_t input) {
+  for (int axis = 0; axis + 1 < node.output()->rank(); ++axis) {
+    if (node.op->input_axis(node.inputs, input, axis) != axis) return false;
   }
-  return std::ranges::all_of(node.inputs, [&](const Value* input) {
-    return input->dim(-1).is_constant() && (follows_rows(node, input) || product(leading(input)) == 1);
-  });
+  return std::ranges::equal(leading(node.inputs[input]), leading(node.output()));
+}
+
+bool is_same_for_all_rows(const Node& node, size_t input) {
+  for (int axis = 0; axis + 1 < node.output()->rank(); ++axis) {
+    const int along = node.op->input_axis(node.inputs, input, axis);
+    if (along == Op::kMixed || (along != Op::kUnrelated && node.inputs[input]->dim(along) != 1)) return false;
+  }
+  return true;
+}
+
+/// The op says whether rows can be computed apart, and its lowering whether the kernel can do so.
+bool is_row_wise(const Node& node) {
+  if (node.outputs.size() != 1 || !has_rows(node.output()) || !takes_tiles(node)) return false;
+  for (size_t i = slides(node) ? 1 : 0; i < node.inputs.size(); ++i) {
+    const bool fits =
+        has_a_row_for_each(node, i) ? has_fixed_width(node.inputs[i]) : is_same_for_all_rows(node, i);
+    if (!fits) return false;
+  }
+  return true;
 }
 
 class Chains {
@@ -165,19 +156,17 @@ class Chains {
 }  // namespace
 
 bool slides(const Node& node) {
-  const auto* integers = node.as<ops::IntegerProduct>();
-  return integers != nullptr ? integers->window && !ops::is_pointwise(*integers->window)
-                             : node.as<ops::FusedConv>() != nullptr;
+  for (int axis = 0; axis < node.output()->rank(); ++axis) {
+    if (node.op->window_along(axis)) return true;
+  }
+  return false;
 }
 
 bool follows_rows(const Node& node, const Value* input) {
-  if (node.as<ops::GatherRows>() != nullptr) return input == node.inputs[1];
-  if (const ops::FusedProduct* product = ops::as_product(*node.op)) {
-    const size_t own = (product->epilogue.has_gate ? 1 : 0) + (product->epilogue.has_residual ? 1 : 0);
-    return (input == node.inputs[0] && !slides(node)) ||
-           std::ranges::count(std::span(node.inputs).last(own), input) > 0;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i] == input && has_a_row_for_each(node, i)) return true;
   }
-  return std::ranges::equal(leading(input), leading(node.output()));
+  return false;
 }
 
 void find_row_chains(passes::Rewriter& rewriter) {

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <unbent/session.h>
+
+#include <typeindex>
+
 #include "backends/common/lowered.h"
 #include "backends/common/weight_cache.h"
 
@@ -20,11 +23,36 @@ struct Lowering {
 };
 
 /// Chooses the kernel for a node, or gives nothing (for a dtype without one, say) to have the op's
-/// plain definition run. To add one, declare it in lowerings.h and list it in lowerings.cc.
+/// plain definition run.
 ///
-/// Kernels take every size from the Call's views, not from the node's facts: a row-wise node may be
-/// run on tiles of its rows, from several threads at once, with views shaped [1, ..., rows, width].
-/// Any operand may be empty, and no node that is lowered has a string or a sequence among them.
+/// Kernels take every size from the Call's views, not from the node's facts: see TakesTiles. Any operand may
+/// be empty, and no node that is lowered has a string or a sequence among them.
 using Lower = std::optional<Lowered> (*)(const Node& node, Lowering& with);
+
+/// Whether the lowering gives the node a kernel that a row chain (row_chain.h) can run on tiles of its rows:
+/// from several threads at once, with views shaped [1, ..., rows, width]. An input that a window slides over
+/// comes whole, with Call::first_row to say where the tile lies.
+using TakesTiles = bool (*)(const Node& node);
+
+inline bool always(const Node& /*node*/) { return true; }
+
+void add_lowering(std::type_index op, Lower lower, TakesTiles takes_tiles);
+
+/// Lists a lowering for these ops, in the file that defines it:
+///
+///   const Lowers<ops::Pad> kPadLowering(lower_pad);
+///
+/// An op may have several, of which at most one takes any given node. Nothing refers to such a file, so this
+/// layer is linked whole.
+template <class... Ops>
+struct Lowers {
+  explicit Lowers(Lower lower, TakesTiles takes_tiles = nullptr) {
+    (add_lowering(typeid(Ops), lower, takes_tiles), ...);
+  }
+};
+
+/// The node's tuned kernel, or else its plain definition.
+Lowered lower(const Node& node, Lowering& with);
+bool takes_tiles(const Node& node);
 
 }  // namespace unbent::cpu

@@ -1,7 +1,7 @@
 #include "kernels/cpu/map/map.h"
 
 #include "backends/cpu/arrays.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "base/cancellation.h"
 #include "ir/core_ops.h"
 #include "ops/map.h"
@@ -47,18 +47,21 @@ std::string describe(const Formula& formula) {
   return name;
 }
 
-}  // namespace
-
-std::optional<Lowered> lower_map(const Node& node, Lowering& /*with*/) {
-  const Formula& formula = node.as<ops::Map>()->formula;
+std::optional<kernels::MapProgram> program_of(const Node& node) {
   std::vector<DType> dtypes;
   dtypes.reserve(node.inputs.size());
   for (const Value* input : node.inputs) dtypes.push_back(input->dtype());
-  std::optional<kernels::MapProgram> program = kernels::MapProgram::compile(formula, dtypes);
+  return kernels::MapProgram::compile(node.as<ops::Map>()->formula, dtypes);
+}
+
+bool has_program(const Node& node) { return program_of(node).has_value(); }
+
+std::optional<Lowered> lower_map(const Node& node, Lowering& /*with*/) {
+  std::optional<kernels::MapProgram> program = program_of(node);
   if (!program) return std::nullopt;
   return Lowered{.kernel = std::make_unique<MapKernel>(std::move(*program)),
                  .inputs = operands_of(node),
-                 .name = describe(formula)};
+                 .name = describe(node.as<ops::Map>()->formula)};
 }
 
 std::optional<Lowered> lower_iota(const Node& node, Lowering& /*with*/) {
@@ -80,4 +83,9 @@ std::optional<Lowered> lower_size_tensor(const Node& node, Lowering& with) {
   });
 }
 
+const Lowers<ops::Map> kMapLowering(lower_map, has_program);
+const Lowers<ops::Iota> kIotaLowering(lower_iota);
+const Lowers<SizeTensor> kSizeTensorLowering(lower_size_tensor);
+
+}  // namespace
 }  // namespace unbent::cpu

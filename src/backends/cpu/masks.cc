@@ -1,10 +1,12 @@
+#include "ops/masks.h"
 #include "backends/cpu/arrays.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "base/memory.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/move/gather.h"
 #include "kernels/cpu/move/mask.h"
 #include "kernels/cpu/move/scatter.h"
+#include "ops/movement.h"
 
 namespace unbent::cpu {
 namespace {
@@ -69,8 +71,6 @@ void run_masked_select(Call& call) {
   kernels::gather_nd(strided(data), Coordinates(mask, out.dim(0)).view(), 0, out.data, call.pool());
 }
 
-}  // namespace
-
 std::optional<Lowered> lower_non_zero(const Node& node, Lowering& /*with*/) {
   // With no user, only the count is wanted: it is read from the shape.
   const auto run = [lists = !node.output()->users.empty()](Call& call) {
@@ -95,4 +95,9 @@ std::optional<Lowered> lower_masked_select(const Node& node, Lowering& /*with*/)
   return lowered_as(node, &run_masked_select);
 }
 
+const Lowers<ops::NonZero> kNonZeroLowering(lower_non_zero);
+const Lowers<ops::MaskedScatter> kMaskedScatterLowering(lower_masked_scatter);
+const Lowers<ops::MaskedSelect> kMaskedSelectLowering(lower_masked_select);
+
+}  // namespace
 }  // namespace unbent::cpu

@@ -1,7 +1,7 @@
 #include "ops/movement.h"
 
 #include "backends/cpu/arrays.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/move/gather.h"
 #include "kernels/cpu/move/resample.h"
@@ -15,8 +15,6 @@ bool can_scatter(const Node& node, ops::Reduction reduction) {
   return reduction == ops::Reduction::None ||
          (reduction != ops::Reduction::Mean && kernels::is_native(node.output()->dtype()));
 }
-
-}  // namespace
 
 std::optional<Lowered> lower_concat(const Node& node, Lowering& /*with*/) {
   return lowered_as(node, [axis = node.as<ops::Concat>()->axis](Call& call) {
@@ -105,4 +103,15 @@ std::optional<Lowered> lower_resample(const Node& node, Lowering& /*with*/) {
   });
 }
 
+const Lowers<ops::Concat> kConcatLowering(lower_concat, always);
+const Lowers<ops::Pad> kPadLowering(lower_pad);
+const Lowers<ops::Gather> kGatherLowering(lower_gather);
+const Lowers<ops::GatherRows> kGatherRowsLowering(lower_gather_rows, always);
+const Lowers<ops::GatherElements> kGatherElementsLowering(lower_gather_elements);
+const Lowers<ops::GatherND> kGatherNdLowering(lower_gather_nd);
+const Lowers<ops::ScatterElements> kScatterElementsLowering(lower_scatter_elements);
+const Lowers<ops::ScatterND> kScatterNdLowering(lower_scatter_nd);
+const Lowers<ops::Resample> kResampleLowering(lower_resample);
+
+}  // namespace
 }  // namespace unbent::cpu

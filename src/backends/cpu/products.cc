@@ -1,11 +1,12 @@
 #include <algorithm>
 
 #include "backends/cpu/epilogue.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "backends/cpu/tuner.h"
 #include "base/platform/mapped_file.h"
 #include "kernels/cpu/gemm/batched_gemm.h"
 #include "kernels/cpu/gemm/int16_gemm.h"
+#include "ops/matmul.h"
 #include "passes/shortcuts.h"
 
 namespace unbent::cpu {
@@ -89,13 +90,17 @@ class MatMulKernel final : public Kernel {
   double flops(Call& call) const override { return product_flops(call); }
 };
 
-}  // namespace
+bool has_float_weights(const Node& node) {
+  const auto& op = *node.as<ops::Linear>();
+  return ops::format_of<ops::Float32Weights>(op) != nullptr &&
+         std::ranges::all_of(std::span(node.inputs).subspan(1, op.weights(node.inputs).size() + 2),
+                             &Value::constant);
+}
 
 std::optional<Lowered> lower_linear(const Node& node, Lowering& with) {
+  if (!has_float_weights(node)) return std::nullopt;
   const auto& op = *node.as<ops::Linear>();
   const std::span<Value* const> parts = op.weights(node.inputs);
-  if (!std::ranges::all_of(std::span(node.inputs).subspan(1, parts.size() + 2), &Value::constant))
-    return std::nullopt;
   const int64_t columns = node.output()->dim(-1).value();
   const int64_t depth = parts[0]->dim(0).value();
   Lowered lowered{.inputs = {{node.inputs[0], Layout::Rows}}};
@@ -121,4 +126,8 @@ std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
   return Lowered{.kernel = std::make_unique<MatMulKernel>(), .inputs = operands_of(node), .name = "matmul"};
 }
 
+const Lowers<ops::Linear> kLinearLowering(lower_linear, has_float_weights);
+const Lowers<ops::MatMul> kMatmulLowering(lower_matmul);
+
+}  // namespace
 }  // namespace unbent::cpu

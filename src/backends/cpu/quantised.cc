@@ -1,16 +1,13 @@
-#include "ops/quantised.h"
-
 #include <algorithm>
 
 #include "backends/cpu/epilogue.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "backends/cpu/window.h"
 #include "base/elements.h"
 #include "base/memory.h"
 #include "base/platform/mapped_file.h"
 #include "kernels/cpu/quantised/integer_gemm.h"
 #include "kernels/cpu/quantised/narrow_gemm.h"
-#include "ops/sliding.h"
 #include "ops/strided.h"
 
 namespace unbent::cpu {
@@ -18,10 +15,10 @@ namespace {
 
 using kernels::IntegerMatrix;
 using kernels::NarrowMatrix;
-using ops::IntegerProduct;
-using ops::NarrowLinear;
+using ops::IntegerWeights;
+using ops::WeightOnly;
 
-static_assert(NarrowLinear::kRun == kernels::kRoundedRun);
+static_assert(WeightOnly::kRun == kernels::kRoundedRun);
 
 kernels::ByteMatrix bytes_of(const Tensor& matrix) {
   return {matrix.data<uint8_t>(), matrix.strides()[0], matrix.strides()[1],
@@ -42,18 +39,18 @@ Tensor as_matrix(const Tensor& filter) {
 
 class IntegerKernel final : public Kernel {
  public:
-  IntegerKernel(const Node& node, const IntegerProduct& op, Lowering& with, std::vector<Operand>& inputs) {
-    inputs = {{node.inputs[IntegerProduct::kX],
-               op.window && !ops::is_pointwise(*op.window) ? Layout::Dense : Layout::Rows},
-              {node.inputs[IntegerProduct::kZero]},
-              {node.inputs[IntegerProduct::kFactors]}};
-    epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
-    if (op.window && !ops::is_pointwise(*op.window)) window_.emplace(node, *op.window, with.sizes);
-    const Tensor& zeros = *node.inputs[IntegerProduct::kWeightZeros]->constant();
+  IntegerKernel(const Node& node, Lowering& with, std::vector<KernelInput>& inputs) {
+    const auto* conv = node.as<ops::FusedConv>();
+    inputs = {{node.inputs[IntegerWeights::kX], conv != nullptr ? Layout::Dense : Layout::Rows},
+              {node.inputs[IntegerWeights::kZero]},
+              {node.inputs[IntegerWeights::kFactors]}};
+    epilogue_ = LoweredEpilogue(ops::as_product(*node.op)->epilogue, node, inputs);
+    if (conv != nullptr) window_.emplace(node, conv->window, with.sizes);
+    const Tensor& zeros = *node.inputs[IntegerWeights::kWeightZeros]->constant();
     const std::string recipe = "integers " + WeightCache::fingerprint(zeros);
-    weights_ = with.weights.get(*node.inputs[IntegerProduct::kWeights]->constant(), recipe,
+    weights_ = with.weights.get(*node.inputs[IntegerWeights::kWeights]->constant(), recipe,
                                 [&](const Tensor& weights) {
-                                  const Tensor matrix = op.window ? as_matrix(weights) : weights;
+                                  const Tensor matrix = conv != nullptr ? as_matrix(weights) : weights;
                                   return IntegerMatrix(bytes_of(matrix), to_integers(zeros).data(),
                                                        matrix.shape()[0], matrix.shape()[1], with.pool);
                                 });
@@ -89,9 +86,9 @@ class IntegerKernel final : public Kernel {
   std::shared_ptr<const IntegerMatrix> weights_;
 };
 
-NarrowMatrix pack_narrow(const Node& node, const ops::Dequantise& format, const float* scales,
+NarrowMatrix pack_blocks(const Node& node, const ops::Dequantise& format, const float* scales,
                          ThreadPool& pool) {
-  const Tensor& codes = *node.inputs[NarrowLinear::kCodes]->constant();
+  const Tensor& codes = *node.inputs[WeightOnly::kCodes]->constant();
   const int bits = format.packed_bits != 0 ? format.packed_bits : bits_of(codes.dtype());
   const int64_t depth = codes.shape()[0] * (format.packed_bits != 0 ? 8 / bits : 1);
   const int64_t columns = codes.shape()[1];
@@ -100,25 +97,27 @@ NarrowMatrix pack_narrow(const Node& node, const ops::Dequantise& format, const 
     const Tensor all = ops::expanded(*node.inputs[input]->constant(), {ceil_div(depth, block), columns});
     return kernels::StridedMatrix{all.data<float>(), all.strides()[0], all.strides()[1]};
   };
-  NarrowMatrix packed({bytes_of(codes), bits, format.packed_bits != 0, block, by_block(NarrowLinear::kScales),
-                       by_block(NarrowLinear::kZeros)},
+  NarrowMatrix packed({bytes_of(codes), bits, format.packed_bits != 0, block, by_block(WeightOnly::kScales),
+                       by_block(WeightOnly::kZeros)},
                       depth, columns, scales, pool);
-  release_pages(*node.inputs[NarrowLinear::kScales]->constant());
+  release_pages(*node.inputs[WeightOnly::kScales]->constant());
   return packed;
 }
 
-class NarrowKernel final : public Kernel {
+class WeightOnlyKernel final : public Kernel {
  public:
-  NarrowKernel(const Node& node, const NarrowLinear& op, Lowering& with, std::vector<Operand>& inputs)
-      : multiply_(op.rounds_input ? kernels::rounded_gemm : kernels::narrow_gemm) {
-    inputs = {{node.inputs[NarrowLinear::kX], Layout::Rows}};
-    epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
-    const std::string recipe = "narrow " + op.format.attributes() + epilogue_.recipe() +
-                               WeightCache::fingerprint(*node.inputs[NarrowLinear::kScales]->constant()) +
-                               WeightCache::fingerprint(*node.inputs[NarrowLinear::kZeros]->constant());
-    weights_ = with.weights.get(
-        *node.inputs[NarrowLinear::kCodes]->constant(), recipe,
-        [&](const Tensor& /*codes*/) { return pack_narrow(node, op.format, epilogue_.scales(), with.pool); });
+  WeightOnlyKernel(const Node& node, const WeightOnly& format, Lowering& with,
+                   std::vector<KernelInput>& inputs)
+      : multiply_(format.rounds_input ? kernels::rounded_gemm : kernels::narrow_gemm) {
+    inputs = {{node.inputs[WeightOnly::kX], Layout::Rows}};
+    epilogue_ = LoweredEpilogue(ops::as_product(*node.op)->epilogue, node, inputs);
+    const std::string recipe = "weight-only " + format.blocks.attributes() + epilogue_.recipe() +
+                               WeightCache::fingerprint(*node.inputs[WeightOnly::kScales]->constant()) +
+                               WeightCache::fingerprint(*node.inputs[WeightOnly::kZeros]->constant());
+    weights_ =
+        with.weights.get(*node.inputs[WeightOnly::kCodes]->constant(), recipe, [&](const Tensor& /*codes*/) {
+          return pack_blocks(node, format.blocks, epilogue_.scales(), with.pool);
+        });
   }
 
   void run(Call& call) const override {
@@ -135,26 +134,45 @@ class NarrowKernel final : public Kernel {
   std::shared_ptr<const NarrowMatrix> weights_;
 };
 
-}  // namespace
+/// Broadcast weights could be far larger than the model, once packed.
+bool is_packable(const Value* weights) {
+  const Tensor* tensor = weights->constant();
+  return tensor != nullptr && tensor->count() > 0 && extent_of(*tensor).size() >= tensor->bytes();
+}
+
+bool has_integer_weights(const Node& node) {
+  constexpr int kHighestImageRank = 5;
+  if (ops::format_of<IntegerWeights>(*node.op) == nullptr) return false;
+  return is_packable(node.inputs[IntegerWeights::kWeights]) &&
+         node.inputs[IntegerWeights::kWeightZeros]->constant() != nullptr &&
+         (node.as<ops::Linear>() != nullptr || node.output()->rank() <= kHighestImageRank);
+}
+
+bool has_weight_only_blocks(const Node& node) {
+  return ops::format_of<WeightOnly>(*node.op) != nullptr && is_packable(node.inputs[WeightOnly::kCodes]) &&
+         std::ranges::all_of(std::span(node.inputs).subspan(WeightOnly::kCodes, WeightOnly::kBias),
+                             &Value::constant);
+}
 
 std::optional<Lowered> lower_integer_product(const Node& node, Lowering& with) {
-  const auto& op = *node.as<IntegerProduct>();
-  Lowered lowered{.name = fmt::format("integer_{} {}", op.window ? "conv" : "linear",
-                                      to_string(node.inputs[IntegerProduct::kWeights]->shape()))};
-  lowered.kernel = std::make_unique<IntegerKernel>(node, op, with, lowered.inputs);
+  if (!has_integer_weights(node)) return std::nullopt;
+  Lowered lowered{.name = fmt::format("integer_{} {}", node.as<ops::Linear>() != nullptr ? "linear" : "conv",
+                                      to_string(node.inputs[IntegerWeights::kWeights]->shape()))};
+  lowered.kernel = std::make_unique<IntegerKernel>(node, with, lowered.inputs);
   return lowered;
 }
 
-std::optional<Lowered> lower_narrow_linear(const Node& node, Lowering& with) {
-  const auto& op = *node.as<NarrowLinear>();
-  const auto weights = std::span(node.inputs).subspan(NarrowLinear::kCodes, NarrowLinear::kBias);
-  if (!std::ranges::all_of(weights, &Value::constant)) return std::nullopt;
-  // Broadcast weights could be far larger than the model, once packed.
-  if (extent_of(*weights[0]->constant()).size() < weights[0]->constant()->bytes()) return std::nullopt;
-  Lowered lowered{.name = fmt::format("{}_linear {}x{}", op.rounds_input ? "rounded" : "narrow",
-                                      node.inputs[NarrowLinear::kX]->dim(-1), node.output()->dim(-1))};
-  lowered.kernel = std::make_unique<NarrowKernel>(node, op, with, lowered.inputs);
+std::optional<Lowered> lower_weight_only(const Node& node, Lowering& with) {
+  if (!has_weight_only_blocks(node)) return std::nullopt;
+  const WeightOnly& format = *ops::format_of<WeightOnly>(*node.op);
+  Lowered lowered{.name = fmt::format("{}_linear {}x{}", format.rounds_input ? "rounded" : "weight_only",
+                                      node.inputs[WeightOnly::kX]->dim(-1), node.output()->dim(-1))};
+  lowered.kernel = std::make_unique<WeightOnlyKernel>(node, format, with, lowered.inputs);
   return lowered;
 }
 
+const Lowers<ops::Linear, ops::FusedConv> kIntegerProductLowering(lower_integer_product, has_integer_weights);
+const Lowers<ops::Linear> kWeightOnlyLowering(lower_weight_only, has_weight_only_blocks);
+
+}  // namespace
 }  // namespace unbent::cpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "kernels/cpu/recurrent/recurrent.h"
 
 namespace unbent::cpu {
@@ -82,13 +82,11 @@ class RecurrentKernel final : public Kernel {
   std::shared_ptr<const Tensor> packed_;
 };
 
-}  // namespace
-
 std::optional<Lowered> lower_recurrent(const Node& node, Lowering& with) {
   const auto& op = *node.as<ops::Recurrent>();
   if (!op.is_common(node.inputs)) return std::nullopt;
   const kernels::Cell cell = kernel_cell(op);
-  std::vector<Operand> inputs = operands_of(node, Layout::Dense);
+  std::vector<KernelInput> inputs = operands_of(node, Layout::Dense);
   inputs[kProjected].layout = Layout::Rows;
   std::shared_ptr<const Tensor> packed;
   if (const Tensor* weights = node.inputs[kWeights]->constant()) {
@@ -101,4 +99,7 @@ std::optional<Lowered> lower_recurrent(const Node& node, Lowering& with) {
                  .name = fmt::format("recurrent {}", node.output()->dim(3))};
 }
 
+const Lowers<ops::Recurrent> kRecurrentLowering(lower_recurrent);
+
+}  // namespace
 }  // namespace unbent::cpu

@@ -1,5 +1,5 @@
 #include "backends/cpu/arrays.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "kernels/cpu/norm/norm.h"
 #include "kernels/cpu/norm/softmax.h"
 #include "kernels/cpu/reduce/reduce.h"
@@ -19,7 +19,7 @@ kernels::NormOptions::Kind kind_of(ops::NormKind kind) {
   return kind == ops::NormKind::Layer ? Kind::Layer : kind == ops::NormKind::Rms ? Kind::Rms : Kind::L2;
 }
 
-}  // namespace
+bool is_float32(const Node& node) { return node.output()->dtype() == DType::F32; }
 
 std::optional<Lowered> lower_reduce(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<ops::Reduce>();
@@ -65,7 +65,7 @@ std::optional<Lowered> lower_top_k(const Node& node, Lowering& /*with*/) {
 
 std::optional<Lowered> lower_softmax(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<ops::Softmax>();
-  if (node.output()->dtype() != DType::F32) return std::nullopt;
+  if (!is_float32(node)) return std::nullopt;
   return lowered_as(node, [axis = op.axis, logarithm = op.logarithm](Call& call) {
     kernels::softmax(strided(call.input(0)), strided(call.output()), axis, logarithm, call.pool());
   });
@@ -73,7 +73,7 @@ std::optional<Lowered> lower_softmax(const Node& node, Lowering& /*with*/) {
 
 std::optional<Lowered> lower_norm(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<ops::Norm>();
-  if (node.output()->dtype() != DType::F32) return std::nullopt;
+  if (!is_float32(node)) return std::nullopt;
   const kernels::NormOptions options{kind_of(op.kind), op.epsilon};
   return lowered_as(node, [options, axes = set_of(op.axes)](Call& call) {
     kernels::normalise(
@@ -83,4 +83,12 @@ std::optional<Lowered> lower_norm(const Node& node, Lowering& /*with*/) {
   });
 }
 
+const Lowers<ops::Reduce> kReduceLowering(lower_reduce);
+const Lowers<ops::ArgReduce> kArgReduceLowering(lower_arg_reduce);
+const Lowers<ops::PrefixScan> kPrefixScanLowering(lower_prefix_scan);
+const Lowers<ops::TopK> kTopKLowering(lower_top_k);
+const Lowers<ops::Softmax> kSoftmaxLowering(lower_softmax);
+const Lowers<ops::Norm> kNormLowering(lower_norm, is_float32);
+
+}  // namespace
 }  // namespace unbent::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "base/cancellation.h"
 #include "base/memory.h"
 
@@ -166,7 +166,7 @@ class Places {
     return typed(place, value);
   }
 
-  Source find(const Node& node, const Operand& operand, bool is_first) {
+  Source find(const Node& node, const KernelInput& operand, bool is_first) {
     const Value* value = operand.value;
     if (value->region == &region_) return typed(places_.at(stored(value)), value);
     const bool by_rows = follows_rows(node, value) && !(is_first && slides(node));
@@ -177,7 +177,7 @@ class Places {
                  value);
   }
 
-  std::vector<Operand> inputs;
+  std::vector<KernelInput> inputs;
   int64_t width = 0;
 
  private:
@@ -214,7 +214,7 @@ Lowered lower_row_chain(const Node& group, Lowering& with) {
     Lowered lowered = lower(*node, with);
     UNBENT_CHECK(lowered.placement == Placement::Fresh);
     Stage& stage = stages.emplace_back(std::move(lowered.kernel));
-    for (const Operand& operand : lowered.inputs)
+    for (const KernelInput& operand : lowered.inputs)
       stage.operands.push_back(places.find(*node, operand, stage.operands.empty()));
     stage.operands.push_back(places.define(*node));
     name += fmt::format("{}{}", stages.size() == 1 ? " " : " > ",

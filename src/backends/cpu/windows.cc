@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/epilogue.h"
-#include "backends/cpu/lowerings.h"
+#include "backends/cpu/lowering.h"
 #include "backends/cpu/tuner.h"
 #include "backends/cpu/window.h"
 #include "kernels/cpu/conv/convolution.h"
@@ -18,14 +18,14 @@ using kernels::TransposedConvolution;
 
 bool has_kernel(const Node& node, const ops::Window& window) {
   constexpr size_t kMostAxes = 3;
-  return node.output()->dtype() == DType::F32 && window.size.size() <= kMostAxes;
+  return node.inputs[0]->dtype() == DType::F32 && window.size.size() <= kMostAxes;
 }
 
 /// `Packed` is Convolution or TransposedConvolution. Weights that are not constant are packed at each call.
 template <class Packed>
 class ConvKernel final : public Kernel {
  public:
-  ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<Operand>& inputs)
+  ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<KernelInput>& inputs)
       : window_(node, op.window, with.sizes),
         groups_(op.groups),
         taps_(count_of(op.window.size)),
@@ -103,7 +103,13 @@ class ConvKernel final : public Kernel {
   std::shared_ptr<const Packed> packed_;
 };
 
-}  // namespace
+/// Its kernel can compute any range of output pixels.
+bool is_depthwise(const Node& node) {
+  const auto* conv = node.as<ops::FusedConv>();
+  return conv != nullptr && has_kernel(node, conv->window) && !conv->transposed && conv->groups > 1 &&
+         node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups &&
+         node.inputs[1]->constant() != nullptr;
+}
 
 std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
   const ops::FusedConv op = as_fused(node);
@@ -136,4 +142,8 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
                  .name = "pool " + to_string(op.window.size)};
 }
 
+const Lowers<ops::Conv, ops::ConvTranspose, ops::FusedConv> kConvLowering(lower_conv, is_depthwise);
+const Lowers<ops::Pool> kPoolLowering(lower_pool);
+
+}  // namespace
 }  // namespace unbent::cpu

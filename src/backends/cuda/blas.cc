@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/plans.h"
+#include "backends/cuda/vendor_plans.h"
 #include "base/check.h"
 
 namespace unbent::cuda {
@@ -29,7 +29,7 @@ uint32_t alignment_of(const void* data, int64_t strides = 0) {
 cudaDataType type_of(bool is_half) { return is_half ? CUDA_R_16F : CUDA_R_32F; }
 
 Owned<cublasLtMatrixLayout_t> make_layout(bool is_half, int64_t rows, int64_t columns,
-                                          const Gemm::Operand& operand, int32_t batch) {
+                                          const Gemm::Matrix& operand, int32_t batch) {
   if (operand.transposed != 0) std::swap(rows, columns);
   cublasLtMatrixLayout_t layout = nullptr;
   UNBENT_CALL(Blas, cublasLtMatrixLayoutCreate, &layout, type_of(is_half), columns, rows, operand.stride);
@@ -109,7 +109,7 @@ class GemmPlan {
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       UNBENT_CALL(Blas, cublasLtMatmulPreferenceSetAttribute, preference, attribute, &value, sizeof(value));
     };
-    const auto aligned = [&](const Gemm::Operand& operand) {
+    const auto aligned = [&](const Gemm::Matrix& operand) {
       return alignment_of(
           operand.data, (operand.stride | operand.batch_stride) * (gemm.rounding == Rounding::Half ? 2 : 4));
     };
@@ -187,7 +187,7 @@ bool multiply(const Call& call, const Gemm& gemm, TimingCache* timings) {
       INT32_MAX)
     return false;
   const Stream& stream = stream_of(call);
-  GemmPlan& plan = stream.attached<Plans<GemmPlan>>().find(key_of(gemm), gemm);
+  GemmPlan& plan = stream.attached<VendorPlans<GemmPlan>>().find(key_of(gemm), gemm);
   if (plan.candidates().empty()) return false;
   if (plan.choice < 0) plan.choice = timings != nullptr ? tune(call, plan, gemm, *timings) : 0;
   // A block is an allocation of its own, so it has the 256-byte alignment that a workspace needs.

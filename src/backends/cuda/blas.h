@@ -10,7 +10,7 @@ enum class Rounding : int64_t { None, Tf32, Half };
 
 /// out = gelu_tanh(left * right + bias) + residual, for a batch of row-major matrices. It has no padding.
 struct Gemm {
-  struct Operand {
+  struct Matrix {
     const void* data;
     /// Between rows, or between columns if it is `transposed`.
     int64_t stride;
@@ -24,8 +24,8 @@ struct Gemm {
   int64_t batch = 1;
   /// With Half, both operands are float16.
   Rounding rounding;
-  Operand left;
-  Operand right;
+  Matrix left;
+  Matrix right;
   /// Dense. The bias and the residual have its dtype.
   Floats out;
   const void* bias = nullptr;

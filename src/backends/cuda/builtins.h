@@ -29,7 +29,7 @@ enum class Builtin : uint8_t {
 
 inline constexpr size_t kBuiltinCount = static_cast<size_t>(Builtin::AttendHalfTiles) + 3;
 
-/// The narrowest of an attention kernel's three forms that takes this width.
+/// The smallest of an attention kernel's three forms that takes this width.
 Builtin for_width(Builtin first, int64_t width);
 
 Entry entry_of(Builtin which);

@@ -5,7 +5,7 @@
 #include "backends/common/accelerator.h"
 #include "backends/common/backend.h"
 #include "backends/cuda/fused.h"
-#include "backends/cuda/narrow_operands.h"
+#include "backends/cuda/half_operands.h"
 #include "backends/cuda/row_op.h"
 #include "ir/core_ops.h"
 #include "ops/strided.h"
@@ -48,7 +48,7 @@ class CudaBackend final : public Backend {
       if (ops::as_product(*node->op) != nullptr && !passes::may_take_shortcuts(*node)) return;
       if (shared.rounding != Rounding::Half || suits_half(*node)) rounding_.insert(node);
     });
-    if (shared.rounding == Rounding::Half) narrow_operands(rounding_);
+    if (shared.rounding == Rounding::Half) store_operands_as_half(rounding_);
   }
 
   void load_kernels() { module_->load(); }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/plans.h"
+#include "backends/cuda/vendor_plans.h"
 #include "base/check.h"
 
 // cuDNN 9 prefers its graph interface, which needs a further library or ten times this code.
@@ -125,8 +125,8 @@ bool convolve(const Call& call, const Filtering& filtering, const void* x, const
   static_assert(std::has_unique_object_representations_v<Filtering>);
   if (!fits(filtering)) return false;
   const Stream& stream = stream_of(call);
-  const ConvolutionPlan& plan =
-      stream.attached<Plans<ConvolutionPlan>>().find(digest_of(&filtering, sizeof(filtering)), filtering);
+  const ConvolutionPlan& plan = stream.attached<VendorPlans<ConvolutionPlan>>().find(
+      digest_of(&filtering, sizeof(filtering)), filtering);
   if (!plan.is_supported()) return false;
   const Temporary workspace(call, DType::U8, static_cast<int64_t>(plan.workspace_bytes()));
   stream.record(issue_convolution, {bytes_of(Command{&plan, x, weights, out, workspace.data})});

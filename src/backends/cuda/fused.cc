@@ -45,15 +45,15 @@ std::shared_ptr<const FusedWeights> upload_weights(const Node& node, const ops::
     const Tensor weights = arrange(scale.data<float>()).dense();
     const Tensor bias = constants.back()->constant()->dense();
     for (const Value* constant : constants) release_pages(*constant->constant());
-    const bool narrows = with.rounding == Rounding::Half;
-    FusedWeights made{with.gpu.upload(narrows ? ops::converted(weights, DType::F16) : weights)};
+    const bool in_half = with.rounding == Rounding::Half;
+    FusedWeights made{with.gpu.upload(in_half ? ops::converted(weights, DType::F16) : weights)};
     if (largest_in(bias) != 0) made.bias = with.gpu.upload(bias);
-    if (largest_in(bias) != 0 && narrows) made.half_bias = with.gpu.upload(ops::converted(bias, DType::F16));
+    if (largest_in(bias) != 0 && in_half) made.half_bias = with.gpu.upload(ops::converted(bias, DType::F16));
     return made;
   });
 }
 
-void LoweredEpilogue::add_operands(const Node& node, std::vector<Operand>& inputs) const {
+void LoweredEpilogue::add_operands(const Node& node, std::vector<KernelInput>& inputs) const {
   for (Value* operand : std::span(node.inputs).last(stated.operand_count() - 2))
     inputs.push_back({operand, Layout::Dense});
 }

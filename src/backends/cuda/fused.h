@@ -31,7 +31,7 @@ class LoweredEpilogue {
   explicit LoweredEpilogue(const ops::Epilogue& epilogue) : stated(epilogue) {}
 
   /// Adds the gate and the residual, as the last inputs of the Call.
-  void add_operands(const Node& node, std::vector<Operand>& inputs) const;
+  void add_operands(const Node& node, std::vector<KernelInput>& inputs) const;
 
   Epilogue bind(const Call& call, const Tensor& bias) const;
 

@@ -20,8 +20,8 @@ struct Lowering {
   std::string site;
 };
 
-/// Whether the GPU has a kernel for the node. Asked before `narrow_operands`, which may then make some
-/// operands float16.
+/// Whether the GPU has a kernel for the node. Asked before `store_operands_as_half`, which may then make
+/// some operands float16.
 bool has_kernel(const Node& node);
 /// For such a node. Any operand may be empty.
 Lowered lower(const Node& node, Lowering& with);

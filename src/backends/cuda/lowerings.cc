@@ -2,12 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <typeindex>
 
 #include "backends/cuda/lowering.h"
+#include "backends/cuda/row_op.h"
 #include "base/elements.h"
+#include "ir/core_ops.h"
+#include "ops/attention.h"
 #include "ops/custom.h"
 #include "ops/linear.h"
 #include "ops/map.h"
+#include "ops/masks.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 
 namespace unbent::cuda {
@@ -23,9 +29,9 @@ bool takes_map(const Node& node) {
   const Formula& formula = node.as<ops::Map>()->formula;
   const auto is_known = [&](const Step& step) {
     // Rounding through float32 would round twice.
-    const bool narrows =
+    const bool to_half =
         step.fn != Fn::Bitcast && arity(step.fn) == 1 && is_float(step.dtype) && size_of(step.dtype) == 2;
-    return !type_name(step.dtype).empty() && !(narrows && formula[step.args[0]].dtype == DType::F64);
+    return !type_name(step.dtype).empty() && !(to_half && formula[step.args[0]].dtype == DType::F64);
   };
   return node.inputs.size() <= kMostInputs && std::ranges::all_of(formula, is_known);
 }
@@ -33,20 +39,21 @@ bool takes_map(const Node& node) {
 bool takes_scatter(const Node& node) { return node.op->moves(0) || is_computable(node); }
 
 /// The scale is folded into the weights.
-bool has_plain_constants(const Node& node, const ops::FusedProduct& op) {
+bool has_float_constants(const Node& node, const ops::FusedProduct& op) {
   const size_t scale = node.inputs.size() - op.epilogue.operand_count();
-  return std::ranges::all_of(std::span(node.inputs).subspan(1, scale + 1), &Value::constant) &&
+  return ops::format_of<ops::Float32Weights>(op) != nullptr &&
+         std::ranges::all_of(std::span(node.inputs).subspan(1, scale + 1), &Value::constant) &&
          std::ranges::all_of(to_reals(*node.inputs[scale]->constant()),
                              [](double x) { return std::isfinite(x); });
 }
 
-bool takes_linear(const Node& node) { return has_plain_constants(node, *node.as<ops::Linear>()); }
+bool takes_linear(const Node& node) { return has_float_constants(node, *node.as<ops::Linear>()); }
 
 bool takes_window(const Node& node) {
   constexpr int kMostSpatialAxes = 3;
   const auto* fused = node.as<ops::FusedConv>();
   return is_float32(node) && node.outputs.size() == 1 && node.output()->rank() <= 2 + kMostSpatialAxes &&
-         (fused == nullptr || has_plain_constants(node, *fused));
+         (fused == nullptr || has_float_constants(node, *fused));
 }
 
 bool takes_attention(const Node& node) {
@@ -56,48 +63,53 @@ bool takes_attention(const Node& node) {
 
 bool takes_custom(const Node& node) { return node.as<ops::Custom>()->kernel.definition->run_cuda != nullptr; }
 
+std::type_index type_of(const Node& node) {
+  const Op& op = *node.op;
+  return typeid(op);
+}
+
 struct Choice {
   bool (*takes)(const Node& node);
   Lowered (*lower)(const Node& node, Lowering& with);
 };
 
-const std::map<std::string_view, Choice> kChoices = {
-    {"Map", {takes_map, lower_map}},
-    {"Iota", {always, lower_iota}},
-    {"SizeTensor", {always, lower_size_tensor}},
-    {"Reduce", {is_computable, lower_reduce}},
-    {"ArgReduce", {is_computable, lower_arg_reduce}},
-    {"PrefixScan", {is_computable, lower_prefix_scan}},
-    {"Softmax", {is_float32, lower_softmax}},
-    {"Rows", {always, lower_row_op}},
+const std::map<std::type_index, Choice> kChoices = {
+    {typeid(ops::Map), {takes_map, lower_map}},
+    {typeid(ops::Iota), {always, lower_iota}},
+    {typeid(SizeTensor), {always, lower_size_tensor}},
+    {typeid(ops::Reduce), {is_computable, lower_reduce}},
+    {typeid(ops::ArgReduce), {is_computable, lower_arg_reduce}},
+    {typeid(ops::PrefixScan), {is_computable, lower_prefix_scan}},
+    {typeid(ops::Softmax), {is_float32, lower_softmax}},
+    {typeid(RowOp), {always, lower_row_op}},
 
-    {"Concat", {always, lower_concat}},
-    {"Pad", {always, lower_pad}},
-    {"Gather", {always, lower_gather}},
-    {"GatherRows", {always, lower_gather_rows}},
-    {"GatherElements", {always, lower_gather_elements}},
-    {"GatherND", {always, lower_gather_nd}},
-    {"ScatterElements", {takes_scatter, lower_scatter_elements}},
-    {"ScatterND", {takes_scatter, lower_scatter_nd}},
-    {"NonZero", {always, lower_non_zero}},
-    {"MaskedSelect", {always, lower_masked_select}},
-    {"MaskedScatter", {always, lower_masked_scatter}},
+    {typeid(ops::Concat), {always, lower_concat}},
+    {typeid(ops::Pad), {always, lower_pad}},
+    {typeid(ops::Gather), {always, lower_gather}},
+    {typeid(ops::GatherRows), {always, lower_gather_rows}},
+    {typeid(ops::GatherElements), {always, lower_gather_elements}},
+    {typeid(ops::GatherND), {always, lower_gather_nd}},
+    {typeid(ops::ScatterElements), {takes_scatter, lower_scatter_elements}},
+    {typeid(ops::ScatterND), {takes_scatter, lower_scatter_nd}},
+    {typeid(ops::NonZero), {always, lower_non_zero}},
+    {typeid(ops::MaskedSelect), {always, lower_masked_select}},
+    {typeid(ops::MaskedScatter), {always, lower_masked_scatter}},
 
-    {"Linear", {takes_linear, lower_linear}},
-    {"MatMul", {is_computable, lower_matmul}},
-    {"Conv", {takes_window, lower_conv}},
-    {"ConvTranspose", {takes_window, lower_conv}},
-    {"FusedConv", {takes_window, lower_conv}},
-    {"Pool", {takes_window, lower_pool}},
-    {"Resample", {is_float32, lower_resample}},
-    {"Attention", {takes_attention, lower_attention}},
-    {"Custom", {takes_custom, lower_custom}},
+    {typeid(ops::Linear), {takes_linear, lower_linear}},
+    {typeid(ops::MatMul), {is_computable, lower_matmul}},
+    {typeid(ops::Conv), {takes_window, lower_conv}},
+    {typeid(ops::ConvTranspose), {takes_window, lower_conv}},
+    {typeid(ops::FusedConv), {takes_window, lower_conv}},
+    {typeid(ops::Pool), {takes_window, lower_pool}},
+    {typeid(ops::Resample), {is_float32, lower_resample}},
+    {typeid(ops::Attention), {takes_attention, lower_attention}},
+    {typeid(ops::Custom), {takes_custom, lower_custom}},
 };
 
 }  // namespace
 
 bool has_kernel(const Node& node) {
-  const auto found = kChoices.find(node.op->name());
+  const auto found = kChoices.find(type_of(node));
   // Copies take any rank.
   const bool copies = node.as<ops::Concat>() != nullptr || node.as<ops::Pad>() != nullptr;
   const auto fits = [&](const Value* value) {
@@ -107,7 +119,7 @@ bool has_kernel(const Node& node) {
          std::ranges::all_of(node.outputs, fits) && found->second.takes(node);
 }
 
-Lowered lower(const Node& node, Lowering& with) { return kChoices.at(node.op->name()).lower(node, with); }
+Lowered lower(const Node& node, Lowering& with) { return kChoices.at(type_of(node)).lower(node, with); }
 
 std::string_view type_name(DType dtype) {
   using enum DType;

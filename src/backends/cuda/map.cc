@@ -34,7 +34,7 @@ std::string step_text(const Formula& formula, const Step& step) {
                      a, arity(step.fn) == 2 ? fmt::format(", widen(t{})", b) : "");
 }
 
-/// `stored` differs from the formula's dtype where the result was narrowed.
+/// `stored` differs from the formula's dtype where the result is kept as float16.
 Entry entry_for(const Formula& formula, size_t inputs, DType stored) {
   std::string body =
       fmt::format("map<{}>(arguments, [&](const Offsets<{}>& at) {{\n", type_name(stored), inputs + 1);

@@ -99,7 +99,7 @@ class LinearKernel final : public Kernel {
 };
 
 /// The matrices of a MatMul's operand, if cuBLASLt can read them where they lie.
-std::optional<Gemm::Operand> as_operand(const View& view, Extents batch) {
+std::optional<Gemm::Matrix> as_operand(const View& view, Extents batch) {
   const Arrays<1> walk = walk_of(batch, {strided(view)});
   const int64_t batch_stride = walk.arrays[0].strides[0];
   if (walk.space.rank > 1 || batch_stride < 0) return std::nullopt;
@@ -107,7 +107,7 @@ std::optional<Gemm::Operand> as_operand(const View& view, Extents batch) {
     const int outer = -3 - inner;
     const int64_t stride = view.dim(outer) == 1 ? view.dim(inner) : view.stride(outer);
     if ((view.dim(inner) == 1 || view.stride(inner) == 1) && stride >= view.dim(inner))
-      return Gemm::Operand{view.data, stride, inner == -2, batch_stride};
+      return Gemm::Matrix{view.data, stride, inner == -2, batch_stride};
   }
   return std::nullopt;
 }
@@ -142,7 +142,7 @@ class MatMulKernel final : public Kernel {
     std::optional<Temporary> copies[2];
     const auto operand = [&](size_t side) {
       const View& view = call.input(side);
-      if (const std::optional<Gemm::Operand> in_place = as_operand(view, batch)) return *in_place;
+      if (const std::optional<Gemm::Matrix> in_place = as_operand(view, batch)) return *in_place;
       Strides shape;
       std::ranges::copy(view.shape().last(2), std::ranges::copy(batch, shape.begin()).out);
       LocalView repeated(view.dtype(), view.rank());

@@ -112,13 +112,6 @@ void run_rows(const Call& call, Rows rows, bool has_map, bool has_residual) {
 
 }  // namespace
 
-std::string RowOp::attributes() const {
-  constexpr std::string_view kKinds[] = {"layer", "rms", "l2"};
-  return fmt::format("{}{}{}{}{}", to_string(shape), map == Map::First ? " gather" : "",
-                     norm ? fmt::format(" {} epsilon={}", kKinds[static_cast<size_t>(*norm)], epsilon) : "",
-                     map == Map::Last ? " gather" : "", has_residual ? " residual" : "");
-}
-
 void fuse_rows(passes::Rewriter& rewriter) {
   rewriter.apply({{"norm of rows", from_norm}, {"map of rows", from_gather}});
   rewriter.apply({{"join norm and map", join_norm_and_map}});
@@ -135,7 +128,8 @@ Lowered lower_row_op(const Node& node, Lowering& /*with*/) {
       lowered_as(node, [rows, has_map = op.map != RowOp::Map::None, has_residual = op.has_residual](
                            Call& call) { run_rows(call, rows, has_map, has_residual); });
   lowered.inputs[0].layout = Layout::Rows;
-  for (Operand& operand : std::span(lowered.inputs).subspan(op.norm ? 3 : 1)) operand.layout = Layout::Dense;
+  for (KernelInput& operand : std::span(lowered.inputs).subspan(op.norm ? 3 : 1))
+    operand.layout = Layout::Dense;
   lowered.name = op.norm ? "norm" : "gather_rows";
   return lowered;
 }

@@ -11,10 +11,12 @@ namespace unbent::cuda {
 /// the indices and the fill; and the residual, with as many elements as the result, if it has one.
 struct RowOp final : Op {
   enum class Map : uint8_t { None, First, Last };
+  friend constexpr auto names_of(Map /*any*/) { return name_list("", "gather_first", "gather_last"); }
 
   std::string_view name() const override { return "Rows"; }
-  std::string attributes() const override;
-  Dims sizes() const override { return shape; }
+  void fields(Fields& f) override {
+    f("shape", shape)("map", map)("norm", norm)("epsilon", epsilon, 0)("residual", has_residual);
+  }
   Facts infer(Inference& /*in*/) const override { return {{.dtype = DType::F32, .shape = shape}}; }
   bool may_fold() const override { return false; }
 

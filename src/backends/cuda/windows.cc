@@ -53,8 +53,8 @@ class ConvKernel final : public Kernel {
     return 2 * static_cast<double>(repeated.count()) * static_cast<double>(depth);
   }
 
-  std::vector<Operand> operands(const Node& node) const {
-    std::vector<Operand> inputs{{node.inputs[0]}};
+  std::vector<KernelInput> operands(const Node& node) const {
+    std::vector<KernelInput> inputs{{node.inputs[0]}};
     constants_ ? epilogue_.add_operands(node, inputs) : inputs.push_back({node.inputs[1], Layout::Dense});
     return inputs;
   }
@@ -162,7 +162,7 @@ class ConvKernel final : public Kernel {
 
 Lowered lower_conv(const Node& node, Lowering& with) {
   auto kernel = std::make_unique<ConvKernel>(node, with);
-  std::vector<Operand> inputs = kernel->operands(node);
+  std::vector<KernelInput> inputs = kernel->operands(node);
   return {.kernel = std::move(kernel),
           .inputs = std::move(inputs),
           .name = fmt::format("conv {}", node.op->attributes())};

@@ -6,7 +6,7 @@
 #include "ir/fact.h"
 
 // The bytes of a stored graph. An Encoder and a Decoder take the same calls, so one function can list the
-// members of a type for both: see `members` in stored_ops.cc.
+// members of a type for both: see `members` in stored_graph.h.
 
 namespace unbent::ops {
 

@@ -5,10 +5,10 @@
 
 namespace unbent::ops {
 
-/// Takes any op that has no regions, and throws Unstorable for one that holds code or state.
+/// An op is stored as its name and its fields. Throws Unstorable unless it is Storable (ir/storable.h).
 void write_op(Encoder& out, const Op& op);
 
-/// Checks of the op and its inputs what `infer` takes for granted.
+/// Its fields are unchecked until `infer` has seen them with these inputs.
 OpPtr read_op(Decoder& in, const Values& inputs);
 
 }  // namespace unbent::ops

@@ -21,8 +21,8 @@ UNBENT_INLINE void walk_row(const Rows& a, i64 row, Visit visit) {
   }
 }
 
-template <class Term>
-UNBENT_INLINE float sum_row(const Rows& a, i64 row, Term term) {
+template <class TermOf>
+UNBENT_INLINE float sum_row(const Rows& a, i64 row, TermOf term) {
   float sum = 0;
   walk_row(a, row, [&](i64, i64 count, const Four& four) {
 #pragma unroll

@@ -19,7 +19,7 @@ class MapPlan::Workspace {
     const int64_t count = tile.rows * tile.columns;
     const size_t inputs = operands_.size() - 1;
     for (size_t i = 0; i < inputs; ++i) {
-      const Operand& input = operands_[i];
+      const WalkedArray& input = operands_[i];
       const std::byte* from = at(i);
       if (input.access == Access::Direct) {
         columns_[i] = {from, Column::kVarying};
@@ -28,7 +28,7 @@ class MapPlan::Workspace {
         stage(input, from, tile, i);
       }
     }
-    const Operand& output = operands_[inputs];
+    const WalkedArray& output = operands_[inputs];
     std::byte* to = at(inputs);
     compute(output.access == Access::Direct ? to : buffer(inputs), count);
     if (output.access != Access::Direct) output.copy.unpack(buffer(inputs), to, tile.rows, tile.columns);
@@ -37,7 +37,7 @@ class MapPlan::Workspace {
  private:
   std::byte* buffer(size_t column) { return buffers_ + column * program_.buffer_bytes; }
 
-  void stage(const Operand& input, const std::byte* from, Tile tile, size_t column) {
+  void stage(const WalkedArray& input, const std::byte* from, Tile tile, size_t column) {
     std::byte* to = buffer(column);
     columns_[column] = {to, input.access == Access::Uniform ? Column::kUniform : Column::kVarying};
     if (input.access == Access::Staged) return input.copy.pack(from, to, tile.rows, tile.columns);
@@ -60,7 +60,7 @@ class MapPlan::Workspace {
   }
 
   const MapProgram& program_;
-  std::span<const Operand> operands_;
+  std::span<const WalkedArray> operands_;
   Column columns_[MapProgram::kMostColumns];
   const std::byte* sources_[MapProgram::kMostColumns];
   alignas(64) std::byte buffers_[MapProgram::kWorkspaceBytes];
@@ -75,7 +75,7 @@ void MapPlan::prepare(const MapProgram& program, std::span<const Strided> arrays
   choose_tile(choose_row_loop());
   const bool whole_rows = tile_.columns == sizes_[0];
   for (size_t i = 0; i < operands_.size(); ++i) {
-    Operand& operand = operands_[i];
+    WalkedArray& operand = operands_[i];
     const bool is_output = i + 1 == operands_.size();
     const TileCopy::Strides strides{operand.strides[1], operand.strides[0]};
     operand.element_size = program.element_sizes[i];
@@ -119,7 +119,7 @@ void MapPlan::merge_axes(std::span<const Strided> arrays) {
   }
   for (; rank_ < 2; ++rank_) {
     sizes_[rank_] = 1;
-    for (Operand& operand : operands_) operand.strides[rank_] = 0;
+    for (WalkedArray& operand : operands_) operand.strides[rank_] = 0;
   }
 }
 
@@ -129,14 +129,14 @@ bool MapPlan::choose_row_loop() {
   if (sizes_[0] * sizes_[1] < kSmallestTile)
     best = static_cast<int>(std::max_element(sizes_ + 1, sizes_ + rank_) - sizes_);
   bool transposes = false;
-  for (const Operand& operand : operands_) {
+  for (const WalkedArray& operand : operands_) {
     for (int loop = 1; !transposes && std::abs(operand.strides[0]) > 1 && loop < rank_; ++loop) {
       transposes = operand.strides[loop] == 1 && sizes_[0] * sizes_[loop] >= kSmallestTile;
       if (transposes) best = loop;
     }
   }
   std::swap(sizes_[1], sizes_[best]);
-  for (Operand& operand : operands_) std::swap(operand.strides[1], operand.strides[best]);
+  for (WalkedArray& operand : operands_) std::swap(operand.strides[1], operand.strides[best]);
   return transposes;
 }
 

@@ -30,7 +30,7 @@ class MapPlan {
     Staged,
   };
 
-  struct Operand {
+  struct WalkedArray {
     /// Along each loop of `sizes_`.
     int64_t strides[kMaxRank + 2];
     int64_t element_size;
@@ -53,7 +53,7 @@ class MapPlan {
   void run_tiles(void* const* data, int64_t begin, int64_t end) const;
 
   const MapProgram* program_ = nullptr;
-  std::vector<Operand> operands_;
+  std::vector<WalkedArray> operands_;
   /// Loops from the inside out: columns, rows, then any others.
   int64_t sizes_[kMaxRank + 2];
   int rank_ = 0;

@@ -83,7 +83,7 @@ void fill(const void* value, const Strided& to, ThreadPool& pool) {
 
 void pad(const Strided& from, Extents before, const void* value, const Strided& to, ThreadPool& pool) {
   if (from.count() == 0) return fill(value, to, pool);
-  // Each axis in turn fills the two ends of what is left, and narrows it.
+  // Each axis in turn fills the two ends of what is left, and shortens it.
   int64_t shape[kMaxRank];
   std::copy(to.shape.begin(), to.shape.end(), shape);
   Strided rest{to.data, to.dtype, {shape, to.shape.size()}, to.strides};

@@ -25,8 +25,8 @@ struct Moments {
 };
 
 /// The sums of term(x[i]) and of its square.
-template <class Term>
-HWY_INLINE Moments moments_of_run(const float* x, int64_t count, Term term) {
+template <class TermOf>
+HWY_INLINE Moments moments_of_run(const float* x, int64_t count, TermOf term) {
   Floats sum = splat(0);
   Floats even = splat(0);
   Floats odd = splat(0);

@@ -150,7 +150,7 @@ void ArgReducePlan::prepare(Choice choice, const Strided& in, Extents out_stride
 void ArgReducePlan::run(const void* in, void* values, int64_t* indices, ThreadPool& pool) const {
   const auto size = static_cast<int64_t>(size_of(dtype_));
   panels_.run(2 * size, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
-    // The last share of a panel may be too narrow for the kernel of the whole.
+    // The last share of a panel may be too short for the kernel of the whole.
     const Kernel kernel =
         panel.width == panels_.panel().width ? kernel_ : pick_kernel(dtype_, panel, choice_.largest);
     kernel(panel, static_cast<const std::byte*>(in) + in_offset * size,

@@ -34,8 +34,8 @@ HWY_INLINE float fold_lanes(Floats v) {
 }
 
 /// Folds term(x[i]) over a row that is short enough for rounding errors not to add up.
-template <Combine kCombine, class Term>
-HWY_INLINE float fold_run(const float* x, int64_t count, Term term) {
+template <Combine kCombine, class TermOf>
+HWY_INLINE float fold_run(const float* x, int64_t count, TermOf term) {
   constexpr float kIdentity = identity<kCombine, float>();
   Floats a = splat(kIdentity);
   int64_t i = 0;
@@ -61,8 +61,8 @@ HWY_INLINE float fold_run(const float* x, int64_t count, Term term) {
 inline constexpr int64_t kRunLength = 256 * kFloatLanes;
 
 /// Folds term(x[i]) over a row of any length.
-template <Combine kCombine, class Term>
-HWY_INLINE float fold_row(const float* x, int64_t count, Term term) {
+template <Combine kCombine, class TermOf>
+HWY_INLINE float fold_row(const float* x, int64_t count, TermOf term) {
   double total = identity<kCombine, double>();
   for (; count > kRunLength; x += kRunLength, count -= kRunLength) {
     total = combine<kCombine, double>(total, fold_run<kCombine>(x, kRunLength, term));

@@ -4,6 +4,7 @@
 
 #include "onnx/import/operators/quantising.h"
 #include "onnx/import/operators/sliding.h"
+#include "ops/linear.h"
 
 namespace unbent::onnx {
 namespace {
@@ -122,9 +123,9 @@ void matmul_n_bits(Context& c) {
       input_of_rank_from(c, 0, 1).to(DType::F32).pad(c.input(0)->rank() - 1, 0, blocks * block - depth);
 
   // Level 4 is the model's consent to int8 inputs.
-  const bool rounds = c.integer("accuracy_level", 0) == 4 && bits < 8 && block % ops::NarrowLinear::kRun == 0;
+  const bool rounds = c.integer("accuracy_level", 0) == 4 && bits < 8 && block % ops::WeightOnly::kRun == 0;
   const Values operands{x, codes.transpose({1, 0}), scales.transpose({1, 0}), zeros.transpose({1, 0})};
-  const Expr y = x.with(c.b.add(ops::NarrowLinear(ops::Dequantise(0, block, bits % 8), rounds),
+  const Expr y = x.with(c.b.add(ops::Linear(ops::WeightOnly{ops::Dequantise(0, block, bits % 8), rounds}),
                                 ops::with_neutral_epilogue(c.b, operands, columns)));
   c.set_output(with_bias(c, y.to(c.input(0)->dtype()), 5));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "onnx/import/operators/reading.h"
-#include "ops/quantised.h"
+#include "ops/dequantise.h"
 
 // What the operators on quantised tensors share.
 

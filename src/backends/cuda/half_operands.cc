@@ -1,4 +1,4 @@
-#include "backends/cuda/narrow_operands.h"
+#include "backends/cuda/half_operands.h"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ namespace {
 /// How many of the node's first inputs it rounds to float16.
 size_t rounded_inputs(const Node& node) {
   if (node.as<ops::Attention>() != nullptr) return 3;
-  return node.as<ops::Linear>() != nullptr || node.as<ops::FusedConv>() != nullptr ? 1 : 0;
+  return ops::as_product(*node.op) != nullptr ? 1 : 0;
 }
 
 /// Whether the node's result holds nothing but elements of its first input, and a fill.
@@ -30,21 +30,21 @@ bool is_only_rounded(const Value* value, const std::set<const Node*>& nodes) {
   });
 }
 
-void narrow(Value* value) {
+void store_as_half(Value* value) {
   value->fact.dtype = DType::F16;
   for (const Node* user : value->users) {
-    if (user->op->is_view()) narrow(user->output());
+    if (user->op->is_view()) store_as_half(user->output());
   }
 }
 
 }  // namespace
 
-void narrow_operands(const std::set<const Node*>& nodes) {
+void store_operands_as_half(const std::set<const Node*>& nodes) {
   for (const Node* node : nodes) {
-    const bool can_narrow =
+    const bool can_write_half =
         rounded_inputs(*node) > 0 || node->as<RowOp>() != nullptr || node->as<ops::Map>() != nullptr;
-    if (can_narrow && node->output()->dtype() == DType::F32 && is_only_rounded(node->output(), nodes))
-      narrow(node->output());
+    if (can_write_half && node->output()->dtype() == DType::F32 && is_only_rounded(node->output(), nodes))
+      store_as_half(node->output());
   }
 }
 

@@ -10,6 +10,6 @@ namespace unbent::cuda {
 /// operand that they would round anyway. So residuals, running sums, masks and caches stay float32.
 ///
 /// It changes dtypes behind the ops' backs, so nothing but lowering may follow.
-void narrow_operands(const std::set<const Node*>& nodes);
+void store_operands_as_half(const std::set<const Node*>& nodes);
 
 }  // namespace unbent::cuda

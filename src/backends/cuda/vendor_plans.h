@@ -4,18 +4,18 @@
 
 namespace unbent::cuda {
 
-/// A stream's handle of a vendor's library, which `Plan::open` makes, and its plans. Recorded commands may
-/// point at a plan.
-template <class Plan>
-class Plans {
+/// A stream's handle of a vendor's library, which `VendorPlan::open` makes, and its plans. Recorded commands
+/// may point at a plan.
+template <class VendorPlan>
+class VendorPlans {
  public:
-  explicit Plans(const Stream& stream) : stream_(stream) {
+  explicit VendorPlans(const Stream& stream) : stream_(stream) {
     const Gpu::Current current(stream.gpu());
-    handle_ = Plan::open(stream);
+    handle_ = VendorPlan::open(stream);
   }
 
   template <class Problem>
-  Plan& find(const Digest& key, const Problem& problem) {
+  VendorPlan& find(const Digest& key, const Problem& problem) {
     constexpr size_t kMostPlans = 4096;
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
     if (plans_.size() == kMostPlans) {
@@ -28,8 +28,8 @@ class Plans {
 
  private:
   const Stream& stream_;
-  decltype(Plan::open(std::declval<const Stream&>())) handle_;
-  std::map<Digest, Plan> plans_;
+  decltype(VendorPlan::open(std::declval<const Stream&>())) handle_;
+  std::map<Digest, VendorPlan> plans_;
 };
 
 }  // namespace unbent::cuda
