@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import xxhash
 from support import FIXTURES, assert_right, command, make_session, parse_model
 
 import unbent
@@ -166,7 +167,7 @@ def test_tuning_shows_progress_and_is_not_repeated(tmp_path, capfd, monkeypatch)
     [
         lambda text: text[:-9],
         lambda text: text.replace("threads 2", "threads 3"),
-        lambda text: text.replace("cache 1\n", "cache 1\nanother "),
+        lambda text: text.replace("cache 2\n", "cache 2\nanother "),
         lambda text: "",
     ],
 )
@@ -177,6 +178,20 @@ def test_a_damaged_or_foreign_cache_is_ignored_and_replaced(tmp_path, capfd, dam
     assert "ignoring the timing cache" in tune(capfd, timing_cache=cache)
     assert "tuned conv" in tune(capfd, tune=True, timing_cache=cache)
     assert tune(capfd, timing_cache=cache) == ""
+
+
+def test_a_cache_of_version_1_is_not_tuned_again(tmp_path, capfd):
+    cache = tmp_path / "timings"
+    tune(capfd, tune=True, timing_cache=cache)
+    _, machine, *entries, _ = cache.read_text().splitlines()
+    keys = [entry.partition(" ")[2] for entry in entries]
+    for place in range(4):
+        text = "".join(
+            f"{line}\n" for line in ["unbent timing cache 1", machine, *(f"{place} {key}" for key in keys)]
+        )
+        cache.write_text(f"{text}checksum {xxhash.xxh3_128_hexdigest(text.encode())}\n")
+        assert tune(capfd, tune=True, timing_cache=cache) == ""
+        assert cache.read_text().startswith("unbent timing cache 2\n")
 
 
 def test_a_cache_survives_a_better_target(tmp_path):

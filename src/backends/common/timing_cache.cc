@@ -3,13 +3,13 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
 #include <mutex>
 
+#include "backends/common/timing_cache_v1.h"
 #include "base/cancellation.h"
 #include "base/check.h"
 #include "base/digest.h"
@@ -21,13 +21,12 @@ namespace {
 using Timings = TimingCache::Timings;
 
 constexpr int kWarningSeverity = 2;
-/// Grows whenever the candidates or their order change.
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr size_t kLargestFile = 16 << 20;
 constexpr std::string_view kTitle = "unbent timing cache ";
 
-std::string header_for(std::string_view machine) {
-  return fmt::format("{}{}\n{}\n", kTitle, kVersion, machine);
+std::string header_for(int version, std::string_view machine) {
+  return fmt::format("{}{}\n{}\n", kTitle, version, machine);
 }
 
 std::string checksum_of(std::string_view text) {
@@ -41,27 +40,28 @@ std::optional<Timings> parse_entries(std::string_view lines) {
     end = lines.find('\n');
     const size_t space = lines.find(' ');
     if (end == std::string_view::npos || space > end) return std::nullopt;
-    int choice = 0;
-    if (std::from_chars(&lines[0], &lines[space], choice).ptr != &lines[space]) return std::nullopt;
-    timings.emplace(lines.substr(space + 1, end - space - 1), choice);
+    timings.emplace(lines.substr(space + 1, end - space - 1), lines.substr(0, space));
   }
   return timings;
 }
 
-/// Nothing if the text is damaged, or of another version or machine.
+/// Nothing if the text is damaged, or of a later version or another machine.
 std::optional<Timings> parse_timings(std::string_view text, std::span<const std::string> machines) {
-  const size_t trailer = checksum_of("").size();
+  const std::string_view body = text.substr(0, text.size() - checksum_of("").size());
+  if (!text.ends_with(checksum_of(body))) return std::nullopt;
   for (const std::string& machine : machines) {
-    const std::string header = header_for(machine);
-    if (text.size() < header.size() + trailer || !text.starts_with(header)) continue;
-    const std::string_view body = text.substr(0, text.size() - trailer);
-    if (text.ends_with(checksum_of(body))) return parse_entries(body.substr(header.size()));
+    for (const int version : {kVersion, 1}) {
+      const std::string header = header_for(version, machine);
+      if (!body.starts_with(header)) continue;
+      const std::optional<Timings> timings = parse_entries(body.substr(header.size()));
+      return timings && version == 1 ? migrate_version1(*timings, machine) : timings;
+    }
   }
   return std::nullopt;
 }
 
 std::string format_timings(std::string_view machine, const Timings& timings) {
-  std::string text = header_for(machine);
+  std::string text = header_for(kVersion, machine);
   for (const auto& [key, choice] : timings) text += fmt::format("{} {}\n", choice, key);
   return text + checksum_of(text);
 }
@@ -120,33 +120,44 @@ TimingCache::TimingCache(const SessionOptions& options, std::vector<std::string>
   if (tunes_) save({});  // so that a path that cannot be written is refused before any tuning
 }
 
-int TimingCache::choose(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) {
+size_t TimingCache::choose(const std::string& key, std::span<const std::string> candidates,
+                           FunctionRef<double(size_t)> seconds_of) {
   const std::scoped_lock lock(choosing_);
-  const auto found = timings_.find(key);
-  if (found != timings_.end() && found->second >= 0 && found->second < candidates) return found->second;
+  if (const std::optional<size_t> known = recall(key, candidates)) return *known;
   if (!tunes_) return 0;
   // Other threads wait, which keeps them from disturbing the clock.
-  const int choice = measure(key, candidates, seconds_of);
-  save({{key, choice}});
+  const size_t choice = measure(key, candidates, seconds_of);
+  save({{key, candidates[choice]}});
   return choice;
 }
 
-int TimingCache::measure(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) const {
+std::optional<size_t> TimingCache::recall(const std::string& key, std::span<const std::string> candidates) {
+  const auto entry = timings_.find(key);
+  if (entry == timings_.end()) return std::nullopt;
+  const std::optional<size_t> rank = rank_in_version1(entry->second);
+  const size_t place = rank.value_or(std::ranges::find(candidates, entry->second) - candidates.begin());
+  if (place >= candidates.size()) return std::nullopt;
+  if (rank && tunes_) save({{key, candidates[place]}});
+  return place;
+}
+
+size_t TimingCache::measure(const std::string& key, std::span<const std::string> candidates,
+                            FunctionRef<double(size_t)> seconds_of) const {
   constexpr int kRounds = 5;
   // What a candidate must gain on the default for it not to be noise.
   constexpr double kMargin = 0.97;
-  std::vector<double> seconds(candidates, std::numeric_limits<double>::infinity());
+  std::vector<double> seconds(candidates.size(), std::numeric_limits<double>::infinity());
   for (int round = 0; round < kRounds; ++round) {
-    for (int candidate = 0; candidate < candidates; ++candidate) {
+    for (size_t candidate = 0; candidate < candidates.size(); ++candidate) {
       poll_cancellation();
       seconds[candidate] = std::min(seconds[candidate], seconds_of(candidate));
     }
   }
-  const auto fastest = static_cast<int>(std::ranges::min_element(seconds) - seconds.begin());
-  const int choice = seconds[fastest] < kMargin * seconds[0] ? fastest : 0;
+  const size_t fastest = std::ranges::min_element(seconds) - seconds.begin();
+  const size_t choice = seconds[fastest] < kMargin * seconds[0] ? fastest : 0;
   if (reports_) {
-    fmt::print(stderr, "unbent: tuned {}: candidate {} of {}, {:.0f} us (default {:.0f} us)\n", key,
-               choice + 1, candidates, seconds[choice] * 1e6, seconds[0] * 1e6);
+    fmt::print(stderr, "unbent: tuned {}: {}, {:.0f} us (default {:.0f} us)\n", key, candidates[choice],
+               seconds[choice] * 1e6, seconds[0] * 1e6);
   }
   return choice;
 }

@@ -11,8 +11,8 @@ namespace unbent {
 /// between threads. docs/kernels.md gives the file's format.
 class TimingCache {
  public:
-  /// The fastest candidate for each kernel and shape.
-  using Timings = std::map<std::string, int, std::less<>>;
+  /// The name of the fastest candidate for each kernel and shape.
+  using Timings = std::map<std::string, std::string, std::less<>>;
 
   /// Whether the options ask for tuning or for a cache.
   static bool is_wanted(const SessionOptions& options);
@@ -21,14 +21,16 @@ class TimingCache {
   /// it throws Error for a file that is no timing cache, which it would replace.
   TimingCache(const SessionOptions& options, std::vector<std::string> machines);
 
-  bool tunes() const { return tunes_; }
-
-  /// `key` is the kernel and all its sizes, on one line, and the first candidate is the default. If it is
-  /// tuning and the key is new, it calls `seconds_of` on each candidate a few times.
-  int choose(const std::string& key, int candidates, FunctionRef<double(int candidate)> seconds_of);
+  /// Gives a place among `candidates`, which are names with no spaces; the first is the default. `key` is the
+  /// kernel and all its sizes, on one line. If it is tuning and has none of these candidates for the key, it
+  /// calls `seconds_of` on each a few times.
+  size_t choose(const std::string& key, std::span<const std::string> candidates,
+                FunctionRef<double(size_t candidate)> seconds_of);
 
  private:
-  int measure(const std::string& key, int candidates, FunctionRef<double(int)> seconds_of) const;
+  std::optional<size_t> recall(const std::string& key, std::span<const std::string> candidates);
+  size_t measure(const std::string& key, std::span<const std::string> candidates,
+                 FunctionRef<double(size_t)> seconds_of) const;
   void save(Timings news);
 
   bool tunes_;

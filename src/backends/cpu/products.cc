@@ -13,6 +13,23 @@ namespace unbent::cpu {
 namespace {
 
 using kernels::PackedMatrix;
+using kernels::Tiling;
+
+std::string_view name_of(Tiling tiling) {
+  switch (tiling) {
+    case Tiling::ByRows:
+      return "by-rows";
+    case Tiling::ByColumns:
+      return "by-columns";
+    case Tiling::ShortBlocks:
+      return "short-blocks";
+    case Tiling::TallBlocks:
+      return "tall-blocks";
+    case Tiling::Modelled:
+      break;
+  }
+  return "modelled";
+}
 
 /// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
 PackedMatrix pack_side_by_side(std::span<Value* const> parts, const float* scales, ThreadPool& pool) {
@@ -42,30 +59,32 @@ class LinearKernel final : public Kernel {
                std::shared_ptr<Tuner> tuner)
       : weights_(std::move(weights)), epilogue_(std::move(epilogue)), tuner_(std::move(tuner)) {}
 
-  void run(Call& call) const override { multiply(call, tuner_ ? tuned_tiling(call) : 0); }
+  void run(Call& call) const override { multiply(call, tuner_ ? tuned_tiling(call) : Tiling::Modelled); }
 
   double flops(Call& call) const override { return product_flops(call); }
 
  private:
-  void multiply(Call& call, int tiling) const {
+  void multiply(Call& call, Tiling tiling) const {
     const View& x = call.input(0);
     const auto by = [&](const auto& weights) {
       gemm(rows_of(x), x.row_count(), weights, epilogue_.bind(call), output_rows_of(call.output()),
-           call.pool(), static_cast<kernels::Tiling>(tiling));
+           call.pool(), tiling);
     };
     weights_->narrow ? by(*weights_->narrow) : by(weights_->exact);
   }
 
-  int tuned_tiling(Call& call) const {
+  Tiling tuned_tiling(Call& call) const {
     // Few rows leave nothing to choose, and nor does one thread's tile of a chain.
     const int64_t rows = call.input(0).row_count();
-    if (rows <= 2 * kernels::kTileRows || &call.pool() == &ThreadPool::serial()) return 0;
+    if (rows <= 2 * kernels::kTileRows || &call.pool() == &ThreadPool::serial()) return Tiling::Modelled;
     const PackedMatrix& exact = weights_->exact;
     const std::string key = fmt::format("linear {} {}x{}x{}", weights_->narrow ? "int16" : "float32", rows,
                                         exact.depth(), exact.columns());
     const int64_t bytes = exact.depth() * exact.columns() * int64_t{sizeof(float)};
-    return tuner_->choose({key, kernels::kTilingCount, bytes, call.pool()},
-                          [&](int tiling) { multiply(call, tiling); });
+    using enum Tiling;
+    return tuner_->choose({key, bytes, call.pool()},
+                          std::vector{Modelled, ByRows, ByColumns, ShortBlocks, TallBlocks}, name_of,
+                          [&](Tiling tiling) { multiply(call, tiling); });
   }
 
   std::shared_ptr<const LinearWeights> weights_;

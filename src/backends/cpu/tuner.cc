@@ -51,10 +51,11 @@ std::shared_ptr<Tuner> Tuner::open(const SessionOptions& options) {
 
 Tuner::Tuner(const SessionOptions& options) : cache_(options, describe_machines()) {}
 
-int Tuner::choose(const Trial& trial, FunctionRef<void(int)> run) {
+size_t Tuner::choose_place(const Trial& trial, std::span<const std::string> names,
+                           FunctionRef<void(size_t)> run) {
   std::optional<CacheSweeper> sweeper;
-  return cache_.choose(fmt::format("{} threads {}", trial.key, trial.pool.size()), trial.candidates,
-                       [&](int candidate) {
+  return cache_.choose(fmt::format("{} threads {}", trial.key, trial.pool.size()), names,
+                       [&](size_t candidate) {
                          if (!sweeper) sweeper.emplace(trial.weight_bytes);
                          sweeper->sweep(trial.pool);
                          const double start = now_seconds();

@@ -11,8 +11,6 @@ class Tuner {
   struct Trial {
     /// The kernel and all its sizes, on one line.
     std::string key;
-    /// The first is the cost model's choice.
-    int candidates;
     int64_t weight_bytes;
     ThreadPool& pool;
   };
@@ -22,10 +20,20 @@ class Tuner {
 
   explicit Tuner(const SessionOptions& options);
 
-  /// If it is tuning and the key is new, it calls `run` on each candidate a few times.
-  int choose(const Trial& trial, FunctionRef<void(int candidate)> run);
+  /// The first candidate is the cost model's choice. If it is tuning and the key is new, it calls `run` on
+  /// each a few times. Users' files hold what `name_of` gives, so a name must keep its meaning.
+  template <class Candidate, class Run>
+  Candidate choose(const Trial& trial, const std::vector<Candidate>& candidates,
+                   std::string_view (*name_of)(Candidate), const Run& run) {
+    std::vector<std::string> names;
+    names.reserve(candidates.size());
+    for (const Candidate candidate : candidates) names.emplace_back(name_of(candidate));
+    return candidates[choose_place(trial, names, [&](size_t place) { run(candidates[place]); })];
+  }
 
  private:
+  size_t choose_place(const Trial& trial, std::span<const std::string> names, FunctionRef<void(size_t)> run);
+
   TimingCache cache_;
 };
 

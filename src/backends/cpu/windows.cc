@@ -16,6 +16,20 @@ using kernels::ConvMethod;
 using kernels::Convolution;
 using kernels::TransposedConvolution;
 
+std::string_view name_of(ConvMethod method) {
+  switch (method) {
+    case ConvMethod::Winograd2:
+      return "winograd2";
+    case ConvMethod::Winograd4:
+      return "winograd4";
+    case ConvMethod::FreshWinograd4:
+      return "fresh-winograd4";
+    case ConvMethod::Direct:
+      break;
+  }
+  return "direct";
+}
+
 bool has_kernel(const Node& node, const ops::Window& window) {
   constexpr size_t kMostAxes = 3;
   return node.inputs[0]->dtype() == DType::F32 && window.size.size() <= kMostAxes;
@@ -91,8 +105,7 @@ class ConvKernel final : public Kernel {
     const std::string key =
         fmt::format("conv {} to {}", to_string(call.input(0).shape()), to_string(call.output().shape()));
     const int64_t bytes = call.input(0).dim(-1) * call.output().dim(-1) * taps_ * int64_t{sizeof(float)};
-    return methods[tuner_->choose({key, static_cast<int>(methods.size()), bytes, call.pool()},
-                                  [&](int candidate) { run(methods[candidate]); })];
+    return tuner_->choose({key, bytes, call.pool()}, methods, name_of, run);
   }
 
   LoweredWindow window_;

@@ -159,13 +159,17 @@ int tune(const Call& call, const GemmPlan& plan, const Gemm& gemm, TimingCache& 
   const std::string key =
       fmt::format("cublaslt {} {}x{}x{}x{} {:016x}", UNBENT_FUNCTION(Blas, cublasLtGetVersion)(), gemm.batch,
                   gemm.rows, gemm.depth, gemm.columns, key_of(gemm).low);
-  return timings.choose(key, static_cast<int>(plan.candidates().size()), [&](int candidate) {
+  // cuBLASLt allows an algorithm's bytes to be stored, for the same version of it.
+  std::vector<std::string> names;
+  for (const cublasLtMatmulHeuristicResult_t& candidate : plan.candidates())
+    names.push_back(fmt::format("algorithm-{:016x}", digest_of(&candidate.algo, sizeof candidate.algo).low));
+  return static_cast<int>(timings.choose(key, names, [&](int candidate) {
     const Temporary workspace(call, DType::U8,
                               static_cast<int64_t>(plan.candidates()[candidate].workspaceSize));
     return stream.seconds_of([&] {
       for (int i = 0; i < kRepeats; ++i) plan.issue(gemm, candidate, workspace.data, stream.handle());
     }) / kRepeats;
-  });
+  }));
 }
 
 struct Command {
