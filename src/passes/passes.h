@@ -31,6 +31,7 @@ void fuse_attention(Rewriter& rewriter);
 void unfold_uncommon_cells(Rewriter& rewriter);
 
 // Products.
+void compute_weights(Rewriter& rewriter);
 void find_products(Rewriter& rewriter);
 /// In shortcuts.cc: marks the products whose results reach no jump.
 void clear_products(Rewriter& rewriter);

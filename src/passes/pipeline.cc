@@ -28,6 +28,7 @@ const std::vector<Pass> kPipeline = {
     push_slices,
     map_rows,
     hoist_invariants,
+    compute_weights,
     simplify,
     index_by_masks,
 
