@@ -34,12 +34,16 @@ typedef struct unbent_options {
   /* Shared libraries of custom operators, or folders of them. */
   const char* const* plugins;
   size_t plugin_count;
+  /* Since version 2. Not zero: unbent_open_bytes makes no copy, and the bytes must stay as they are until
+     the session is closed. */
+  int32_t borrow_bytes;
 } unbent_options;
 
 /* Any number of threads may run one session at once. */
 typedef struct unbent_session unbent_session;
 
-/* Both take an ONNX file or an engine file. `options` may be null. The bytes are copied. */
+/* Both take an ONNX file or an engine file. `options` may be null. The bytes are copied, unless
+   the options say `borrow_bytes`. */
 unbent_status unbent_open(const char* path, const unbent_options* options, unbent_session** session);
 unbent_status unbent_open_bytes(const void* bytes, size_t size, const unbent_options* options,
                                 unbent_session** session);
@@ -69,6 +73,13 @@ typedef struct unbent_run_options {
   /* Asked on the calling thread about every 50 ms of a long run; not zero cancels it. */
   int (*interrupted)(void* argument);
   void* argument;
+  /* Since version 2. The outputs to compute; with none, all of them. Every input is needed even so. */
+  const char* const* output_names;
+  size_t output_count;
+  /* Null, or one for each of `output_names`: where to write that output, or a dtype of 0 to have it
+     allocated. A buffer has the output's dtype and shape, and holds no strings. One that overlaps an input or
+     another buffer is written last, in order; after a failure, any other may be half written. */
+  const unbent_tensor* output_buffers;
 } unbent_run_options;
 
 typedef struct unbent_results unbent_results;
@@ -78,8 +89,8 @@ typedef struct unbent_results unbent_results;
 unbent_status unbent_run(const unbent_session* session, const char* const* names, const unbent_tensor* inputs,
                          size_t count, const unbent_run_options* options, unbent_results** results);
 
-/* In the order of the outputs; past the last there is null. Valid until the results are freed, which
-   may be after the session is closed. */
+/* In the order of `output_names`, or else of the outputs; past the last there is null. Valid until the
+   results are freed, which may be after the session is closed. */
 const unbent_tensor* unbent_result(const unbent_results* results, size_t index);
 void unbent_free_results(unbent_results* results);
 

@@ -8,7 +8,7 @@
 
 /* A release serves programs and plugins built for its own version or an earlier one. A new version
    only adds functions, constants, and fields at the end of the structs that say they may grow. */
-#define UNBENT_API_VERSION 1
+#define UNBENT_API_VERSION 2
 
 /* The common element types. Every type has its number in ONNX's TensorProto.DataType. */
 enum {

@@ -146,6 +146,9 @@ struct Inspection {
 
 using Feed = std::map<std::string, Datum>;
 
+/// The caller's own memory for outputs, by their names.
+using Buffers = std::map<std::string, Tensor>;
+
 class Stream;
 
 /// A compiled model. Any number of threads may run one session at once.
@@ -154,6 +157,9 @@ class Session {
   /// Both take an ONNX or engine file, and throw Error if it is malformed or uses an unsupported operator.
   static Session from_file(const std::string& path, const SessionOptions& options = {});
   static Session from_bytes(std::string bytes, const SessionOptions& options = {});
+  /// As `from_bytes`, with no copy. The bytes must stay as they are while the session or a stream of it
+  /// lives.
+  static Session from_borrowed_bytes(std::string_view bytes, const SessionOptions& options = {});
 
   /// Inputs that have no default value.
   const std::vector<ValueInfo>& inputs() const;
@@ -165,10 +171,16 @@ class Session {
   Precision precision() const;
   Inspection inspect() const;
 
-  /// Returns the named outputs, or all of them in order if `names` is empty. Inputs are never
-  /// changed; outputs are dense and share memory with nothing else.
+  /// Computes the named outputs, or all of them in order if `names` is empty. The feed needs every input
+  /// even so. Inputs are never changed; outputs are dense and share memory with nothing else.
   std::vector<Datum> run(const Feed& feed, const std::vector<std::string>& names = {},
                          const RunOptions& options = {}) const;
+
+  /// As `run`, but an output that has a buffer is written there, and its result is that buffer. A buffer is
+  /// dense, on the host, of the output's dtype and shape, and holds no strings. One that overlaps an input or
+  /// another buffer is written last, in the order of `names`; after an error, any other may be half written.
+  std::vector<Datum> run_into(const Feed& feed, const std::vector<std::string>& names, const Buffers& buffers,
+                              const RunOptions& options = {}) const;
 
   /// Takes the time axis of each input that will come in chunks; see <unbent/stream.h>. Throws Error,
   /// naming the node, if the model needs the whole input.

@@ -4,6 +4,8 @@
 #include <unbent/stream.h>
 #include <unistd.h>
 
+#include <bit>
+
 #include "builder.h"
 #include "device.h"
 #include "values.h"
@@ -68,22 +70,13 @@ auto heeding_signals(Work work) {
   });
 }
 
-std::string copy_heeding_signals(const nb::bytes& bytes) {
-  constexpr size_t kPiece = size_t{8} << 20;
-  std::string copy;
-  copy.reserve(bytes.size());
-  while (copy.size() < bytes.size()) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    copy.append(bytes.c_str() + copy.size(), std::min(kPiece, bytes.size() - copy.size()));
-  }
-  return copy;
-}
-
-Session load(nb::handle model, bool is_path, const nb::dict& given) {
+/// Python's bytes never change, and the binding keeps them alive.
+Session load(const nb::bytes& model, bool is_path, const nb::dict& given) {
   const SessionOptions options = to_options(given);
-  std::string bytes = is_path ? from_text(model) : copy_heeding_signals(nb::cast<nb::bytes>(model));
+  const std::string_view bytes(model.c_str(), model.size());
   return heeding_signals([&] {
-    return is_path ? Session::from_file(bytes, options) : Session::from_bytes(std::move(bytes), options);
+    return is_path ? Session::from_file(std::string(bytes), options)
+                   : Session::from_borrowed_bytes(bytes, options);
   });
 }
 
@@ -160,16 +153,30 @@ nb::list outputs_of(RunOptions options, Work work) {
   return arrays;
 }
 
+Buffers to_buffers(nb::handle places) {
+  Buffers buffers;
+  for (const nb::handle place : places) {
+    Shape shape;
+    for (const nb::handle size : place[2]) shape.push_back(nb::cast<int64_t>(size));
+    buffers[from_text(place[0])] = Tensor::view(static_cast<DType>(nb::cast<int>(place[1])), std::move(shape),
+                                                std::bit_cast<const void*>(nb::cast<uintptr_t>(place[3])));
+  }
+  return buffers;
+}
+
 nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
-             const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs) {
+             const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs,
+             nb::handle places) {
   Lender lender;
   const Feed feed = to_feed(values, to_native, lender);
   const std::vector<std::string> wanted = to_strings(names);
-  return outputs_of({.terminate = terminate != nullptr ? &terminate->value : nullptr,
-                     .timeout_seconds = timeout,
-                     .stream = stream,
-                     .device_outputs = device_outputs},
-                    [&](const RunOptions& options) { return session.run(feed, wanted, options); });
+  const Buffers buffers = to_buffers(places);
+  return outputs_of(
+      {.terminate = terminate != nullptr ? &terminate->value : nullptr,
+       .timeout_seconds = timeout,
+       .stream = stream,
+       .device_outputs = device_outputs},
+      [&](const RunOptions& options) { return session.run_into(feed, wanted, buffers, options); });
 }
 
 Stream open_stream(const Session& session, const nb::dict& given) {
@@ -238,16 +245,16 @@ void define(nb::module_& module) {
       .def("output_axes", output_axes);
 
   nb::class_<Session>(module, "Session")
-      .def_static("load", load)
+      .def_static("load", load, nb::keep_alive<0, 1>())
       .def("inputs", [](const Session& session) { return declared(session.inputs()); })
       .def("overridable_inputs",
            [](const Session& session) { return declared(session.overridable_inputs()); })
       .def("outputs", [](const Session& session) { return declared(session.outputs()); })
       .def("metadata", metadata)
       .def("inspect", inspect)
-      .def("stream", open_stream)
+      .def("stream", open_stream, nb::keep_alive<0, 1>())
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
-           nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"));
+           nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"), nb::arg("buffers"));
 }
 
 }  // namespace

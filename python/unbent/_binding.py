@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from unbent import _native
 from unbent._device import DeviceTensor, borrow, is_on_gpu
-from unbent._dtypes import code_of, numpy_type, type_text
+from unbent._dtypes import STRING, code_of, numpy_type, type_text
 from unbent._errors import Error
 from unbent._packed import PackedArray, is_packed, packed_size
 from unbent._providers import check_device
@@ -88,6 +88,13 @@ class OrtValue:
     def _memory(self) -> Array:
         tensor = self._on_host()
         return tensor.memory if isinstance(tensor, PackedArray) else tensor
+
+    def _for_engine(self) -> Array | None:
+        """The array, if a run can write its elements as they are."""
+        tensor = self._on_host()
+        if isinstance(tensor, PackedArray) or not tensor.flags.writeable or code_of(tensor.dtype) == STRING:
+            return None
+        return tensor
 
     def _assign(self, value: Any, what: str) -> None:
         target = self._on_host()
@@ -188,7 +195,7 @@ def _at_address(address: int, element_type: int | DTypeLike, shape: Sequence[int
 
 
 class IOBinding:
-    """Inputs and outputs for `run_with_iobinding`. An output with a buffer is copied into it."""
+    """Inputs and outputs for `run_with_iobinding`. An output with a buffer is written there."""
 
     def __init__(self, session: "InferenceSession") -> None:
         self._inputs: dict[str, Any] = {}
@@ -271,10 +278,18 @@ class IOBinding:
             name: value._value if isinstance(value, OrtValue) else value
             for name, value in self._inputs.items()
         }
-        values = session._run(list(self._buffers), feed, options, any(self._on_gpu.values()))
+        arrays = {
+            name: array
+            for name, buffer in self._buffers.items()
+            if buffer is not None and (array := buffer._for_engine()) is not None
+        }
+        places = [
+            (name, code_of(array.dtype), array.shape, array.ctypes.data) for name, array in arrays.items()
+        ]
+        values = session._run(list(self._buffers), feed, options, any(self._on_gpu.values()), places)
         outputs = []
         for (name, buffer), value in zip(self._buffers.items(), values, strict=True):
-            if buffer is not None:
+            if buffer is not None and name not in arrays:
                 buffer._assign(value, f"output '{name}'")
             outputs.append(buffer or OrtValue(value))
         self._outputs = outputs

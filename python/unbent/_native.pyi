@@ -7,6 +7,8 @@ version: str
 
 # Name, ONNX element type or 0, shape, whether a sequence, whether optional.
 _Declared = tuple[str, int, list[int | str | None] | None, bool, bool]
+# Name of an output, ONNX element type, shape, address.
+_Buffer = tuple[str, int, tuple[int, ...], int]
 
 def build_engine(
     model: bytes, engine: bytes, options: dict[str, Any], exercise: Callable[[Session], None], /
@@ -53,4 +55,5 @@ class Session:
         timeout: float,
         stream: int,
         device_outputs: bool,
+        buffers: Iterable[_Buffer],
     ) -> list[Any]: ...

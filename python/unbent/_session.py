@@ -73,7 +73,7 @@ def build_engine(
 
     def exercise(session: _native.Session) -> None:
         for feed in examples:
-            session.run((), dict(feed), _converter(session), None, 0.0, 0, False)
+            session.run((), dict(feed), _converter(session), None, 0.0, 0, False, ())
 
     options = native_options(sess_options or SessionOptions()) | Placement().native_options()
     _native.build_engine(os.fsencode(model), os.fsencode(engine), options, exercise)
@@ -131,7 +131,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """Gives the named outputs, or all of them, as NumPy arrays that no later run touches.
+        """Computes the named outputs, or all of them, as NumPy arrays that no later run touches.
 
         An input is a NumPy array, a DLPack tensor or a nested list; a list of those for a sequence;
         or None for an optional. Inputs are never changed, and are copied only if their layout asks it.
@@ -144,6 +144,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None,
         device_outputs: bool,
+        buffers: "Iterable[_native._Buffer]" = (),
     ) -> list[Any]:
         if isinstance(output_names, str):
             raise Error(f"output_names: expected a list or None, found '{output_names}'")
@@ -154,7 +155,9 @@ class InferenceSession:
             convert = partial(convert, stream=stream)
         elif device_outputs:
             raise Error("outputs can stay on a GPU only in a session that runs on one")
-        return self._sess.run(output_names or (), feed, convert, stop, timeout, stream, device_outputs)
+        return self._sess.run(
+            output_names or (), feed, convert, stop, timeout, stream, device_outputs, buffers
+        )
 
     def run_with_ort_values(
         self,

@@ -101,17 +101,18 @@ std::unique_ptr<unbent_session> wrap(Session session) {
   return wrapper;
 }
 
-Datum from_c(const unbent_tensor& given, std::string_view name) {
+/// `role` is "input" or "output".
+Datum from_c(const unbent_tensor& given, std::string_view role, std::string_view name) {
   if (given.dtype == 0) return {};
   const std::optional<DType> dtype = onnx::dtype_from_onnx(given.dtype);
-  if (!dtype) fail("input '{}': {} is not the number of a supported type", name, given.dtype);
+  if (!dtype) fail("{} '{}': {} is not the number of a supported type", role, name, given.dtype);
   if (given.rank < 0 || given.rank > kMaxRank || (given.rank > 0 && given.shape == nullptr)) {
-    fail("input '{}': expected a shape of 0 to {} sizes", name, kMaxRank);
+    fail("{} '{}': expected a shape of 0 to {} sizes", role, name, kMaxRank);
   }
   Shape shape(given.shape, given.shape + given.rank);
   const int64_t count = checked_count(shape);
   if (count == 0) return Tensor(*dtype, std::move(shape));
-  if (given.data == nullptr) fail("input '{}': its data is null", name);
+  if (given.data == nullptr) fail("{} '{}': its data is null", role, name);
   if (dtype != DType::String) return Tensor::view(*dtype, std::move(shape), given.data);
   std::vector<std::string> strings;
   for (const char* text : std::span(static_cast<const char* const*>(given.data), count))
@@ -139,8 +140,21 @@ std::unique_ptr<unbent_results> run(const Session& session, const Feed& feed,
   RunOptions options{.timeout_seconds = given.timeout_seconds};
   if (given.interrupted != nullptr)
     options.interrupted = [&] { return given.interrupted(given.argument) != 0; };
+  if (given.output_buffers != nullptr && given.output_count == 0)
+    fail("buffers need the names of their outputs");
+  std::vector<std::string> names;
+  Buffers buffers;
+  for (size_t i = 0; i < given.output_count; ++i) {
+    const std::string& name = names.emplace_back(
+        not_null(not_null(given.output_names, "the list of outputs")[i], "an output's name"));
+    if (given.output_buffers == nullptr || given.output_buffers[i].dtype == 0) continue;
+    if (given.output_buffers[i].dtype == UNBENT_STRING)
+      fail("output '{}': a buffer cannot take strings", name);
+    if (!buffers.emplace(name, std::get<Tensor>(from_c(given.output_buffers[i], "output", name))).second)
+      fail("output '{}' has two buffers", name);
+  }
   auto results = std::make_unique<unbent_results>();
-  results->outputs = session.run(feed, {}, options);
+  results->outputs = session.run_into(feed, names, buffers, options);
   for (const Datum& output : results->outputs) results->tensors.push_back(to_c(output, *results));
   return results;
 }
@@ -168,8 +182,10 @@ unbent_status unbent_open(const char* path, const unbent_options* options, unben
 unbent_status unbent_open_bytes(const void* bytes, size_t size, const unbent_options* options,
                                 unbent_session** session) {
   return create(session, [&] {
-    std::string copy(static_cast<const char*>(not_null(bytes, "the model")), size);
-    return wrap(Session::from_bytes(std::move(copy), to_options(widened(options))));
+    const std::string_view model(static_cast<const char*>(not_null(bytes, "the model")), size);
+    const unbent_options given = widened(options);
+    return wrap(given.borrow_bytes != 0 ? Session::from_borrowed_bytes(model, to_options(given))
+                                        : Session::from_bytes(std::string(model), to_options(given)));
   });
 }
 
@@ -197,7 +213,7 @@ unbent_status unbent_run(const unbent_session* session, const char* const* names
     Feed feed;
     for (size_t i = 0; i < count; ++i) {
       const char* name = not_null(not_null(names, "the list of names")[i], "an input's name");
-      feed[name] = from_c(not_null(inputs, "the list of inputs")[i], name);
+      feed[name] = from_c(not_null(inputs, "the list of inputs")[i], "input", name);
     }
     return run(not_null(session, "the session")->session, feed, widened(options));
   });

@@ -20,8 +20,7 @@ class EngineBuilder {
     const DefaultFloatMode mode;
     const Stages& stages = session.impl_->stages;
     std::vector<std::string> entries;
-    const std::shared_ptr<const Variants> variants = variants_of(stages.first());
-    for (const std::shared_ptr<const Variant>& variant : *variants) {
+    for (const std::shared_ptr<const Variant>& variant : stages.first().variants->values()) {
       try {
         entries.push_back(entry_for(stages, variant->plan));
       } catch (const ops::Unstorable& obstacle) {

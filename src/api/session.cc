@@ -1,23 +1,14 @@
 #include <unbent/session.h>
 
-#include <algorithm>
-
 #include "api/session_impl.h"
 #include "base/platform/float_mode.h"
 #include "compile/driver.h"
 #include "compile/feed.h"
+#include "compile/request.h"
 #include "onnx/read/reader.h"
 
 namespace unbent {
 namespace {
-
-Datum deep_copy(Datum datum) {
-  if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = tensor->clone();
-  if (auto* sequence = std::get_if<Sequence>(&datum)) {
-    for (Tensor& element : *sequence) element = element.clone();
-  }
-  return datum;
-}
 
 /// Adds what an engine file was built with, and takes out of it what does not apply.
 SessionOptions with_settings(SessionOptions options, EngineSettings& engine) {
@@ -40,18 +31,32 @@ Session::Impl::Impl(onnx::Model model, const SessionOptions& options)
   for (const onnx::Port& output : stages.model().graph.outputs) outputs.push_back(output.declared);
 }
 
-Session Session::from_file(const std::string& path, const SessionOptions& options) {
-  const DefaultFloatMode mode;
-  onnx::Model model = onnx::read_model_file(path, onnx::Plugins(options.plugins));
+Session Session::Impl::open(onnx::Model model, const SessionOptions& options) {
   const SessionOptions effective = with_settings(options, model.engine);
   return Session(std::make_shared<Impl>(std::move(model), effective));
 }
 
+std::shared_ptr<Stages> Session::Impl::stages_for(const std::vector<size_t>& subset) {
+  if (subset.empty()) return nullptr;
+  return subsets.find_or_make(
+      subset, {}, [&]() -> Subsets::Guarded { return {{}, std::make_shared<Stages>(stages, subset)}; });
+}
+
+Session Session::from_file(const std::string& path, const SessionOptions& options) {
+  const DefaultFloatMode mode;
+  return Impl::open(onnx::read_model_file(path, onnx::Plugins(options.plugins)), options);
+}
+
 Session Session::from_bytes(std::string bytes, const SessionOptions& options) {
   const DefaultFloatMode mode;
-  onnx::Model model = onnx::read_model_bytes(std::move(bytes), onnx::Plugins(options.plugins));
-  const SessionOptions effective = with_settings(options, model.engine);
-  return Session(std::make_shared<Impl>(std::move(model), effective));
+  return Impl::open(onnx::read_model_bytes(share(std::move(bytes)), onnx::Plugins(options.plugins)), options);
+}
+
+Session Session::from_borrowed_bytes(std::string_view bytes, const SessionOptions& options) {
+  const DefaultFloatMode mode;
+  // With no owner at all, the reader would copy each tensor.
+  const SharedBytes borrowed{bytes, std::make_shared<std::string_view>(bytes)};
+  return Impl::open(onnx::read_model_bytes(borrowed, onnx::Plugins(options.plugins)), options);
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return impl_->inputs; }
@@ -71,19 +76,21 @@ Stream Session::stream(const std::map<std::string, int>& time_axes) const {
 
 std::vector<Datum> Session::run(const Feed& feed, const std::vector<std::string>& names,
                                 const RunOptions& options) const {
+  return run_into(feed, names, {}, options);
+}
+
+std::vector<Datum> Session::run_into(const Feed& feed, const std::vector<std::string>& names,
+                                     const Buffers& buffers, const RunOptions& options) const {
   const DefaultFloatMode mode;
-  const std::vector<size_t> positions = find_outputs(impl_->outputs, names);
+  const OutputRequest request(impl_->outputs, names, buffers);
   std::vector<Datum> outputs;
   with_control(options, impl_->memory_limit, [&](RunControl& control) {
-    outputs = run_stages(impl_->stages, order_feed(impl_->stages.model(), feed), control);
+    std::vector<Datum> inputs = order_feed(impl_->stages.model(), feed);
+    const std::shared_ptr<Stages> part = impl_->stages_for(request.subset());
+    const std::vector<const Tensor*> direct = request.direct_buffers(inputs);
+    outputs = run_stages(part ? *part : impl_->stages, std::move(inputs), control, direct);
   });
-  if (names.empty()) return outputs;
-  std::vector<Datum> selected;
-  for (auto position = positions.begin(); position != positions.end(); ++position) {
-    const bool asked_again = std::find(position + 1, positions.end(), *position) != positions.end();
-    selected.push_back(asked_again ? deep_copy(outputs[*position]) : std::move(outputs[*position]));
-  }
-  return selected;
+  return request.answer(std::move(outputs));
 }
 
 }  // namespace unbent

@@ -5,9 +5,21 @@
 namespace unbent {
 
 struct Session::Impl {
+  using Subsets = GuardedCache<Stages, std::vector<size_t>>;
+
+  static constexpr size_t kMostSubsets = 16;
+
   Impl(onnx::Model model, const SessionOptions& options);
 
+  /// Takes what the model's engine file says too.
+  static Session open(onnx::Model model, const SessionOptions& options);
+
+  /// Null for no subset.
+  std::shared_ptr<Stages> stages_for(const std::vector<size_t>& subset);
+
   Stages stages;
+  /// For runs that ask for some of the outputs, by their positions.
+  Subsets subsets{kMostSubsets};
   stream::Plans stream_plans{stages};
   size_t memory_limit;
   Precision precision;

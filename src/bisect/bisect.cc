@@ -74,8 +74,8 @@ class Search {
 Feed Trial::outputs(const Excerpts::Excerpt& excerpt, std::shared_ptr<const Compiler> compiler) const {
   Feed named;
   with_control(run, options.memory_limit, [&](RunControl& control) {
-    Stages stages(onnx::read_model_bytes(excerpt.bytes, onnx::Plugins(options.plugins)), std::move(compiler),
-                  false);
+    Stages stages(onnx::read_model_bytes(share(excerpt.bytes), onnx::Plugins(options.plugins)),
+                  std::move(compiler), false);
     std::vector<Datum> values = run_stages(stages, order_feed(stages.model(), excerpt.feed), control);
     for (size_t i = 0; i < values.size(); ++i)
       named[stages.model().graph.outputs[i].declared.name] = std::move(values[i]);

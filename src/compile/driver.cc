@@ -68,7 +68,8 @@ Datum element_of(const Data& operands) {
 
 class Driver {
  public:
-  Driver(Stages& stages, RunControl& control) : stages_(stages), control_(control) {}
+  Driver(Stages& stages, RunControl& control, std::span<const Tensor* const> buffers)
+      : stages_(stages), control_(control), buffers_(buffers) {}
 
   Data run(Stage& first, Data data, const Hints& first_hints) {
     // The variant before holds the hints for the next.
@@ -76,9 +77,10 @@ class Driver {
     for (Stage* stage = &first; stage != nullptr; stage = variant->next) {
       control_.poll();
       variant = stages_.variant_for(*stage, data, variant ? variant->plan.hints : first_hints);
-      control_.outputs_stay = control_.options().device_outputs && variant->next == nullptr &&
-                              stage->graph == &stages_.model().graph;
-      data = run_variant(*variant, std::move(data));
+      const bool is_last = variant->next == nullptr && stage->graph == &stages_.model().graph;
+      control_.outputs_stay = control_.options().device_outputs && is_last;
+      data = run_variant(*variant, std::move(data),
+                         is_last ? buffers_for(variant->plan) : std::vector<const Tensor*>());
       if (variant->plan.ending == Ending::Control)
         data = step_through(stage->graph->nodes[stage->position], *variant, std::move(data));
     }
@@ -86,7 +88,16 @@ class Driver {
   }
 
  private:
-  Data run_variant(const Variant& variant, Data inputs) {
+  /// For the results of the last stage, among which an absent output has no place.
+  std::vector<const Tensor*> buffers_for(const StagePlan& plan) const {
+    std::vector<const Tensor*> buffers;
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      if (plan.handovers[i].from == From::Result) buffers.push_back(buffers_[i]);
+    }
+    return buffers;
+  }
+
+  Data run_variant(const Variant& variant, Data inputs, std::span<const Tensor* const> buffers) {
     const StagePlan& plan = variant.plan;
     Data results;
     if (variant.executable) {
@@ -96,7 +107,7 @@ class Driver {
         plan.ending == Ending::Finished ? arguments.push_back(std::move(inputs[input]))
                                         : arguments.push_back(inputs[input]);
       }
-      results = variant.executable->run(arguments, control_);
+      results = variant.executable->run_into(arguments, buffers, control_);
     }
     if (results.size() == plan.handovers.size()) return results;
     Data handed(plan.handovers.size());
@@ -172,13 +183,14 @@ class Driver {
 
   Stages& stages_;
   RunControl& control_;
+  std::span<const Tensor* const> buffers_;
 };
 
 }  // namespace
 
-Data run_stages(Stages& stages, Data inputs, RunControl& control) {
+Data run_stages(Stages& stages, Data inputs, RunControl& control, std::span<const Tensor* const> buffers) {
   for (Datum& input : inputs) stages.compiler().admit(input, control.options());
-  return Driver(stages, control).run(stages.first(), std::move(inputs), stages.declared());
+  return Driver(stages, control, buffers).run(stages.first(), std::move(inputs), stages.declared());
 }
 
 }  // namespace unbent

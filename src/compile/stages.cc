@@ -2,25 +2,14 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <mutex>
 
 #include "compile/graph_cache.h"
+#include "onnx/read/normalise.h"
 
 namespace unbent {
 namespace {
 
 using Ending = StagePlan::Ending;
-
-/// For each stage.
-constexpr size_t kMaxVariants = 32;
-
-std::shared_ptr<const Variant> find_variant(const Stage& stage, std::span<const Datum> inputs) {
-  const std::shared_ptr<const Variants> variants = variants_of(stage);
-  for (const std::shared_ptr<const Variant>& variant : *variants) {
-    if (variant->plan.guards.hold_for(inputs)) return variant;
-  }
-  return nullptr;
-}
 
 std::string describe_ending(const onnx::Model& model, const onnx::SourceGraph& graph, const StagePlan& plan) {
   if (plan.ending == Ending::Finished) return "runs to the end";
@@ -39,11 +28,6 @@ void merge(Inspection& all, Inspection part) {
 }
 
 }  // namespace
-
-std::shared_ptr<const Variants> variants_of(const Stage& stage) {
-  const BriefLock lock;
-  return stage.variants;
-}
 
 Stages::Stages(onnx::Model model, const SessionOptions& options)
     : Stages(std::move(model), std::make_shared<Compiler>(options), options.log_severity <= 1) {}
@@ -64,6 +48,13 @@ Stages::Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool
   model_.engine.expect_intact();
 }
 
+Stages::Stages(const Stages& whole, std::span<const size_t> outputs)
+    : model_(onnx::with_only_outputs(whole.model_, outputs)),
+      declared_(whole.declared_),
+      compiler_(whole.compiler_),
+      logs_(whole.logs_),
+      first_(&stage_at(model_.graph, 0)) {}
+
 void Stages::compile_declared() {
   std::optional<ImportedStage> imported;
   try {
@@ -72,17 +63,18 @@ void Stages::compile_declared() {
     // The fault may lie in what was guessed, so only one that remains without guesses counts.
     import_declared(Evidence::Doubted);
   }
-  if (imported) add_variant(*first_, std::move(*imported));
+  if (imported) first_->variants->add({}, compile_variant(*first_, std::move(*imported)));
 }
 
 bool Stages::restore_variants() {
   const double start = now_seconds();
-  auto variants = std::make_shared<Variants>();
+  std::vector<std::shared_ptr<const Variant>> variants;
   try {
     const std::vector<std::string_view> entries = split_entries(model_.engine.graphs.bytes);
-    for (const std::string_view entry : std::span(entries).first(std::min(entries.size(), kMaxVariants))) {
+    for (const std::string_view entry :
+         std::span(entries).first(std::min(entries.size(), Stage::kMostVariants))) {
       ImportedStage stage = restore_variant(model_, entry);
-      variants->push_back(std::make_shared<Variant>(
+      variants.push_back(std::make_shared<Variant>(
           Variant{.plan = std::move(stage.plan), .executable = compiler_->finish(*stage.graph)}));
     }
   } catch (const std::exception& error) {
@@ -90,12 +82,13 @@ bool Stages::restore_variants() {
     if (logs_) fmt::print(stderr, "unbent: the engine file's optimised graph is ignored: {}\n", error.what());
     return false;
   }
-  if (variants->empty()) return false;
+  if (variants.empty()) return false;
   if (logs_) {
     fmt::print(stderr, "unbent: took {} optimised graph{} from the engine file in {:.1f} ms\n",
-               variants->size(), variants->size() == 1 ? "" : "s", 1e3 * (now_seconds() - start));
+               variants.size(), variants.size() == 1 ? "" : "s", 1e3 * (now_seconds() - start));
   }
-  first_->variants = std::move(variants);
+  for (const std::shared_ptr<const Variant>& variant : variants)
+    first_->variants->add({}, {variant->plan.guards, variant});
   return true;
 }
 
@@ -124,7 +117,7 @@ void Stages::expect_files_unchanged() const {
   for (const MappedFile& file : model_.mapped_files) file.expect_unchanged();
 }
 
-std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, ImportedStage imported) {
+Variants::Guarded Stages::compile_variant(const Stage& stage, ImportedStage imported) {
   const double start = now_seconds();
   const auto variant = std::make_shared<Variant>(Variant{.plan = std::move(imported.plan)});
   const StagePlan& plan = variant->plan;
@@ -139,29 +132,22 @@ std::shared_ptr<const Variant> Stages::add_variant(Stage& stage, ImportedStage i
     for (const onnx::SourceGraph& graph : node.graphs) variant->subgraphs.push_back(&stage_at(graph, 0));
   }
 
-  const std::shared_ptr<const Variants> before = variants_of(stage);
-  auto after =
-      std::make_shared<Variants>(before->begin() + (before->size() < kMaxVariants ? 0 : 1), before->end());
-  after->push_back(variant);
   if (logs_) {
     fmt::print(stderr, "unbent: compiled variant {} of the stage at node {} of {} in {:.1f} ms; it {}\n",
-               after->size(), stage.position,
+               stage.variants->values().size() + 1, stage.position,
                stage.graph->role.empty() ? "the main graph" : stage.graph->role,
                1e3 * (now_seconds() - start), describe_ending(model_, *stage.graph, plan));
   }
-  const BriefLock lock;
-  stage.variants = std::move(after);
-  return variant;
+  return {plan.guards, variant};
 }
 
 std::shared_ptr<const Variant> Stages::variant_for(Stage& stage, std::span<const Datum> inputs,
                                                    const Hints& hints) {
-  if (auto variant = find_variant(stage, inputs)) return variant;
-  const std::scoped_lock lock(compiling_);
-  if (auto variant = find_variant(stage, inputs)) return variant;
-  expect_files_unchanged();
-  return add_variant(stage,
-                     import_stage({model_, *stage.graph, stage.position, stage.inputs, inputs, hints}));
+  return stage.variants->find_or_make({}, inputs, [&] {
+    expect_files_unchanged();
+    return compile_variant(stage,
+                           import_stage({model_, *stage.graph, stage.position, stage.inputs, inputs, hints}));
+  });
 }
 
 Inspection Stages::inspect() const {

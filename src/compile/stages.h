@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/platform/fork.h"
 #include "compile/compiler.h"
+#include "compile/guarded_cache.h"
 #include "compile/stage.h"
 
 namespace unbent {
@@ -20,19 +20,17 @@ struct Variant {
   std::vector<Stage*> subgraphs;
 };
 
-using Variants = std::vector<std::shared_ptr<const Variant>>;
+using Variants = GuardedCache<const Variant>;
 
 struct Stage {
+  static constexpr size_t kMostVariants = 32;
+
   const onnx::SourceGraph* graph = nullptr;
   size_t position = 0;
   /// At position 0, the graph's inputs and then its captures; elsewhere the live values.
   onnx::ValueIds inputs;
-  /// Oldest first. Replaced, never changed.
-  std::shared_ptr<const Variants> variants = std::make_shared<Variants>();
+  std::unique_ptr<Variants> variants = std::make_unique<Variants>(kMostVariants);
 };
-
-/// Safe while other threads compile.
-std::shared_ptr<const Variants> variants_of(const Stage& stage);
 
 /// The stages of a model and a bounded cache of their variants. Safe to share between threads, and to
 /// use on both sides of a fork.
@@ -42,6 +40,9 @@ class Stages {
   /// that an engine file holds, or else the first if declarations alone tell what it must be.
   Stages(onnx::Model model, const SessionOptions& options);
   Stages(onnx::Model model, std::shared_ptr<const Compiler> compiler, bool logs);
+  /// For the same model with only the outputs at these positions. It shares the compiler, and so the weights,
+  /// and compiles nothing until it runs.
+  Stages(const Stages& whole, std::span<const size_t> outputs);
 
   const onnx::Model& model() const { return model_; }
   Stage& first() const { return *first_; }
@@ -62,7 +63,7 @@ class Stages {
   bool restore_variants();
   void compile_declared();
   std::optional<ImportedStage> import_declared(Evidence evidence) const;
-  std::shared_ptr<const Variant> add_variant(Stage& stage, ImportedStage imported);
+  Variants::Guarded compile_variant(const Stage& stage, ImportedStage imported);
 
   onnx::Model model_;
   Hints declared_;
@@ -70,7 +71,6 @@ class Stages {
   bool logs_;
   std::map<std::pair<const onnx::SourceGraph*, size_t>, Stage> stages_;
   Stage* first_;
-  WorkMutex compiling_;
 };
 
 }  // namespace unbent

@@ -6,8 +6,9 @@
 
 namespace unbent {
 
-Context::Context(const Program& program)
+Context::Context(const Program& program, WorkMutex& running_once)
     : program_(program),
+      running_once_(running_once),
       queue_(program.device->open_queue()),
       device_(queue_ ? *queue_ : *program.device),
       blocks_(device_),
@@ -29,6 +30,9 @@ Context::Context(const Program& program)
   };
   for (const Program::Step& step : program.steps) {
     calls_.emplace_back(views_of(step.inputs), views_of(step.outputs), scalars_.data(), &blocks_, device_);
+  }
+  for (size_t output = 0; output < program.outputs.size(); ++output) {
+    for (const int origin : program.outputs[output].origins) outputs_from_.emplace(origin, output);
   }
 }
 
@@ -75,34 +79,6 @@ void Context::plan_arena() {
     views_[program_.reservations[i].slot].data = arena_.get() + plan.offsets[i];
 }
 
-Tensor Context::export_tensor(View& view) {
-  if (view.dtype() == DType::String) return borrow(view).clone();
-  constexpr size_t kSmallestLent = 16384;
-  if (view.bytes() < kSmallestLent) {
-    const Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});
-    if (copy.count() > 0) device_.copy(view, LocalView(copy));
-    return copy;
-  }
-  const Block* block = view.block;
-  const bool whole = block != nullptr && block->size_class >= 0 && 2 * view.bytes() > block->bytes;
-  if (!whole || block->references > 1 || !view.is_dense()) copy_dense(view, view);
-  return blocks_.lend(view);
-}
-
-Datum Context::take_output(int slot, const RunControl& control) {
-  View& view = views_[slot];
-  if (!program_.slots[slot].is_sequence) return queue_ ? fetch(view, control) : export_tensor(view);
-  // Elements that share a block here are each a copy there.
-  const CountedTensors counted;
-  Sequence sequence;
-  for (int64_t i = 0; i < view.dim(0); ++i) {
-    LocalView element(view.dtype(), view.block->elements[i].rank);
-    BlockPool::peek(view.block, i, element);
-    sequence.push_back(queue_ ? fetch(element, control) : borrow(element).clone());
-  }
-  return sequence;
-}
-
 void Context::release_all() {
   for (size_t slot = 0; slot < views_.size(); ++slot) {
     if (!program_.slots[slot].persists) blocks_.release(views_[slot]);
@@ -118,7 +94,7 @@ std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl
   bool changed = false;
   for (size_t i = 0; i < inputs.size(); ++i) changed |= bind(views_[program_.inputs[i]], inputs[i]);
   if (due == Phase::Once) {
-    execute(Phase::Once, control);
+    run_once(control);
     due_ = Phase::PerShape;
   }
   if (changed || due != Phase::PerRun) {
@@ -129,16 +105,18 @@ std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl
   execute(Phase::PerRun, control);
   std::vector<Datum> outputs;
   outputs.reserve(program_.outputs.size());
-  for (const int slot : program_.outputs) {
-    outputs.push_back(take_output(slot, control));
-    blocks_.release(views_[slot]);
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    outputs.push_back(take_output(i, control));
+    blocks_.release(views_[program_.outputs[i].slot]);
   }
   if (queue_) queue_->wait();
   return outputs;
 }
 
-std::vector<Datum> Context::run(std::span<const Datum> inputs, RunControl& control) {
+std::vector<Datum> Context::run(std::span<const Datum> inputs, std::span<const Tensor* const> buffers,
+                                RunControl& control) {
   UNBENT_CHECK(inputs.size() == program_.inputs.size());
+  offer(buffers);
   blocks_.begin_run(control.memory_limit());
   temporaries_.limit = control.memory_limit();
   const ScopedLimits limits(temporaries_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/allowance.h"
+#include "base/platform/fork.h"
 #include "runtime/program.h"
 
 namespace unbent {
@@ -8,21 +9,41 @@ namespace unbent {
 /// The registers and memory of one caller of a program.
 class Context {
  public:
-  explicit Context(const Program& program);
+  /// The contexts of a program share `running_once`.
+  Context(const Program& program, WorkMutex& running_once);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
-  /// After an error the context is as good as before.
-  std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control);
+  /// As Executable::run_into, where there may be no buffers at all. After an error the context is as good as
+  /// before.
+  std::vector<Datum> run(std::span<const Datum> inputs, std::span<const Tensor* const> buffers,
+                         RunControl& control);
 
  private:
+  /// The caller's buffer for one output.
+  struct Offer {
+    const Tensor* buffer = nullptr;
+    /// Whether a slot was given it, so that other outputs may still have to be read from there.
+    bool taken = false;
+  };
+
   /// Returns whether the shape differs from that of the last run.
   bool bind(View& view, const Datum& input);
   void plan_arena();
-  Datum take_output(int slot, const RunControl& control);
   std::vector<Datum> run_phases(std::span<const Datum> inputs, RunControl& control);
-  Tensor export_tensor(View& view);
   void release_all();
+
+  // In outputs.cc.
+  void offer(std::span<const Tensor* const> buffers);
+  bool take_offer(int slot);
+  bool deliver(const View& view, const Offer& offer) const;
+  Datum take_output(size_t index, const RunControl& control);
+  Tensor export_tensor(View& view);
+
+  // In once.cc.
+  void run_once(RunControl& control);
+  void publish_once();
+  Tensor detach(const View& view) const;
 
   // In transfer.cc.
   void place(View& view, const Tensor& tensor);
@@ -37,6 +58,7 @@ class Context {
   void copy_dense(View& to, const View& from);
 
   const Program& program_;
+  WorkMutex& running_once_;
   /// Null on the CPU.
   std::shared_ptr<const Queue> queue_;
   const Device& device_;
@@ -46,6 +68,10 @@ class Context {
   std::vector<int64_t> layouts_;
   std::vector<View> views_;
   std::vector<Call> calls_;
+  /// For each output; empty in a run that has no buffers.
+  std::vector<Offer> offers_;
+  /// For each slot, the outputs that it is an origin of.
+  std::multimap<int, size_t> outputs_from_;
   std::shared_ptr<std::byte> arena_;
   size_t arena_bytes_ = 0;
   /// The first phase that has yet to run.

@@ -12,6 +12,13 @@ class Executable {
   /// The inputs must be aligned to their element size, and agree with the facts of the graph's
   /// parameters. Outputs are dense and share memory with nothing else.
   virtual std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const = 0;
+
+  /// As `run`, with a buffer or null for each output. An output that is like its buffer may be written there,
+  /// and is then that buffer. Buffers are dense, aligned, on the host, and overlap no input or other buffer.
+  virtual std::vector<Datum> run_into(std::span<const Datum> inputs,
+                                      std::span<const Tensor* const> /*buffers*/, RunControl& control) const {
+    return run(inputs, control);
+  }
 };
 
 }  // namespace unbent

@@ -133,7 +133,7 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
         break;
       case Opcode::Allocate:
         lay_out(i.a);
-        blocks_.allocate(v[i.a]);
+        if (offers_.empty() || !take_offer(i.a)) blocks_.allocate(v[i.a]);
         break;
       case Opcode::Share:
         blocks_.share(v[i.a], v[i.b]);

@@ -21,10 +21,15 @@ class ProgramExecutable final : public Executable {
   }
 
   std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const override {
+    return run_into(inputs, {}, control);
+  }
+
+  std::vector<Datum> run_into(std::span<const Datum> inputs, std::span<const Tensor* const> buffers,
+                              RunControl& control) const override {
     for (const Tensor& table : mapped_) expect_unchanged(table);
     const auto put_back = [this](Context* context) { keep(context); };
     const std::unique_ptr<Context, decltype(put_back)> context(take(), put_back);
-    return context->run(inputs, control);
+    return context->run(inputs, buffers, control);
   }
 
  private:
@@ -32,7 +37,7 @@ class ProgramExecutable final : public Executable {
     for (std::atomic<Context*>& place : idle_) {
       if (Context* context = place.exchange(nullptr, std::memory_order_acquire)) return context;
     }
-    return new Context(program_);
+    return new Context(program_, running_once_);
   }
 
   void keep(Context* context) const {
@@ -45,6 +50,7 @@ class ProgramExecutable final : public Executable {
 
   Program program_;
   std::vector<Tensor> mapped_;
+  mutable WorkMutex running_once_;
   /// No lock, which a fork could leave held.
   mutable std::array<std::atomic<Context*>, 64> idle_{};
 };

@@ -55,11 +55,17 @@ struct Instruction {
 
 /// When code runs. What an earlier phase computes is kept for the later ones.
 enum class Phase : uint8_t {
-  /// Before a context's first run.
+  /// Before the first run, in whichever context comes first. The others take its results.
   Once,
   /// Whenever the shapes of the inputs change.
   PerShape,
   PerRun,
+};
+
+/// A result of Phase::Once, which every program that computes the same value shares.
+struct OnceResult {
+  /// Set once, under a BriefLock.
+  mutable std::optional<Tensor> tensor;
 };
 
 /// A compiled graph: flat code over scalar registers and slots for tensors. Immutable.
@@ -100,6 +106,12 @@ struct Program {
     std::vector<Scalar> sizes;
   };
 
+  struct Output {
+    int slot;
+    /// Slots whose memory becomes the output's with no copy, so that they may be given the caller's buffer.
+    std::vector<int> origins;
+  };
+
   std::shared_ptr<const Device> device;
   std::array<std::vector<Instruction>, 3> code;
   /// The registers' first values.
@@ -111,7 +123,10 @@ struct Program {
   std::vector<Failure> failures;
   std::vector<std::string> sources;
   std::vector<int> inputs;
-  std::vector<int> outputs;
+  std::vector<Output> outputs;
+  /// What Phase::Once leaves for the later phases: in these slots and, if it sets any, in the registers.
+  std::vector<std::pair<int, std::shared_ptr<const OnceResult>>> once_slots;
+  std::shared_ptr<const OnceResult> once_scalars;
 };
 
 /// Runs the program, with a context for each concurrent caller.

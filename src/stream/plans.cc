@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/platform/fork.h"
 #include "passes/passes.h"
 #include "stream/flow.h"
 #include "stream/rules.h"
@@ -71,30 +70,14 @@ std::shared_ptr<const Plan> Plans::draft(const Axes& axes) {
     if (axes.contains(input)) shape[axes.at(input)] = Clock::kLong;
     datum = repeated(declared.dtype.value_or(DType::F32), std::move(shape));
   }
-  return find_or_make(axes, inputs, true);
+  return drafts_.find_or_make(axes, inputs, [&] { return make(axes, inputs, true); });
 }
 
 std::shared_ptr<const Plan> Plans::plan(const Axes& axes, std::span<const Datum> inputs) {
-  return find_or_make(axes, inputs, false);
+  return plans_.find_or_make(axes, inputs, [&] { return make(axes, inputs, false); });
 }
 
-std::shared_ptr<const Plan> Plans::find_or_make(const Axes& axes, std::span<const Datum> inputs,
-                                                bool is_draft) {
-  constexpr size_t kMostEntries = 16;
-  {
-    const BriefLock lock;
-    for (const Entry& entry : entries_) {
-      if (entry.is_draft == is_draft && entry.axes == axes && entry.guards.hold_for(inputs))
-        return entry.plan;
-    }
-  }
-  Entry entry = make(axes, inputs, is_draft);
-  const BriefLock lock;
-  if (entries_.size() == kMostEntries) entries_.erase(entries_.begin());
-  return entries_.emplace_back(std::move(entry)).plan;
-}
-
-Plans::Entry Plans::make(const Axes& axes, std::span<const Datum> inputs, bool is_draft) const {
+Plans::Cache::Guarded Plans::make(const Axes& axes, std::span<const Datum> inputs, bool is_draft) const {
   stages_.expect_files_unchanged();
   const ImportedStage stage = import_stage({model(), model().graph, 0, stages_.first().inputs, inputs,
                                             hints_for(stages_, axes, inputs, is_draft)});
@@ -120,7 +103,7 @@ Plans::Entry Plans::make(const Axes& axes, std::span<const Datum> inputs, bool i
   Plan plan = is_draft ? Plan{.clock = clock, .outline = outline_of(timeline)}
                        : compile_plan(timeline, stage.plan.parameters, stages_.compiler());
   plan.checks.insert(plan.checks.end(), assumptions.begin(), assumptions.end());
-  return {axes, is_draft, stage.plan.guards, std::make_shared<const Plan>(std::move(plan))};
+  return {stage.plan.guards, std::make_shared<const Plan>(std::move(plan))};
 }
 
 }  // namespace unbent::stream

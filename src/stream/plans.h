@@ -25,19 +25,15 @@ class Plans {
   std::shared_ptr<const Plan> plan(const Axes& axes, std::span<const Datum> inputs);
 
  private:
-  struct Entry {
-    Axes axes;
-    bool is_draft;
-    Guards guards;
-    std::shared_ptr<const Plan> plan;
-  };
+  using Cache = GuardedCache<const Plan, Axes>;
 
-  std::shared_ptr<const Plan> find_or_make(const Axes& axes, std::span<const Datum> inputs, bool is_draft);
-  Entry make(const Axes& axes, std::span<const Datum> inputs, bool is_draft) const;
+  static constexpr size_t kMostPlans = 16;
+
+  Cache::Guarded make(const Axes& axes, std::span<const Datum> inputs, bool is_draft) const;
 
   const Stages& stages_;
-  /// Under a BriefLock.
-  std::vector<Entry> entries_;
+  Cache drafts_{kMostPlans};
+  Cache plans_{kMostPlans};
 };
 
 /// Throws Error for an unknown input or axis, and if the model cannot stream.

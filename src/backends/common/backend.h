@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/common/lowered.h"
+#include "backends/common/weight_cache.h"
 #include "runtime/program.h"
 
 namespace unbent {
@@ -15,6 +16,8 @@ class Backend {
   virtual Lowered lower(const Node& node, ScalarSource& sizes) = 0;
   /// The constant in memory that kernels can read.
   virtual Tensor resident(const Tensor& constant) = 0;
+  /// What the programs of the session share.
+  virtual WeightCache& weights() = 0;
 };
 
 /// Uses the graph up: each constant is freed once its last user is lowered.

@@ -1,11 +1,14 @@
 // Graph to program: phases, control flow, and who holds each value for how long.
 
 #include <algorithm>
+#include <set>
 
 #include "backends/common/backend.h"
 #include "backends/common/code.h"
+#include "backends/common/constant_digests.h"
 #include "base/cancellation.h"
 #include "ir/core_ops.h"
+#include "ops/views.h"
 #include "runtime/memory_plan.h"
 
 namespace unbent {
@@ -33,9 +36,12 @@ class Emitter {
       program_.inputs.push_back(define(param));
       bind_symbols(param);
     }
-    for (const Value* result : root->results()) program_.outputs.push_back(new_slot(result));
+    std::vector<int> results;
+    for (const Value* result : root->results()) results.push_back(new_slot(result));
     assign_phases();
-    emit_region(root, root->params, program_.outputs);
+    emit_region(root, root->params, results);
+    for (size_t i = 0; i < results.size(); ++i)
+      program_.outputs.push_back({results[i], origins_of(root->results()[i])});
     reserve_arena(program_, plannable_);
     return std::move(program_);
   }
@@ -46,6 +52,10 @@ class Emitter {
     Phase phase = Phase::PerRun;
     /// For a constant: the uses that are lowered.
     size_t uses = 0;
+    /// For the output of a step: whether the step has it allocated in row-major order, or changes this input
+    /// into it.
+    bool is_row_major = false;
+    const Value* updates = nullptr;
   };
 
   /// For each node of a region, its Yield included, the values that are dead after it.
@@ -99,6 +109,7 @@ class Emitter {
       for (const int symbol : needs.symbols) phase = std::max(phase, phase_of_symbol(symbol));
       for (const Value* output : node->outputs) places_[output->id].phase = phase;
       phases_[node] = phase;
+      if (phase == Phase::Once) digests_.add(*node);
     }
   }
 
@@ -155,12 +166,44 @@ class Emitter {
         const Node* last = last_user(output, region);
         const bool persists = last != nullptr && phase_of(last) != code_.phase;
         program_.slots[slot_of(output)].persists = persists;
+        if (code_.phase == Phase::Once && region == graph_.root()) leave_for_later(output, persists);
         if (!persists) deaths[last != nullptr ? last : node].push_back(output);
       }
       release(dead);
       code_.phase = outer;
     }
     transfer(region->results(), slots, deaths[region->yield]);
+  }
+
+  /// For a value of Phase::Once.
+  void leave_for_later(const Value* value, bool persists) {
+    if (!value->bindings.empty()) program_.once_scalars = std::make_shared<OnceResult>();
+    if (!persists) return;
+    const std::optional<std::string> digest = digests_.of(value);
+    program_.once_slots.emplace_back(
+        slot_of(value), digest ? backend_.weights().get(Tensor(), "once " + *digest,
+                                                        [](const Tensor& /*none*/) { return OnceResult(); })
+                               : std::make_shared<OnceResult>());
+  }
+
+  /// See Program::Output.
+  std::vector<int> origins_of(const Value* result) const {
+    std::vector<int> origins;
+    std::set<const Value*> seen;
+    for (std::vector<const Value*> pending{result}; !pending.empty();) {
+      const Value* value = pending.back();
+      pending.pop_back();
+      const Node* node = value->producer;
+      const Place& place = places_[value->id];
+      if (node == nullptr || place.phase != Phase::PerRun || !seen.insert(value).second) continue;
+      if (place.is_row_major) origins.push_back(place.slot);
+      if (place.updates != nullptr && place.updates->users.size() == 1) pending.push_back(place.updates);
+      if (node->as<ops::Reshape>() != nullptr) pending.push_back(node->inputs[0]);
+      if (node->as<If>() == nullptr) continue;
+      const auto index = std::ranges::find(node->outputs, value) - node->outputs.begin();
+      for (const Region* branch : node->regions) pending.push_back(branch->results()[index]);
+    }
+    return origins;
   }
 
   /// Takes out of `dead` the values that it has released itself.
@@ -248,11 +291,15 @@ class Emitter {
     }
     if (lowered.placement == Placement::InPlace) {
       Value* target = lowered.inputs[0].value;
+      places_[node->output()->id].updates = target;
       Values none;
       transfer({target}, outputs, std::ranges::count(node->inputs, target) == 1 ? dead : none);
       if (!edits_sequence) code_.emit(Opcode::MakeUnique, outputs[0]);
     } else if (lowered.placement == Placement::Fresh) {
-      for (const Value* output : node->outputs) allocate(output);
+      for (const Value* output : node->outputs) {
+        allocate(output);
+        places_[output->id].is_row_major = output != node->output() || lowered.memory_order.empty();
+      }
       program_.slots[outputs[0]].memory_order = std::move(lowered.memory_order);
     }
 
@@ -293,6 +340,7 @@ class Emitter {
   std::map<const Node*, Phase> phases_;
   std::map<int, int> sources_;
   std::vector<int> plannable_;
+  ConstantDigests digests_;
 };
 
 }  // namespace

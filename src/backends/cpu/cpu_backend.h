@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/common/backend.h"
-#include "backends/common/weight_cache.h"
 #include "passes/rewriter.h"
 
 namespace unbent::cpu {
@@ -20,6 +19,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<const Device> device() const override { return device_; }
   Lowered lower(const Node& node, ScalarSource& sizes) override;
   Tensor resident(const Tensor& constant) override { return weights_.resident(constant); }
+  WeightCache& weights() override { return weights_; }
 
  private:
   SessionOptions options_;

@@ -76,6 +76,8 @@ class CudaBackend final : public Backend {
                          constant.shape());
   }
 
+  WeightCache& weights() override { return shared_.weights; }
+
  private:
   Shared& shared_;
   const Graph& graph_;

@@ -110,9 +110,6 @@ std::vector<int64_t> Context::concrete_integers(size_t input) const {
   return to_integers(concrete(this->input(input)));
 }
 
-std::vector<double> Context::concrete_reals(size_t input) const {
-  return to_reals(concrete(this->input(input)));
-}
 int64_t Context::concrete(const Dim& size) const { return importer_.inputs().concrete(size); }
 bool Context::presume(const Dim& truth) const { return importer_.inputs().presume(truth); }
 bool Context::decide(const Dim& truth) const { return concrete(truth) != 0; }

@@ -50,7 +50,6 @@ class Context {
   /// Dense and aligned.
   Tensor concrete(Value* value) const;
   std::vector<int64_t> concrete_integers(size_t input) const;
-  std::vector<double> concrete_reals(size_t input) const;
   int64_t concrete(const Dim& size) const;
   /// Whether a truth value holds. Ask so that false is the usual answer: "is this size 1?".
   bool decide(const Dim& truth) const;

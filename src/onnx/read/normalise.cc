@@ -29,6 +29,11 @@ class Normaliser {
   void run() {
     sort(model_.graph);
     simplify(model_.graph);
+    keep_what_is_needed();
+  }
+
+  void keep_what_is_needed() {
+    for (SourceValue& value : model_.values) value.used = false;
     prune(model_.graph);
     for (size_t index = model_.static_nodes.size(); index-- > 0;) keep_if_needed(model_.static_nodes[index]);
     if (unsupported_.empty()) return;
@@ -207,5 +212,13 @@ class Normaliser {
 }  // namespace
 
 void normalise(Model& model) { Normaliser(model).run(); }
+
+Model with_only_outputs(const Model& model, std::span<const size_t> positions) {
+  Model part = model;
+  part.graph.outputs.clear();
+  for (const size_t position : positions) part.graph.outputs.push_back(model.graph.outputs.at(position));
+  Normaliser(part).keep_what_is_needed();
+  return part;
+}
 
 }  // namespace unbent::onnx

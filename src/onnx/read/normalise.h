@@ -9,4 +9,8 @@ namespace unbent::onnx {
 /// every unsupported operator.
 void normalise(Model& model);
 
+/// A normalised model with only the outputs at these positions, and the nodes that they need. It keeps every
+/// input, and shares the weights.
+Model with_only_outputs(const Model& model, std::span<const size_t> positions);
+
 }  // namespace unbent::onnx

@@ -85,9 +85,9 @@ Model read_model_file(const std::string& path, const Plugins& plugins) {
   }
 }
 
-Model read_model_bytes(std::string bytes, const Plugins& plugins) {
+Model read_model_bytes(SharedBytes bytes, const Plugins& plugins) {
   ModelFiles files(/*defers_check=*/true);
-  const SharedBytes data = files.adopt_model(share(std::move(bytes)));
+  const SharedBytes data = files.adopt_model(std::move(bytes));
   try {
     return read_model(data, files, plugins);
   } catch (const Error&) {

@@ -57,6 +57,38 @@ TEST_F(CApi, ResultsOutliveTheSession) {
   EXPECT_EQ(unbent_result(results_, 1), nullptr);
 }
 
+TEST_F(CApi, WritesANamedOutputIntoABuffer) {
+  std::vector<float> y(128);
+  Shape shape = shape_;
+  const char* name = unbent_output(session_, 0)->name;
+  const unbent_tensor buffer{UNBENT_FLOAT32, 2, shape.data(), y.data()};
+  const unbent_run_options options{
+      .struct_size = sizeof options, .output_names = &name, .output_count = 1, .output_buffers = &buffer};
+  shape[0] = 1;
+  EXPECT_TRUE(run(&options) == UNBENT_ERROR &&
+              error_has("the buffer is float32[1, 64], the value float32[2, 64]"));
+  shape[0] = 2;
+  ASSERT_EQ(run(&options), UNBENT_OK) << unbent_last_error();
+  EXPECT_EQ(unbent_result(results_, 0)->data, y.data());
+  EXPECT_EQ(y, std::vector<float>(128, -3));
+}
+
+TEST_F(CApi, BytesAreCopiedUnlessBorrowed) {
+  const std::string model(MappedFile(kModel).bytes());
+  for (const int32_t borrow : {0, 1}) {
+    std::string scrap = model;
+    const unbent_options options{.struct_size = sizeof options, .borrow_bytes = borrow};
+    unbent_close(session_);
+    ASSERT_EQ(unbent_open_bytes(scrap.data(), scrap.size(), &options, &session_), UNBENT_OK);
+    if (borrow == 0) scrap.assign(scrap.size(), 0);
+    // An empty input needs another variant, and so the model.
+    shape_[0] = 0;
+    EXPECT_EQ(run(), UNBENT_OK) << unbent_last_error();
+    unbent_free_results(std::exchange(results_, nullptr));
+    unbent_close(std::exchange(session_, nullptr));
+  }
+}
+
 TEST_F(CApi, WrongInputsAreErrors) {
   shape_[1] = 8;
   EXPECT_TRUE(run() == UNBENT_ERROR && error_has("input 'x': expected shape [n, 64], found [2, 8]"));

@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include <algorithm>
+
 #include "onnx/import/context.h"
 #include "onnx/import/importer.h"
 #include "onnx/read/declarations.h"
@@ -69,7 +71,8 @@ class Preparation : unbent_node {
       for (const Dim& extent : output.shape)
         op_.checks.push_back({less_equal(0, extent), "the plugin gave the size {}", {extent}});
     }
-    op_.label = fmt::format("{} #{}", definition.name, c_.b.sources.front());
+    // The state is the node's own, and an output tells that node from the others in every variant.
+    op_.label = fmt::format("{} #{}", definition.name, std::ranges::max(c_.node().outputs));
     Values results = c_.b.add_all(std::make_shared<const ops::Custom>(std::move(op_)), values_);
     results.pop_back();
     c_.set_outputs(results);

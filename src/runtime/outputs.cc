@@ -1,0 +1,75 @@
+// How a context hands over its outputs: in the caller's buffers, or in memory that it lends.
+
+#include <algorithm>
+
+#include "runtime/context.h"
+
+namespace unbent {
+
+void Context::offer(std::span<const Tensor* const> buffers) {
+  offers_.clear();
+  if (queue_) return;
+  UNBENT_CHECK(buffers.empty() || buffers.size() == program_.outputs.size());
+  for (const Tensor* buffer : buffers) offers_.push_back({buffer});
+}
+
+/// Gives a slot that is laid out the buffer of an output that it will become, if there is one that it fills.
+bool Context::take_offer(int slot) {
+  View& view = views_[slot];
+  for (auto [at, end] = outputs_from_.equal_range(slot); at != end; ++at) {
+    auto& [buffer, taken] = offers_[at->second];
+    if (buffer == nullptr || taken || buffer->dtype() != view.dtype() || buffer->count() != view.count())
+      continue;
+    // A block, so that its readers are counted and a scatter can update it in place.
+    blocks_.adopt(view,
+                  Tensor::view(view.dtype(), {view.shape().begin(), view.shape().end()}, buffer->data()));
+    taken = true;
+    return true;
+  }
+  return false;
+}
+
+/// Whether the output is in its buffer now.
+bool Context::deliver(const View& view, const Offer& offer) const {
+  const Tensor* buffer = offer.buffer;
+  if (buffer == nullptr || buffer->dtype() != view.dtype() ||
+      !std::ranges::equal(buffer->shape(), view.shape()))
+    return false;
+  if (offer.taken) return view.data == buffer->data() && view.is_dense();
+  if (view.count() > 0) device_.copy(view, LocalView(*buffer));
+  return true;
+}
+
+Tensor Context::export_tensor(View& view) {
+  if (view.dtype() == DType::String) return borrow(view).clone();
+  constexpr size_t kSmallestLent = 16384;
+  if (view.bytes() < kSmallestLent) {
+    const Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});
+    if (copy.count() > 0) device_.copy(view, LocalView(copy));
+    return copy;
+  }
+  const Block* block = view.block;
+  const bool whole = block != nullptr && block->size_class >= 0 && 2 * view.bytes() > block->bytes;
+  if (!whole || block->references > 1 || !view.is_dense()) copy_dense(view, view);
+  return blocks_.lend(view);
+}
+
+Datum Context::take_output(size_t index, const RunControl& control) {
+  const int slot = program_.outputs[index].slot;
+  View& view = views_[slot];
+  if (!program_.slots[slot].is_sequence) {
+    if (!offers_.empty() && deliver(view, offers_[index])) return *offers_[index].buffer;
+    return queue_ ? fetch(view, control) : export_tensor(view);
+  }
+  // Elements that share a block here are each a copy there.
+  const CountedTensors counted;
+  Sequence sequence;
+  for (int64_t i = 0; i < view.dim(0); ++i) {
+    LocalView element(view.dtype(), view.block->elements[i].rank);
+    BlockPool::peek(view.block, i, element);
+    sequence.push_back(queue_ ? fetch(element, control) : borrow(element).clone());
+  }
+  return sequence;
+}
+
+}  // namespace unbent
