@@ -28,6 +28,15 @@ void relax() {
 #endif
 }
 
+/// Starts a cache line on its way here, to be written, so that its trip overlaps another's.
+void prefetch_to_write(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(address));  // the builtin needs a flag for this
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 }  // namespace
 
 /// A slot, and the job that it holds. Its tasks are dealt into contiguous shares, one for each thread.
@@ -39,6 +48,7 @@ class alignas(kAlignment) Crew::Job {
   void make_room(int threads) { cursors_ = std::vector<Cursor>(threads); }
 
   void open(int64_t count, const ThreadPool::LaneTask& task) {
+    prefetch_to_write(cursors_.data());
     task_ = task;
     limits_ = thread_limits();
     const uint64_t first = end_.load(std::memory_order_relaxed);
@@ -69,6 +79,7 @@ class alignas(kAlignment) Crew::Job {
   /// A worker's part: its own share, then the next ones, for as long as it `stays`.
   template <class Stays>
   void help(int lane, const Stays& stays) {
+    prefetch_to_write(&cursors_[lane]);
     const Tasks tasks = current();
     bool is_first = true;
     for (int offset = 0; offset < tasks.shares && stays(); ++offset) {
@@ -167,6 +178,7 @@ bool Crew::run(int64_t count, ThreadPool::LaneTask task) {
   const int wanted = static_cast<int>(std::min<int64_t>(count, size_)) - 1;
   const int slot = take_slot(wanted);
   if (slot == kSlots) return false;
+  prefetch_to_write(&notice_);
   jobs_[slot].open(count, task);
   post();
   const std::exception_ptr error = jobs_[slot].finish();
@@ -246,6 +258,7 @@ Crew::Notice Crew::await_notice(int self, Notice seen) {
   constexpr auto kNever = std::chrono::steady_clock::time_point::max();
   auto deadline = kNever;
   for (int spins = 1;; ++spins) {
+    __builtin_prefetch(jobs_.get());  // where a lone caller writes its job, just before its notice
     const Notice notice = notice_;
     if (notice.calls(self, seen) || stopping_.load(std::memory_order_relaxed)) return notice;
     relax();
