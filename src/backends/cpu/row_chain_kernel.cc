@@ -4,17 +4,14 @@
 #include <deque>
 
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/row_tiles.h"
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "ops/linear.h"
 
 namespace unbent::cpu {
 namespace {
 
-/// A tile this tall keeps a product near its peak while the weights stream past.
-constexpr int64_t kShortestTile = 48;
-constexpr int64_t kTallestTile = 384;
-/// What a tile's rows may take of a core's L2 cache.
-constexpr int64_t kTileBytes = int64_t{256} << 10;
 constexpr size_t kStagesBetweenPolls = 4;
 
 /// Where a stage finds an operand.
@@ -43,26 +40,17 @@ struct Lane {
 
 class RowChainKernel final : public Kernel {
  public:
-  RowChainKernel(std::vector<Stage> stages, int64_t scratch_width)
-      : stages_(std::move(stages)), scratch_width_(scratch_width) {
-    for (const Stage& stage : stages_) {
-      int64_t width = 0;
-      for (const Source& source : stage.operands)
-        width += source.kind == Source::Kind::WholeInput ? 0 : source.width;
-      widest_ = std::max(widest_, width);
-    }
-  }
+  RowChainKernel(std::vector<Stage> stages, int64_t scratch_width, ChainWork work)
+      : stages_(std::move(stages)), scratch_width_(scratch_width), work_(work) {}
 
   void run(Call& call) const override {
     const int64_t rows = call.output().row_count();
     const int64_t threads = call.pool().size();
+    const int64_t tiles = count_row_tiles(work_, rows, threads, core_);
     auto& lanes = call.state<std::deque<Lane>>();
-    const bool tiled = rows >= kShortestTile * threads;
-    while (std::ssize(lanes) < (tiled ? threads : 1)) prepare(lanes.emplace_back(), call);
-    if (!tiled) return run_tile(lanes[0], call, 0, rows, call.pool());
+    while (std::ssize(lanes) < (tiles > 0 ? threads : 1)) prepare(lanes.emplace_back(), call);
+    if (tiles == 0) return run_tile(lanes[0], call, 0, rows, call.pool());
 
-    const int64_t height = std::clamp(kTileBytes / (widest_ * 4), 2 * kShortestTile, kTallestTile);
-    const int64_t tiles = round_up(ceil_div(rows, height), threads);
     // Products work on six rows at a time.
     const int64_t grain = tiles > threads ? 6 : 1;
     const auto start_of = [&](int64_t tile) { return std::min(rows, round_up(rows * tile / tiles, grain)); };
@@ -138,7 +126,8 @@ class RowChainKernel final : public Kernel {
 
   std::vector<Stage> stages_;
   int64_t scratch_width_;
-  int64_t widest_ = 1;
+  ChainWork work_;
+  Core core_ = this_core();
 };
 
 /// Gives each value of a chain its place, reusing the scratch of those that are dead.
@@ -203,11 +192,25 @@ class Places {
   std::map<int64_t, const Value*> live_;
 };
 
+void add_work(ChainWork& work, const Node& node, const Stage& stage) {
+  ++work.stages;
+  int64_t width = 0;
+  for (const Source& source : stage.operands) width += source.width;
+  work.widest = std::max(work.widest, width);
+  const ops::FusedProduct* multiplies = ops::as_product(*node.op);
+  if (multiplies == nullptr) return;
+  work.depths += stage.operands[0].width;
+  for (const Value* weights : multiplies->weights(node.inputs)) {
+    if (const Dim count = product(weights->shape()); count.is_constant()) work.weights += count.value();
+  }
+}
+
 }  // namespace
 
 Lowered lower_row_chain(const Node& group, Lowering& with) {
   Places places(*group.regions[0]);
   std::vector<Stage> stages;
+  ChainWork work;
   std::string name = "chain";
   for (const Node* node : group.regions[0]->nodes()) {
     if (node->op->is_view()) continue;
@@ -217,10 +220,11 @@ Lowered lower_row_chain(const Node& group, Lowering& with) {
     for (const KernelInput& operand : lowered.inputs)
       stage.operands.push_back(places.find(*node, operand, stage.operands.empty()));
     stage.operands.push_back(places.define(*node));
+    add_work(work, *node, stage);
     name += fmt::format("{}{}", stages.size() == 1 ? " " : " > ",
                         lowered.name.empty() ? node->op->name() : lowered.name);
   }
-  return {.kernel = std::make_unique<RowChainKernel>(std::move(stages), places.width),
+  return {.kernel = std::make_unique<RowChainKernel>(std::move(stages), places.width, work),
           .inputs = std::move(places.inputs),
           .name = name};
 }
