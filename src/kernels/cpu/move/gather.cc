@@ -68,8 +68,11 @@ void gather(const Strided& data, const Strided& indices, int axis, void* out, Th
   const Indices index(indices);
   const Scratch offsets(count * sizeof(int64_t));
   auto* offset = offsets.as<int64_t>();
-  for (int64_t i = 0; i < count; ++i)
-    offset[i] = checked_index(index[i], data.shape[axis]) * data.strides[axis];
+  pool.for_ranges(count, kTaskBytes / kLookupBytes, [&](int64_t begin, int64_t end) {
+    const int64_t size = data.shape[axis];
+    const int64_t stride = data.strides[axis];
+    for (int64_t i = begin; i < end; ++i) offset[i] = checked_index(index[i], size) * stride;
+  });
   if (data.count() == 0) return;
   const SliceReader slices(data, axis + 1);
   const Nest<1> outer = leading_axes(data, axis);

@@ -1,5 +1,7 @@
 #include "kernels/cpu/reduce/reduce.h"
 
+#include <bit>
+
 #include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/move/copy.h"
@@ -85,8 +87,16 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 namespace {
 
-/// Not the number of threads, on which no result may depend.
-constexpr int64_t kParts = 4;
+constexpr int64_t kFewestParts = 4;
+
+/// Into how many parts a tall panel's rows are cut. No result may depend on the number of threads.
+int64_t count_parts(const Panel& panel) {
+  constexpr int64_t kMostParts = 64;
+  // Each part adds a row to write and to read again.
+  constexpr int64_t kRowsInPart = 128;
+  const int64_t parts = std::min(panel.length / kRowsInPart, panel.length * panel.width * 4 / kTaskBytes);
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(parts, kFewestParts, kMostParts)));
+}
 
 template <Combine kCombine, class T>
 void reduce_plainly(const Panel& panel, const void* in, void* out, double factor) {
@@ -132,7 +142,7 @@ void ReducePlan::prepare(Combine combine, const Strided& in, const Strided& out,
   kernel_ = pick_kernel(in.dtype, combine, panels_.panel());
   const Panel& panel = panels_.panel();
   const bool is_tall = panels_.is_single() && (panel.width == 1 || panel.has_columns()) &&
-                       panel.length >= 8 * kParts && panel.length * panel.width * 4 >= 2 * kTaskBytes;
+                       panel.length >= 8 * kFewestParts && panel.length * panel.width * 4 >= 2 * kTaskBytes;
   const bool splits = is_tall && in.dtype == DType::F32 && combine != Combine::Product;
   merge_ = splits ? UNBENT_DISPATCH(float_reducer)(combine, false) : nullptr;
   factor_ = combine == Combine::Mean ? 1.0 / static_cast<double>(panels_.panel().length) : 1.0;
@@ -142,16 +152,26 @@ void ReducePlan::prepare(Combine combine, const Strided& in, const Strided& out,
 void ReducePlan::run_in_parts(const float* in, float* out, ThreadPool& pool) const {
   const Panel& whole = panels_.panel();
   const int64_t stride = round_up(whole.width, 16);
-  const Scratch partials(kParts * stride * sizeof(float));
-  pool.for_ranges(kParts, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t first = whole.length * i / kParts;
-      Panel part = whole;
-      part.length = whole.length * (i + 1) / kParts - first;
-      kernel_(part, in + first * whole.in.along, partials.as<float>() + i * stride, 1);
+  const int64_t parts = count_parts(whole);
+  const Scratch partials(parts * stride * sizeof(float));
+  // Wide rows are cut too, so that a few parts are still work for many threads.
+  constexpr int64_t kBand = 2048;
+  const int64_t bands = ceil_div(whole.width, kBand);
+  const auto width_from = [&](int64_t column) { return std::min(whole.width - column, int64_t{kBand}); };
+  pool.for_ranges(parts * bands, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t i = task / bands;
+      const int64_t column = task % bands * kBand;
+      const int64_t first = whole.length * i / parts;
+      const Panel part{whole.length * (i + 1) / parts - first, width_from(column), whole.in, whole.out};
+      kernel_(part, in + first * whole.in.along + column, partials.as<float>() + i * stride + column, 1);
     }
   });
-  merge_({kParts, whole.width, {stride, 1}, {0, 1}}, partials.as<float>(), out, factor_);
+  pool.for_ranges(bands, grain_for(parts * kBand * 4), [&](int64_t begin, int64_t end) {
+    for (int64_t column = begin * kBand; column < end * kBand; column += kBand)
+      merge_({parts, width_from(column), {stride, 1}, {0, 1}}, partials.as<float>() + column, out + column,
+             factor_);
+  });
 }
 
 void ReducePlan::run(const Strided& in, const Strided& out, ThreadPool& pool) const {

@@ -81,6 +81,15 @@ TEST(Gather, TakesSlicesAlongAnAxis) {
   }
 }
 
+TEST(Gather, SharesManyIndicesBetweenThreads) {
+  Arrays random(0);
+  const Tensor data = random.floats({77});
+  const Tensor indices = random.values(DType::I64, {20011}, -77, 76);
+  const Tensor out(DType::F32, indices.shape());
+  gather(borrow(data), borrow(indices), 0, out.data(), pool());
+  EXPECT_TRUE(holds(out, [&](Extents i) { return at(data, Shape{position(indices, i, 77)}); }));
+}
+
 TEST(Gather, NamesAnIndexThatIsOutOfRange) {
   const Tensor index = Tensor::of<int64_t>({1}, {-4});
   float out[2];

@@ -77,6 +77,23 @@ TEST(Reduce, KeepsLongSumsAccurate) {
   }
 }
 
+TEST(Reduce, SumsTallMatricesInPartsAndBands) {
+  for (const Shape& shape : {Shape{33, 4099}, Shape{1100, 2049}, Shape{9000, 21}}) {
+    std::vector<float> values(shape[0] * shape[1]);
+    std::vector<double> sums(shape[1]);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      values[i] = static_cast<float>(i % 1009);
+      sums[i % shape[1]] += values[i];
+    }
+    const Tensor x = Tensor::of(shape, values);
+    const Tensor out(DType::F32, {1, shape[1]});
+    ReducePlan plan;
+    plan.prepare(Combine::Sum, borrow(x), borrow(out), 1);
+    plan.run(borrow(x), borrow(out), pool());
+    EXPECT_TRUE(holds(out, [&](const Shape& i) { return sums[i[1]]; }, 0, 0));
+  }
+}
+
 TEST(Reduce, WrapsIntegerProducts) {
   const Tensor x = Tensor::of<int64_t>({3}, {(int64_t{1} << 62) + 1, 4, -3});
   const Tensor out(DType::I64, {1});
