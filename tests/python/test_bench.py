@@ -45,3 +45,21 @@ def test_a_wrong_answer_gets_no_time(tmp_path):
     text, cases = compare(tmp_path, tmp_path, "doubling", status=1)
     assert "doubling, Unbent: wrong: grown" in text
     assert not cases["doubling"]["unbent"]["round_ms"]
+
+
+def test_the_simulation_finds_the_critical_path():
+    def simulate(workers, barrier):
+        flags = ["--workers", workers, "--barrier", barrier, "--batch", 8, "--rows", 1000]
+        lines = execute(COMMAND.parent / "many_cores", FIXTURES / "resnet50", *flags).stdout.splitlines()
+        total, *kernels = np.array([line.split()[:8] for line in lines[2:]], float)
+        np.testing.assert_allclose(np.sum(kernels, axis=0), total, atol=0.001 * len(kernels))
+        _, path, alone, work, serial, _, jobs, _ = total
+        assert float(lines[0].split()[-1].rstrip("%")) == pytest.approx(100 * alone / workers / path, abs=1)
+        return path, work, serial, jobs
+
+    path, work, serial, jobs = simulate(1, 1000)
+    assert path == work == serial and jobs == 0
+    path, work, serial, jobs = simulate(4, 0)
+    assert jobs > 0 and serial + (work - serial) / 4 - 0.002 <= path < work
+    path, work, serial, jobs = simulate(4, 1000)
+    assert jobs + serial < path < jobs + work
