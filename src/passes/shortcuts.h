@@ -10,7 +10,7 @@
 //   1. The graph: the result reaches no jump (jumps.h).
 //   2. The weights: they look trained (trained_weights.h).
 //   3. The data: at run time, what the shortcut would not resolve is computed the plain way
-//      (kernels/cpu/gemm/resolution.h).
+//      (kernels/cpu/product/resolution.h).
 //
 // A shortcut must give equal columns of weights equal results, since check 1 lets a ranking of columns pass.
 

@@ -131,7 +131,7 @@ def test_pooling_with_a_window_past_the_padding(operator):
     checked_counts(*model_of({"x": (2, 11, 8, 10)}, f"y = {operator}{window}(x)"))
 
 
-def test_half_precision_narrows_products_but_not_odd_rows():
+def test_half_precision_rounds_products_but_not_odd_rows():
     model, feed = model_of({"x": (12, 96)}, "y = MatMul(x, w)", w=(96, 80))
     feed["x"][3, 5] = 1e5
     exact = make_session(model).run(None, feed)[0]
@@ -139,7 +139,7 @@ def test_half_precision_narrows_products_but_not_odd_rows():
     found = session.run(None, feed)[0]
     np.testing.assert_allclose(found[3], exact[3], rtol=1e-5, atol=1e-3)
     assert_right(found[4:], exact[4:], "fp16")
-    assert np.array_equal(found[4:], exact[4:]) == (session.inspect().target in ("baseline", "neon"))
+    assert np.array_equal(found[4:], exact[4:]) == (not session.inspect().target.startswith("avx"))
 
 
 def tune(capfd, **options):

@@ -62,7 +62,8 @@ kernels::Epilogue LoweredEpilogue::bind(const Call& call) const {
           gate,
           residual,
           epilogue_.clamp.low,
-          epilogue_.clamp.high};
+          epilogue_.clamp.high,
+          kernels::OutputRows{call.output().as<float>(), call.output().row_stride()}};
 }
 
 }  // namespace unbent::cpu

@@ -1,13 +1,12 @@
 #pragma once
 
 #include "backends/cpu/lowering.h"
-#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/product/epilogue.h"
 #include "ops/linear.h"
 
 namespace unbent::cpu {
 
 inline kernels::Rows rows_of(const View& view) { return {view.as<const float>(), view.row_stride()}; }
-inline kernels::OutputRows output_rows_of(const View& view) { return {view.as<float>(), view.row_stride()}; }
 
 /// A node's epilogue in the kernels' terms. Its scale is for the weights to take in.
 class LoweredEpilogue {

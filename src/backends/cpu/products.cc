@@ -1,18 +1,15 @@
-#include <algorithm>
-
-#include "backends/cpu/epilogue.h"
-#include "backends/cpu/lowering.h"
+#include "backends/cpu/product_weights.h"
 #include "backends/cpu/tuner.h"
-#include "base/platform/mapped_file.h"
-#include "kernels/cpu/gemm/batched_gemm.h"
-#include "kernels/cpu/gemm/int16_gemm.h"
+#include "backends/cpu/window.h"
+#include "base/memory.h"
+#include "kernels/cpu/product/batched.h"
+#include "kernels/cpu/product/product.h"
 #include "ops/matmul.h"
-#include "passes/shortcuts.h"
 
 namespace unbent::cpu {
 namespace {
 
-using kernels::PackedMatrix;
+using kernels::LeftOperand;
 using kernels::Tiling;
 
 std::string_view name_of(Tiling tiling) {
@@ -31,64 +28,74 @@ std::string_view name_of(Tiling tiling) {
   return "modelled";
 }
 
-/// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
-PackedMatrix pack_side_by_side(std::span<Value* const> parts, const float* scales, ThreadPool& pool) {
-  std::vector<PackedMatrix::Columns> columns;
-  for (const Value* part : parts) {
-    const Tensor& tensor = *part->constant();
-    columns.push_back({{tensor.data<float>(), tensor.strides()[0], tensor.strides()[1]}, tensor.shape()[1]});
-  }
-  PackedMatrix packed(columns, parts[0]->dim(0).value(), pool, scales);
-  for (const Value* part : parts) release_pages(*part->constant());
-  return packed;
+double product_flops(const Call& call, int64_t depth) {
+  return 2 * static_cast<double>(call.output().count()) * static_cast<double>(depth);
 }
 
-double product_flops(const Call& call) {
-  return 2 * static_cast<double>(call.output().count()) * static_cast<double>(call.input(0).dim(-1));
-}
-
-struct LinearWeights {
-  PackedMatrix exact;
-  /// Present if the session allows half precision, and these weights suit it.
-  std::optional<kernels::Int16Matrix> narrow;
-};
-
-class LinearKernel final : public Kernel {
+/// A product with constant weights of any format. Its inputs are x; its zero point and the factors, if it is
+/// of bytes; and the epilogue's.
+class ProductKernel final : public Kernel {
  public:
-  LinearKernel(std::shared_ptr<const LinearWeights> weights, LoweredEpilogue epilogue,
-               std::shared_ptr<Tuner> tuner)
-      : weights_(std::move(weights)), epilogue_(std::move(epilogue)), tuner_(std::move(tuner)) {}
+  ProductKernel(const Node& node, Lowering& with, Lowered& lowered) : tuner_(with.tuner) {
+    const ops::FusedProduct& op = *ops::as_product(*node.op);
+    if (const auto* conv = node.as<ops::FusedConv>()) window_.emplace(node, conv->window, with.sizes);
+    lowered.inputs = {{node.inputs[0], window_ ? Layout::Dense : Layout::Rows}};
+    if (std::holds_alternative<ops::IntegerWeights>(op.format)) {
+      lowered.inputs.push_back({node.inputs[ops::IntegerWeights::kZero]});
+      lowered.inputs.push_back({node.inputs[ops::IntegerWeights::kFactors]});
+    }
+    epilogue_ = LoweredEpilogue(op.epilogue, node, lowered.inputs);
+    weights_ = pack_weights(node, epilogue_, with);
+    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), weights_->format, packed().depth(),
+                               packed().columns(), op.attributes());
+  }
 
-  void run(Call& call) const override { multiply(call, tuner_ ? tuned_tiling(call) : Tiling::Modelled); }
+  void run(Call& call) const override {
+    const View& x = call.input(0);
+    const int64_t rows = call.output().row_count();
+    if (x.dtype() == DType::F32) return run_on(LeftOperand::of(rows_of(x), rows), call);
 
-  double flops(Call& call) const override { return product_flops(call); }
+    const View& factors = call.input(2);
+    const int64_t step = factors.count() == 1 ? 0 : factors.stride(0);
+    const float* fixed = epilogue_.scales();
+    const Scratch scales(packed().columns() * sizeof(float));
+    for (int64_t j = 0; j < packed().columns(); ++j)
+      scales.as<float>()[j] = factors.as<float>()[j * step] * (fixed != nullptr ? fixed[j] : 1);
+    const bool is_signed = x.dtype() == DType::I8;
+    const int zero = kernels::ByteMatrix{call.input(1).as<uint8_t>(), 0, 0, is_signed}.at(0, 0);
+    run_on(LeftOperand::of({x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()}, rows,
+                           {is_signed, zero, scales.as<float>()}),
+           call);
+  }
+
+  double flops(Call& call) const override { return product_flops(call, packed().depth()); }
 
  private:
-  void multiply(Call& call, Tiling tiling) const {
-    const View& x = call.input(0);
-    const auto by = [&](const auto& weights) {
-      gemm(rows_of(x), x.row_count(), weights, epilogue_.bind(call), output_rows_of(call.output()),
-           call.pool(), tiling);
-    };
-    weights_->narrow ? by(*weights_->narrow) : by(weights_->exact);
+  const kernels::PackedWeights& packed() const { return *weights_->packed; }
+  std::string_view kind() const { return window_ ? "conv" : "linear"; }
+
+  void run_on(const LeftOperand& x, Call& call) const {
+    if (!window_) return multiply_tuned(x, call);
+    const kernels::Geometry geometry = geometry_of(*window_, call);
+    multiply_tuned(x.patches(geometry, call.first_row()), call);
   }
 
-  Tiling tuned_tiling(Call& call) const {
+  void multiply_tuned(const LeftOperand& a, Call& call) const {
+    const auto by = [&](Tiling tiling) { multiply(a, packed(), epilogue_.bind(call), call.pool(), tiling); };
     // Few rows leave nothing to choose, and nor does one thread's tile of a chain.
-    const int64_t rows = call.input(0).row_count();
-    if (rows <= 2 * kernels::kTileRows || &call.pool() == &ThreadPool::serial()) return Tiling::Modelled;
-    const PackedMatrix& exact = weights_->exact;
-    const std::string key = fmt::format("linear {} {}x{}x{}", weights_->narrow ? "int16" : "float32", rows,
-                                        exact.depth(), exact.columns());
-    const int64_t bytes = exact.depth() * exact.columns() * int64_t{sizeof(float)};
+    constexpr int64_t kFewRows = 12;
+    if (!tuner_ || a.rows <= kFewRows || &call.pool() == &ThreadPool::serial()) return by(Tiling::Modelled);
+    const std::string key =
+        fmt::format("{} {} {}x{}x{}", kind(), weights_->format, a.rows, packed().depth(), packed().columns());
+    const int64_t bytes = packed().depth() * packed().columns() * int64_t{sizeof(float)};
     using enum Tiling;
-    return tuner_->choose({key, bytes, call.pool()},
-                          std::vector{Modelled, ByRows, ByColumns, ShortBlocks, TallBlocks}, name_of,
-                          [&](Tiling tiling) { multiply(call, tiling); });
+    by(tuner_->choose({key, bytes, call.pool()},
+                      std::vector{Modelled, ByRows, ByColumns, ShortBlocks, TallBlocks}, name_of, by));
   }
 
-  std::shared_ptr<const LinearWeights> weights_;
+  std::optional<LoweredWindow> window_;
   LoweredEpilogue epilogue_;
+  std::shared_ptr<const ProductWeights> weights_;
   std::shared_ptr<Tuner> tuner_;
 };
 
@@ -103,40 +110,16 @@ class MatMulKernel final : public Kernel {
       return kernels::MatrixBatch{view.as<float>(), Extents(strides[input], view.rank())};
     };
     const View& out = call.output();
-    batched_gemm(batch(0), batch(1), out.shape(), call.input(0).dim(-1), out.as<float>(), call.pool());
+    multiply_batches(batch(0), batch(1), out.shape(), call.input(0).dim(-1), out.as<float>(), call.pool());
   }
 
-  double flops(Call& call) const override { return product_flops(call); }
+  double flops(Call& call) const override { return product_flops(call, call.input(0).dim(-1)); }
 };
 
-bool has_float_weights(const Node& node) {
-  const auto& op = *node.as<ops::Linear>();
-  return ops::format_of<ops::Float32Weights>(op) != nullptr &&
-         std::ranges::all_of(std::span(node.inputs).subspan(1, op.weights(node.inputs).size() + 2),
-                             &Value::constant);
-}
-
-std::optional<Lowered> lower_linear(const Node& node, Lowering& with) {
-  if (!has_float_weights(node)) return std::nullopt;
-  const auto& op = *node.as<ops::Linear>();
-  const std::span<Value* const> parts = op.weights(node.inputs);
-  const int64_t columns = node.output()->dim(-1).value();
-  const int64_t depth = parts[0]->dim(0).value();
-  Lowered lowered{.inputs = {{node.inputs[0], Layout::Rows}}};
-  LoweredEpilogue epilogue(op.epilogue, node, lowered.inputs);
-
-  const bool narrows = with.options.precision == Precision::Fp16 &&
-                       kernels::Int16Matrix::pays_off(depth, columns) && passes::may_take_shortcuts(node);
-  std::string recipe = fmt::format("linear {} {}", narrows, epilogue.recipe());
-  for (const Value* part : parts) recipe += WeightCache::fingerprint(*part->constant());
-  auto weights = with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) {
-    LinearWeights made{pack_side_by_side(parts, epilogue.scales(), with.pool)};
-    if (narrows) made.narrow = kernels::Int16Matrix::narrow(made.exact, with.pool);
-    return made;
-  });
-  lowered.name =
-      fmt::format("linear{} {}x{} {}", weights->narrow ? "_int16" : "", depth, columns, op.attributes());
-  lowered.kernel = std::make_unique<LinearKernel>(std::move(weights), std::move(epilogue), with.tuner);
+std::optional<Lowered> lower_product(const Node& node, Lowering& with) {
+  if (!can_pack_weights(node)) return std::nullopt;
+  Lowered lowered;
+  lowered.kernel = std::make_unique<ProductKernel>(node, with, lowered);
   return lowered;
 }
 
@@ -145,7 +128,7 @@ std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
   return Lowered{.kernel = std::make_unique<MatMulKernel>(), .inputs = operands_of(node), .name = "matmul"};
 }
 
-const Lowers<ops::Linear> kLinearLowering(lower_linear, has_float_weights);
+const Lowers<ops::Linear, ops::FusedConv> kProductLowering(lower_product, can_pack_weights);
 const Lowers<ops::MatMul> kMatmulLowering(lower_matmul);
 
 }  // namespace

@@ -33,8 +33,7 @@ bool short_tiles_win(const ChainWork& work, int64_t rows, int64_t threads, const
 }  // namespace
 
 Core this_core() {
-  const kernels::Target target = kernels::active_target();
-  const bool is_wide = target == kernels::Target::Avx512 || target == kernels::Target::Avx512Vnni;
+  const bool is_wide = kernels::active_target().vectors == kernels::Vectors::Avx512;
   return {.balance = is_wide ? 40 : 24, .level2_bytes = cache_sizes().level2};
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/common/window.h"
-#include "kernels/cpu/conv/geometry.h"
+#include "kernels/cpu/geometry.h"
 
 namespace unbent::cpu {
 

@@ -85,15 +85,14 @@ class ConvKernel final : public Kernel {
   void convolve(const Packed& packed, Call& call) const {
     const kernels::Geometry geometry = geometry_of(window_, call);
     const auto* images = call.input(0).as<const float>();
-    const kernels::OutputRows out{call.output().as<float>(), call.output().dim(-1)};
     if constexpr (kTransposed) {
-      packed.run(images, geometry, epilogue_.bind(call), out, call.pool());
+      packed.run(images, geometry, epilogue_.bind(call), call.pool());
     } else if (const int64_t rows = call.output().row_count(); rows != geometry.pixels()) {
       packed.run_part(images, geometry, {call.first_row(), call.first_row() + rows}, epilogue_.bind(call),
-                      out, call.pool());
+                      call.pool());
     } else {
       const auto by = [&](ConvMethod method) {
-        packed.run(method, images, geometry, epilogue_.bind(call), out, call.pool());
+        packed.run(method, images, geometry, epilogue_.bind(call), call.pool());
       };
       by(tuner_ && packed_ ? tuned_method(packed.methods(geometry), call, by) : packed.best_method(geometry));
     }

@@ -28,14 +28,12 @@ namespace unbent::kernels {
 template <class Function>
 Function* pick_target(Function* baseline, std::type_identity_t<Function*> avx2,
                       std::type_identity_t<Function*> avx512, std::type_identity_t<Function*> neon) {
-  switch (active_target()) {
-    case Target::Avx2:
-    case Target::Avx2Vnni:
+  switch (active_target().vectors) {
+    case Vectors::Avx2:
       return avx2;
-    case Target::Avx512:
-    case Target::Avx512Vnni:
+    case Vectors::Avx512:
       return avx512;
-    case Target::Neon:
+    case Vectors::Neon:
       return neon;
     default:
       return baseline;

@@ -12,6 +12,9 @@
 #include <cstdint>
 #include <limits>
 
+/// An array of vectors stays in registers only if every loop over it is unrolled.
+#define UNBENT_UNROLLED _Pragma("GCC unroll 32")
+
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 

@@ -6,54 +6,50 @@
 
 namespace unbent::kernels {
 
+std::vector<Target> available_targets() {
+  std::vector<Target> targets{{"baseline", Vectors::Baseline, ""}};
+  [[maybe_unused]] const auto add_if = [&](bool is_present, Target target) {
+    if (is_present) targets.push_back(target);
+    return is_present;
+  };
+#if defined(__x86_64__)
+  if (!add_if(
+          __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"),
+          {"avx2", Vectors::Avx2, ""})) {
+    return targets;
+  }
+  add_if(__builtin_cpu_supports("avxvnni"), {"avx2_vnni", Vectors::Avx2, "vnni"});
+#if defined(UNBENT_AVX512)
+  if (add_if(__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+                 __builtin_cpu_supports("avx512bw"),
+             {"avx512", Vectors::Avx512, ""})) {
+    add_if(__builtin_cpu_supports("avx512vnni"), {"avx512_vnni", Vectors::Avx512, "vnni"});
+  }
+#endif
+#elif defined(__aarch64__)
+  targets.push_back({"neon", Vectors::Neon, ""});
+#endif
+  return targets;
+}
+
 Target choose_target() {
   const std::vector<Target> targets = available_targets();
   const char* wanted = std::getenv("UNBENT_CPU_TARGET");
   if (wanted == nullptr || *wanted == '\0') return targets.back();
   std::string names;
-  for (const Target target : targets) {
-    if (name_of(target) == wanted) return target;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", name_of(target));
+  for (const Target& target : targets) {
+    if (target.name == wanted) return target;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", target.name);
   }
   fail("UNBENT_CPU_TARGET is '{}', but this machine has: {}", wanted, names);
 }
 
-std::string_view name_of(Target target) {
-  switch (target) {
-    case Target::Avx2:
-      return "avx2";
-    case Target::Avx2Vnni:
-      return "avx2_vnni";
-    case Target::Avx512:
-      return "avx512";
-    case Target::Avx512Vnni:
-      return "avx512_vnni";
-    case Target::Neon:
-      return "neon";
-    default:
-      return "baseline";
+bool may_use_extension(std::string_view extension) {
+  for (const Target& target : available_targets()) {
+    if (target.vectors == active_target().vectors && target.extension == extension) return true;
+    if (target.name == active_target().name) break;
   }
-}
-
-std::vector<Target> available_targets() {
-  std::vector<Target> targets{Target::Baseline};
-#if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) {
-    return targets;
-  }
-  targets.push_back(Target::Avx2);
-  if (__builtin_cpu_supports("avxvnni")) targets.push_back(Target::Avx2Vnni);
-#if defined(UNBENT_AVX512)
-  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw")) {
-    targets.push_back(Target::Avx512);
-    if (__builtin_cpu_supports("avx512vnni")) targets.push_back(Target::Avx512Vnni);
-  }
-#endif
-#elif defined(__aarch64__)
-  targets.push_back(Target::Neon);
-#endif
-  return targets;
+  return false;
 }
 
 }  // namespace unbent::kernels

@@ -6,13 +6,20 @@
 
 namespace unbent::kernels {
 
-/// A target with VNNI is the one before it, but for the products of small integers.
-enum class Target : uint8_t { Baseline, Avx2, Avx2Vnni, Avx512, Avx512Vnni, Neon };
+/// The instructions that every kernel is compiled for.
+enum class Vectors : uint8_t { Baseline, Avx2, Avx512, Neon };
 
-constexpr bool has_avx(Target target) { return target != Target::Baseline && target != Target::Neon; }
-constexpr bool has_vnni(Target target) { return target == Target::Avx2Vnni || target == Target::Avx512Vnni; }
+/// Vectors, and perhaps an extension that only product tiles use.
+struct Target {
+  std::string_view name;
+  Vectors vectors;
+  std::string_view extension;
+};
 
-std::string_view name_of(Target target);
+constexpr std::string_view name_of(const Target& target) { return target.name; }
+constexpr bool has_avx(const Target& target) {
+  return target.vectors == Vectors::Avx2 || target.vectors == Vectors::Avx512;
+}
 
 /// The targets that this build and this processor both have, lowest first.
 std::vector<Target> available_targets();
@@ -22,9 +29,12 @@ std::vector<Target> available_targets();
 Target choose_target();
 
 /// The target of this process, fixed at first use.
-inline Target active_target() {
+inline const Target& active_target() {
   static const Target target = choose_target();
   return target;
 }
+
+/// Whether the active target has this extension, or a lower one with the same vectors does. All have "".
+bool may_use_extension(std::string_view extension);
 
 }  // namespace unbent::kernels

@@ -8,7 +8,7 @@
 #endif
 
 #include "base/memory.h"
-#include "kernels/cpu/attention/lanes-inl.h"
+#include "kernels/cpu/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {

@@ -27,7 +27,7 @@ struct Panel {
   Floats* mixed;
   /// Keys from here on have no weight.
   int64_t key_limit;
-  const Strip* strips;
+  const MaskStrip* strips;
   bool skips_low_strips;
   bool started;
   Floats peaks[kVectors];
@@ -64,7 +64,7 @@ class Task {
   }
 
  private:
-  static constexpr int64_t kScoreVectors = (kBlockKeys + kSpareRows) * kVectors;
+  static constexpr int64_t kScoreVectors = kBlockKeys * kVectors;
 
   void run_by_blocks(int64_t first_panel, int64_t count) {
     Panel panels[kTaskPanels];
@@ -81,9 +81,7 @@ class Task {
     for (int64_t i = 0; i < count; ++i) close(panels[i]);
   }
 
-  int64_t panel_vectors() const {
-    return (attention_.width + attention_.value_width + kSpareRows) * kVectors;
-  }
+  int64_t panel_vectors() const { return (attention_.width + attention_.value_width) * kVectors; }
 
   void open(Panel& panel, int64_t index, Floats* memory) const {
     panel.first_query = layout_.first_query(index);
@@ -92,7 +90,6 @@ class Task {
     panel.q = memory;
     panel.mixed = memory + attention_.width * kVectors;
     panel.started = false;
-    std::fill_n(panel.mixed + attention_.value_width * panel.vectors, kSpareRows * panel.vectors, splat(0));
     for (int64_t i = 0; i < panel.vectors; ++i) {
       pack_queries(panel, i);
       // A finite peak keeps the weights of -inf at zero until a real score comes.
@@ -110,7 +107,7 @@ class Task {
   }
 
   static bool skips(const Panel& panel, int64_t key) {
-    return panel.skips_low_strips && panel.strips[key / kStripKeys] == Strip::Low;
+    return panel.skips_low_strips && panel.strips[key / kStripKeys] == MaskStrip::Low;
   }
 
   static int64_t drop_low_end(const Panel& panel, int64_t begin, int64_t end) {
@@ -196,10 +193,10 @@ class Task {
 
   void apply_biases(const Panel& panel, int64_t begin, int64_t end) const {
     for (size_t i = 0; i < attention_.biases.size(); ++i) {
-      const Strip* strips = i + 1 == attention_.biases.size() ? panel.strips : nullptr;
+      const MaskStrip* strips = i + 1 == attention_.biases.size() ? panel.strips : nullptr;
       for (int64_t first = begin; first < end;) {
         int64_t last = strips ? first : end;
-        while (last < end && strips[last / kStripKeys] != Strip::Zero) last += kStripKeys;
+        while (last < end && strips[last / kStripKeys] != MaskStrip::Zero) last += kStripKeys;
         if (last > first) {
           apply_bias(panel, i, first, std::min(last, end) - first, scores_ + (first - begin) * panel.vectors);
         }

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "kernels/cpu/attention/head.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/product/gemv.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention/by_rows.cc"
@@ -18,21 +19,15 @@ namespace {
 /// More keys are summed in runs, since a long sum loses each new term's low bits.
 constexpr int64_t kRunKeys = 2048;
 
-/// `scaled` has room for a row of q, and `scores` for one for each key, in whole vectors.
+HWY_INLINE void scale(const float* from, float factor, float* to, int64_t count) {
+  transform_floats(from, to, count, [=](Floats x) HWY_ATTR { return hn::Mul(x, splat(factor)); });
+}
+
+/// `scaled` has room for a row of q.
 void score_row(const Attention& attention, const Head& head, int64_t query, float* scaled, float* scores) {
-  const int64_t width = attention.width;
-  const float* q = head.q.at(query);
-  for (int64_t i = 0; i < width; i += kFloatLanes) {
-    const int64_t count = std::min(width - i, kFloatLanes);
-    const Floats product = hn::Mul(load_first(q + i, count), splat(head.query_scale));
-    store_floats(hn::IfThenElseZero(hn::FirstN(FloatTag(), count), product), scaled + i);
-  }
-  const auto dot = [=](Floats k, int64_t column, Floats sum)
-                       HWY_ATTR { return hn::MulAdd(k, load_floats(scaled + column), sum); };
-  for (int64_t key = 0; key < attention.keys; key += kFloatLanes) {
-    const Floats sums = reduce_rows(head.k.from(key), attention.keys - key, width, dot);
-    store_floats(hn::Mul(sums, splat(head.score_scale)), scores + key);
-  }
+  scale(head.q.at(query), head.query_scale, scaled, attention.width);
+  gemv(scaled, head.k.transposed(), attention.width, attention.keys, scores);
+  if (head.score_scale != 1) scale(scores, head.score_scale, scores, attention.keys);
 }
 
 void bias_row(StridedMatrix bias, bool replaces, int64_t keys, float* scores) {
@@ -65,48 +60,6 @@ float weigh_row(int64_t keys, float* scores) {
   return total;
 }
 
-template <int kVectors>
-HWY_INLINE void mix_vectors(StridedMatrix v, const float* weights, int64_t keys, float factor, float* out) {
-  Floats sums[kVectors];
-  HWY_UNROLL(16)
-  for (Floats& sum : sums) sum = splat(0);
-  for (int64_t key = 0; key < keys; ++key) {
-    const float* row = v.at(key);
-    HWY_UNROLL(16)
-    for (int i = 0; i < kVectors; ++i) {
-      sums[i] = hn::MulAdd(splat(weights[key]), load_floats(row + i * kFloatLanes), sums[i]);
-    }
-  }
-  HWY_UNROLL(16)
-  for (int i = 0; i < kVectors; ++i) store_floats(hn::Mul(sums[i], splat(factor)), out + i * kFloatLanes);
-}
-
-void mix_row(StridedMatrix v, const float* weights, int64_t keys, int64_t width, float factor, float* out) {
-  if (keys > kRunKeys) {
-    const int64_t half = keys / 2;
-    const Scratch rest(width * sizeof(float));
-    mix_row(v, weights, half, width, factor, out);
-    mix_row(v.from(half), weights + half, keys - half, width, factor, rest.as<float>());
-    std::transform(out, out + width, rest.as<float>(), out, std::plus());
-    return;
-  }
-  int64_t column = 0;
-  for (; column + 8 * kFloatLanes <= width; column += 8 * kFloatLanes) {
-    mix_vectors<8>(v.from(0, column), weights, keys, factor, out + column);
-  }
-  for (; column + 4 * kFloatLanes <= width; column += 4 * kFloatLanes) {
-    mix_vectors<4>(v.from(0, column), weights, keys, factor, out + column);
-  }
-  for (; column < width; column += kFloatLanes) {
-    const int64_t count = std::min(width - column, kFloatLanes);
-    Floats sum = splat(0);
-    for (int64_t key = 0; key < keys; ++key) {
-      sum = hn::MulAdd(splat(weights[key]), load_first(v.at(key, column), count), sum);
-    }
-    store_first(hn::Mul(sum, splat(factor)), out + column, count);
-  }
-}
-
 }  // namespace
 
 void attend_rows_of_heads(const Attention& attention, int64_t begin, int64_t end) {
@@ -131,7 +84,9 @@ void attend_rows_of_heads(const Attention& attention, int64_t begin, int64_t end
         std::fill_n(scores, keys, 0.0F);
         sum = 1;
       }
-      mix_row(head.v, scores, keys, attention.value_width, 1 / sum, head.out + query * head.out_stride);
+      float* out = head.out + query * head.out_stride;
+      gemv(scores, head.v, keys, attention.value_width, out);
+      scale(out, 1 / sum, out, attention.value_width);
     }
   }
 }

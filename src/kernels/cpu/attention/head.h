@@ -4,22 +4,9 @@
 #include <array>
 
 #include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/product/matrix.h"
 
 namespace unbent::kernels {
-
-struct StridedMatrix {
-  const float* data;
-  int64_t row_stride;
-  int64_t column_stride;
-
-  const float* at(int64_t row, int64_t column = 0) const {
-    return data + row * row_stride + column * column_stride;
-  }
-  StridedMatrix from(int64_t row, int64_t column = 0) const {
-    return {at(row, column), row_stride, column_stride};
-  }
-  StridedMatrix transposed() const { return {data, column_stride, row_stride}; }
-};
 
 /// The operands at one index of an attention's batch.
 struct Head {

@@ -11,61 +11,25 @@
 #define UNBENT_ATTENTION_PANEL_INL_H
 #endif
 
-#include "kernels/cpu/attention/lanes-inl.h"
+#include "kernels/cpu/lanes-inl.h"
 #include "kernels/cpu/math-inl.h"
+#include "kernels/cpu/product/tiles/tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
-/// out = a b + out kept, for up to kRows rows of `a`; `kept` is a row of factors, or null for zero.
-/// Always writes kRows rows.
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(StridedMatrix a, int64_t rows, int64_t depth, const Floats* b,
-                              const Floats* kept, Floats* out) {
-  Floats sums[kRows][kVectors];
-  const float* starts[kRows];
-  HWY_UNROLL(16)
-  for (int r = 0; r < kRows; ++r) {
-    starts[r] = a.at(std::min<int64_t>(r, rows - 1));
-    HWY_UNROLL(16)
-    for (int i = 0; i < kVectors; ++i) sums[r][i] = splat(0);
-  }
-  int64_t offset = 0;
-  HWY_UNROLL(4)
-  for (const Floats* end = b + depth * kVectors; b != end; b += kVectors, offset += a.column_stride) {
-    HWY_UNROLL(16)
-    for (int r = 0; r < kRows; ++r) {
-      const Floats element = splat(starts[r][offset]);
-      HWY_UNROLL(16)
-      for (int i = 0; i < kVectors; ++i) sums[r][i] = hn::MulAdd(element, b[i], sums[r][i]);
-    }
-  }
-  HWY_UNROLL(16)
-  for (int r = 0; r < kRows; ++r) {
-    HWY_UNROLL(16)
-    for (int i = 0; i < kVectors; ++i) {
-      // Added as a whole, a block's sum is not lost beside that of many earlier ones.
-      Floats& total = out[r * kVectors + i];
-      total = kept ? hn::MulAdd(total, kept[i], sums[r][i]) : sums[r][i];
-    }
-  }
-}
-
-/// A product may write this many rows past its last.
-inline constexpr int64_t kSpareRows = 3;
-
+/// out = a b + out kept, where `kept` is a row of factors, or null for zero.
 template <int kVectors>
-HWY_NOINLINE void multiply_panel(StridedMatrix a, int64_t rows, int64_t depth, const Floats* b,
-                                 const Floats* kept, Floats* out) {
-  constexpr int kShort = kSpareRows + 1;
-  constexpr int kTall = kVectors == 1 ? 8 : 12 / kVectors;
-  int64_t row = 0;
-  for (; rows - row >= kTall && rows - row != kTall + 2; row += kTall) {
-    multiply_tile<kTall, kVectors>(a.from(row), kTall, depth, b, kept, out + row * kVectors);
-  }
-  for (; row < rows; row += kShort) {
-    multiply_tile<kShort, kVectors>(a.from(row), rows - row, depth, b, kept, out + row * kVectors);
-  }
+HWY_INLINE void multiply_panel(StridedMatrix a, int64_t rows, int64_t depth, const Floats* b,
+                               const Floats* kept, Floats* out) {
+  static const Tile& tile = strided_tile(kVectors * kFloatLanes);
+  Strip strip{.a = as_bytes(Rows{a.data, a.row_stride}),
+              .a_step = a.column_stride * kWordBytes,
+              .panel = reinterpret_cast<const std::byte*>(b),
+              .depth = depth,
+              .kept = reinterpret_cast<const float*>(kept),
+              .to = {reinterpret_cast<float*>(out), tile.columns}};
+  tile.multiply(Heights(rows, tile.rows), strip);
 }
 
 /// A weight this far below its row's largest is too small for a normal float, and counts as zero. Denormal

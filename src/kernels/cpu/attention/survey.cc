@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention/survey.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/attention/lanes-inl.h"
+#include "kernels/cpu/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -55,7 +55,7 @@ float lowest_row_peak(const Attention& attention, StridedMatrix mask, int64_t be
 
 /// Classifies the strips of one panel, and returns their depth.
 float survey_panel(const Attention& attention, StridedMatrix mask, int64_t begin, int64_t end,
-                   Strip* strips) {
+                   MaskStrip* strips) {
   // Models mask with -10,000 or less.
   constexpr float kLeastDepth = 5000;
   const hn::CappedTag<float, kStripKeys> tag;
@@ -79,10 +79,10 @@ float survey_panel(const Attention& attention, StridedMatrix mask, int64_t begin
     }
     const float high = hn::GetLane(hn::MaxOfLanes(tag, highs));
     const float below = high == -kInfinity ? kInfinity : floor - high;
-    Strip kind = hn::AllTrue(tag, hn::Eq(bits, hn::Zero(tag))) ? Strip::Zero : Strip::Mixed;
+    MaskStrip kind = hn::AllTrue(tag, hn::Eq(bits, hn::Zero(tag))) ? MaskStrip::Zero : MaskStrip::Mixed;
     // Another bias could lift the scores again.
     if (below > kLeastDepth && hn::AllFalse(tag, nans) && attention.biases.size() == 1) {
-      kind = Strip::Low;
+      kind = MaskStrip::Low;
       depth = std::min(depth, below);
     }
     strips[first / kStripKeys] = kind;
@@ -127,11 +127,11 @@ Survey::Survey(const Attention& attention, const Panels& panels, ThreadPool& poo
       memory_(heads_ * sizeof(float) + masks_ * panels_ * (sizeof(float) + strips_per_panel_)),
       bounds_(memory_.as<float>()),
       depths_(bounds_ + heads_),
-      strips_(reinterpret_cast<Strip*>(depths_ + masks_ * panels_)) {
+      strips_(reinterpret_cast<MaskStrip*>(depths_ + masks_ * panels_)) {
   survey_masks(panels, pool);
-  Strip* past_last = strips_ + masks_ * panels_ * strips_per_panel_;
+  MaskStrip* past_last = strips_ + masks_ * panels_ * strips_per_panel_;
   const bool hides_many = attention.keys - visible_keys(attention, 0) >= kLeastKeys;
-  if (!hides_many && std::find(strips_, past_last, Strip::Low) == past_last) {
+  if (!hides_many && std::find(strips_, past_last, MaskStrip::Low) == past_last) {
     std::fill_n(bounds_, heads_, kUnknown);
     return;
   }

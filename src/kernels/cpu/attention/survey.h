@@ -26,7 +26,7 @@ class Panels {
 };
 
 /// What the last bias holds for a panel of queries and a strip of keys.
-enum class Strip : uint8_t {
+enum class MaskStrip : uint8_t {
   Zero,
   Mixed,
   Low,  ///< far below the largest value in each row of the panel
@@ -40,7 +40,7 @@ class Survey {
  public:
   struct PanelMask {
     /// Null if the mask was not worth surveying.
-    const Strip* strips = nullptr;
+    const MaskStrip* strips = nullptr;
     /// The least distance from a Low strip up to the largest value in a row.
     float depth = 0;
   };
@@ -65,7 +65,7 @@ class Survey {
   Scratch memory_;
   float* bounds_;
   float* depths_;
-  Strip* strips_;
+  MaskStrip* strips_;
 };
 
 }  // namespace unbent::kernels

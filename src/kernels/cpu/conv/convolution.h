@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/cpu/conv/geometry.h"
-#include "kernels/cpu/gemm/epilogue.h"
-#include "kernels/cpu/gemm/packed_matrix.h"
+#include "kernels/cpu/geometry.h"
+#include "kernels/cpu/product/epilogue.h"
+#include "kernels/cpu/product/formats/float32.h"
 
 namespace unbent::kernels {
 
@@ -31,31 +31,30 @@ class Convolution {
   std::vector<ConvMethod> methods(const Geometry& geometry) const;
   ConvMethod best_method(const Geometry& geometry) const;
 
-  /// Each output pixel is a row of `out` and of the epilogue.
+  /// Each output pixel is a row of the epilogue.
   void run(ConvMethod method, const float* images, const Geometry& geometry, const Epilogue& epilogue,
-           OutputRows out, ThreadPool& pool) const;
+           ThreadPool& pool) const;
 
   /// For a filter with one input and one output in each of several groups: computes only `pixels`, at the
-  /// first of which `epilogue` and `out` start.
+  /// first of which `epilogue` starts.
   void run_part(const float* images, const Geometry& geometry, Interval pixels, const Epilogue& epilogue,
-                OutputRows out, ThreadPool& pool) const;
+                ThreadPool& pool) const;
 
  private:
   struct Transformed;
 
   bool is_depthwise() const;
   bool suits_winograd(const Geometry& geometry) const;
-  ConvMethod best_with_stored_weights(const Geometry& geometry) const;
-  void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
+  void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                   ThreadPool& pool) const;
-  void run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
+  void run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                      ThreadPool& pool) const;
   void run_winograd(ConvMethod method, const float* images, const Geometry& geometry,
-                    const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const;
+                    const Epilogue& epilogue, ThreadPool& pool) const;
 
   Filter filter_;
   /// Rows are [taps, inputs]. Each group starts a panel, unless the convolution is depthwise.
-  PackedMatrix weights_;
+  Float32Weights weights_;
   /// Of each input channel; empty if Winograd's method is not to be used.
   std::vector<float> gains_;
   /// Winograd's weights are several times larger, so they are made only once a geometry needs them.

@@ -5,12 +5,13 @@
 #include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/product/product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/depthwise.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/gemm/tile-inl.h"
+#include "kernels/cpu/product/tiles/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -51,7 +52,7 @@ struct Run {
   float high;
 
   const float* weights_of(int64_t channel) const {
-    return call.weights.panel(channel / kPanelWidth * kPanelWidth) + channel % kPanelWidth;
+    return call.weights.floats(channel / kPanelWidth * kPanelWidth) + channel % kPanelWidth;
   }
 
   template <Sharing kSharing>
@@ -227,11 +228,11 @@ Kernels choose_kernels(const DepthwiseCall& call) {
   return x.size == 5 ? kernels_for<Sharing::None, 5>(x) : kernels_for<Sharing::None, 3>(x);
 }
 
-/// `epilogue` and `out` start at the run's first element.
-void finish_run(Convolve* convolve, Run& run, Epilogue epilogue, OutputRows out) {
-  out.stride *= run.step;
+/// `epilogue` starts at the run's first element.
+void finish_run(Convolve* convolve, Run& run, Epilogue epilogue) {
+  epilogue.out.bytes.stride *= run.step;
   if (epilogue.is_simple() && epilogue.residual.data == nullptr) {
-    run.to = out;
+    run.to = epilogue.out.floats();
     run.low = epilogue.low;
     run.high = epilogue.high;
     return convolve(run);
@@ -243,12 +244,12 @@ void finish_run(Convolve* convolve, Run& run, Epilogue epilogue, OutputRows out)
   convolve(run);
   epilogue.gate.stride *= run.step;
   epilogue.residual.stride *= run.step;
-  HWY_NAMESPACE::finish_rows(epilogue, {sums, kBandChannels}, run.count, run.channels.size(), out);
+  finish_rows(epilogue, run.to, run.count, run.channels.size());
 }
 
 }  // namespace
 
-bool is_narrow_group(int64_t groups, int64_t inputs, int64_t outputs) {
+bool is_small_group(int64_t groups, int64_t inputs, int64_t outputs) {
   // The inputs of all the groups in a vector must fit one too.
   const bool fills_vectors = outputs % kFloatLanes == 0 || (kFloatLanes % outputs == 0 && inputs <= outputs);
   return groups > 1 && outputs < 2 * kPanelWidth && fills_vectors;
@@ -282,7 +283,7 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
           const int64_t pixel = line * width + run.first - call.pixels.begin;
           run.count = std::min<int64_t>(kRun, left);
           meter.add(call.weights.depth());
-          finish_run(convolve, run, call.epilogue.from(pixel, channel), call.out.from(pixel, channel));
+          finish_run(convolve, run, call.epilogue.from(pixel, channel));
         }
       }
     }
@@ -295,8 +296,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unbent::kernels {
 
-bool is_narrow_group(int64_t groups, int64_t inputs, int64_t outputs) {
-  return outputs > 0 && UNBENT_DISPATCH(is_narrow_group)(groups, inputs, outputs);
+bool is_small_group(int64_t groups, int64_t inputs, int64_t outputs) {
+  return outputs > 0 && UNBENT_DISPATCH(is_small_group)(groups, inputs, outputs);
 }
 
 void depthwise(const DepthwiseCall& call, ThreadPool& pool) {
@@ -318,7 +319,7 @@ void depthwise(const DepthwiseCall& call, ThreadPool& pool) {
     });
     return;
   }
-  const int64_t width = panel_width();
+  const int64_t width = Float32Weights::panel_width();
   const int64_t grain =
       std::max<int64_t>(4, kWorkPerTask / (call.pixels.size() * width * call.weights.depth()));
   pool.for_ranges(ceil_div(channels, width), grain, [&](int64_t begin, int64_t end) {

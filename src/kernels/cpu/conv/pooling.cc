@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/pooling.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/gemm/tile-inl.h"
+#include "kernels/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {

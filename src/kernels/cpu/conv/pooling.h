@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "kernels/cpu/conv/geometry.h"
+#include "kernels/cpu/geometry.h"
 
 namespace unbent::kernels {
 

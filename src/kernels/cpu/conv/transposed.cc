@@ -2,7 +2,7 @@
 
 #include "base/cancellation.h"
 #include "base/memory.h"
-#include "kernels/cpu/gemm/gemm.h"
+#include "kernels/cpu/product/product.h"
 
 namespace unbent::kernels {
 namespace {
@@ -65,7 +65,7 @@ struct Band {
     }
   }
 
-  void gather(Interval pixels, const Epilogue& epilogue, OutputRows out) const {
+  void gather(Interval pixels, const Epilogue& epilogue) const {
     constexpr int64_t kFloatsInCache = 4096;
     const WindowAxis& y = geometry.y;
     const WindowAxis& x = geometry.x;
@@ -86,20 +86,20 @@ struct Band {
         });
       });
       if (epilogue.bias != nullptr) add_rows({epilogue.bias, 0}, nullptr, count, channels, sums);
-      finish_rows(epilogue.from(pixel, 0), {sums.data, channels}, count, channels, out.from(pixel, 0));
+      finish_rows(epilogue.from(pixel, 0), sums, count, channels);
     }
   }
 
-  void gather(Interval pixels, const Epilogue& epilogue, OutputRows out, ThreadPool& pool) const {
+  void gather(Interval pixels, const Epilogue& epilogue, ThreadPool& pool) const {
     pool.for_ranges(pixels.size(), 4096 / channels + 1, [&](int64_t begin, int64_t end) {
-      gather({pixels.begin + begin, pixels.begin + end}, epilogue, out);
+      gather({pixels.begin + begin, pixels.begin + end}, epilogue);
     });
   }
 };
 
 /// One group of one image, in bands along its outermost axis so that the products stay in cache.
-void convolve_image(Rows pixels, const Geometry& geometry, const PackedMatrix& weights,
-                    const Epilogue& epilogue, OutputRows out, ThreadPool& pool) {
+void convolve_image(Rows pixels, const Geometry& geometry, const Float32Weights& weights,
+                    const Epilogue& epilogue, ThreadPool& pool) {
   constexpr int64_t kProductFloats = 1 << 20;
   const auto is_flat = [](const WindowAxis& axis) { return axis.input == 1 && axis.output == 1; };
   const WindowAxis* outer = &geometry.x;
@@ -122,10 +122,10 @@ void convolve_image(Rows pixels, const Geometry& geometry, const PackedMatrix& w
     const Interval inputs = sources_of(*outer, outputs);
     const int64_t rows = inputs.size() * inner_inputs;
     const Scratch products(rows * columns * sizeof(float));
-    gemm(pixels.from(inputs.begin * inner_inputs, 0), rows, weights, {}, {products.as<float>(), columns},
-         pool);
+    multiply(LeftOperand::of(pixels.from(inputs.begin * inner_inputs, 0), rows), weights,
+             {.out = OutputRows{products.as<float>(), columns}}, pool);
     const Band band{geometry, {products.as<float>(), columns}, {}, inputs.begin * inner_inputs, channels};
-    band.gather({outputs.begin * inner_outputs, outputs.end * inner_outputs}, epilogue, out, pool);
+    band.gather({outputs.begin * inner_outputs, outputs.end * inner_outputs}, epilogue, pool);
   }
 }
 
@@ -141,18 +141,17 @@ TransposedConvolution::TransposedConvolution(const Filter& filter, const float* 
     }
     return;
   }
-  const int64_t width = panel_width();
   const int64_t columns = filter.taps * filter.outputs;
   for (int64_t group = 0; columns > 0 && group < filter.groups; ++group) {
-    const auto write = [&](int64_t first, int64_t count, float* panel) {
-      std::fill_n(panel, filter.inputs * width, 0.0F);
+    const auto write = [&](int64_t first, int64_t count, OutputRows panel) {
+      std::fill_n(panel.data, filter.inputs * panel.stride, 0.0F);
       for (int64_t j = 0; j < count; ++j) {
         const int64_t channel = (first + j) % filter.outputs;
         const float scale = scales != nullptr ? scales[group * filter.outputs + channel] : 1.0F;
         const int64_t start =
             group * filter.inputs * columns + channel * filter.taps + (first + j) / filter.outputs;
         for (int64_t i = 0; i < filter.inputs; ++i)
-          panel[i * width + j] = filter.weights[start + i * columns] * scale;
+          panel.row(i)[j] = filter.weights[start + i * columns] * scale;
       }
     };
     weights_.emplace_back(write, filter.inputs, columns, pool);
@@ -160,7 +159,7 @@ TransposedConvolution::TransposedConvolution(const Filter& filter, const float* 
 }
 
 void TransposedConvolution::run(const float* images, const Geometry& geometry, const Epilogue& epilogue,
-                                OutputRows out, ThreadPool& pool) const {
+                                ThreadPool& pool) const {
   if (geometry.pixels() == 0 || filter_.outputs == 0) return;
   const Rows pixels{images, filter_.groups * filter_.inputs};
   const int64_t inputs = geometry.z.input * geometry.y.input * geometry.x.input;
@@ -169,7 +168,7 @@ void TransposedConvolution::run(const float* images, const Geometry& geometry, c
     pool.for_each(geometry.batch, [&](int64_t image) {
       const Band band{
           geometry, pixels.from(image * inputs, 0), {factors_.data(), filter_.groups}, 0, filter_.groups};
-      band.gather({0, outputs}, epilogue.from(image * outputs, 0), out.from(image * outputs, 0), pool);
+      band.gather({0, outputs}, epilogue.from(image * outputs, 0), pool);
     });
     return;
   }
@@ -179,7 +178,7 @@ void TransposedConvolution::run(const float* images, const Geometry& geometry, c
     const int64_t group = task % filter_.groups;
     const int64_t column = group * filter_.outputs;
     convolve_image(pixels.from(image * inputs, group * filter_.inputs), geometry, weights_[group],
-                   epilogue.from(image * outputs, column), out.from(image * outputs, column), pool);
+                   epilogue.from(image * outputs, column), pool);
   });
 }
 

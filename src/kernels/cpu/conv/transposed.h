@@ -10,14 +10,13 @@ class TransposedConvolution {
   /// Weights are [groups * inputs, outputs, taps]; each output channel is multiplied by its scale, if any.
   TransposedConvolution(const Filter& filter, const float* scales, ThreadPool& pool);
 
-  /// Each output pixel is a row of `out` and of the epilogue.
-  void run(const float* images, const Geometry& geometry, const Epilogue& epilogue, OutputRows out,
-           ThreadPool& pool) const;
+  /// Each output pixel is a row of the epilogue.
+  void run(const float* images, const Geometry& geometry, const Epilogue& epilogue, ThreadPool& pool) const;
 
  private:
   Filter filter_;
   /// For each group, [inputs, taps * outputs].
-  std::vector<PackedMatrix> weights_;
+  std::vector<Float32Weights> weights_;
   /// In their place if each group is one channel: [taps, channels].
   std::vector<float> factors_;
 };

@@ -7,7 +7,7 @@
 #define UNBENT_CONV_WINOGRAD_INL_H
 #endif
 
-#include "kernels/cpu/gemm/tile-inl.h"
+#include "kernels/cpu/product/tiles/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {

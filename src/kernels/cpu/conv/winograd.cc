@@ -1,10 +1,12 @@
 #include "kernels/cpu/conv/winograd.h"
 
 #include <bit>
+#include <utility>
 
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
-#include "kernels/cpu/gemm/resolution.h"
+#include "kernels/cpu/product/partition.h"
+#include "kernels/cpu/product/resolution.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/winograd.cc"
@@ -108,13 +110,13 @@ void transform_output(const float* cells, const float* bias, float* pixels) {
   }
 }
 
-HWY_INLINE void store_pixels(const WinogradCall& call, const float* sums, Interval pixels, Interval columns) {
+HWY_INLINE void store_pixels(const WinogradCall& call, float* sums, Interval pixels, Interval columns) {
   const Epilogue& epilogue = call.epilogue;
-  const OutputRows out = call.out.from(pixels.begin, columns.begin);
   if (!epilogue.is_simple() || columns.size() < kPanelWidth) {
-    return HWY_NAMESPACE::finish_rows(epilogue.from(pixels.begin, columns.begin), {sums, kPanelWidth},
-                                      pixels.size(), columns.size(), out);
+    return finish_rows(epilogue.from(pixels.begin, columns.begin), {sums, kPanelWidth}, pixels.size(),
+                       columns.size());
   }
+  const OutputRows out = epilogue.out.floats().from(pixels.begin, columns.begin);
   const Rows residual = epilogue.residual.from(pixels.begin, columns.begin);
   const Floats low = splat(epilogue.low);
   const Floats high = splat(epilogue.high);
@@ -194,21 +196,21 @@ void convolve_squares_of(const WinogradCall& call, Interval range, Interval colu
   const int64_t count = take_squares<kSide>(call, range, columns, zeros, {inputs, cell_stride}, squares);
   if (count == 0) return;
 
-  Block block{.rows = count,
-              .depth = channels,
-              .columns = kPanelWidth,
-              .next_panel = call.weights.panel(columns.begin),
-              .sums_in_two_sets = count <= kFewRows};
+  const Tile& tile = float_tile(count);
+  const Heights heights(count, tile.rows);
+  Strip strip{.depth = channels};
   for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
     if (call.fresh)
-      multiply_fresh({inputs, cell_stride}, count, channels, call.weights.panel(column),
+      multiply_fresh({inputs, cell_stride}, count, channels, call.weights.floats(column),
                      {products, kProductStride});
+    const std::byte* next = call.weights.panel(column);
     for (int cell = 0; cell < kCells && !call.fresh; ++cell) {
-      block.a = {inputs + cell * cell_stride, channels};
-      block.panels = block.next_panel;
-      block.next_panel += channels * kPanelWidth;
-      block.out = {products + cell * kPanelWidth, kProductStride};
-      multiply_block(block);
+      strip.a = as_bytes(Rows{inputs + cell * cell_stride, channels});
+      strip.panel = std::exchange(next, next + channels * kPanelWidth * kWordBytes);
+      strip.to = {products + cell * kPanelWidth, kProductStride};
+      strip.written_next = as_bytes(strip.to);
+      tile.fetch_meanwhile(next, heights, strip);
+      tile.multiply(heights, strip);
     }
     const Interval panel{column, std::min(column + kPanelWidth, columns.end)};
     float bias[kPanelWidth] = {};
@@ -244,10 +246,10 @@ int64_t count_squares(int side, const Geometry& geometry) {
 
 }  // namespace
 
-PackedMatrix winograd_weights(int side, const PackedMatrix& weights, ThreadPool& pool) {
+Float32Weights winograd_weights(int side, const Float32Weights& weights, ThreadPool& pool) {
   const int64_t channels = weights.depth() / 9;
-  const auto write = [&](int64_t first, int64_t /*count*/, float* panel) {
-    UNBENT_DISPATCH(transform_weights)(side, weights.panel(first), channels, panel);
+  const auto write = [&](int64_t first, int64_t /*count*/, OutputRows panel) {
+    UNBENT_DISPATCH(transform_weights)(side, weights.floats(first), channels, panel.data);
   };
   return {write, channels * (side + 2) * (side + 2), weights.columns(), pool};
 }
@@ -266,29 +268,26 @@ bool favours_fresh_weights(const Geometry& geometry, int64_t inputs, int64_t out
   // With fewer squares the transform costs more than it saves. With more, with few weights or with narrower
   // vectors, fetching stored ones is hidden behind their products.
   const int64_t squares = count_squares(4, geometry);
-  return panel_width() >= 32 && squares >= 4 && squares <= kSquaresPerTask && inputs * outputs >= 128 * 128 &&
-         geometry.pixels() >= 9 * squares;
+  return Float32Weights::panel_width() >= 32 && squares >= 4 && squares <= kSquaresPerTask &&
+         inputs * outputs >= 128 * 128 && geometry.pixels() >= 9 * squares;
 }
 
 void winograd(const WinogradCall& call, ThreadPool& pool) {
   const int64_t per_task = call.side == 4 ? kSquaresPerTask : 2 * kSquaresPerTask;
-  const int64_t squares = count_squares(call.side, call.geometry);
-  const int64_t width = panel_width();
-  const int64_t panels = ceil_div(call.weights.columns(), width);
-  int64_t square_parts = ceil_div(squares, per_task);
-  int64_t column_parts = 1;
-  if (square_parts >= pool.size()) {
-    square_parts = round_up(square_parts, pool.size());
-  } else {
-    column_parts = std::min(pool.size() / square_parts, panels);
-  }
-  pool.for_each(square_parts * column_parts, [&](int64_t task) {
-    const int64_t i = task % square_parts;
-    const int64_t j = task / square_parts;
-    const Interval columns{panels * j / column_parts * width,
-                           std::min(panels * (j + 1) / column_parts * width, call.weights.columns())};
-    UNBENT_DISPATCH(convolve_squares)(call, {squares * i / square_parts, squares * (i + 1) / square_parts},
-                                      columns);
+  const int64_t depth = (call.side + 2) * (call.side + 2) * call.channels;
+  const Partition partition({.rows = count_squares(call.side, call.geometry),
+                             .depth = depth,
+                             .columns = call.weights.columns(),
+                             .tile_rows = float_tile().rows,
+                             .tile_columns = float_tile().columns,
+                             .fewest_rows = per_task / 2 + 1,
+                             .most_rows = per_task,
+                             .row_bytes = depth * kWordBytes,
+                             .prepares_rows = true},
+                            pool.size());
+  pool.for_each(partition.tasks(), [&](int64_t task) {
+    const Share share = partition[task];
+    UNBENT_DISPATCH(convolve_squares)(call, share.rows, share.columns);
   });
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/cpu/conv/geometry.h"
-#include "kernels/cpu/gemm/epilogue.h"
-#include "kernels/cpu/gemm/packed_matrix.h"
+#include "kernels/cpu/geometry.h"
+#include "kernels/cpu/product/epilogue.h"
+#include "kernels/cpu/product/formats/float32.h"
 
 // A 3x3 convolution of stride 1 by Winograd's method: each square of side x side outputs, where the
 // side is 2 or 4, takes (side + 2)^2 products for each pair of channels.
@@ -10,7 +10,7 @@
 namespace unbent::kernels {
 
 /// From rows of [9, channels] to rows of [(side + 2)^2, channels].
-PackedMatrix winograd_weights(int side, const PackedMatrix& weights, ThreadPool& pool);
+Float32Weights winograd_weights(int side, const Float32Weights& weights, ThreadPool& pool);
 
 /// Estimated time, where the direct method takes 1 for each tap of each output pixel.
 double winograd_cost(int side, const Geometry& geometry, int64_t inputs, int64_t outputs);
@@ -26,10 +26,9 @@ struct WinogradCall {
   /// A multiple of half a panel's width.
   int64_t channels;
   const Geometry& geometry;
-  const PackedMatrix& weights;
+  const Float32Weights& weights;
   const Epilogue& epilogue;
-  OutputRows out;
-  /// For each channel, as gemm/resolution.h has them.
+  /// For each channel, as product/resolution.h has them.
   const float* gains;
   /// Computes these outputs by the direct method. It gets each square that the transforms would not resolve:
   /// they spread the rounding of a huge pixel, an inf or a NaN to outputs whose windows do not hold it.

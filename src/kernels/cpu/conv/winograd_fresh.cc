@@ -40,28 +40,6 @@ HWY_NOINLINE void transform_row(Rows taps, int64_t floats, float* cells) {
   }
 }
 
-template <int kRows>
-HWY_NOINLINE void add_tile(Rows a, const float* b, int64_t depth, bool starts, OutputRows out) {
-  Floats sums[kRows][kPanelVectors];
-  UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
-    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) sums[r][v] =
-        starts ? splat(0) : load_floats(out.row(r) + v * kFloatLanes);
-  }
-  HWY_UNROLL(4)
-  for (int64_t k = 0; k < depth; ++k, b += kPanelWidth) {
-    Floats weights[kPanelVectors];
-    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) weights[v] = load_floats(b + v * kFloatLanes);
-    UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const Floats value = splat(a.row(r)[k]);
-      UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) add_product(value, weights[v], sums[r][v]);
-    }
-  }
-  UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
-    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v)
-        store_floats(sums[r][v], out.row(r) + v * kFloatLanes);
-  }
-}
-
 /// Each cell asks for its share of the weights that come next. They may not exist.
 HWY_INLINE void fetch_share(uintptr_t next, int64_t tap_bytes, int cell) {
   constexpr int64_t kShareBytes = kCellFloats * sizeof(float) / 4;
@@ -76,27 +54,26 @@ void multiply_fresh(Rows inputs, int64_t squares, int64_t channels, const float*
   constexpr decltype(&transform_row<0>) kTransforms[] = {transform_row<0>, transform_row<1>,
                                                          transform_row<2>, transform_row<3>,
                                                          transform_row<4>, transform_row<5>};
-  constexpr decltype(&add_tile<1>) kTiles[] = {add_tile<1>, add_tile<2>, add_tile<3>,
-                                               add_tile<4>, add_tile<5>, add_tile<6>};
+  static const Tile& tile = strided_tile(kPanelWidth);
   HWY_ALIGN float cells[kSpan * kCellStride];
   const int64_t tap_floats = channels * kPanelWidth;
-  const int64_t tiles = ceil_div(squares, kTileRows);
-  const int64_t height = squares / tiles;
-  const int64_t taller = squares % tiles;
+  const Heights heights(squares, tile.rows);
+  float ones[kPanelWidth];
+  std::ranges::fill(ones, 1.0F);
+  Strip strip;
   for (int64_t first = 0; first < channels; first += kDepth) {
     const int64_t depth = std::min(kDepth, channels - first);
     const int64_t next = first + depth < channels ? (first + depth) * kPanelWidth : 9 * tap_floats;
+    strip.depth = depth;
+    strip.kept = first == 0 ? nullptr : ones;
     for (int cell = 0; cell < kSpan * kSpan; ++cell) {
       if (cell % kSpan == 0)
         kTransforms[cell / kSpan]({panel + first * kPanelWidth, tap_floats}, depth * kPanelWidth, cells);
       fetch_share(reinterpret_cast<uintptr_t>(panel + next), tap_floats * int64_t{sizeof(float)}, cell);
-      for (int64_t tile = 0, square = 0; tile < tiles; ++tile) {
-        const int64_t rows = height + (tile < taller ? 1 : 0);
-        kTiles[rows - 1]({inputs.row(cell) + square * channels + first, channels},
-                         cells + cell % kSpan * kCellStride, depth, first == 0,
-                         products.from(square, cell * kPanelWidth));
-        square += rows;
-      }
+      strip.a = as_bytes(Rows{inputs.row(cell) + first, channels});
+      strip.panel = reinterpret_cast<const std::byte*>(cells + cell % kSpan * kCellStride);
+      strip.to = products.from(0, cell * kPanelWidth);
+      tile.multiply(heights, strip);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/product/formats/float32.h"
 #include "kernels/cpu/recurrent/lockstep.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,46 +14,11 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/math-inl.h"
+#include "kernels/cpu/product/tiles/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
-
-/// Weights are packed as [panel][gate][depth][kPanelVectors]; both units and depth are padded.
-constexpr int kPanelVectors = 2;
-constexpr int64_t kPanelWidth = kPanelVectors * kFloatLanes;
-constexpr int64_t kDepthStep = 4;
-
-/// out = states panel, for kRows rows. Few rows take several chains of sums each, to fill the pipes.
-template <int kRows>
-HWY_NOINLINE void multiply_tile(const float* states, int64_t stride, int64_t depth, const Floats* panel,
-                                Floats* out, int64_t out_stride) {
-  constexpr int kChains = kRows < kDepthStep ? kDepthStep / kRows : 1;
-  Floats sums[kChains * kRows][kPanelVectors];
-  // Not `= {}`: NEON's vectors have a constructor that leaves them unset.
-  HWY_UNROLL(16)
-  for (int i = 0; i < kChains * kRows * kPanelVectors; ++i)
-    sums[i / kPanelVectors][i % kPanelVectors] = splat(0);
-  for (int64_t k = 0; k < depth; k += kChains) {
-    HWY_UNROLL(8)
-    for (int i = 0; i < kChains * kRows; ++i) {
-      const int64_t term = k + i / kRows;
-      const Floats state = splat(states[i % kRows * stride + term]);
-      HWY_UNROLL(2)
-      for (int v = 0; v < kPanelVectors; ++v)
-        sums[i][v] = hn::MulAdd(state, panel[term * kPanelVectors + v], sums[i][v]);
-    }
-  }
-  HWY_UNROLL(16)
-  for (int i = 0; i < kRows * kPanelVectors; ++i) {
-    const int row = i / kPanelVectors;
-    Floats sum = sums[row][i % kPanelVectors];
-    HWY_UNROLL(4)
-    for (int chain = 1; chain < kChains; ++chain)
-      sum = hn::Add(sum, sums[chain * kRows + row][i % kPanelVectors]);
-    out[row * out_stride + i % kPanelVectors] = sum;
-  }
-}
 
 /// Some sequences in one direction. Threads share out the hidden units, and with them the weights.
 class Runner {
@@ -64,6 +30,8 @@ class Runner {
         count_(count),
         panels_(ceil_div(layer.hidden, kPanelWidth)),
         gates_(gate_count(layer.cell)),
+        tile_(float_tile(count)),
+        heights_(count, tile_.rows),
         scratch_((kProducts + gates_) * count * row_vectors() * sizeof(Floats)) {}
 
   void run(ThreadPool& pool) {
@@ -102,7 +70,7 @@ class Runner {
     int64_t row, time, begin, end;
   };
 
-  int64_t row_vectors() const { return round_up(panels_ * kPanelWidth, kDepthStep) / kFloatLanes; }
+  int64_t row_vectors() const { return panels_ * kPanelVectors; }
   Floats* buffer(int64_t index, int64_t row) const {
     return scratch_.as<Floats>() + (index * count_ + row) * row_vectors();
   }
@@ -164,29 +132,22 @@ class Runner {
     constexpr int64_t kStepsBetweenPolls = 64;
     constexpr int64_t kLongPanel = 1 << 12;
     if (part.step % kStepsBetweenPolls == kStepsBetweenPolls - 1) poll_cancellation();
+    const int64_t stride = panels_ * kPanelWidth;
+    const int64_t panel_floats = layer_.hidden * kPanelWidth;
+    const float* weights = layer_.packed_weights + direction_ * panels_ * gates_ * panel_floats;
+    Strip strip{.a = as_bytes(Rows{floats(states, 0), stride}), .depth = layer_.hidden};
     for (int64_t i = part.first_panel; i < part.end_panel; ++i) {
       if ((count_ + 4) * layer_.hidden >= kLongPanel) poll_cancellation();
+      const int64_t panel = forwards ? i : part.first_panel + part.end_panel - 1 - i;
       for (int64_t j = first_gate; j < end_gate; ++j) {
-        multiply_panel(states, forwards ? i : part.first_panel + part.end_panel - 1 - i,
-                       forwards ? j : first_gate + end_gate - 1 - j);
+        const int64_t gate = forwards ? j : first_gate + end_gate - 1 - j;
+        const float* own = weights + (panel * gates_ + gate) * panel_floats;
+        strip.panel = reinterpret_cast<const std::byte*>(own);
+        strip.to = {floats(kProducts + gate, 0) + panel * kPanelWidth, stride};
+        // The weights are in cache, so nothing else is worth fetching.
+        strip.ahead = reinterpret_cast<uintptr_t>(strip.a.data);
+        tile_.multiply(heights_, strip);
       }
-    }
-  }
-
-  void multiply_panel(int64_t states, int64_t panel, int64_t gate) {
-    const int64_t depth = round_up(layer_.hidden, kDepthStep);
-    const Floats* weights = reinterpret_cast<const Floats*>(layer_.packed_weights) +
-                            ((direction_ * panels_ + panel) * gates_ + gate) * depth * kPanelVectors;
-    for (int64_t row = 0; row < count_;) {
-      const int64_t left = count_ - row;
-      const int64_t rows = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-      const auto tile = rows == 6   ? multiply_tile<6>
-                        : rows == 4 ? multiply_tile<4>
-                        : rows == 2 ? multiply_tile<2>
-                                    : multiply_tile<1>;
-      tile(floats(states, row), row_vectors() * kFloatLanes, depth, weights,
-           buffer(kProducts + gate, row) + panel * kPanelVectors, row_vectors());
-      row += rows;
     }
   }
 
@@ -196,15 +157,10 @@ class Runner {
     return left >= kFloatLanes ? load_floats(row + i * kFloatLanes) : load_first(row + i * kFloatLanes, left);
   }
 
-  /// Spare lanes stay zero, whatever the state holds, since some are terms of the product.
   template <class Compute>
   HWY_INLINE const Floats* assign(const Units& units, int64_t index, Compute compute) const {
     Floats* row = buffer(index, units.row);
     for (int64_t i = units.begin, end = units.end; i < end; ++i) row[i] = compute(i);
-    if (units.end * kFloatLanes > layer_.hidden) {
-      row[units.end - 1] =
-          hn::IfThenElseZero(hn::FirstN(FloatTag(), layer_.hidden % kFloatLanes), row[units.end - 1]);
-    }
     return row;
   }
 
@@ -270,12 +226,12 @@ class Runner {
 
   const Recurrence& layer_;
   int64_t direction_, first_, count_, panels_, gates_;
+  const Tile& tile_;
+  Heights heights_;
   Scratch scratch_;
 };
 
 }  // namespace
-
-int64_t recurrent_panel_width() { return kPanelWidth; }
 
 void run_sequences(const Recurrence& layer, int64_t direction, int64_t first, int64_t count,
                    ThreadPool& pool) {
@@ -289,20 +245,17 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 
 int64_t packed_recurrent_size(Cell cell, int64_t hidden) {
-  return gate_count(cell) * round_up(hidden, UNBENT_DISPATCH(recurrent_panel_width)()) *
-         round_up(hidden, N_SCALAR::kDepthStep);
+  return gate_count(cell) * round_up(hidden, Float32Weights::panel_width()) * hidden;
 }
 
+// A panel of each gate, then the next of each: a thread's units then have their weights together.
 void pack_recurrent(Cell cell, int64_t hidden, const float* weights, float* packed) {
-  const int64_t width = UNBENT_DISPATCH(recurrent_panel_width)();
+  const int64_t width = Float32Weights::panel_width();
   for (int64_t first = 0; first < hidden; first += width) {
-    for (int64_t gate = 0; gate < gate_count(cell); ++gate) {
+    for (int64_t gate = 0; gate < gate_count(cell); ++gate, packed += hidden * width) {
       poll_cancellation();
-      for (int64_t k = 0; k < round_up(hidden, N_SCALAR::kDepthStep); ++k) {
-        for (int64_t unit = first; unit < first + width; ++unit) {
-          *packed++ = unit < hidden && k < hidden ? weights[(gate * hidden + unit) * hidden + k] : 0;
-        }
-      }
+      pack_panel({weights + (gate * hidden + first) * hidden, 1, hidden}, hidden,
+                 std::min(width, hidden - first), {packed, width});
     }
   }
 }

@@ -72,7 +72,7 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
   const Convolution convolution(filter, scales.data(), pool, [] { return true; });
   for (const ConvMethod method : convolution.methods(geometry)) {
     CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 3));
-    convolution.run(method, images.data(), geometry, out.epilogue, out.rows(), pool);
+    convolution.run(method, images.data(), geometry, out.epilogue, pool);
     EXPECT_TRUE(out.matches(sums, 3e-5)) << "method " << static_cast<int>(method);
   }
 }
@@ -163,8 +163,7 @@ void check_transposed(Dice& dice, const Geometry& forward, Filter filter, Thread
     }
   });
   CheckedOutput out(dice, geometry.pixels(), outputs, 1);
-  TransposedConvolution(filter, scales.data(), pool)
-      .run(images.data(), geometry, out.epilogue, out.rows(), pool);
+  TransposedConvolution(filter, scales.data(), pool).run(images.data(), geometry, out.epilogue, pool);
   EXPECT_TRUE(out.matches(sums, 1e-5));
 }
 

@@ -3,31 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <random>
 #include <vector>
 
-#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/dice.h"
+#include "kernels/cpu/product/epilogue.h"
 
 namespace unbent::kernels::dense_test {
-
-class Dice {
- public:
-  explicit Dice(int seed) : engine_(seed) {}
-
-  int64_t between(int64_t low, int64_t high) {
-    return low + static_cast<int64_t>(engine_() % (high - low + 1));
-  }
-  bool one_in(int64_t odds) { return between(1, odds) == 1; }
-
-  std::vector<float> floats(int64_t count) {
-    std::vector<float> values(count);
-    for (float& value : values) value = static_cast<float>(engine_()) * 0x1p-30F - 1;
-    return values;
-  }
-
- private:
-  std::minstd_rand engine_;
-};
 
 /// A random epilogue and an output with sentinels around each row, which checks itself against plain sums.
 class CheckedOutput {
@@ -47,6 +28,7 @@ class CheckedOutput {
     if (dice.one_in(4)) epilogue.gate = {gate_.data(), columns};
     if (dice.one_in(2)) epilogue.residual = {(dice.one_in(2) ? before_ : after_).data() + kGuard, stride_};
     if (dice.one_in(4)) epilogue.low = -0.25F;
+    epilogue.out = this->rows();
   }
 
   OutputRows rows() { return {after_.data() + kGuard, stride_}; }

@@ -1,0 +1,139 @@
+#include "backends/cpu/product_weights.h"
+
+#include <algorithm>
+
+#include "base/elements.h"
+#include "base/platform/mapped_file.h"
+#include "kernels/cpu/product/formats/int16.h"
+#include "kernels/cpu/product/formats/int8.h"
+#include "kernels/cpu/product/formats/weight_only.h"
+#include "ops/strided.h"
+#include "passes/shortcuts.h"
+
+namespace unbent::cpu {
+namespace {
+
+using ops::IntegerWeights;
+using ops::WeightOnly;
+using Packed = std::shared_ptr<const ProductWeights>;
+
+static_assert(WeightOnly::kRun == kernels::RoundedRun::kLength);
+
+kernels::StridedMatrix floats_of(const Tensor& matrix) {
+  return {matrix.data<float>(), matrix.strides()[0], matrix.strides()[1]};
+}
+
+kernels::ByteMatrix bytes_of(const Tensor& matrix) {
+  return {matrix.data<uint8_t>(), matrix.strides()[0], matrix.strides()[1],
+          is_signed_integer(matrix.dtype())};
+}
+
+/// Broadcast weights could be far larger than the model, once packed.
+bool is_stored_whole(const Value* weights) {
+  const Tensor* tensor = weights->constant();
+  return tensor != nullptr && tensor->count() > 0 && extent_of(*tensor).size() >= tensor->bytes();
+}
+
+bool can_pack(const ops::Float32Weights& /*format*/, const Node& node) {
+  return node.as<ops::Linear>() != nullptr &&
+         std::ranges::all_of(ops::as_product(*node.op)->weights(node.inputs), &Value::constant);
+}
+
+/// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
+Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const LoweredEpilogue& epilogue,
+            Lowering& with) {
+  const std::span<Value* const> parts = ops::as_product(*node.op)->weights(node.inputs);
+  const int64_t depth = parts[0]->dim(0).value();
+  const bool rounds = with.options.precision == Precision::Fp16 &&
+                      kernels::Int16Weights::pays_off(depth, node.output()->dim(-1).value()) &&
+                      passes::may_take_shortcuts(node);
+  std::string recipe = fmt::format("linear {} {}", rounds, epilogue.recipe());
+  std::vector<kernels::Float32Weights::Columns> columns;
+  for (const Value* part : parts) {
+    recipe += WeightCache::fingerprint(*part->constant());
+    columns.push_back({floats_of(*part->constant()), part->dim(1).value()});
+  }
+  return with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) -> ProductWeights {
+    auto exact = std::make_unique<kernels::Float32Weights>(columns, depth, with.pool, epilogue.scales());
+    for (const Value* part : parts) release_pages(*part->constant());
+    if (auto rounded = rounds ? kernels::Int16Weights::round(*exact, with.pool) : std::nullopt)
+      return {std::make_unique<kernels::Int16Weights>(std::move(*rounded)), "int16"};
+    return {std::move(exact), "float32"};
+  });
+}
+
+bool can_pack(const IntegerWeights& /*format*/, const Node& node) {
+  constexpr int kHighestImageRank = 5;
+  return is_stored_whole(node.inputs[IntegerWeights::kWeights]) &&
+         node.inputs[IntegerWeights::kWeightZeros]->constant() != nullptr &&
+         (node.as<ops::Linear>() != nullptr || node.output()->rank() <= kHighestImageRank);
+}
+
+/// A convolution's [outputs, channels, size...] as [taps * channels, outputs].
+Tensor as_matrix(const Tensor& filter) {
+  const int64_t outputs = filter.shape()[0];
+  const int64_t depth = filter.count() / outputs;
+  const Tensor by_taps = filter.reshaped({outputs, filter.shape()[1], depth / filter.shape()[1]});
+  return by_taps.transposed(std::array{0, 2, 1}).reshaped({outputs, depth}).transposed(std::array{1, 0});
+}
+
+Packed pack(const IntegerWeights& /*format*/, const Node& node, const LoweredEpilogue& /*epilogue*/,
+            Lowering& with) {
+  const Tensor& zeros = *node.inputs[IntegerWeights::kWeightZeros]->constant();
+  const auto make = [&](const Tensor& weights) -> ProductWeights {
+    const Tensor matrix = node.as<ops::FusedConv>() != nullptr ? as_matrix(weights) : weights;
+    return {std::make_unique<kernels::Int8Weights>(bytes_of(matrix), to_integers(zeros).data(),
+                                                   matrix.shape()[0], matrix.shape()[1], with.pool),
+            "int8"};
+  };
+  return with.weights.get(*node.inputs[IntegerWeights::kWeights]->constant(),
+                          "integers " + WeightCache::fingerprint(zeros), make);
+}
+
+bool can_pack(const WeightOnly& /*format*/, const Node& node) {
+  return is_stored_whole(node.inputs[WeightOnly::kCodes]) &&
+         node.inputs[WeightOnly::kScales]->constant() != nullptr &&
+         node.inputs[WeightOnly::kZeros]->constant() != nullptr;
+}
+
+Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& epilogue, Lowering& with) {
+  const ops::Dequantise& blocks = format.blocks;
+  const Tensor& codes = *node.inputs[WeightOnly::kCodes]->constant();
+  const Tensor& scales = *node.inputs[WeightOnly::kScales]->constant();
+  const Tensor& zeros = *node.inputs[WeightOnly::kZeros]->constant();
+  const int bits = blocks.packed_bits != 0 ? blocks.packed_bits : bits_of(codes.dtype());
+  const int64_t depth = codes.shape()[0] * (blocks.packed_bits != 0 ? 8 / bits : 1);
+  const int64_t columns = codes.shape()[1];
+  const int64_t block = blocks.block != 0 ? std::min(blocks.block, depth) : depth;
+  const std::string recipe =
+      fmt::format("weight-only {} {} {}{}{}", blocks.attributes(), format.rounds_input, epilogue.recipe(),
+                  WeightCache::fingerprint(scales), WeightCache::fingerprint(zeros));
+  return with.weights.get(codes, recipe, [&](const Tensor& /*codes*/) -> ProductWeights {
+    const auto by_block = [&](const Tensor& some) {
+      return floats_of(ops::expanded(some, {ceil_div(depth, block), columns}));
+    };
+    const kernels::QuantisedBlocks source{bytes_of(codes),  bits,           blocks.packed_bits != 0, block,
+                                          by_block(scales), by_block(zeros)};
+    auto packed = std::make_unique<kernels::WeightOnlyWeights>(
+        source, depth, columns, epilogue.scales(),
+        kernels::WeightOnlyWeights::tile_for(bits, format.rounds_input), with.pool);
+    release_pages(scales);
+    return {std::move(packed), format.rounds_input ? "weight_only_int8" : "weight_only"};
+  });
+}
+
+}  // namespace
+
+bool can_pack_weights(const Node& node) {
+  const ops::FusedProduct& op = *ops::as_product(*node.op);
+  const auto scale_and_bias = std::span(node.inputs).last(op.epilogue.operand_count()).first(2);
+  return std::ranges::all_of(scale_and_bias, &Value::constant) &&
+         std::visit([&](const auto& format) { return can_pack(format, node); }, op.format);
+}
+
+Packed pack_weights(const Node& node, const LoweredEpilogue& epilogue, Lowering& with) {
+  return std::visit([&](const auto& format) { return pack(format, node, epilogue, with); },
+                    ops::as_product(*node.op)->format);
+}
+
+}  // namespace unbent::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "backends/cpu/epilogue.h"
+#include "kernels/cpu/product/formats/packed_weights.h"
+
+// From an op's weight format to a kernel's. A new format has a `can_pack` and a `pack` in product_weights.cc.
+
+namespace unbent::cpu {
+
+struct ProductWeights {
+  std::unique_ptr<const kernels::PackedWeights> packed;
+  /// For profiles and timing caches.
+  std::string_view format;
+};
+
+/// Whether the product engine takes this FusedProduct by itself. Float32 convolutions have more methods.
+bool can_pack_weights(const Node& node);
+
+/// Floats take in the epilogue's scales. Integers cannot.
+std::shared_ptr<const ProductWeights> pack_weights(const Node& node, const LoweredEpilogue& epilogue,
+                                                   Lowering& with);
+
+}  // namespace unbent::cpu

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <limits>
+
+#include "kernels/cpu/activation.h"
+#include "kernels/cpu/product/matrix.h"
+
+namespace unbent::kernels {
+
+struct MapStep;
+
+/// Where results go, and as what type.
+struct Output {
+  /// Float32.
+  Output(OutputRows rows = {})
+      : bytes{reinterpret_cast<std::byte*>(rows.data), rows.stride * int64_t{sizeof(float)}} {}
+  /// Whatever `conversion`, the one step of a Map, makes of float32: float16, say, or quantised bytes.
+  /// `stride` counts elements.
+  Output(void* data, int64_t stride, const MapStep& conversion);
+
+  Output from(int64_t row, int64_t column) const {
+    Output part = *this;
+    part.bytes.data += row * bytes.stride + column * element_size;
+    return part;
+  }
+
+  /// If there is no conversion.
+  OutputRows floats() const { return as_rows_of<float>(bytes); }
+
+  RowsOf<std::byte> bytes;
+  int64_t element_size = sizeof(float);
+  const MapStep* conversion = nullptr;
+};
+
+/// What a product or convolution does to its sums on their way out:
+///
+///   out = convert(clamp(activation(sum + bias) * gate + residual, low, high))
+///
+/// Every part is optional. `gate` or `residual` may be a float32 output itself, with the same stride.
+struct Epilogue {
+  /// One for each column.
+  const float* bias = nullptr;
+  Activation activation;
+  Rows gate;
+  Rows residual;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  Output out;
+
+  /// The epilogue of the part of the output that starts at this element.
+  Epilogue from(int64_t row, int64_t column) const {
+    return {bias == nullptr ? nullptr : bias + column,
+            activation,
+            gate.from(row, column),
+            residual.from(row, column),
+            low,
+            high,
+            out.from(row, column)};
+  }
+
+  bool clamps() const {
+    return low != -std::numeric_limits<float>::infinity() || high != std::numeric_limits<float>::infinity();
+  }
+
+  /// Whether a bias, a residual and a clamp are all there is, which kernels apply in registers.
+  bool is_simple() const {
+    return activation.kind == Activation::Kind::None && gate.data == nullptr && out.conversion == nullptr;
+  }
+
+  /// The same function, with a lone clamping activation moved to the final clamp.
+  Epilogue simplified() const {
+    if (activation.kind != Activation::Kind::Clamp || gate.data != nullptr || residual.data != nullptr ||
+        clamps()) {
+      return *this;
+    }
+    return {.bias = bias, .low = activation.alpha, .high = activation.beta, .out = out};
+  }
+};
+
+/// Applies all of `epilogue` but its bias. It may overwrite `sums`, which may be a float32 output unless the
+/// gate or residual is.
+void finish_rows(const Epilogue& epilogue, OutputRows sums, int64_t rows, int64_t columns);
+
+}  // namespace unbent::kernels

@@ -1,0 +1,107 @@
+#include "kernels/cpu/product/formats/int8.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/product/formats/int8_steps.h"
+
+namespace unbent::kernels {
+namespace {
+
+/// Depths are padded to a multiple of this.
+constexpr int64_t kUnit = sizeof(uint64_t);
+constexpr uint64_t kSignBits = 0x8080808080808080;
+
+/// The words of one panel.
+std::vector<int32_t> pack_bytes(ByteMatrix source, const int64_t* zero_points, int64_t depth,
+                                Interval columns, const Tile& tile) {
+  const int64_t width = tile.columns;
+  const int64_t group = tile.right == Right::BytesBy8 ? 8 : 4;
+  std::vector<int32_t> words((2 + round_up(depth, kUnit) / kWordBytes) * width);
+  auto* bytes = reinterpret_cast<int8_t*>(words.data() + 2 * width);
+  for (int64_t j = 0; j < columns.size(); ++j) {
+    const int64_t column = columns.begin + j;
+    int low = INT16_MAX;
+    int high = INT16_MIN;
+    for (int64_t k = 0; k < depth; ++k) {
+      low = std::min(low, source.at(k, column));
+      high = std::max(high, source.at(k, column));
+    }
+    // As near the zero point as int8 allows: that keeps the weights small, and often leaves nothing over.
+    const int centre = std::clamp(static_cast<int>(zero_points[column]), high - INT8_MAX, low - INT8_MIN);
+    int64_t sum = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t within = k & (group - 1);
+      sum += bytes[(k - within) * width + j * group + within] =
+          static_cast<int8_t>(source.at(k, column) - centre);
+    }
+    words[j] = static_cast<int32_t>(sum);
+    words[width + j] = static_cast<int32_t>(zero_points[column]) - centre;
+  }
+  if (tile.right == Right::BytesInSteps) cut_into_steps(words, 2 * width, width);
+  return words;
+}
+
+/// Of the bytes as unsigned ones, once `flipped` is taken from them.
+int64_t sum_of_bytes(std::span<const uint64_t> units, uint64_t flipped) {
+  constexpr uint64_t kEvenBytes = 0x00ff00ff00ff00ff;
+  constexpr uint64_t kEachPair = 0x0001000100010001;
+  uint64_t sum = 0;
+  for (const uint64_t unit : units)
+    sum += (((unit ^ flipped) & kEvenBytes) + (((unit ^ flipped) >> 8) & kEvenBytes)) * kEachPair >> 48;
+  return static_cast<int64_t>(sum);
+}
+
+}  // namespace
+
+Int8Weights::Int8Weights(ByteMatrix source, const int64_t* zeros, int64_t depth, int64_t columns,
+                         ThreadPool& pool, const Tile& tile)
+    : PackedWeights(depth, columns), tile_(&tile), starts_{0} {
+  const int64_t width = tile.columns;
+  std::vector<std::vector<int32_t>> panels(ceil_div(columns, width));
+  pool.for_each(std::ssize(panels), [&](int64_t index) {
+    panels[index] =
+        pack_bytes(source, zeros, depth, {index * width, std::min((index + 1) * width, columns)}, tile);
+  });
+  for (const std::vector<int32_t>& words : panels) {
+    starts_.push_back(starts_.back() + std::ssize(words) * kWordBytes);
+    has_zeros_ = has_zeros_ || std::ranges::count(std::span(words).subspan(width, width), 0) != width;
+  }
+  memory_ = allocate_weights(starts_.back(), pool);
+  for (size_t i = 0; i < panels.size(); ++i)
+    std::memcpy(memory_.get() + starts_[i], panels[i].data(), starts_[i + 1] - starts_[i]);
+}
+
+Method Int8Weights::method(const LeftOperand& a, int64_t /*rows*/) const {
+  constexpr int64_t kFewestRows = 48;
+  constexpr int64_t kMostRows = 96;
+  const bool in_place = a.lies_in_rows() && !flips(a) && !has_zeros_ && depth() % kUnit == 0;
+  return {tile_, kFewestRows, kMostRows, in_place ? 0 : round_up(depth(), kUnit) + (has_zeros_ ? kUnit : 0)};
+}
+
+void Int8Weights::describe(const LeftOperand& a, Strip& strip) const {
+  strip.depth = round_up(depth(), kUnit) / kWordBytes;
+  strip.left_zero = a.quantised.zero + (!flips(a) ? 0 : a.quantised.is_signed ? -INT8_MIN : INT8_MIN);
+  strip.has_zeros = has_zeros_;
+}
+
+int64_t Int8Weights::prepare_rows(const LeftOperand& a, Interval rows, RowsOf<std::byte> to,
+                                  int64_t* /*refused*/) const {
+  const RowsOf<uint64_t> units = as_rows_of<uint64_t>(to);
+  const int64_t count = ceil_div(depth(), kUnit);
+  const uint64_t sign = a.quantised.is_signed ? kSignBits : 0;
+  // The padding adds nothing to a row's sum.
+  for (int64_t row = 0; row < rows.size() && depth() % kUnit != 0; ++row) units.row(row)[count - 1] = sign;
+  a.write(rows, depth(), to);
+  const int64_t unsigned_zero = a.quantised.zero - (a.quantised.is_signed ? INT8_MIN : 0);
+  for (int64_t row = 0; row < rows.size() && has_zeros_; ++row) {
+    const auto sum =
+        static_cast<int32_t>(sum_of_bytes(std::span(units.row(row), count), sign) - depth() * unsigned_zero);
+    std::memcpy(units.row(row) + count, &sum, sizeof sum);
+  }
+  for (int64_t row = 0; row < rows.size() && flips(a); ++row) {
+    for (uint64_t& unit : std::span(units.row(row), count)) unit ^= kSignBits;
+  }
+  return 0;
+}
+
+}  // namespace unbent::kernels

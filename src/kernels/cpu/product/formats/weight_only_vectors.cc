@@ -1,0 +1,78 @@
+#include "kernels/cpu/product/formats/weight_only_vectors.h"
+
+#include "kernels/cpu/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/product/formats/weight_only_vectors.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/product/tiles/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+namespace {
+
+template <int kBits>
+HWY_FLATTEN void expand(const Strip& strip, float* to) {
+  BlockReader<kPanelVectors> reader(strip);
+  for (int64_t k = 0; k < strip.depth;) {
+    const int64_t end = reader.enter_block(k);
+    Floats zeros[kPanelVectors];
+    Floats scales[kPanelVectors];
+    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
+      zeros[v] = reader.zero(v);
+      scales[v] = reader.scale(v);
+    }
+    for (; k < end; k += 32 / kBits) {
+      reader.for_each_code<kBits>(zeros, [&](int i, int v, Floats weight) HWY_ATTR {
+        store_floats(weight * scales[v], to + (k + i) * kPanelWidth + v * kFloatLanes);
+      });
+    }
+  }
+}
+
+void round_run(const float* x, RoundedRun& run) {
+  Floats largest = splat(0);
+  Floats nan_unless_finite = splat(0);
+  for (int64_t i = 0; i < RoundedRun::kLength; i += kFloatLanes) {
+    largest = hn::Max(largest, hn::Abs(load_floats(x + i)));
+    nan_unless_finite = hn::MulAdd(load_floats(x + i), splat(0), nan_unless_finite);
+  }
+  const Floats scale = hn::Max(hn::MaxOfLanes(FloatTag(), largest) / splat(INT8_MAX),
+                               splat(std::numeric_limits<float>::min()));
+  const hn::Rebind<int8_t, IntTag> bytes;
+  Floats sum = nan_unless_finite;
+  for (int64_t i = 0; i < RoundedRun::kLength; i += kFloatLanes) {
+    const Ints codes = hn::NearestInt(load_floats(x + i) / scale);
+    hn::StoreU(hn::DemoteTo(bytes, codes), bytes, run.codes + i);
+    sum += to_floats(codes);
+  }
+  run.scale = hn::GetLane(scale);
+  run.sum_of_codes = sum_of_lanes(sum);
+}
+
+}  // namespace
+
+void expand_codes(int bits, const Strip& strip, float* to) { (bits == 4 ? expand<4> : expand<8>)(strip, to); }
+
+void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < depth / RoundedRun::kLength; ++i)
+      round_run(a.row(row) + i * RoundedRun::kLength, to.row(row)[i]);
+  }
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+void expand_codes(int bits, const Strip& strip, float* to) { UNBENT_DISPATCH(expand_codes)(bits, strip, to); }
+
+void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to) {
+  UNBENT_DISPATCH(round_runs)(a, rows, depth, to);
+}
+
+}  // namespace unbent::kernels
+#endif

@@ -1,0 +1,214 @@
+#include "kernels/cpu/product/product.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/cancellation.h"
+#include "base/memory.h"
+
+namespace unbent::kernels {
+namespace {
+
+/// As many as have their sums finished together, while those are in the first cache.
+constexpr int64_t kStripTiles = 16;
+
+/// Takes one share's rows, once they are prepared, past its panels.
+class Sweep {
+ public:
+  /// `epilogue` starts at the share's first row, and at column 0.
+  Sweep(const Method& method, const Share& share, const Epilogue& epilogue, Strip& strip)
+      : tile_(*method.tile),
+        share_(share),
+        epilogue_(epilogue),
+        strip_(strip),
+        a_(strip.a),
+        heights_(share.rows.size(), tile_.rows) {
+    strip.low = epilogue.low;
+    strip.high = epilogue.high;
+  }
+
+  void run(const PackedWeights& b, const float* scales, std::byte* panel_room) {
+    const int64_t width = tile_.columns;
+    const int64_t skipped = share_.depths.begin * width * kWordBytes;
+    const std::byte* panel = b.panel(share_.columns.begin);
+    for (int64_t column = share_.columns.begin; column < share_.columns.end; column += width) {
+      const int64_t count = std::min(width, share_.columns.end - column);
+      const std::byte* next =
+          b.panel(column + width < share_.columns.end ? column + width : share_.next_column);
+      if (panel_room != nullptr) b.expand_panel(column, panel_room);
+      strip_.panel = panel_room != nullptr ? panel_room : panel + skipped;
+      strip_.bias = padded(epilogue_.bias, column, count, last_bias_);
+      strip_.scales = padded(scales, column, count, last_scales_);
+      tile_.fetch_meanwhile(panel_room != nullptr ? panel_room : next, heights_, strip_);
+      multiply_rows({0, heights_.taller_rows}, heights_.lower + 1, column, count);
+      multiply_rows({heights_.taller_rows, heights_.rows}, heights_.lower, column, count);
+      panel = next;
+    }
+  }
+
+ private:
+  /// A tile reads a whole panel's worth.
+  const float* padded(const float* by_column, int64_t column, int64_t count, float* room) const {
+    if (by_column == nullptr) return nullptr;
+    if (count == tile_.columns) return by_column + column;
+    std::fill(std::copy_n(by_column + column, count, room), room + tile_.columns, 0.0F);
+    return room;
+  }
+
+  void multiply_rows(Interval rows, int64_t height, int64_t column, int64_t count) {
+    if (rows.size() == 0) return;
+    const bool half = 2 * count <= tile_.columns && tile_.half[1] != nullptr;
+    const bool deep = strip_.depth > kDeepestSum && tile_.right == Right::Floats;
+    const bool in_registers = epilogue_.is_simple() && count * (half ? 2 : 1) == tile_.columns && !deep;
+    Tile::Function* function = (half ? tile_.half : tile_.whole)[height];
+    const Rows operand = epilogue_.residual.data != nullptr ? epilogue_.residual : epilogue_.gate;
+    strip_.clamps = in_registers && epilogue_.clamps();
+    for (int64_t row = rows.begin, size = 0; row < rows.end; row += size) {
+      size = std::min(kStripTiles * height, rows.end - row);
+      const Output out = epilogue_.out.from(row, column);
+      strip_.a = a_.from(row, 0);
+      strip_.written_next = as_bytes(out.bytes);
+      strip_.read_next = operand.from(row, column);
+      strip_.residual = in_registers ? strip_.read_next : Rows();
+      strip_.to = in_registers ? out.floats() : OutputRows{spilled_, tile_.columns};
+      deep ? sum_in_runs(function, size) : function(strip_, 0, size);
+      if (!in_registers) finish_rows(epilogue_.from(row, column), strip_.to, size, count);
+    }
+  }
+
+  void sum_in_runs(Tile::Function* function, int64_t rows) const {
+    Strip run = strip_;
+    run.bias = nullptr;
+    for (int64_t left = strip_.depth; left > 0; left -= run.depth) {
+      poll_cancellation();
+      run.depth = std::min(kSumRun, left);
+      const std::byte* next = run.panel + run.depth * tile_.columns * kWordBytes;
+      tile_.fetch_meanwhile(next, Heights(rows, tile_.rows), run);
+      function(run, 0, rows);
+      run.a.data += run.depth * kWordBytes;
+      run.panel = next;
+      run.residual = {run.to.data, run.to.stride};
+    }
+    // A run of no terms adds the bias, which must come last.
+    run.depth = 0;
+    run.bias = strip_.bias;
+    function(run, 0, rows);
+  }
+
+  const Tile& tile_;
+  const Share& share_;
+  const Epilogue& epilogue_;
+  Strip& strip_;
+  RowsOf<const std::byte> a_;
+  Heights heights_;
+  float last_bias_[Tile::kMostColumns];
+  float last_scales_[Tile::kMostColumns];
+  alignas(kAlignment) float spilled_[kStripTiles * Tile::kMostRows * Tile::kMostColumns];
+};
+
+void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& method, const Share& share,
+                    const Epilogue& epilogue);
+
+/// Computes the refused rows by the exact weights, and the others by `sweep`. The former are finished first
+/// and stored last, since `sweep` may overwrite their residual.
+void mend_rows(const LeftOperand& a, const PackedWeights& exact, const Share& share, const Epilogue& epilogue,
+               std::span<const int64_t> refused, FunctionRef<void()> sweep) {
+  const int64_t count = std::ssize(refused);
+  const int64_t columns = share.columns.size();
+  const Scratch memory(count * (exact.depth() + share.columns.end + columns) * sizeof(float));
+  const OutputRows inputs{memory.as<float>(), exact.depth()};
+  const OutputRows sums{inputs.row(count), share.columns.end};
+  const OutputRows results{sums.row(count), columns};
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = share.rows.begin + refused[i];
+    a.write({row, row + 1}, exact.depth(), Output(inputs).from(i, 0).bytes);
+  }
+  const LeftOperand gathered = LeftOperand::of(Rows{inputs.data, inputs.stride}, count);
+  multiply_share(gathered, exact, exact.method(gathered, a.rows),
+                 {{0, count}, share.columns, share.depths, 0, share.next_column},
+                 {.bias = epilogue.bias, .out = sums});
+  for (int64_t i = 0; i < count; ++i) {
+    Epilogue own = epilogue.from(refused[i], share.columns.begin);
+    own.out.bytes.data = reinterpret_cast<std::byte*>(results.row(i));
+    finish_rows(own, sums.from(i, share.columns.begin), 1, columns);
+  }
+  sweep();
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(epilogue.out.from(refused[i], share.columns.begin).bytes.data, results.row(i),
+                columns * epilogue.out.element_size);
+  }
+}
+
+/// `epilogue` starts at the share's first row, and at column 0.
+void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& method, const Share& share,
+                    const Epilogue& epilogue) {
+  const int64_t rows = share.rows.size();
+  const int64_t row_room = round_up(rows * method.row_room, kAlignment);
+  const int64_t list_room = method.exact != nullptr ? rows * int64_t{sizeof(int64_t)} : 0;
+  std::optional<Scratch> room;
+  if (row_room + method.panel_room > 0) room.emplace(row_room + method.panel_room + list_room);
+
+  Strip strip;
+  strip.a = a.bytes.from(share.rows.begin, share.depths.begin * kWordBytes);
+  b.describe(a, strip);
+  if (share.depths.size() < b.depth()) strip.depth = share.depths.size();
+  std::span<int64_t> refused;
+  if (row_room > 0) {
+    auto* list = reinterpret_cast<int64_t*>(room->as<std::byte>() + row_room + method.panel_room);
+    strip.a = {room->as<std::byte>(), method.row_room};
+    refused = std::span(list, b.prepare_rows(a, share.rows, {room->as<std::byte>(), method.row_room}, list));
+  }
+  const auto sweep = [&] {
+    Sweep(method, share, epilogue, strip)
+        .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr);
+  };
+  if (refused.empty()) return sweep();
+  if (3 * std::ssize(refused) <= rows) return mend_rows(a, *method.exact, share, epilogue, refused, sweep);
+  multiply_share(a, *method.exact, method.exact->method(a, a.rows), share, epilogue);
+}
+
+/// Each layer of the depth gives sums of its own, which are then added in order.
+void multiply_layers(const LeftOperand& a, const PackedWeights& b, const Method& method,
+                     const Partition& partition, const Epilogue& epilogue, ThreadPool& pool) {
+  const int64_t size = a.rows * b.columns();
+  const Scratch memory(partition.layers() * size * sizeof(float));
+  const OutputRows sums{memory.as<float>(), b.columns()};
+  pool.for_each(partition.tasks(), [&](int64_t task) {
+    const Share share = partition[task];
+    multiply_share(a, b, method, share, {.out = sums.from(share.layer * a.rows + share.rows.begin, 0)});
+  });
+  for (int64_t i = 0; i < size; ++i) {
+    for (int64_t layer = 1; layer < partition.layers(); ++layer) sums.data[i] += sums.data[layer * size + i];
+    if (epilogue.bias != nullptr) sums.data[i] += epilogue.bias[i % b.columns()];
+  }
+  finish_rows(epilogue, sums, a.rows, b.columns());
+}
+
+}  // namespace
+
+void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool,
+              Tiling tiling) {
+  if (a.rows == 0 || b.columns() == 0) return;
+  const Method method = b.method(a, a.rows);
+  const bool in_place = method.row_room + method.panel_room == 0;
+  const bool floats_in_place = in_place && method.tile->right == Right::Floats;
+  const Partition partition({.rows = a.rows,
+                             .depth = b.depth(),
+                             .columns = b.columns(),
+                             .tile_rows = method.tile->rows,
+                             .tile_columns = method.tile->columns,
+                             .fewest_rows = method.fewest_rows,
+                             .most_rows = method.most_rows,
+                             .row_bytes = method.row_room > 0 ? method.row_room : b.depth() * a.element_size,
+                             .prepares_rows = !floats_in_place,
+                             .may_cut_depth = floats_in_place},
+                            pool.size(), tiling);
+  const Epilogue simple = epilogue.simplified();
+  if (partition.layers() > 1) return multiply_layers(a, b, method, partition, simple, pool);
+  pool.for_each(partition.tasks(), [&](int64_t task) {
+    const Share share = partition[task];
+    multiply_share(a, b, method, share, simple.from(share.rows.begin, 0));
+  });
+}
+
+}  // namespace unbent::kernels

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "base/function_ref.h"
+#include "base/shape.h"
+#include "kernels/cpu/product/matrix.h"
+
+// A *tile* keeps the sums of a few rows and one *panel* of columns in registers, for the whole depth.
+// tiles.inc lists them. Both operands come in *words* of 32 bits, and a panel is rows of one word a column.
+
+namespace unbent::kernels {
+
+inline constexpr int64_t kWordBytes = 4;
+
+/// What a row of the left operand holds.
+enum class Left : uint8_t {
+  Floats,
+  /// The same, of so few rows that a tile would wait for each sum's latency. It keeps several sets of sums,
+  /// which rounds differently, so a product uses it for all its rows or for none.
+  FewFloats,
+  /// Floats `a_step` bytes apart. The tile is for operands that are in cache: it fetches nothing, and has no
+  /// epilogue but `kept`.
+  StridedFloats,
+  /// Two int16 to a word, then the float that they are multiplied by.
+  Int16,
+  /// Four bytes to a word, in an even number of words. If the panel has zeros, their sum follows.
+  UnsignedBytes,
+  SignedBytes,
+  /// RoundedRuns.
+  Runs,
+};
+
+/// What a panel holds.
+enum class Right : uint8_t {
+  Floats,
+  /// Two int16 to a word, then a row of the floats that they are multiplied by.
+  Int16,
+  /// A row of each column's sum, and one of its zero point. Then int8, with four or eight successive ones of
+  /// a column together.
+  BytesBy4,
+  BytesBy8,
+  /// For instructions that sum in 16 bits: BytesBy4 in steps that no input can overflow. After the sums and
+  /// zeros comes a row with the numbers of long steps (two rows each) and short ones (one), then the long
+  /// steps, the short ones, and the byte of the left row at which each starts.
+  BytesInSteps,
+  /// Blocks of weight-only codes. Each is a row of scales, one of zero points if the panel has zeros, then
+  /// unsigned codes: the first four of a word in the low bits of its bytes and, at 4 bits, the next four in
+  /// their high bits.
+  Codes4,
+  Codes8,
+};
+
+/// Stands for codes * scale.
+struct RoundedRun {
+  static constexpr int64_t kLength = 32;
+
+  int8_t codes[kLength];
+  float scale;
+  /// NaN if an element is not finite.
+  float sum_of_codes;
+};
+
+/// Some rows times one panel: to = clamp(a panel + bias + residual). What goes by columns is a panel wide.
+struct Strip {
+  RowsOf<const std::byte> a;
+  int64_t a_step = kWordBytes;
+  const std::byte* panel = nullptr;
+  /// In words of the left row; against codes, in elements.
+  int64_t depth = 0;
+
+  /// Of bytes: the left operand's zero point, and a factor for each column.
+  int32_t left_zero = 0;
+  const float* scales = nullptr;
+  /// Of bytes and codes.
+  bool has_zeros = false;
+  /// Of codes: the depths in a block, and the zero point of a panel that has none.
+  int64_t block = 0;
+  float common_zero = 0;
+
+  const float* bias = nullptr;
+  Rows residual;
+  bool clamps = false;
+  float low = 0;
+  float high = 0;
+  /// Of Left::StridedFloats: if set, what `to` holds is multiplied by these, and added.
+  const float* kept = nullptr;
+  OutputRows to;
+
+  /// Rows to fetch while a tile is computed, if any: those of the real output, and of its gate or residual.
+  RowsOf<const std::byte> written_next;
+  Rows read_next;
+  /// Weights to fetch for later, and how far each turn moves on in them. They may not exist.
+  uintptr_t ahead = 0;
+  int64_t ahead_step = 0;
+};
+
+/// Rows cut into tiles whose heights differ by one at most, so that none is needlessly thin.
+struct Heights {
+  Heights(int64_t rows, int64_t tallest)
+      : rows(rows),
+        tiles(ceil_div(rows, tallest)),
+        lower(rows / tiles),
+        taller_rows((rows - lower * tiles) * (lower + 1)) {}
+
+  int64_t rows;
+  int64_t tiles;
+  int64_t lower;
+  /// The first so many are in tiles of `lower + 1`.
+  int64_t taller_rows;
+};
+
+struct Tile {
+  static constexpr int64_t kMostRows = 8;
+  static constexpr int64_t kMostColumns = 48;
+  /// Words of a row that one turn of a tile's loop takes.
+  static constexpr int64_t kTurn = 4;
+
+  /// Multiplies the rows from `begin` to `end`, in tiles of one height.
+  using Function = void(Strip& strip, int64_t begin, int64_t end);
+  using ByHeight = std::array<Function*, kMostRows + 1>;
+
+  /// Has the tiles of a strip share the fetching of the panel that comes next.
+  void fetch_meanwhile(const std::byte* next_panel, const Heights& heights, Strip& strip) const {
+    constexpr int64_t kStreamDistance = 2048;
+    const int64_t turn_bytes = kTurn * columns * kWordBytes;
+    const bool streams = heights.tiles == 1;
+    strip.ahead = streams ? reinterpret_cast<uintptr_t>(strip.panel) + kStreamDistance
+                          : reinterpret_cast<uintptr_t>(next_panel);
+    strip.ahead_step = streams ? turn_bytes : ceil_div(turn_bytes, heights.tiles);
+  }
+
+  void multiply(const Heights& heights, Strip& strip) const {
+    if (heights.taller_rows > 0) whole[heights.lower + 1](strip, 0, heights.taller_rows);
+    whole[heights.lower](strip, heights.taller_rows, heights.rows);
+  }
+
+  std::string_view name;
+  std::string_view extension;
+  Left left;
+  Right right;
+  int64_t rows;
+  int64_t columns;
+  ByHeight whole;
+  /// For the first half of a panel's columns. Null if the tile has no such form.
+  ByHeight half;
+};
+
+/// The tiles that the active target can run, worst first.
+std::span<const Tile> usable_tiles();
+
+/// The best of those for which `suits` holds. There must be one.
+const Tile& best_tile(FunctionRef<bool(const Tile&)> suits);
+const Tile& best_tile(Left left, Right right);
+
+/// The best for float32 panels and a left operand of so many rows.
+const Tile& float_tile(int64_t rows = Tile::kMostRows);
+
+/// For Left::StridedFloats, and panels of one to three vectors or as wide as `float_tile`'s.
+const Tile& strided_tile(int64_t columns);
+
+}  // namespace unbent::kernels

@@ -1,0 +1,34 @@
+// Every tile. Dispatch, the tests and product_bench come from these lines. Where several suit a product, the
+// last that the processor can run is taken.
+//
+// UNBENT_TILE(extension that it needs (target.cc), left, right, most rows, vectors of columns, kernel)
+
+UNBENT_TILE("", Floats, Floats, 6, kPanelVectors, FloatKernel<false>)
+UNBENT_TILE("", FewFloats, Floats, 3, kPanelVectors, FloatKernel<true>)
+UNBENT_TILE("", StridedFloats, Floats, 8, 1, StridedKernel)
+UNBENT_TILE("", StridedFloats, Floats, 6, 2, StridedKernel)
+UNBENT_TILE("", StridedFloats, Floats, 4, 3, StridedKernel)
+UNBENT_TILE("", Floats, Codes4, 1, kPanelVectors, CodeKernel<4>)
+UNBENT_TILE("", Floats, Codes8, 1, kPanelVectors, CodeKernel<8>)
+
+#if HWY_TARGET <= HWY_AVX2
+UNBENT_TILE("", Int16, Int16, 6, 2, Int16Kernel<Vpmaddwd>)
+UNBENT_TILE("", UnsignedBytes, BytesInSteps, HWY_TARGET == HWY_AVX2 ? 3 : 4, 2, ByteKernel<VpmaddubswSteps>)
+UNBENT_TILE("", Runs, Codes4, 4, 2, RunKernel<Vpmaddubsw>)
+UNBENT_TILE("vnni", Int16, Int16, 6, 2, Int16Kernel<ByLanes<Vpdpwssd>>)
+UNBENT_TILE("vnni", UnsignedBytes, BytesBy4, 6, 2, ByteKernel<ByWords<Vpdpbusd>>)
+UNBENT_TILE("vnni", Runs, Codes4, 4, 2, RunKernel<Vpdpbusd>)
+#else
+UNBENT_TILE("", StridedFloats, Floats, 6, 4, StridedKernel)
+UNBENT_TILE("", Int16, Int16, 4, 4, Int16Kernel<ByLanes<PortableInt16Dot>>)
+#endif
+
+#if HWY_TARGET == HWY_SCALAR
+UNBENT_TILE("", UnsignedBytes, BytesBy4, 2, 4, ByteKernel<ByWords<PortableByteDot>>)
+UNBENT_TILE("", Runs, Codes4, 2, 4, RunKernel<PortableByteDot>)
+#endif
+
+#if HWY_TARGET == HWY_NEON
+UNBENT_TILE("", SignedBytes, BytesBy4, 4, 4, ByteKernel<ByWords<Smull>>)
+UNBENT_TILE("", Runs, Codes4, 4, 4, RunKernel<Smull>)
+#endif
