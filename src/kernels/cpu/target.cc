@@ -1,5 +1,7 @@
 #include "kernels/cpu/target.h"
 
+#include <sys/auxv.h>
+
 #include <cstdlib>
 
 #include "base/check.h"
@@ -28,6 +30,7 @@ std::vector<Target> available_targets() {
 #endif
 #elif defined(__aarch64__)
   targets.push_back({"neon", Vectors::Neon, ""});
+  add_if((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, {"neon_dotprod", Vectors::Neon, "dotprod"});
 #endif
   return targets;
 }

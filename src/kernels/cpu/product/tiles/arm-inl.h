@@ -25,6 +25,18 @@ struct Smull {
   }
 };
 
+// These are assembly, since intrinsics would need every kernel compiled for more targets.
+
+/// Signed bytes times signed ones.
+struct Sdot {
+  static HWY_INLINE Words add(Words a, Words b, Words sum) {
+    asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+                 : "+w"(sum.raw)
+                 : "w"(a.raw), "w"(b.raw));
+    return sum;
+  }
+};
+
 #endif
 
 }  // namespace unbent::kernels::HWY_NAMESPACE

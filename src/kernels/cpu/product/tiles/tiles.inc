@@ -31,4 +31,6 @@ UNBENT_TILE("", Runs, Codes4, 2, 4, RunKernel<PortableByteDot>)
 #if HWY_TARGET == HWY_NEON
 UNBENT_TILE("", SignedBytes, BytesBy4, 4, 4, ByteKernel<ByWords<Smull>>)
 UNBENT_TILE("", Runs, Codes4, 4, 4, RunKernel<Smull>)
+UNBENT_TILE("dotprod", SignedBytes, BytesBy4, 6, 4, ByteKernel<ByWords<Sdot>>)
+UNBENT_TILE("dotprod", Runs, Codes4, 3, 4, RunKernel<Sdot>)
 #endif
