@@ -31,6 +31,7 @@ std::vector<Target> available_targets() {
 #elif defined(__aarch64__)
   targets.push_back({"neon", Vectors::Neon, ""});
   add_if((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, {"neon_dotprod", Vectors::Neon, "dotprod"});
+  add_if((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0, {"neon_i8mm", Vectors::Neon, "i8mm"});
 #endif
   return targets;
 }

@@ -33,4 +33,5 @@ UNBENT_TILE("", SignedBytes, BytesBy4, 4, 4, ByteKernel<ByWords<Smull>>)
 UNBENT_TILE("", Runs, Codes4, 4, 4, RunKernel<Smull>)
 UNBENT_TILE("dotprod", SignedBytes, BytesBy4, 6, 4, ByteKernel<ByWords<Sdot>>)
 UNBENT_TILE("dotprod", Runs, Codes4, 3, 4, RunKernel<Sdot>)
+UNBENT_TILE("i8mm", UnsignedBytes, BytesBy8, 6, 4, ByteKernel<UsmmlaPairs>)
 #endif
