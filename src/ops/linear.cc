@@ -29,6 +29,7 @@ Value* activate(Builder& b, const Epilogue& epilogue, Value* x) {
 }
 
 void check_epilogue(Inference& in, const Epilogue& epilogue, const Dims& result) {
+  UNBENT_CHECK(!epilogue.conversion || !epilogue.conversion->empty());
   const size_t first = in.size() - epilogue.operand_count();
   for (size_t i = first; i < in.size(); ++i) {
     const Dims expected = i < first + 2 ? Dims{result.back()} : result;
@@ -45,7 +46,8 @@ Value* finish(Builder& b, const Epilogue& epilogue, Value* sums, std::span<Value
   Value* y = activate(b, epilogue, apply(b, Fn::Add, {apply(b, Fn::Mul, {sums, operands[0]}), operands[1]}));
   if (epilogue.has_gate) y = apply(b, Fn::Mul, {y, operands[2]});
   if (epilogue.has_residual) y = apply(b, Fn::Add, {y, operands.back()});
-  return clamp_to(b, y, epilogue.clamp);
+  y = clamp_to(b, y, epilogue.clamp);
+  return epilogue.conversion ? map(b, *epilogue.conversion, {y}) : y;
 }
 
 }  // namespace
@@ -61,7 +63,8 @@ Facts FusedProduct::infer(Inference& in) const {
   Dims shape = result_shape(
       in, std::visit([&](const auto& chosen) { return chosen.check(in, count, column_axis()); }, format));
   check_epilogue(in, epilogue, shape);
-  return {tensor_fact(DType::F32, std::move(shape))};
+  return {
+      tensor_fact(epilogue.conversion ? epilogue.conversion->back().dtype : DType::F32, std::move(shape))};
 }
 
 Values FusedProduct::decompose(Builder& b, const Values& inputs) const {

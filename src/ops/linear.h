@@ -29,7 +29,7 @@ struct Range {
   void fields(Fields& f) { f("", low)("", high); }
 };
 
-/// result = clamp(activation(sums * scale + bias) * gate + residual)
+/// result = conversion(clamp(activation(sums * scale + bias) * gate + residual))
 ///
 /// Its operands are the last inputs of a node: `scale` and `bias`, constants with one element for each
 /// column of the result, then `gate` and `residual` if it has them, in the shape of the result.
@@ -42,11 +42,13 @@ struct Epilogue {
   bool has_gate = false;
   bool has_residual = false;
   Range clamp;
+  /// If any, from float32 to the dtype of the result. Only a backend adds one, after the portable passes.
+  std::optional<Formula> conversion;
 
   bool operator==(const Epilogue&) const = default;
   void fields(Fields& f) {
     f("activation", activation)("bounds", bounds, {})("slope", slope, 0);
-    f("gate", has_gate)("residual", has_residual)("limit", clamp, {});
+    f("gate", has_gate)("residual", has_residual)("limit", clamp, {})("", conversion, {});
   }
   size_t operand_count() const { return 2 + (has_gate ? 1 : 0) + (has_residual ? 1 : 0); }
 };

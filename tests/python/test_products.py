@@ -131,6 +131,40 @@ def test_pooling_with_a_window_past_the_padding(operator):
     checked_counts(*model_of({"x": (2, 11, 8, 10)}, f"y = {operator}{window}(x)"))
 
 
+@pytest.mark.parametrize(
+    "conversion", ["Cast<to = 10>(p)", "QuantizeLinear(p, step, u8)", "QuantizeLinear(p, step, i8)"]
+)
+@pytest.mark.parametrize(
+    ("product", "x", "w"),
+    [
+        ("MatMul", (130, 40), (40, 37)),
+        ("Conv", (2, 5, 9, 8), (21, 5, 2, 2)),
+        ("Conv<pads = [1, 1, 1, 1]>", (1, 32, 19, 21), (40, 32, 3, 3)),
+        ("Conv<group = 70, dilations = [2, 2]>", (1, 70, 9, 19), (70, 1, 3, 3)),
+        ("ConvTranspose<strides = [2, 2]>", (1, 6, 5, 7), (6, 9, 3, 3)),
+    ],
+)
+def test_a_product_stores_its_result_as_the_type_that_follows(product, x, w, conversion):
+    def session_and_feed(last):
+        body = f"q = {product}(x, w)  p = LeakyRelu(q)  y = {last}"
+        model, feed = model_of({"x": x}, body, w=w, step=0.125, u8=np.uint8(9), i8=np.int8(-9))
+        model.graph.output[0].ClearField("type")
+        return make_session(model, intra_op_num_threads=2), feed
+
+    plain, feed = session_and_feed("Identity(p)")
+    floats = plain.run(None, feed)[0]
+    session, _ = session_and_feed(conversion)
+    found = session.run(None, feed)[0]
+    if "Cast" in conversion:
+        expected = floats.astype(np.float16)
+    else:
+        zero, limits = (9, np.iinfo(np.uint8)) if "u8" in conversion else (-9, np.iinfo(np.int8))
+        expected = np.clip(np.rint(floats * 8) + zero, limits.min, limits.max).astype(limits.dtype)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    summary = session.inspect()
+    assert "Map" not in summary.operator_counts or summary.target == "baseline"
+
+
 def test_half_precision_rounds_products_but_not_odd_rows():
     model, feed = model_of({"x": (12, 96)}, "y = MatMul(x, w)", w=(96, 80))
     feed["x"][3, 5] = 1e5

@@ -306,7 +306,7 @@ def test_a_block_of_halves_still_fuses():
         s = Mul(d, d)  v = ReduceMean(s, last)  e = Add(v, tiny)  r = Sqrt(e)  n = Div(d, r)  y = MatMul(n, w) }"""
     model = model_of(graph, w=F16(normal(32, 32)), b=F16(normal(32)), tiny=F16(1e-3), last=[1])
     counts = make_session(model).inspect().operator_counts
-    assert (counts["Linear"], counts["Norm"], counts["Map"]) == (2, 1, 2)
+    assert (counts["Linear"], counts["Norm"], counts["Map"]) == (2, 1, 1)
 
 
 def test_a_unit_norm_of_halves_is_still_found():

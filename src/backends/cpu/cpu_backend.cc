@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/arrange_tables.h"
+#include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/tuner.h"
@@ -43,6 +44,7 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
 
 void CpuBackend::optimise(passes::Rewriter& rewriter) {
   arrange_tables(rewriter);
+  fuse_conversions(rewriter);
   find_row_chains(rewriter);
 }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/map/program.h"
+#include "ops/map.h"
+
 namespace unbent::cpu {
 namespace {
 
@@ -37,12 +40,37 @@ std::vector<float> elements_unless(float neutral, const Value* value) {
   return std::ranges::count(elements, neutral) == dense.count() ? std::vector<float>() : elements;
 }
 
+/// If the formula makes a smaller type of one float32 input, in a single loop.
+std::optional<kernels::MapStep> conversion_step(const Formula& formula) {
+  const DType to = formula.back().dtype;
+  if (to != DType::F16 && to != DType::U8 && to != DType::I8) return std::nullopt;
+  const auto program = kernels::MapProgram::compile(formula, std::array{DType::F32});
+  if (!program || program->steps.size() != 1) return std::nullopt;
+  const kernels::MapStep& step = program->steps[0];
+  return step.fn == Fn::Cast && step.args[0] == 0 ? std::optional(step) : std::nullopt;
+}
+
+Values fuse_conversion(Builder& b, const Node& node) {
+  const auto* map = node.as<ops::Map>();
+  if (map == nullptr || node.inputs.size() != 1 || passes::sole_user(node.inputs[0]) != &node) return {};
+  const Node* producer = node.inputs[0]->producer;
+  const ops::FusedProduct* product = producer != nullptr ? ops::as_product(*producer->op) : nullptr;
+  if (product == nullptr || product->epilogue.conversion || !conversion_step(map->formula)) return {};
+  const std::shared_ptr<ops::FusedProduct> fused = product->clone();
+  fused->epilogue.conversion = map->formula;
+  return b.add_all(fused, producer->inputs);
+}
+
 }  // namespace
+
+void fuse_conversions(passes::Rewriter& rewriter) { rewriter.apply({{"fuse conversion", fuse_conversion}}); }
 
 LoweredEpilogue::LoweredEpilogue(const ops::Epilogue& epilogue, const Node& node,
                                  std::vector<KernelInput>& inputs)
     : epilogue_(epilogue), activation_(activation_of(epilogue)) {
   const auto operands = std::span(node.inputs).last(epilogue.operand_count());
+  if (epilogue.conversion) conversion_ = conversion_step(*epilogue.conversion);
+  UNBENT_CHECK(conversion_.has_value() == epilogue.conversion.has_value());
   scales_ = elements_unless(1, operands[0]);
   bias_ = elements_unless(0, operands[1]);
   for (Value* operand : operands.subspan(2)) inputs.push_back({operand, Layout::Rows});
@@ -57,13 +85,15 @@ kernels::Epilogue LoweredEpilogue::bind(const Call& call) const {
   size_t last = call.input_count();
   const kernels::Rows residual = epilogue_.has_residual ? rows_of(call.input(--last)) : kernels::Rows();
   const kernels::Rows gate = epilogue_.has_gate ? rows_of(call.input(--last)) : kernels::Rows();
+  const View& out = call.output();
   return {bias_.empty() ? nullptr : bias_.data(),
           activation_,
           gate,
           residual,
           epilogue_.clamp.low,
           epilogue_.clamp.high,
-          kernels::OutputRows{call.output().as<float>(), call.output().row_stride()}};
+          conversion_ ? kernels::Output(out.data, out.row_stride(), *conversion_)
+                      : kernels::OutputRows{out.as<float>(), out.row_stride()}};
 }
 
 }  // namespace unbent::cpu

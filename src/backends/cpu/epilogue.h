@@ -1,12 +1,17 @@
 #pragma once
 
 #include "backends/cpu/lowering.h"
+#include "kernels/cpu/map/steps.h"
 #include "kernels/cpu/product/epilogue.h"
 #include "ops/linear.h"
+#include "passes/rewriter.h"
 
 namespace unbent::cpu {
 
 inline kernels::Rows rows_of(const View& view) { return {view.as<const float>(), view.row_stride()}; }
+
+/// Moves a cast to float16 or a quantisation into the epilogue of the product before it.
+void fuse_conversions(passes::Rewriter& rewriter);
 
 /// A node's epilogue in the kernels' terms. Its scale is for the weights to take in.
 class LoweredEpilogue {
@@ -26,6 +31,7 @@ class LoweredEpilogue {
  private:
   ops::Epilogue epilogue_;
   kernels::Activation activation_;
+  std::optional<kernels::MapStep> conversion_;
   std::vector<float> scales_;
   std::vector<float> bias_;
 };

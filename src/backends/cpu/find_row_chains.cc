@@ -21,7 +21,8 @@ bool has_fixed_width(const Value* value) { return value->dim(-1).is_constant() &
 
 bool has_rows(const Value* value) {
   const DType dtype = value->dtype();
-  return !value->is_sequence() && (dtype == DType::F32 || dtype == DType::U8 || dtype == DType::I8) &&
+  return !value->is_sequence() &&
+         (dtype == DType::F32 || dtype == DType::F16 || dtype == DType::U8 || dtype == DType::I8) &&
          value->rank() >= 2 && has_fixed_width(value);
 }
 
