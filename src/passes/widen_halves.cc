@@ -72,11 +72,11 @@ class Roundings {
   void mark_stored(const Region* region) {
     for (const Node* node = region->yield; node != nullptr; node = node->previous) {
       for (const Region* inner : node->regions) mark_stored(inner);
-      const bool narrow = !can_be_rebuilt(*node) && involves_halves(*node);
+      const bool in_halves = !can_be_rebuilt(*node) && involves_halves(*node);
       const bool stored = !node->outputs.empty() && stored_[node->output()->id];
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         const bool copies = node->op->is_view() || node->op->moves(i) || cast_operand(node) != nullptr;
-        const bool rounds = narrow && (has_halves(node->inputs[i]) || node->as<ops::Map>() != nullptr);
+        const bool rounds = in_halves && (has_halves(node->inputs[i]) || node->as<ops::Map>() != nullptr);
         if (rounds || (stored && copies)) stored_[node->inputs[i]->id] = true;
       }
     }
@@ -86,7 +86,7 @@ class Roundings {
   std::vector<bool> stored_;
 };
 
-/// Moving halves is cheap, and keeps tables and caches narrow. But a view that need not be rounded is
+/// Moving halves is cheap, and keeps tables and caches small. But a view that need not be rounded is
 /// widened, so that no cast stands between it and the op that reads through it.
 bool only_moves_halves(const Node& node, bool rounds) {
   if (node.op->is_view() && node.as<ops::Slice>() == nullptr) return rounds && !wide_source(node.inputs[0]);

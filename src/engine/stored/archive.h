@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <map>
 
 #include "ir/fact.h"
@@ -47,9 +46,7 @@ class Encoder {
 
   template <class T>
   void put(const T& item) {
-    if constexpr (std::is_floating_point_v<T>) {
-      put(std::bit_cast<int64_t>(static_cast<double>(item)));
-    } else if constexpr (std::is_scalar_v<T>) {
+    if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
       put(static_cast<int64_t>(item));
     } else if constexpr (std::is_same_v<T, std::string>) {
       put(std::string_view(item));
@@ -111,9 +108,7 @@ class Decoder {
 
   template <class T>
   void get(T& item) {
-    if constexpr (std::is_floating_point_v<T>) {
-      item = static_cast<T>(std::bit_cast<double>(read<int64_t>()));
-    } else if constexpr (std::is_enum_v<T>) {
+    if constexpr (std::is_enum_v<T>) {
       item = static_cast<T>(read_within(0, static_cast<int64_t>(last_of(*this, item))));
     } else if constexpr (std::is_integral_v<T>) {
       item = static_cast<T>(read_within(std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
