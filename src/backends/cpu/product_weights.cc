@@ -4,7 +4,7 @@
 
 #include "base/elements.h"
 #include "base/platform/mapped_file.h"
-#include "kernels/cpu/product/formats/int16.h"
+#include "kernels/cpu/product/formats/choice.h"
 #include "kernels/cpu/product/formats/int8.h"
 #include "kernels/cpu/product/formats/weight_only.h"
 #include "ops/strided.h"
@@ -15,7 +15,8 @@ namespace {
 
 using ops::IntegerWeights;
 using ops::WeightOnly;
-using Packed = std::shared_ptr<const ProductWeights>;
+using Packed = std::shared_ptr<const kernels::PackedWeights>;
+using Made = std::unique_ptr<const kernels::PackedWeights>;
 
 static_assert(WeightOnly::kRun == kernels::RoundedRun::kLength);
 
@@ -34,6 +35,11 @@ bool is_stored_whole(const Value* weights) {
   return tensor != nullptr && tensor->count() > 0 && extent_of(*tensor).size() >= tensor->bytes();
 }
 
+Packed get(Lowering& with, const Tensor& weights, const std::string& recipe, FunctionRef<Made(const Tensor&)> make) {
+  const std::shared_ptr<const Made> made = with.weights.get(weights, recipe, make);
+  return {made, made->get()};
+}
+
 bool can_pack(const ops::Float32Weights& /*format*/, const Node& node) {
   return node.as<ops::Linear>() != nullptr &&
          std::ranges::all_of(ops::as_product(*node.op)->weights(node.inputs), &Value::constant);
@@ -44,21 +50,19 @@ Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const Lower
             Lowering& with) {
   const std::span<Value* const> parts = ops::as_product(*node.op)->weights(node.inputs);
   const int64_t depth = parts[0]->dim(0).value();
-  const bool rounds = with.options.precision == Precision::Fp16 &&
-                      kernels::Int16Weights::pays_off(depth, node.output()->dim(-1).value()) &&
-                      passes::may_take_shortcuts(node);
-  std::string recipe = fmt::format("linear {} {}", rounds, epilogue.recipe());
-  std::vector<kernels::Float32Weights::Columns> columns;
+  const int64_t columns = node.output()->dim(-1).value();
+  const bool half = with.options.precision == Precision::Fp16;
+  std::string recipe = fmt::format("linear {} {}", ops::as_product(*node.op)->reaches_jump, epilogue.recipe());
+  std::vector<kernels::JoinedColumns::Part> sources;
   for (const Value* part : parts) {
     recipe += WeightCache::fingerprint(*part->constant());
-    columns.push_back({floats_of(*part->constant()), part->dim(1).value()});
+    sources.push_back({floats_of(*part->constant()), part->dim(1).value()});
   }
-  return with.weights.get(Tensor(), recipe, [&](const Tensor& /*none*/) -> ProductWeights {
-    auto exact = std::make_unique<kernels::Float32Weights>(columns, depth, with.pool, epilogue.scales());
+  return get(with, Tensor(), recipe, [&](const Tensor& /*none*/) {
+    auto packed = kernels::pack_floats({kernels::JoinedColumns{sources, depth, epilogue.scales()}, depth, columns},
+                              {half, [&] { return passes::may_take_shortcuts(node); }}, with.pool);
     for (const Value* part : parts) release_pages(*part->constant());
-    if (auto rounded = rounds ? kernels::Int16Weights::round(*exact, with.pool) : std::nullopt)
-      return {std::make_unique<kernels::Int16Weights>(std::move(*rounded)), "int16"};
-    return {std::move(exact), "float32"};
+    return packed;
   });
 }
 
@@ -80,13 +84,12 @@ Tensor as_matrix(const Tensor& filter) {
 Packed pack(const IntegerWeights& /*format*/, const Node& node, const LoweredEpilogue& /*epilogue*/,
             Lowering& with) {
   const Tensor& zeros = *node.inputs[IntegerWeights::kWeightZeros]->constant();
-  const auto make = [&](const Tensor& weights) -> ProductWeights {
+  const auto make = [&](const Tensor& weights) {
     const Tensor matrix = node.as<ops::FusedConv>() != nullptr ? as_matrix(weights) : weights;
-    return {std::make_unique<kernels::Int8Weights>(bytes_of(matrix), to_integers(zeros).data(),
-                                                   matrix.shape()[0], matrix.shape()[1], with.pool),
-            "int8"};
+    return std::make_unique<kernels::Int8Weights>(bytes_of(matrix), to_integers(zeros).data(),
+                                                  matrix.shape()[0], matrix.shape()[1], with.pool);
   };
-  return with.weights.get(*node.inputs[IntegerWeights::kWeights]->constant(),
+  return get(with, *node.inputs[IntegerWeights::kWeights]->constant(),
                           "integers " + WeightCache::fingerprint(zeros), make);
 }
 
@@ -108,7 +111,7 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
   const std::string recipe =
       fmt::format("weight-only {} {} {}{}{}", blocks.attributes(), format.rounds_input, epilogue.recipe(),
                   WeightCache::fingerprint(scales), WeightCache::fingerprint(zeros));
-  return with.weights.get(codes, recipe, [&](const Tensor& /*codes*/) -> ProductWeights {
+  return get(with, codes, recipe, [&](const Tensor& /*codes*/) {
     const auto by_block = [&](const Tensor& some) {
       return floats_of(ops::expanded(some, {ceil_div(depth, block), columns}));
     };
@@ -118,7 +121,7 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
         source, depth, columns, epilogue.scales(),
         kernels::WeightOnlyWeights::tile_for(bits, format.rounds_input), with.pool);
     release_pages(scales);
-    return {std::move(packed), format.rounds_input ? "weight_only_int8" : "weight_only"};
+    return packed;
   });
 }
 

@@ -7,17 +7,11 @@
 
 namespace unbent::cpu {
 
-struct ProductWeights {
-  std::unique_ptr<const kernels::PackedWeights> packed;
-  /// For profiles and timing caches.
-  std::string_view format;
-};
-
 /// Whether the product engine takes this FusedProduct by itself. Float32 convolutions have more methods.
 bool can_pack_weights(const Node& node);
 
 /// Floats take in the epilogue's scales. Integers cannot.
-std::shared_ptr<const ProductWeights> pack_weights(const Node& node, const LoweredEpilogue& epilogue,
+std::shared_ptr<const kernels::PackedWeights> pack_weights(const Node& node, const LoweredEpilogue& epilogue,
                                                    Lowering& with);
 
 }  // namespace unbent::cpu

@@ -46,7 +46,7 @@ class ProductKernel final : public Kernel {
     }
     epilogue_ = LoweredEpilogue(op.epilogue, node, lowered.inputs);
     weights_ = pack_weights(node, epilogue_, with);
-    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), weights_->format, packed().depth(),
+    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), packed().name(), packed().depth(),
                                packed().columns(), op.attributes());
   }
 
@@ -71,7 +71,7 @@ class ProductKernel final : public Kernel {
   double flops(Call& call) const override { return product_flops(call, packed().depth()); }
 
  private:
-  const kernels::PackedWeights& packed() const { return *weights_->packed; }
+  const kernels::PackedWeights& packed() const { return *weights_; }
   std::string_view kind() const { return window_ ? "conv" : "linear"; }
 
   void run_on(const LeftOperand& x, Call& call) const {
@@ -85,8 +85,10 @@ class ProductKernel final : public Kernel {
     // Few rows leave nothing to choose, and nor does one thread's tile of a chain.
     constexpr int64_t kFewRows = 12;
     if (!tuner_ || a.rows <= kFewRows || &call.pool() == &ThreadPool::serial()) return by(Tiling::Modelled);
+    // Pairs change nothing in how a product is best cut.
+    const std::string_view format = packed().name().substr(0, packed().name().find("_paired"));
     const std::string key =
-        fmt::format("{} {} {}x{}x{}", kind(), weights_->format, a.rows, packed().depth(), packed().columns());
+        fmt::format("{} {} {}x{}x{}", kind(), format, a.rows, packed().depth(), packed().columns());
     const int64_t bytes = packed().depth() * packed().columns() * int64_t{sizeof(float)};
     using enum Tiling;
     by(tuner_->choose({key, bytes, call.pool()},
@@ -95,7 +97,7 @@ class ProductKernel final : public Kernel {
 
   std::optional<LoweredWindow> window_;
   LoweredEpilogue epilogue_;
-  std::shared_ptr<const ProductWeights> weights_;
+  std::shared_ptr<const kernels::PackedWeights> weights_;
   std::shared_ptr<Tuner> tuner_;
 };
 

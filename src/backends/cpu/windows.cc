@@ -35,6 +35,12 @@ bool has_kernel(const Node& node, const ops::Window& window) {
   return node.inputs[0]->dtype() == DType::F32 && window.size.size() <= kMostAxes;
 }
 
+bool is_3x3(const ops::Window& window) {
+  const auto all_are = [](const auto& sizes, int64_t size) { return std::ranges::count(sizes, size) == 2; };
+  return window.size.size() == 2 && all_are(window.size, 3) && all_are(window.strides, 1) &&
+         all_are(window.dilations, 1);
+}
+
 /// `Packed` is Convolution or TransposedConvolution. Weights that are not constant are packed at each call.
 template <class Packed>
 class ConvKernel final : public Kernel {
@@ -43,6 +49,8 @@ class ConvKernel final : public Kernel {
       : window_(node, op.window, with.sizes),
         groups_(op.groups),
         taps_(count_of(op.window.size)),
+        half_(with.options.precision == Precision::Fp16),
+        is_3x3_(is_3x3(op.window)),
         tuner_(with.tuner) {
     inputs = {{node.inputs[0], Layout::Dense}};
     const Tensor* weights = node.inputs[1]->constant();
@@ -69,17 +77,15 @@ class ConvKernel final : public Kernel {
     return 2 * static_cast<double>(positions.count()) * static_cast<double>(per_element);
   }
 
+  std::string_view format() const { return packed_ ? packed_->format() : "float32"; }
+
  private:
   static constexpr bool kTransposed = std::is_same_v<Packed, TransposedConvolution>;
 
   Packed pack(const View& weights, ThreadPool& pool, FunctionRef<bool()> may_take_shortcuts) const {
-    kernels::Filter filter{weights.as<float>(), groups_, weights.dim(1), weights.dim(0) / groups_, taps_};
-    if constexpr (kTransposed) {
-      std::swap(filter.inputs, filter.outputs);
-      return {filter, epilogue_.scales(), pool};
-    } else {
-      return {filter, epilogue_.scales(), pool, may_take_shortcuts};
-    }
+    kernels::Filter filter{weights.as<float>(), groups_, weights.dim(1), weights.dim(0) / groups_, taps_, is_3x3_};
+    if (kTransposed) std::swap(filter.inputs, filter.outputs);
+    return {filter, epilogue_.scales(), {half_, may_take_shortcuts}, pool};
   }
 
   void convolve(const Packed& packed, Call& call) const {
@@ -101,8 +107,9 @@ class ConvKernel final : public Kernel {
   ConvMethod tuned_method(const std::vector<ConvMethod>& methods, Call& call,
                           FunctionRef<void(ConvMethod)> run) const {
     if (methods.size() == 1) return methods[0];
-    const std::string key =
-        fmt::format("conv {} to {}", to_string(call.input(0).shape()), to_string(call.output().shape()));
+    std::string key = fmt::format("conv {} to {}", to_string(call.input(0).shape()), to_string(call.output().shape()));
+    if (taps_ != 9) key += fmt::format(" by {} taps", taps_);
+    if (half_) key += " fp16";
     const int64_t bytes = call.input(0).dim(-1) * call.output().dim(-1) * taps_ * int64_t{sizeof(float)};
     return tuner_->choose({key, bytes, call.pool()}, methods, name_of, run);
   }
@@ -110,6 +117,8 @@ class ConvKernel final : public Kernel {
   LoweredWindow window_;
   int64_t groups_;
   int64_t taps_;
+  bool half_;
+  bool is_3x3_;
   std::shared_ptr<Tuner> tuner_;
   LoweredEpilogue epilogue_;
   std::shared_ptr<const Packed> packed_;
@@ -127,13 +136,16 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
   const ops::FusedConv op = as_fused(node);
   if (!has_kernel(node, op.window)) return std::nullopt;
   const bool depthwise = op.groups > 1 && node.inputs[0]->dim(-1) == op.groups;
-  Lowered lowered{.name = fmt::format("{} {} by {}",
-                                      op.transposed ? "transposed_conv" : (depthwise ? "depthwise" : "conv"),
-                                      to_string(node.inputs[1]->shape()), to_string(op.window.strides))};
+  Lowered lowered;
+  const auto take = [&](auto kernel, std::string_view kind) {
+    lowered.name = fmt::format("{}_{} {} by {}", kind, kernel->format(), to_string(node.inputs[1]->shape()),
+                               to_string(op.window.strides));
+    lowered.kernel = std::move(kernel);
+  };
   if (op.transposed) {
-    lowered.kernel = std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs);
+    take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs), "transposed_conv");
   } else {
-    lowered.kernel = std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs);
+    take(std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs), depthwise ? "depthwise" : "conv");
   }
   return lowered;
 }

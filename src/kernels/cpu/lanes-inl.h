@@ -118,30 +118,35 @@ HWY_INLINE void store_columns(float* out, int64_t stride, int64_t rows, int64_t 
   }
 }
 
-/// Lane i is the sum of the lanes of v[i]. Overwrites `v`.
-HWY_INLINE Floats sums_of_lanes(Floats (&v)[kFloatLanes]) {
+/// Lane i is the lanes of v[i], joined two at a time. Overwrites `v`.
+template <class Join>
+HWY_INLINE Floats fold_lanes(Floats (&v)[kFloatLanes], [[maybe_unused]] Join join) {
 #if HWY_TARGET != HWY_SCALAR
   const FloatTag tag;
   HWY_UNROLL(16)
   for (int64_t i = 0; i < kFloatLanes / 4; ++i) {
     const auto fold = [&](Floats a, Floats b) HWY_ATTR {
-      return hn::Add(hn::InterleaveLower(tag, a, b), hn::InterleaveUpper(tag, a, b));
+      return join(hn::InterleaveLower(tag, a, b), hn::InterleaveUpper(tag, a, b));
     };
     v[i] = fold(fold(v[4 * i], v[4 * i + 2]), fold(v[4 * i + 1], v[4 * i + 3]));
   }
-  // Each block of v[i] now holds partial sums of four vectors.
+  // Each block of v[i] now holds partial results of four vectors.
 #if HWY_TARGET == HWY_AVX2
-  return hn::Add(hn::ConcatUpperLower(tag, v[1], v[0]), hn::ConcatLowerUpper(tag, v[1], v[0]));
+  return join(hn::ConcatUpperLower(tag, v[1], v[0]), hn::ConcatLowerUpper(tag, v[1], v[0]));
 #elif HWY_TARGET < HWY_AVX2
   const auto halves = [&](Floats a, Floats b) HWY_ATTR {
-    return hn::Add(hn::ConcatUpperLower(tag, b, a), hn::ConcatLowerUpper(tag, b, a));
+    return join(hn::ConcatUpperLower(tag, b, a), hn::ConcatLowerUpper(tag, b, a));
   };
   const Floats even = halves(v[0], v[2]);
   const Floats odd = halves(v[1], v[3]);
-  return hn::Add(hn::OddEvenBlocks(odd, even), hn::SwapAdjacentBlocks(hn::OddEvenBlocks(even, odd)));
+  return join(hn::OddEvenBlocks(odd, even), hn::SwapAdjacentBlocks(hn::OddEvenBlocks(even, odd)));
 #endif
 #endif
   return v[0];
+}
+
+HWY_INLINE Floats sums_of_lanes(Floats (&v)[kFloatLanes]) {
+  return fold_lanes(v, [](Floats a, Floats b) HWY_ATTR { return hn::Add(a, b); });
 }
 
 /// Lane i is the sum over the columns of row i, folded by accumulate(elements, column, sum).

@@ -1,6 +1,9 @@
 #include "kernels/cpu/target.h"
 
 #include <sys/auxv.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include <cstdlib>
 
@@ -46,6 +49,18 @@ Target choose_target() {
     names += fmt::format("{}{}", names.empty() ? "" : ", ", target.name);
   }
   fail("UNBENT_CPU_TARGET is '{}', but this machine has: {}", wanted, names);
+}
+
+bool favours_pairs() {
+#if defined(__x86_64__)
+  constexpr unsigned kZen5 = 26;
+  unsigned words[4] = {};
+  __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]);
+  const unsigned family = (words[0] >> 8 & 0xf) + (words[0] >> 20 & 0xff);
+  return __builtin_cpu_is("amd") && family >= kZen5;
+#else
+  return false;
+#endif
 }
 
 bool may_use_extension(std::string_view extension) {

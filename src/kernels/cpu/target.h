@@ -34,6 +34,10 @@ inline const Target& active_target() {
   return target;
 }
 
+/// Whether the processor adds vectors in other pipes than those that multiply them, and paired products have
+/// measured faster on it.
+bool favours_pairs();
+
 /// Whether the active target has this extension, or a lower one with the same vectors does. All have "".
 bool may_use_extension(std::string_view extension);
 

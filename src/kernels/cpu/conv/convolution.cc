@@ -1,66 +1,73 @@
 #include "kernels/cpu/conv/convolution.h"
 
+#include <list>
 #include <mutex>
+#include <optional>
 
 #include "base/memory.h"
 #include "base/platform/fork.h"
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/product/product.h"
-#include "kernels/cpu/product/resolution.h"
 
 namespace unbent::kernels {
 namespace {
 
-/// Packs `groups` matrices of `columns` columns, each from a new panel on.
-Float32Weights pack_filter(const Filter& filter, int64_t groups, int64_t columns, const float* scales,
-                           ThreadPool& pool) {
-  const int64_t width = Float32Weights::panel_width();
-  const int64_t depth = filter.inputs * filter.taps;
-  const int64_t padded = round_up(columns, width);
-  const auto write = [&](int64_t first, int64_t /*count*/, OutputRows panel) {
-    const int64_t channel = first / padded * columns + first % padded;
-    const int64_t count = std::min(width, columns - first % padded);
-    const Scratch by_input(depth * width * sizeof(float));
-    const OutputRows rows{by_input.as<float>(), width};
-    pack_panel({filter.weights + channel * depth, 1, depth}, depth, count, rows);
-    if (scales != nullptr) scale_panel(scales + channel, depth, count, rows);
+/// Writes the output channels from `channel` on as a FloatSource, with rows of [taps, inputs].
+auto filter_writer(const Filter& filter, const float* scales, int64_t channel) {
+  return [=, &filter](int64_t first, int64_t count, OutputRows panel) {
+    const int64_t depth = filter.inputs * filter.taps;
+    const Scratch by_input(depth * panel.stride * sizeof(float));
+    const OutputRows rows{by_input.as<float>(), panel.stride};
+    pack_panel({filter.weights + (channel + first) * depth, 1, depth}, depth, count, rows);
+    if (scales != nullptr) scale_panel(scales + channel + first, depth, count, rows);
     for (int64_t tap = 0; tap < filter.taps; ++tap) {
-      copy_matrix({rows.row(tap), filter.taps * width}, filter.inputs, width,
+      copy_matrix({rows.row(tap), filter.taps * rows.stride}, filter.inputs, rows.stride,
                   panel.from(tap * filter.inputs, 0));
     }
   };
-  return {write, depth, (groups - 1) * padded + columns, pool};
 }
 
-/// `epilogue` starts at pixel 0.
-void multiply_patches(Rows images, const Geometry& geometry, Interval pixels, const Float32Weights& weights,
-                      const Epilogue& epilogue, ThreadPool& pool) {
-  multiply(LeftOperand::of(images, pixels.size()).patches(geometry, pixels.begin), weights,
-           epilogue.from(pixels.begin, 0), pool);
+LeftOperand patches_of(Rows images, const Geometry& geometry, Interval pixels) {
+  return LeftOperand::of(images, pixels.size()).patches(geometry, pixels.begin);
 }
 
-int side_of(ConvMethod method) { return method == ConvMethod::Winograd2 ? 2 : 4; }
+/// The same windows, with those that extend only along z turned to lie along y.
+Geometry flattened(const Geometry& geometry) {
+  if (!geometry.y.is_pointwise() || !geometry.x.is_pointwise()) return geometry;
+  const int64_t pixels = geometry.y.input * geometry.x.input;
+  return {geometry.batch, {}, geometry.z, {pixels, pixels}};
+}
+
+Sides sides_for(ConvMethod method, const Geometry& geometry) {
+  return Sides::along(geometry, method == ConvMethod::Winograd2 ? 2 : 4);
+}
 
 }  // namespace
 
 struct Convolution::Transformed {
   WorkMutex making;
-  Float32Weights weights[2];
+  std::list<WinogradWeights> weights;
 };
 
-Convolution::Convolution(const Filter& filter, const float* scales, ThreadPool& pool,
-                         FunctionRef<bool()> may_take_shortcuts)
-    : filter_(filter), transformed_(std::make_shared<Transformed>()) {
-  weights_ = is_depthwise() ? pack_filter(filter, 1, filter.groups * filter.outputs, scales, pool)
-                            : pack_filter(filter, filter.groups, filter.outputs, scales, pool);
+Convolution::Convolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool)
+    : filter_(filter), half_(shortcuts.half), transformed_(std::make_shared<Transformed>()) {
   filter_.weights = nullptr;
-  const bool fits = filter.groups == 1 && filter.taps == 9 && filter.inputs <= kDeepestSum &&
-                    filter.inputs % (Float32Weights::panel_width() / 2) == 0;
-  if (!fits || !may_take_shortcuts()) return;
-  const std::vector<float> by_tap = input_gains(weights_, pool);
-  gains_.resize(filter.inputs);
-  for (size_t k = 0; k < by_tap.size(); ++k) gains_[k % gains_.size()] += by_tap[k];
+  const int64_t depth = filter.inputs * filter.taps;
+  if (is_depthwise()) {
+    depthwise_ = Float32Weights({filter_writer(filter, scales, 0), depth, filter.groups * filter.outputs}, pool);
+    return;
+  }
+  std::optional<bool> allowed;
+  const auto are_allowed = [&] { return allowed ? *allowed : allowed.emplace(shortcuts.are_allowed()); };
+  allows_winograd_ = filter.groups == 1 && filter.taps % 3 == 0 && filter.outputs > 0 &&
+                     filter.inputs >= Float32Weights::panel_width() / 2 && are_allowed();
+  // Winograd's method then does most of the work, and makes fresh weights only from plain ones.
+  const auto may_scale = [&] { return (half_ || !allows_winograd_ || !filter.is_3x3) && are_allowed(); };
+  for (int64_t group = 0; group < filter.groups; ++group) {
+    groups_.push_back(pack_floats({filter_writer(filter, scales, group * filter.outputs), depth, filter.outputs},
+                                  {half_, may_scale}, pool));
+  }
 }
 
 bool Convolution::is_depthwise() const {
@@ -68,33 +75,37 @@ bool Convolution::is_depthwise() const {
                             : filter_.inputs == 1 && filter_.groups > 1;
 }
 
-bool Convolution::suits_winograd(const Geometry& geometry) const {
-  const auto is_plain = [](const WindowAxis& axis) {
-    return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
-  };
-  return !gains_.empty() && geometry.z.is_pointwise() && geometry.z.input == 1 && is_plain(geometry.y) &&
-         is_plain(geometry.x);
+bool Convolution::offers(ConvMethod method, const Geometry& geometry) const {
+  if (method == ConvMethod::Direct) return true;
+  const Sides sides = sides_for(method, flattened(geometry));
+  if (!allows_winograd_ || sides.cells() == 1 || sides.layers(geometry) * filter_.inputs > kDeepestSum) return false;
+  if (method == ConvMethod::Winograd2) return sides.down == sides.across;
+  return method == ConvMethod::Winograd4 || (sides.down == sides.across && geometry.taps() == 9 &&
+                                             dynamic_cast<const Float32Weights*>(groups_[0].get()) != nullptr);
 }
 
 ConvMethod Convolution::best_method(const Geometry& geometry) const {
-  if (!suits_winograd(geometry)) return ConvMethod::Direct;
-  if (favours_fresh_weights(geometry, filter_.inputs, filter_.outputs)) return ConvMethod::FreshWinograd4;
+  if (!offers(ConvMethod::Winograd4, geometry)) return ConvMethod::Direct;
+  if (offers(ConvMethod::FreshWinograd4, geometry) && favours_fresh_weights(geometry, filter_.inputs, filter_.outputs))
+    return ConvMethod::FreshWinograd4;
   // The direct method is more exact and needs no more weights, so it wins a close contest.
-  constexpr double kMargin = 0.8;
+  constexpr double kMargin = 0.85;
   ConvMethod best = ConvMethod::Direct;
-  double lowest = kMargin * static_cast<double>(geometry.pixels() * geometry.taps());
+  const Tile& tile = *groups_[0]->method({}, TileForm::kMostRows).tile;
+  double lowest = kMargin * product_time(tile, geometry.pixels(), groups_[0]->depth(), filter_.outputs);
+  const Geometry flat = flattened(geometry);
   for (const ConvMethod method : {ConvMethod::Winograd2, ConvMethod::Winograd4}) {
-    const double cost = winograd_cost(side_of(method), geometry, filter_.inputs, filter_.outputs);
-    if (cost < lowest) best = method;
-    lowest = std::min(lowest, cost);
+    if (!offers(method, geometry)) continue;
+    const double time = winograd_time(sides_for(method, flat), flat, filter_.inputs, filter_.outputs, half_);
+    if (time < lowest) best = method;
+    lowest = std::min(lowest, time);
   }
   return best;
 }
 
 std::vector<ConvMethod> Convolution::methods(const Geometry& geometry) const {
-  if (!suits_winograd(geometry)) return {ConvMethod::Direct};
-  std::vector<ConvMethod> all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4,
-                              ConvMethod::FreshWinograd4};
+  std::vector all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4, ConvMethod::FreshWinograd4};
+  std::erase_if(all, [&](ConvMethod method) { return !offers(method, geometry); });
   std::swap(all[0], *std::ranges::find(all, best_method(geometry)));
   return all;
 }
@@ -104,32 +115,30 @@ void Convolution::run(ConvMethod method, const float* images, const Geometry& ge
   if (geometry.pixels() == 0 || filter_.outputs == 0) return;
   if (is_depthwise()) return run_depthwise(images, geometry, epilogue.simplified(), pool);
   if (method == ConvMethod::Direct) return run_direct(images, geometry, epilogue, pool);
-  run_winograd(method, images, geometry, epilogue.simplified(), pool);
+  run_winograd(method, images, flattened(geometry), epilogue.simplified(), pool);
 }
 
 void Convolution::run_part(const float* images, const Geometry& geometry, Interval pixels,
                            const Epilogue& epilogue, ThreadPool& pool) const {
-  depthwise({images, geometry, weights_, 1, 1, pixels, epilogue.simplified()}, pool);
+  depthwise({images, geometry, depthwise_, 1, 1, pixels, epilogue.simplified()}, pool);
 }
 
 void Convolution::run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                              ThreadPool& pool) const {
   const Rows pixels{images, filter_.groups * filter_.inputs};
   const int64_t count = geometry.pixels();
-  if (filter_.groups == 1) return multiply_patches(pixels, geometry, {0, count}, weights_, epilogue, pool);
+  if (filter_.groups == 1) return multiply(patches_of(pixels, geometry, {0, count}), *groups_[0], epilogue, pool);
   constexpr int64_t kMostPixels = 192;
   constexpr int64_t kFewestPixels = 24;
-  const int64_t padded = round_up(filter_.outputs, Float32Weights::panel_width());
   // Even parts, so that none has so few rows that it sums in another order.
   const int64_t parts = std::max(ceil_div(count, kMostPixels),
                                  std::min(ceil_div(pool.size(), filter_.groups), count / kFewestPixels));
   pool.for_each(parts * filter_.groups, [&](int64_t task) {
     const int64_t group = task % filter_.groups;
     const int64_t part = task / filter_.groups;
-    multiply_patches(pixels.from(0, group * filter_.inputs), geometry,
-                     {count * part / parts, count * (part + 1) / parts},
-                     weights_.slice(group * padded, filter_.outputs),
-                     epilogue.from(0, group * filter_.outputs), ThreadPool::serial());
+    const Interval own{count * part / parts, count * (part + 1) / parts};
+    multiply(patches_of(pixels.from(0, group * filter_.inputs), geometry, own), *groups_[group],
+             epilogue.from(own.begin, group * filter_.outputs), ThreadPool::serial());
   });
 }
 
@@ -138,7 +147,7 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   const int64_t copies = filter_.outputs;
   if (copies == 1 || filter_.inputs > 1) {
     return depthwise(
-        {images, geometry, weights_, filter_.inputs, filter_.outputs, {0, geometry.pixels()}, epilogue},
+        {images, geometry, depthwise_, filter_.inputs, filter_.outputs, {0, geometry.pixels()}, epilogue},
         pool);
   }
   const int64_t count =
@@ -147,30 +156,26 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
   });
-  depthwise({repeated.as<float>(), geometry, weights_, 1, 1, {0, geometry.pixels()}, epilogue}, pool);
+  depthwise({repeated.as<float>(), geometry, depthwise_, 1, 1, {0, geometry.pixels()}, epilogue}, pool);
 }
 
 void Convolution::run_winograd(ConvMethod method, const float* images, const Geometry& geometry,
                                const Epilogue& epilogue, ThreadPool& pool) const {
-  const int side = side_of(method);
-  const bool fresh = method == ConvMethod::FreshWinograd4;
-  Float32Weights& transformed = transformed_->weights[side / 4];
-  if (!fresh) {
+  const WinogradWeights::Kind kind{sides_for(method, geometry), geometry.y.size, geometry.x.size,
+                                   method == ConvMethod::FreshWinograd4};
+  const WinogradWeights& weights = [&]() -> const WinogradWeights& {
+    std::list<WinogradWeights>& all = transformed_->weights;
     const std::scoped_lock making(transformed_->making);
-    if (transformed.columns() == 0) {
-      Float32Weights made = winograd_weights(side, weights_, pool);
-      const BriefLock lock;
-      transformed = std::move(made);
-    }
-  }
+    if (const auto found = std::ranges::find(all, kind, &WinogradWeights::kind); found != all.end()) return *found;
+    WinogradWeights made(kind, *groups_[0], filter_.inputs, half_, pool);
+    const BriefLock lock;
+    return all.emplace_back(std::move(made));
+  }();
   const auto directly = [&](Interval pixels, Interval columns) {
-    multiply_patches({images, filter_.inputs}, geometry, pixels,
-                     weights_.slice(columns.begin, columns.size()), epilogue.from(0, columns.begin),
-                     ThreadPool::serial());
+    multiply_columns(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], columns,
+                     epilogue.from(pixels.begin, 0));
   };
-  winograd({side, fresh, images, filter_.inputs, geometry, fresh ? weights_ : transformed, epilogue,
-            gains_.data(), directly},
-           pool);
+  winograd({images, filter_.inputs, geometry, weights, epilogue, directly}, pool);
 }
 
 }  // namespace unbent::kernels

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/geometry.h"
 #include "kernels/cpu/product/epilogue.h"
-#include "kernels/cpu/product/formats/float32.h"
+#include "kernels/cpu/product/formats/choice.h"
 
 namespace unbent::kernels {
 
@@ -14,6 +14,8 @@ struct Filter {
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t taps = 1;
+  /// Whether its windows are 3x3 and will move by one pixel. It bears only on speed.
+  bool is_3x3 = false;
 };
 
 enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4, FreshWinograd4 };
@@ -22,10 +24,10 @@ enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4, FreshWinograd4 }
 class Convolution {
  public:
   /// Weights are [groups * outputs, inputs, taps]; each output channel is multiplied by its scale, if any.
-  /// Winograd's method is a shortcut, and is offered only if `may_take_shortcuts`, asked at most once, says
-  /// so.
-  Convolution(const Filter& filter, const float* scales, ThreadPool& pool,
-              FunctionRef<bool()> may_take_shortcuts);
+  Convolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool);
+
+  /// The format of the direct method's weights.
+  std::string_view format() const { return groups_.empty() ? depthwise_.name() : groups_[0]->name(); }
 
   /// The methods that can compute this geometry; the one that a cost model favours is first.
   std::vector<ConvMethod> methods(const Geometry& geometry) const;
@@ -44,7 +46,7 @@ class Convolution {
   struct Transformed;
 
   bool is_depthwise() const;
-  bool suits_winograd(const Geometry& geometry) const;
+  bool offers(ConvMethod method, const Geometry& geometry) const;
   void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                   ThreadPool& pool) const;
   void run_depthwise(const float* images, const Geometry& geometry, const Epilogue& epilogue,
@@ -53,10 +55,11 @@ class Convolution {
                     const Epilogue& epilogue, ThreadPool& pool) const;
 
   Filter filter_;
-  /// Rows are [taps, inputs]. Each group starts a panel, unless the convolution is depthwise.
-  Float32Weights weights_;
-  /// Of each input channel; empty if Winograd's method is not to be used.
-  std::vector<float> gains_;
+  bool half_;
+  bool allows_winograd_ = false;
+  /// Rows are [taps, inputs]: of all groups if the convolution is depthwise, else of each.
+  Float32Weights depthwise_;
+  std::vector<std::unique_ptr<const PackedWeights>> groups_;
   /// Winograd's weights are several times larger, so they are made only once a geometry needs them.
   std::shared_ptr<Transformed> transformed_;
 };

@@ -98,7 +98,7 @@ struct Band {
 };
 
 /// One group of one image, in bands along its outermost axis so that the products stay in cache.
-void convolve_image(Rows pixels, const Geometry& geometry, const Float32Weights& weights,
+void convolve_image(Rows pixels, const Geometry& geometry, const PackedWeights& weights,
                     const Epilogue& epilogue, ThreadPool& pool) {
   constexpr int64_t kProductFloats = 1 << 20;
   const auto is_flat = [](const WindowAxis& axis) { return axis.input == 1 && axis.output == 1; };
@@ -131,7 +131,7 @@ void convolve_image(Rows pixels, const Geometry& geometry, const Float32Weights&
 
 }  // namespace
 
-TransposedConvolution::TransposedConvolution(const Filter& filter, const float* scales, ThreadPool& pool)
+TransposedConvolution::TransposedConvolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool)
     : filter_(filter) {
   filter_.weights = nullptr;
   if (filter.inputs == 1 && filter.outputs == 1) {
@@ -154,7 +154,7 @@ TransposedConvolution::TransposedConvolution(const Filter& filter, const float* 
           panel.row(i)[j] = filter.weights[start + i * columns] * scale;
       }
     };
-    weights_.emplace_back(write, filter.inputs, columns, pool);
+    weights_.push_back(pack_floats({write, filter.inputs, columns}, shortcuts, pool));
   }
 }
 
@@ -177,7 +177,7 @@ void TransposedConvolution::run(const float* images, const Geometry& geometry, c
     const int64_t image = task / filter_.groups;
     const int64_t group = task % filter_.groups;
     const int64_t column = group * filter_.outputs;
-    convolve_image(pixels.from(image * inputs, group * filter_.inputs), geometry, weights_[group],
+    convolve_image(pixels.from(image * inputs, group * filter_.inputs), geometry, *weights_[group],
                    epilogue.from(image * outputs, column), pool);
   });
 }

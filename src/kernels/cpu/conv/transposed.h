@@ -8,7 +8,9 @@ namespace unbent::kernels {
 class TransposedConvolution {
  public:
   /// Weights are [groups * inputs, outputs, taps]; each output channel is multiplied by its scale, if any.
-  TransposedConvolution(const Filter& filter, const float* scales, ThreadPool& pool);
+  TransposedConvolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool);
+
+  std::string_view format() const { return weights_.empty() ? "float32" : weights_[0]->name(); }
 
   /// Each output pixel is a row of the epilogue.
   void run(const float* images, const Geometry& geometry, const Epilogue& epilogue, ThreadPool& pool) const;
@@ -16,7 +18,7 @@ class TransposedConvolution {
  private:
   Filter filter_;
   /// For each group, [inputs, taps * outputs].
-  std::vector<Float32Weights> weights_;
+  std::vector<std::unique_ptr<const PackedWeights>> weights_;
   /// In their place if each group is one channel: [taps, channels].
   std::vector<float> factors_;
 };

@@ -7,6 +7,8 @@
 #define UNBENT_CONV_WINOGRAD_INL_H
 #endif
 
+#include <utility>
+
 #include "kernels/cpu/product/tiles/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,6 +17,13 @@ namespace unbent::kernels::HWY_NAMESPACE {
 /// The transforms along one axis.
 template <int kSide>
 struct Transforms;
+
+/// Of an axis that is not transformed.
+template <>
+struct Transforms<1> {
+  static HWY_INLINE void input(const Floats (&d)[1], Floats (&v)[1]) { v[0] = d[0]; }
+  static HWY_INLINE void output(const Floats (&m)[1], Floats (&y)[1]) { y[0] = m[0]; }
+};
 
 /// Interpolates at 0, 1, -1 and infinity.
 template <>
@@ -82,21 +91,28 @@ struct Transforms<4> {
   }
 };
 
-/// Applies `transform` along both axes of a square, whose cells are numbered row by row.
-template <int kFrom, int kTo, void (*transform)(const Floats (&)[kFrom], Floats (&)[kTo]), class Load,
-          class Store>
+template <int kFrom, int kTo>
+constexpr std::pair<int, int> sizes_of(void (* /*transform*/)(const Floats (&)[kFrom], Floats (&)[kTo])) {
+  return {kFrom, kTo};
+}
+
+/// Applies a transform along each axis of a square, whose cells are numbered row by row.
+template <auto down, auto across, class Load, class Store>
 HWY_INLINE void transform_square(Load load, Store store) {
-  Floats halfway[kFrom][kTo];
-  Floats from[kFrom];
-  for (int row = 0; row < kFrom; ++row) {
-    UNBENT_UNROLLED for (int column = 0; column < kFrom; ++column) from[column] = load(row * kFrom + column);
-    transform(from, halfway[row]);
+  constexpr std::pair kRows = sizes_of(down);
+  constexpr std::pair kColumns = sizes_of(across);
+  Floats halfway[kRows.first][kColumns.second];
+  for (int row = 0; row < kRows.first; ++row) {
+    Floats from[kColumns.first];
+    UNBENT_UNROLLED for (int i = 0; i < kColumns.first; ++i) from[i] = load(row * kColumns.first + i);
+    across(from, halfway[row]);
   }
-  for (int column = 0; column < kTo; ++column) {
-    Floats to[kTo];
-    UNBENT_UNROLLED for (int row = 0; row < kFrom; ++row) from[row] = halfway[row][column];
-    transform(from, to);
-    UNBENT_UNROLLED for (int row = 0; row < kTo; ++row) store(row * kTo + column, to[row]);
+  for (int column = 0; column < kColumns.second; ++column) {
+    Floats from[kRows.first];
+    Floats to[kRows.second];
+    UNBENT_UNROLLED for (int row = 0; row < kRows.first; ++row) from[row] = halfway[row][column];
+    down(from, to);
+    UNBENT_UNROLLED for (int row = 0; row < kRows.second; ++row) store(row * kColumns.second + column, to[row]);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/product/formats/choice.h"
 #include "kernels/cpu/product/partition.h"
 #include "kernels/cpu/product/resolution.h"
 
@@ -12,222 +13,290 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/winograd.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/conv/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
-template <int kSide>
-void transform_panel(const float* panel, int64_t channels, float* to) {
-  const int64_t cell_floats = channels * kPanelWidth;
-  for (int64_t at = 0; at < cell_floats; at += kFloatLanes) {
-    transform_square<3, kSide + 2, Transforms<kSide>::weights>(
-        [&](int cell) HWY_ATTR { return load_floats(panel + cell * cell_floats + at); },
-        [&](int cell, Floats value) HWY_ATTR { store_floats(value, to + cell * cell_floats + at); });
-  }
-}
-
 /// Where a square's first output lies.
 struct Square {
   int64_t image;
+  int64_t z;
   int64_t y;
   int64_t x;
 };
 
-/// The largest size of an element over the channels of some pixels, or NaN.
-template <size_t kCount>
-HWY_INLINE float size_of_pixels(const WinogradCall& call, const std::array<const float*, kCount>& pixels) {
-  // As integers, magnitudes keep their order and NaN is above all.
-  const auto bits = [](Floats x) HWY_ATTR { return hn::BitCast(IntTag(), x); };
-  Ints largest = hn::Zero(IntTag());
-  for (int64_t channel = 0; channel < call.channels; channel += kFloatLanes) {
-    Ints own = bits(hn::Abs(load_floats(pixels[0] + channel)));
-    UNBENT_UNROLLED for (size_t i = 1; i < kCount; ++i) own =
-        hn::Max(own, bits(hn::Abs(load_floats(pixels[i] + channel))));
-    largest =
-        hn::Max(largest, bits(hn::Abs(hn::BitCast(FloatTag(), own) * load_floats(call.gains + channel))));
-  }
-  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(IntTag(), largest)));
-}
+/// As integers, magnitudes keep their order and NaN is above all.
+HWY_INLINE Ints size_of(Floats x) { return as_ints(hn::Abs(x)); }
 
 /// The two middle places of a square along an axis, one of which lies in each window. Past the image's end
 /// they move back as far as the last output's window allows.
 template <int kSide>
 std::array<int64_t, 2> middle_of(const WindowAxis& axis, int64_t first_output) {
+  if constexpr (kSide == 1) return {0, 0};
   const int64_t last = std::max(axis.input + axis.pad_before, axis.output) - 1 - first_output;
   return {std::min<int64_t>(kSide / 2, last), std::min<int64_t>(kSide / 2 + 1, last)};
 }
 
-/// The four corner cells between them hold every pixel, and each window holds one of the four middle pixels.
-template <int kSide>
-bool is_resolved(const WinogradCall& call, const Square& square, const float* const* pixels,
-                 OutputRows cells) {
-  constexpr int kSpan = kSide + 2;
-  constexpr float kFarFromOverflow = 1e30F;
-  const float mix = size_of_pixels<4>(call, {cells.row(0), cells.row(kSpan - 1),
-                                             cells.row(kSpan * (kSpan - 1)), cells.row(kSpan * kSpan - 1)});
-  bool resolved = mix < kFarFromOverflow;
-  for (const int64_t row : middle_of<kSide>(call.geometry.y, square.y)) {
-    for (const int64_t column : middle_of<kSide>(call.geometry.x, square.x))
-      resolved &= size_of_pixels<1>(call, {pixels[row * kSpan + column]}) >= faintest_resolved(mix);
-  }
-  return resolved;
-}
+/// Turns pixels into cells.
+template <int kDown, int kAcross>
+class InputTransform {
+ public:
+  static constexpr int kHeight = Sides::span_of(kDown);
+  static constexpr int kWidth = Sides::span_of(kAcross);
+  static constexpr int kCells = kHeight * kWidth;
 
-/// Tells whether the cells resolve every window of the square.
-template <int kSide>
-bool transform_input(const WinogradCall& call, const Square& square, const float* zeros, OutputRows cells) {
-  constexpr int kSpan = kSide + 2;
-  const Geometry& geometry = call.geometry;
-  const float* pixels[kSpan * kSpan];
-  for (int row = 0; row < kSpan; ++row) {
-    const int64_t y = geometry.y.position(square.y, row);
-    const int64_t line = (square.image * geometry.y.input + y) * geometry.x.input;
-    for (int column = 0; column < kSpan; ++column) {
-      const int64_t x = square.x + column - geometry.x.pad_before;
-      const bool inside = y >= 0 && y < geometry.y.input && x >= 0 && x < geometry.x.input;
-      pixels[row * kSpan + column] = inside ? call.images + (line + x) * call.channels : zeros;
+  explicit InputTransform(const WinogradCall& call) : call_(call), zeros_(call.channels * sizeof(float)) {
+    std::fill_n(zeros_.as<float>(), call.channels, 0.0F);
+    for (int cell = 0; cell < kCells; ++cell)
+      inner_offsets_[cell] = (cell / kWidth * call.geometry.x.input + cell % kWidth) * call.channels * kWordBytes;
+  }
+
+  /// Tells whether the cells resolve every window of the square. The four corner cells between them hold every
+  /// pixel, and each window holds one of the four middle pixels.
+  HWY_NOINLINE HWY_FLATTEN bool run(const Square& square, OutputRows cells) {
+    constexpr float kFarFromOverflow = 1e30F;
+    const Geometry& geometry = call_.geometry;
+    const std::array rows = middle_of<kDown>(geometry.y, square.y);
+    const std::array columns = middle_of<kAcross>(geometry.x, square.x);
+    Ints mix = splat_int(0);
+    Ints middle[4] = {mix, mix, mix, mix};
+    const int64_t channels = call_.channels;
+    const float* gains = call_.weights.gains.data();
+    const auto transform_layer = [&](int64_t z, int64_t y, int64_t x) HWY_ATTR {
+      const auto [corner, offsets] = find_pixels(square.image, z, y, x);
+      // A last part of a vector overlaps the one before it.
+      for (int64_t next = 0; next < channels; next += kFloatLanes) {
+        const int64_t channel = std::min(next, channels - kFloatLanes);
+        const auto pixel = [first = corner + channel * kWordBytes, offsets = offsets](int64_t cell) HWY_ATTR {
+          return load_floats(reinterpret_cast<const float*>(first + offsets[cell]));  // NOLINT(*-no-int-to-ptr)
+        };
+        const OutputRows to{cells.data + channel, cells.stride};
+        transform_square<Transforms<kDown>::input, Transforms<kAcross>::input>(
+            pixel, [=](int cell, Floats value) HWY_ATTR { store_floats(value, to.row(cell)); });
+        const Floats gain = load_floats(gains + channel);
+        Ints corners = size_of(load_floats(to.data));
+        UNBENT_UNROLLED for (const int cell : {kWidth - 1, kCells - kWidth, kCells - 1}) corners =
+            hn::Max(corners, size_of(load_floats(to.row(cell))));
+        mix = hn::Max(mix, size_of(as_words(corners) * gain));
+        UNBENT_UNROLLED for (int i = 0; i < 4; ++i) middle[i] =
+            hn::Max(middle[i], size_of(pixel(rows[i / 2] * kWidth + columns[i % 2]) * gain));
+      }
+      cells.data += channels;
+      gains += channels;
+    };
+    for (int64_t i = 0; i < geometry.z.size; ++i) {
+      for (int64_t j = 0; j < (kDown == 1 ? geometry.y.size : 1); ++j) {
+        for (int64_t k = 0; k < (kAcross == 1 ? geometry.x.size : 1); ++k)
+          transform_layer(geometry.z.position(square.z, i), geometry.y.position(square.y, j), geometry.x.position(square.x, k));
+      }
     }
+    const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(IntTag(), mix)));
+    bool resolved = largest < kFarFromOverflow;
+    UNBENT_UNROLLED for (const Ints sizes : middle) resolved &=
+        !hn::AllFalse(FloatTag(), hn::Ge(as_words(sizes), splat(faintest_resolved(largest))));
+    return resolved;
   }
-  for (int64_t channel = 0; channel < call.channels; channel += kFloatLanes) {
-    transform_square<kSpan, kSpan, Transforms<kSide>::input>(
-        [&](int cell) HWY_ATTR { return load_floats(pixels[cell] + channel); },
-        [&](int cell, Floats value) HWY_ATTR { store_floats(value, cells.row(cell) + channel); });
+
+ private:
+  /// An address, and the bytes from there to each pixel of the layer that starts here. Padding is zeros.
+  HWY_INLINE std::pair<uintptr_t, const uintptr_t*> find_pixels(int64_t image, int64_t z, int64_t y, int64_t x) {
+    const Geometry& geometry = call_.geometry;
+    const int64_t pixel = ((image * geometry.z.input + z) * geometry.y.input + y) * geometry.x.input + x;
+    const uintptr_t corner = reinterpret_cast<uintptr_t>(call_.images) + pixel * call_.channels * kWordBytes;
+    const bool has_slice = z >= 0 && z < geometry.z.input;
+    if (has_slice && y >= 0 && y + kHeight <= geometry.y.input && x >= 0 && x + kWidth <= geometry.x.input)
+      return {corner, inner_offsets_};
+    std::ranges::fill(edge_offsets_, reinterpret_cast<uintptr_t>(zeros_.as<float>()) - corner);
+    const Interval rows = steps_within(y, 1, has_slice ? kHeight : 0, geometry.y.input);
+    const Interval columns = steps_within(x, 1, kWidth, geometry.x.input);
+    for (int64_t row = rows.begin; has_slice && row < rows.end; ++row) {
+      for (int64_t cell = row * kWidth + columns.begin; cell < row * kWidth + columns.end; ++cell)
+        edge_offsets_[cell] = inner_offsets_[cell];
+    }
+    return {corner, edge_offsets_};
   }
-  return is_resolved<kSide>(call, square, pixels, cells);
+
+  const WinogradCall& call_;
+  Scratch zeros_;
+  uintptr_t inner_offsets_[kCells];
+  uintptr_t edge_offsets_[kCells];
+};
+
+/// Calls visit(row, pixels) for each row of the outputs of `count` squares side by side.
+template <int kDown, int kAcross, class Visit>
+HWY_INLINE void for_each_row(const Geometry& geometry, const Square& square, int64_t count, Visit visit) {
+  const int64_t height = geometry.y.output;
+  const int64_t width = geometry.x.output;
+  const int64_t top = (square.image * geometry.z.output + square.z) * height + square.y;
+  for (int64_t row = 0; row < std::min<int64_t>(kDown, height - square.y); ++row) {
+    const int64_t first = (top + row) * width + square.x;
+    visit(row, Interval{first, first + std::min(count * kAcross, width - square.x)});
+  }
 }
 
-/// Turns a panel's cells into pixels.
-template <int kSide>
-void transform_output(const float* cells, const float* bias, float* pixels) {
-  for (int64_t lane = 0; lane < kPanelWidth; lane += kFloatLanes) {
-    const Floats added = load_floats(bias + lane);
-    transform_square<kSide + 2, kSide, Transforms<kSide>::output>(
-        [&](int cell) HWY_ATTR { return load_floats(cells + cell * kPanelWidth + lane); },
-        [&](int pixel, Floats value)
-            HWY_ATTR { store_floats(value + added, pixels + pixel * kPanelWidth + lane); });
-  }
-}
-
-HWY_INLINE void store_pixels(const WinogradCall& call, float* sums, Interval pixels, Interval columns) {
-  const Epilogue& epilogue = call.epilogue;
-  if (!epilogue.is_simple() || columns.size() < kPanelWidth) {
-    return finish_rows(epilogue.from(pixels.begin, columns.begin), {sums, kPanelWidth}, pixels.size(),
-                       columns.size());
-  }
+/// Applies the residual and the clamp.
+HWY_INLINE void store_pixels(const Epilogue& epilogue, Rows sums, Interval pixels, Interval columns) {
   const OutputRows out = epilogue.out.floats().from(pixels.begin, columns.begin);
   const Rows residual = epilogue.residual.from(pixels.begin, columns.begin);
   const Floats low = splat(epilogue.low);
   const Floats high = splat(epilogue.high);
   for (int64_t i = 0; i < pixels.size(); ++i) {
-    UNBENT_UNROLLED for (int64_t lane = 0; lane < kPanelWidth; lane += kFloatLanes) {
-      Floats value = load_floats(sums + i * kPanelWidth + lane);
-      if (residual.data != nullptr) value += load_floats(residual.row(i) + lane);
-      store_floats(at_most(at_least(value, low), high), out.row(i) + lane);
-    }
+    for_vectors(columns.size(), [&](int64_t lane, auto part) HWY_ATTR {
+      Floats value = load_floats(sums.row(i) + lane);
+      if (residual.data != nullptr) value += part.load(residual.row(i) + lane);
+      part.store(at_most(at_least(value, low), high), out.row(i) + lane);
+    });
   }
 }
 
-/// Calls visit(row, pixels) for each row of the outputs of `count` squares side by side.
-template <int kSide, class Visit>
-HWY_INLINE void for_each_row(const Geometry& geometry, const Square& square, int64_t count, Visit visit) {
-  const int64_t height = geometry.y.output;
-  const int64_t width = geometry.x.output;
-  for (int64_t row = 0; row < std::min<int64_t>(kSide, height - square.y); ++row) {
-    const int64_t first = (square.image * height + square.y + row) * width + square.x;
-    visit(row, Interval{first, first + std::min(count * kSide, width - square.x)});
+/// Turns the cells of some columns into pixels.
+template <int kDown, int kAcross>
+HWY_NOINLINE HWY_FLATTEN void finish_square(const WinogradCall& call, const Square& square, Rows cells,
+                                            const float* bias, Interval columns) {
+  HWY_ALIGN float room[kDown * kAcross * Tile::kMostColumns];
+  const OutputRows sums{room, round_up(columns.size(), kFloatLanes)};
+  for (int64_t lane = 0; lane < sums.stride; lane += kFloatLanes) {
+    const Floats added = load_floats(bias + lane);
+    transform_square<Transforms<kDown>::output, Transforms<kAcross>::output>(
+        [=](int cell) HWY_ATTR { return load_floats(cells.row(cell) + lane); },
+        [=](int pixel, Floats value) HWY_ATTR { store_floats(value + added, sums.row(pixel) + lane); });
   }
-}
-
-template <int kSide>
-void finish_square(const WinogradCall& call, const Square& square, const float* cells, const float* bias,
-                   Interval columns) {
-  HWY_ALIGN float sums[kSide * kSide * kPanelWidth];
-  transform_output<kSide>(cells, bias, sums);
-  for_each_row<kSide>(call.geometry, square, 1, [&](int64_t row, Interval pixels) HWY_ATTR {
-    store_pixels(call, sums + row * kSide * kPanelWidth, pixels, columns);
+  const Epilogue& epilogue = call.epilogue;
+  const bool is_rare = epilogue.gate.data != nullptr || epilogue.out.conversion != nullptr;
+  if (!is_rare && !epilogue.is_simple()) activate_span(epilogue.activation, room, room, kDown * kAcross * sums.stride);
+  for_each_row<kDown, kAcross>(call.geometry, square, 1, [&](int64_t row, Interval pixels) HWY_ATTR {
+    if (!is_rare) return store_pixels(epilogue, {sums.row(row * kAcross), sums.stride}, pixels, columns);
+    finish_rows(epilogue.from(pixels.begin, columns.begin), sums.from(row * kAcross, 0), pixels.size(), columns.size());
   });
 }
 
-/// Transforms the inputs of the squares that can be resolved, lists those, and returns their number. The
-/// others are computed directly, neighbours together.
-template <int kSide>
-int64_t take_squares(const WinogradCall& call, Interval range, Interval columns, const float* zeros,
-                     OutputRows cells, Square* taken) {
-  const int64_t across = ceil_div(call.geometry.x.output, kSide);
-  const int64_t down = ceil_div(call.geometry.y.output, kSide);
-  const auto square_at = [&](int64_t index) {
-    return Square{index / across / down, index / across % down * kSide, index % across * kSide};
-  };
-  int64_t count = 0;
-  Interval refused{range.begin, range.begin};
-  for (int64_t index = range.begin; index < range.end; ++index) {
-    taken[count] = square_at(index);
-    const bool resolved =
-        transform_input<kSide>(call, taken[count], zeros, cells.from(0, count * call.channels));
-    resolved ? ++count : ++refused.end;
-    if (!resolved && (index + 1) % across != 0 && index + 1 < range.end) continue;
-    if (refused.size() > 0) {
-      for_each_row<kSide>(call.geometry, square_at(refused.begin), refused.size(),
-                          [&](int64_t /*row*/, Interval pixels) { call.directly(pixels, columns); });
+/// Some squares and some of their columns.
+template <int kDown, int kAcross>
+class Task {
+ public:
+  Task(const WinogradCall& call, int64_t most, Interval columns)
+      : call_(call),
+        columns_(columns),
+        depth_(std::ssize(call.weights.gains)),
+        first_cell_(call.weights.kind.fresh ? *call.weights.direct : *call.weights.cells[0]),
+        method_(first_cell_.method({}, most)),
+        row_words_(method_.row_room > 0 ? method_.row_room / kWordBytes : depth_),
+        cell_words_(odd_lines(most * row_words_)),
+        width_(call.weights.kind.fresh ? kPanelWidth
+                                       : method_.tile->form_for(std::min(columns.size(), method_.tile->columns)).columns),
+        squares_(most * sizeof(Square)),
+        inputs_(kCells * cell_words_ * kWordBytes),
+        products_(std::max(most * odd_lines(kCells * width_), kCells * odd_lines(depth_)) * kWordBytes) {}
+
+  void run(Interval range) {
+    take_squares(range);
+    for (int64_t first = columns_.begin; count_ > 0 && first < columns_.end; first += width_) {
+      const Interval panel{first, std::min(first + width_, columns_.end)};
+      const OutputRows products{products_.as<float>(), odd_lines(kCells * width_)};
+      multiply_cells(panel, products);
+      float bias[Tile::kMostColumns] = {};
+      if (call_.epilogue.bias != nullptr) std::copy_n(call_.epilogue.bias + first, panel.size(), bias);
+      for (int64_t i = 0; i < count_; ++i)
+        finish_square<kDown, kAcross>(call_, squares_.as<Square>()[i], {products.row(i), width_}, bias, panel);
     }
-    refused = {index + 1, index + 1};
   }
-  return count;
-}
 
-template <int kSide>
-void convolve_squares_of(const WinogradCall& call, Interval range, Interval columns) {
-  constexpr int kCells = (kSide + 2) * (kSide + 2);
-  // An odd number of cache lines between cells spreads them over the cache's sets.
-  constexpr int64_t kLine = kAlignment / sizeof(float);
-  constexpr int64_t kProductStride = (kCells + 1) * kPanelWidth;
-  const int64_t most = range.size();
-  const int64_t channels = call.channels;
-  const int64_t cell_stride = round_up(most * channels, 2 * kLine) + kLine;
-  const Scratch places(most * sizeof(Square));
-  const Scratch memory((kCells * cell_stride + most * kProductStride + channels) * sizeof(float));
-  auto* squares = places.as<Square>();
-  auto* inputs = memory.as<float>();
-  float* products = inputs + kCells * cell_stride;
-  float* zeros = products + most * kProductStride;
-  std::fill_n(zeros, channels, 0.0F);
-  const int64_t count = take_squares<kSide>(call, range, columns, zeros, {inputs, cell_stride}, squares);
-  if (count == 0) return;
+ private:
+  static constexpr int kCells = InputTransform<kDown, kAcross>::kCells;
 
-  const Tile& tile = float_tile(count);
-  const Heights heights(count, tile.rows);
-  Strip strip{.depth = channels};
-  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
-    if (call.fresh)
-      multiply_fresh({inputs, cell_stride}, count, channels, call.weights.floats(column),
-                     {products, kProductStride});
-    const std::byte* next = call.weights.panel(column);
-    for (int cell = 0; cell < kCells && !call.fresh; ++cell) {
-      strip.a = as_bytes(Rows{inputs + cell * cell_stride, channels});
-      strip.panel = std::exchange(next, next + channels * kPanelWidth * kWordBytes);
-      strip.to = {products + cell * kPanelWidth, kProductStride};
+  /// A stride of an odd number of cache lines spreads rows over the cache's sets.
+  static int64_t odd_lines(int64_t words) {
+    constexpr int64_t kLine = kAlignment / kWordBytes;
+    return (ceil_div(words, kLine) | 1) * kLine;
+  }
+
+  /// Transforms the inputs of the squares that can be resolved, and lists those. The others are computed
+  /// directly, neighbours together.
+  void take_squares(Interval range) {
+    const Geometry& geometry = call_.geometry;
+    const int64_t across = ceil_div(geometry.x.output, kAcross);
+    const int64_t down = ceil_div(geometry.y.output, kDown);
+    InputTransform<kDown, kAcross> transform(call_);
+    for (int64_t index = range.begin; index < range.end;) {
+      const int64_t slice = index / across / down;
+      Square square{slice / geometry.z.output, slice % geometry.z.output, index / across % down * kDown,
+                    index % across * kAcross};
+      Square refused = square;
+      const auto compute_refused = [&] {
+        if (refused.x == square.x) return;
+        for_each_row<kDown, kAcross>(geometry, refused, (square.x - refused.x) / kAcross,
+                                     [&](int64_t /*row*/, Interval pixels) { call_.directly(pixels, columns_); });
+      };
+      for (; index < range.end && square.x < geometry.x.output; ++index, square.x += kAcross) {
+        if (!take(transform, square)) continue;
+        compute_refused();
+        refused.x = square.x + kAcross;
+        squares_.as<Square>()[count_++] = square;
+      }
+      compute_refused();
+    }
+  }
+
+  bool take(InputTransform<kDown, kAcross>& transform, const Square& square) const {
+    const OutputRows rows{inputs_.as<float>() + count_ * row_words_, cell_words_};
+    if (method_.row_room == 0) return transform.run(square, rows);
+    const OutputRows cells{products_.as<float>(), odd_lines(depth_)};
+    int64_t refused[kCells];
+    return transform.run(square, cells) &&
+           first_cell_.prepare_rows(LeftOperand::of(Rows{cells.data, cells.stride}, kCells), {0, kCells},
+                                    {reinterpret_cast<std::byte*>(rows.data), rows.stride * kWordBytes}, refused) == 0;
+  }
+
+  void multiply_cells(Interval panel, OutputRows products) const {
+    const Rows inputs{inputs_.as<float>(), cell_words_};
+    if (call_.weights.kind.fresh) {
+      return multiply_fresh(inputs, count_, depth_, reinterpret_cast<const float*>(first_cell_.panel(panel.begin)), products);
+    }
+    const TileForm& form = method_.tile->form_for(panel.size());
+    const Heights heights(count_, form.rows);
+    Strip strip;
+    first_cell_.describe({}, strip);
+    const std::byte* next = first_cell_.panel(panel.begin);
+    for (int cell = 0; cell < kCells; ++cell) {
+      strip.a = as_bytes(Rows{inputs.row(cell), row_words_});
+      strip.panel = next;
+      next = cell + 1 < kCells ? call_.weights.cells[cell + 1]->panel(panel.begin)
+                               : first_cell_.panel(panel.end < columns_.end ? panel.end : columns_.begin);
+      strip.to = products.from(0, cell * width_);
       strip.written_next = as_bytes(strip.to);
-      tile.fetch_meanwhile(next, heights, strip);
-      tile.multiply(heights, strip);
+      method_.tile->fetch_meanwhile(next, heights, strip);
+      form.multiply(heights, strip);
     }
-    const Interval panel{column, std::min(column + kPanelWidth, columns.end)};
-    float bias[kPanelWidth] = {};
-    if (call.epilogue.bias != nullptr) std::copy_n(call.epilogue.bias + column, panel.size(), bias);
-    for (int64_t i = 0; i < count; ++i)
-      finish_square<kSide>(call, squares[i], products + i * kProductStride, bias, panel);
   }
-}
+
+  const WinogradCall& call_;
+  Interval columns_;
+  int64_t depth_;
+  const PackedWeights& first_cell_;
+  Method method_;
+  int64_t row_words_;
+  int64_t cell_words_;
+  /// Of a panel.
+  int64_t width_;
+  int64_t count_ = 0;
+  Scratch squares_;
+  /// [cells, squares, row]
+  Scratch inputs_;
+  /// [squares, cells, width]. Before that, a square's cells on their way to being prepared.
+  Scratch products_;
+};
 
 }  // namespace
 
-void transform_weights(int side, const float* panel, int64_t channels, float* to) {
-  (side == 2 ? transform_panel<2> : transform_panel<4>)(panel, channels, to);
-}
-
 void convolve_squares(const WinogradCall& call, Interval squares, Interval columns) {
-  (call.side == 2 ? convolve_squares_of<2> : convolve_squares_of<4>)(call, squares, columns);
+  const auto [down, across] = call.weights.kind.sides;
+  if (down == 2) return Task<2, 2>(call, squares.size(), columns).run(squares);
+  if (down == 1) return Task<1, 4>(call, squares.size(), columns).run(squares);
+  if (across == 1) return Task<4, 1>(call, squares.size(), columns).run(squares);
+  Task<4, 4>(call, squares.size(), columns).run(squares);
 }
 
 }  // namespace unbent::kernels::HWY_NAMESPACE
@@ -237,49 +306,42 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 namespace {
 
-/// Enough to pay for reading the weights, and few enough that their cells stay in cache.
+/// Of 36 cells: enough to pay for reading the weights, and few enough that their cells stay in cache.
 constexpr int64_t kSquaresPerTask = 30;
-
-int64_t count_squares(int side, const Geometry& geometry) {
-  return geometry.batch * ceil_div(geometry.y.output, side) * ceil_div(geometry.x.output, side);
-}
 
 }  // namespace
 
-Float32Weights winograd_weights(int side, const Float32Weights& weights, ThreadPool& pool) {
-  const int64_t channels = weights.depth() / 9;
-  const auto write = [&](int64_t first, int64_t /*count*/, OutputRows panel) {
-    UNBENT_DISPATCH(transform_weights)(side, weights.floats(first), channels, panel.data);
-  };
-  return {write, channels * (side + 2) * (side + 2), weights.columns(), pool};
-}
-
-double winograd_cost(int side, const Geometry& geometry, int64_t inputs, int64_t outputs) {
-  // In products with one weight: fetching it from memory, and transforming one cell of one channel.
-  constexpr double kFetch = 16;
+double winograd_time(Sides sides, const Geometry& geometry, int64_t inputs, int64_t outputs, bool half) {
+  // Of one cell of one channel.
   constexpr double kTransform = 12;
-  const auto squares = static_cast<double>(count_squares(side, geometry));
-  const double transforms =
-      kTransform / static_cast<double>(inputs) + kTransform / static_cast<double>(outputs);
-  return (side + 2) * (side + 2) * (std::max(squares, kFetch) + squares * transforms);
+  const int64_t squares = sides.squares(geometry);
+  const int64_t depth = sides.layers(geometry) * inputs;
+  const Tile* tile = shortcut_tile(depth, outputs, half);
+  return sides.cells() * (product_time(tile != nullptr ? *tile : float_tile(), squares, depth, outputs) +
+                          kTransform * static_cast<double>(squares * (depth + outputs)));
 }
 
 bool favours_fresh_weights(const Geometry& geometry, int64_t inputs, int64_t outputs) {
   // With fewer squares the transform costs more than it saves. With more, with few weights or with narrower
   // vectors, fetching stored ones is hidden behind their products.
-  const int64_t squares = count_squares(4, geometry);
+  const int64_t squares = Sides{4, 4}.squares(geometry);
   return Float32Weights::panel_width() >= 32 && squares >= 4 && squares <= kSquaresPerTask &&
          inputs * outputs >= 128 * 128 && geometry.pixels() >= 9 * squares;
 }
 
 void winograd(const WinogradCall& call, ThreadPool& pool) {
-  const int64_t per_task = call.side == 4 ? kSquaresPerTask : 2 * kSquaresPerTask;
-  const int64_t depth = (call.side + 2) * (call.side + 2) * call.channels;
-  const Partition partition({.rows = count_squares(call.side, call.geometry),
+  const WinogradWeights& weights = call.weights;
+  const Sides sides = weights.kind.sides;
+  static const int64_t kPer = getenv("SQ") ? atoi(getenv("SQ")) : kSquaresPerTask;
+  const int64_t per_task = (weights.kind.fresh ? 30 : kPer) * std::min(36 / sides.cells(), 4);
+  const int64_t depth = sides.cells() * std::ssize(weights.gains);
+  const auto tile_of = [](const PackedWeights& some) { return some.method({}, TileForm::kMostRows).tile; };
+  const Tile* tile = tile_of(weights.kind.fresh ? *weights.direct : *weights.cells[0]);
+  const Partition partition({.rows = sides.squares(call.geometry),
                              .depth = depth,
-                             .columns = call.weights.columns(),
-                             .tile_rows = float_tile().rows,
-                             .tile_columns = float_tile().columns,
+                             .columns = weights.direct->columns(),
+                             .tile_rows = tile->rows,
+                             .tile_columns = std::max(tile->columns, tile_of(*weights.direct)->columns),
                              .fewest_rows = per_task / 2 + 1,
                              .most_rows = per_task,
                              .row_bytes = depth * kWordBytes,

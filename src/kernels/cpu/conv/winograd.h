@@ -2,34 +2,72 @@
 
 #include "kernels/cpu/geometry.h"
 #include "kernels/cpu/product/epilogue.h"
-#include "kernels/cpu/product/formats/float32.h"
+#include "kernels/cpu/product/formats/scaled.h"
 
-// A 3x3 convolution of stride 1 by Winograd's method: each square of side x side outputs, where the
-// side is 2 or 4, takes (side + 2)^2 products for each pair of channels.
+// Winograd's method, along the last two axes where their windows are three wide and move by one. A *square* of
+// outputs, with a side of 2 or 4 along each such axis, takes a product for each of its *cells*: two more than
+// the side, along each. The taps along other axes are *layers*, which lie side by side with the channels.
 
 namespace unbent::kernels {
 
-/// From rows of [9, channels] to rows of [(side + 2)^2, channels].
-Float32Weights winograd_weights(int side, const Float32Weights& weights, ThreadPool& pool);
+/// Of a square. An axis that is not transformed has 1.
+struct Sides {
+  static Sides along(const Geometry& geometry, int side) {
+    const auto side_of = [=](const WindowAxis& axis) {
+      return axis.size == 3 && axis.stride == 1 && axis.dilation == 1 ? side : 1;
+    };
+    return {side_of(geometry.y), side_of(geometry.x)};
+  }
+  static constexpr int span_of(int side) { return side == 1 ? 1 : side + 2; }
 
-/// Estimated time, where the direct method takes 1 for each tap of each output pixel.
-double winograd_cost(int side, const Geometry& geometry, int64_t inputs, int64_t outputs);
+  int cells() const { return span_of(down) * span_of(across); }
+  int64_t layers(const Geometry& geometry) const { return geometry.taps() / (down > 1 ? 3 : 1) / (across > 1 ? 3 : 1); }
+  int64_t squares(const Geometry& geometry) const {
+    return geometry.batch * geometry.z.output * ceil_div(geometry.y.output, down) * ceil_div(geometry.x.output, across);
+  }
+  bool operator==(const Sides&) const = default;
 
-/// Whether a side of 4, with weights that are transformed at each use, beats every other method.
+  int down;
+  int across;
+};
+
+struct WinogradWeights {
+  struct Kind {
+    bool operator==(const Kind&) const = default;
+
+    /// Equal, or 4 and 1.
+    Sides sides;
+    /// Of the window.
+    int64_t height;
+    int64_t width;
+    /// If set, the sides are 4, there is one layer, and the cells are made anew at each use.
+    bool fresh;
+  };
+
+  /// `direct` has rows of [taps, channels], is plain or scaled, and outlives these.
+  WinogradWeights(const Kind& kind, const PackedWeights& direct, int64_t channels, bool half, ThreadPool& pool);
+
+  Kind kind;
+  const PackedWeights* direct;
+  /// For each layer and channel, as product/resolution.h has them.
+  std::vector<float> gains;
+  /// With rows of [layers, channels]. All have one format, and take the same prepared rows.
+  std::vector<std::unique_ptr<const PackedWeights>> cells;
+};
+
+/// An estimate, as `product_time` gives.
+double winograd_time(Sides sides, const Geometry& geometry, int64_t inputs, int64_t outputs, bool half);
+
+/// Whether fresh weights beat every other method.
 bool favours_fresh_weights(const Geometry& geometry, int64_t inputs, int64_t outputs);
 
 struct WinogradCall {
-  int side;
-  /// If set, the side is 4 and `weights` are the plain ones.
-  bool fresh;
   const float* images;
-  /// A multiple of half a panel's width.
+  /// A vector's worth or more.
   int64_t channels;
   const Geometry& geometry;
-  const Float32Weights& weights;
+  const WinogradWeights& weights;
   const Epilogue& epilogue;
-  /// For each channel, as product/resolution.h has them.
-  const float* gains;
   /// Computes these outputs by the direct method. It gets each square that the transforms would not resolve:
   /// they spread the rounding of a huge pixel, an inf or a NaN to outputs whose windows do not hold it.
   FunctionRef<void(Interval pixels, Interval columns)> directly;

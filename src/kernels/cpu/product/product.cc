@@ -21,8 +21,7 @@ class Sweep {
         share_(share),
         epilogue_(epilogue),
         strip_(strip),
-        a_(strip.a),
-        heights_(share.rows.size(), tile_.rows) {
+        a_(strip.a) {
     strip.low = epilogue.low;
     strip.high = epilogue.high;
   }
@@ -31,6 +30,7 @@ class Sweep {
     const int64_t width = tile_.columns;
     const int64_t skipped = share_.depths.begin * width * kWordBytes;
     const std::byte* panel = b.panel(share_.columns.begin);
+    Heights heights(share_.rows.size(), tile_.rows);
     for (int64_t column = share_.columns.begin; column < share_.columns.end; column += width) {
       const int64_t count = std::min(width, share_.columns.end - column);
       const std::byte* next =
@@ -39,9 +39,10 @@ class Sweep {
       strip_.panel = panel_room != nullptr ? panel_room : panel + skipped;
       strip_.bias = padded(epilogue_.bias, column, count, last_bias_);
       strip_.scales = padded(scales, column, count, last_scales_);
-      tile_.fetch_meanwhile(panel_room != nullptr ? panel_room : next, heights_, strip_);
-      multiply_rows({0, heights_.taller_rows}, heights_.lower + 1, column, count);
-      multiply_rows({heights_.taller_rows, heights_.rows}, heights_.lower, column, count);
+      if (count < width) heights = Heights(heights.rows, tile_.form_for(count).rows);
+      tile_.fetch_meanwhile(panel_room != nullptr ? panel_room : next, heights, strip_);
+      multiply_rows({0, heights.taller_rows}, heights.lower + 1, column, count);
+      multiply_rows({heights.taller_rows, heights.rows}, heights.lower, column, count);
       panel = next;
     }
   }
@@ -57,10 +58,10 @@ class Sweep {
 
   void multiply_rows(Interval rows, int64_t height, int64_t column, int64_t count) {
     if (rows.size() == 0) return;
-    const bool half = 2 * count <= tile_.columns && tile_.half[1] != nullptr;
+    const TileForm& form = tile_.form_for(count);
     const bool deep = strip_.depth > kDeepestSum && tile_.right == Right::Floats;
-    const bool in_registers = epilogue_.is_simple() && count * (half ? 2 : 1) == tile_.columns && !deep;
-    Tile::Function* function = (half ? tile_.half : tile_.whole)[height];
+    const bool in_registers = epilogue_.is_simple() && count == form.columns && !deep;
+    Tile::Function* function = form.by_height[height];
     const Rows operand = epilogue_.residual.data != nullptr ? epilogue_.residual : epilogue_.gate;
     strip_.clamps = in_registers && epilogue_.clamps();
     for (int64_t row = rows.begin, size = 0; row < rows.end; row += size) {
@@ -70,7 +71,7 @@ class Sweep {
       strip_.written_next = as_bytes(out.bytes);
       strip_.read_next = operand.from(row, column);
       strip_.residual = in_registers ? strip_.read_next : Rows();
-      strip_.to = in_registers ? out.floats() : OutputRows{spilled_, tile_.columns};
+      strip_.to = in_registers ? out.floats() : OutputRows{spilled_, form.columns};
       deep ? sum_in_runs(function, size) : function(strip_, 0, size);
       if (!in_registers) finish_rows(epilogue_.from(row, column), strip_.to, size, count);
     }
@@ -100,7 +101,6 @@ class Sweep {
   const Epilogue& epilogue_;
   Strip& strip_;
   RowsOf<const std::byte> a_;
-  Heights heights_;
   float last_bias_[Tile::kMostColumns];
   float last_scales_[Tile::kMostColumns];
   alignas(kAlignment) float spilled_[kStripTiles * Tile::kMostRows * Tile::kMostColumns];
@@ -163,7 +163,7 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
         .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr);
   };
   if (refused.empty()) return sweep();
-  if (3 * std::ssize(refused) <= rows) return mend_rows(a, *method.exact, share, epilogue, refused, sweep);
+  if (std::ssize(refused) < rows) return mend_rows(a, *method.exact, share, epilogue, refused, sweep);
   multiply_share(a, *method.exact, method.exact->method(a, a.rows), share, epilogue);
 }
 
@@ -185,6 +185,11 @@ void multiply_layers(const LeftOperand& a, const PackedWeights& b, const Method&
 }
 
 }  // namespace
+
+void multiply_columns(const LeftOperand& a, const PackedWeights& b, Interval columns, const Epilogue& epilogue) {
+  multiply_share(a, b, b.method(a, a.rows), {{0, a.rows}, columns, {0, b.depth()}, 0, columns.begin},
+                 epilogue.simplified());
+}
 
 void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool,
               Tiling tiling) {

@@ -25,4 +25,7 @@ inline constexpr int64_t kSumRun = 1024;
 void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool,
               Tiling tiling = Tiling::Modelled);
 
+/// The same for some columns, of which the first starts a panel, as one task. `a` has some rows.
+void multiply_columns(const LeftOperand& a, const PackedWeights& b, Interval columns, const Epilogue& epilogue);
+
 }  // namespace unbent::kernels

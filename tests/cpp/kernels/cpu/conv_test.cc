@@ -46,6 +46,9 @@ void for_each_tap(const Geometry& g, FunctionRef<void(int64_t, int64_t, int64_t)
                  });
 }
 
+/// Of a sum of products of floats from -1 to 1: 5e-3 of its standard deviation.
+double half_tolerance(int64_t depth) { return 5e-3 * std::sqrt(static_cast<double>(depth)) / 3; }
+
 void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, ThreadPool& pool,
                        bool poisoned = false) {
   filter.taps = geometry.taps();
@@ -69,11 +72,15 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
       sums[pixel * outputs + o] += sum * scales[o];
     }
   });
-  const Convolution convolution(filter, scales.data(), pool, [] { return true; });
-  for (const ConvMethod method : convolution.methods(geometry)) {
-    CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 3));
-    convolution.run(method, images.data(), geometry, out.epilogue, pool);
-    EXPECT_TRUE(out.matches(sums, 3e-5)) << "method " << static_cast<int>(method);
+  for (const bool half : {false, true}) {
+    const Convolution convolution(filter, scales.data(), {half, [] { return true; }}, pool);
+    const bool rounds = convolution.format().starts_with("int16");
+    for (const ConvMethod method : convolution.methods(geometry)) {
+      CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 3));
+      convolution.run(method, images.data(), geometry, out.epilogue, pool);
+      EXPECT_TRUE(out.matches(sums, rounds ? half_tolerance(filter.inputs * filter.taps) : 3e-5))
+          << convolution.format() << ", method " << static_cast<int>(method);
+    }
   }
 }
 
@@ -129,10 +136,30 @@ TEST(Convolution, WinogradMatchesPlainLoopsAndKeepsInfAndNaNInTheirWindows) {
   });
 }
 
+TEST(Convolution, WinogradTakesWhicheverAxesSuitIt) {
+  for_each_seed(32, [](Dice& dice, ThreadPool& pool) {
+    const auto axis = [&](int64_t longest) {
+      if (dice.one_in(2)) return sliding(dice.between(3, longest), 3, 1, 1, dice.between(0, 1), dice.between(0, 1));
+      return dice.one_in(2) ? any_axis(dice, 4, 2) : sliding(2, 1, 1, 1, 0, 0);
+    };
+    check_convolution(dice, {dice.between(1, 2), axis(3), axis(6), axis(10)},
+                      {nullptr, 1, dice.between(16, 20), dice.between(1, 20)}, pool, dice.one_in(2));
+  });
+}
+
+TEST(Convolution, WideOnesMatchPlainLoopsInEachFormat) {
+  for_each_seed(6, [](Dice& dice, ThreadPool& pool) {
+    const int64_t stride = dice.between(1, 3) / 3 + 1;
+    const Geometry geometry{1, {}, sliding(5, 3, stride, 1, 1, 1), sliding(dice.between(4, 9), 3, stride, 1, 1, 1)};
+    check_convolution(dice, geometry, {nullptr, 1, dice.between(64, 70), dice.between(96, 140), 9, stride == 1}, pool,
+                      dice.one_in(2));
+  });
+}
+
 TEST(Convolution, ChoosesWinogradOnlyWhereItsWeightsPayOff) {
   const std::vector<float> weights(64 * 64 * 9);
-  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, ThreadPool::serial(),
-                                [] { return true; });
+  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, {false, [] { return true; }},
+                                ThreadPool::serial());
   const auto method = [&](int64_t side) {
     const WindowAxis axis = sliding(side, 3, 1, 1, 1, 1);
     return convolution.best_method({1, {}, axis, axis});
@@ -162,9 +189,13 @@ void check_transposed(Dice& dice, const Geometry& forward, Filter filter, Thread
       }
     }
   });
-  CheckedOutput out(dice, geometry.pixels(), outputs, 1);
-  TransposedConvolution(filter, scales.data(), pool).run(images.data(), geometry, out.epilogue, pool);
-  EXPECT_TRUE(out.matches(sums, 1e-5));
+  for (const bool half : {false, true}) {
+    const TransposedConvolution convolution(filter, scales.data(), {half, [] { return true; }}, pool);
+    CheckedOutput out(dice, geometry.pixels(), outputs, 1);
+    convolution.run(images.data(), geometry, out.epilogue, pool);
+    const bool rounds = convolution.format().starts_with("int16");
+    EXPECT_TRUE(out.matches(sums, rounds ? half_tolerance(filter.inputs * filter.taps) : 1e-5));
+  }
 }
 
 TEST(TransposedConvolution, MatchesPlainLoops) {
@@ -172,6 +203,12 @@ TEST(TransposedConvolution, MatchesPlainLoops) {
     check_transposed(dice, any_geometry(dice),
                      {nullptr, dice.between(1, 2), dice.between(1, 4), dice.between(1, 9)}, pool);
   });
+}
+
+TEST(TransposedConvolution, WideOnesMatchPlainLoopsInEachFormat) {
+  Dice dice(1);
+  check_transposed(dice, {1, {}, sliding(6, 2, 2, 1, 0, 0), sliding(8, 3, 2, 1, 1, 1)}, {nullptr, 1, 70, 20},
+                   ThreadPool::serial());
 }
 
 TEST(TransposedConvolution, DepthwiseMatchesPlainLoops) {

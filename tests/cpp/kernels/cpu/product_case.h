@@ -2,8 +2,9 @@
 
 #include <functional>
 
+#include "base/check.h"
 #include "dice.h"
-#include "kernels/cpu/product/formats/int16.h"
+#include "kernels/cpu/product/formats/scaled.h"
 #include "kernels/cpu/product/formats/int8.h"
 #include "kernels/cpu/product/formats/weight_only.h"
 #include "kernels/cpu/product/product.h"
@@ -18,6 +19,14 @@ struct Sizes {
 
 /// Whether its format takes another tile for more than two or three rows.
 inline bool is_for_few_rows(const Tile& tile) { return tile.left == Left::FewFloats || tile.rows == 1; }
+
+inline bool rounds(const Tile& tile) { return tile.left == Left::Int16 || tile.left == Left::PairedInt16; }
+
+/// Of a sum of products of floats from -1 to 1. In int16 that is six standard deviations of the error, which is
+/// 1e-5 of the product of the two norms.
+inline double tolerance_of(const Tile& tile, int64_t depth) {
+  return rounds(tile) ? 6e-5 * static_cast<double>(depth) / 3 * 1.5 : 1e-7 * static_cast<double>(depth + 10);
+}
 
 /// Random operands in the formats that a tile reads. Tests and benchmarks of tiles start from this.
 class ProductCase {
@@ -64,15 +73,13 @@ class ProductCase {
   void make_floats(Dice& dice, const Tile& tile, ThreadPool& pool) {
     const std::vector<float> b = dice.floats(sizes_.depth * sizes_.columns);
     right_at_ = [b, this](int64_t k, int64_t j) { return b[k * sizes_.columns + j]; };
-    const Float32Weights exact({b.data(), sizes_.columns}, sizes_.depth, sizes_.columns, pool);
-    if (tile.right == Right::Floats) {
-      weights = std::make_unique<Float32Weights>(exact);
-      tolerance = 1e-7 * static_cast<double>(sizes_.depth + 10);
-    } else {
-      weights = std::make_unique<Int16Weights>(Int16Weights::round(exact, pool, tile).value());
-      // Six standard deviations of the error, which is 1e-5 of the product of the two norms.
-      tolerance = 6e-5 * static_cast<double>(sizes_.depth) / 3 * 1.5;
-    }
+    const JoinedColumns::Part parts[] = {{{b.data(), sizes_.columns}, sizes_.columns}};
+    const JoinedColumns write{parts, sizes_.depth};
+    const FloatSource source{write, sizes_.depth, sizes_.columns};
+    weights = tile.right == Right::Scaled ? std::unique_ptr<PackedWeights>(ScaledWeights::pack(source, tile, pool))
+                                          : std::make_unique<Float32Weights>(source, pool);
+    UNBENT_CHECK(weights != nullptr);
+    tolerance = tolerance_of(tile, sizes_.depth);
   }
 
   void make_bytes(Dice& dice, const Tile& tile, ThreadPool& pool) {

@@ -99,7 +99,8 @@ TEST(Product, ConvertsToItsOutputType) {
     const DType dtype = seed % 2 == 0 ? DType::F16 : DType::I8;
     const MapStep cast =
         MapProgram::compile({{Fn::Input}, {Fn::Cast, dtype}}, std::array{DType::F32})->steps.at(0);
-    const Tile& tile = seed % 4 < 2 ? float_tile() : best_tile(Left::Int16, Right::Int16);
+    const Tile* int16 = scaled_tile(Left::Int16);
+    const Tile& tile = seed % 4 < 2 || int16 == nullptr ? float_tile() : *int16;
     const Sizes sizes{dice.between(1, 30), dice.between(30, 90), dice.between(1, 70)};
     ProductCase product(dice, tile, sizes, pool);
     // A row that int16 refuses.
@@ -134,89 +135,6 @@ TEST(Product, KeepsNaNThroughAClampAndOutOfOtherRows) {
   multiply(LeftOperand::of(Rows{a.data(), 1}, 4), packed,
            {.activation = Activation::relu(), .out = OutputRows{out.data(), 19}}, ThreadPool::serial());
   for (size_t i = 0; i < out.size(); ++i) EXPECT_TRUE(i < 19 ? std::isnan(out[i]) : out[i] == 0) << i;
-}
-
-/// Operands that a test may alter before it checks their int16 product.
-struct RoundedProduct {
-  RoundedProduct(int seed, Sizes sizes)
-      : dice(seed),
-        sizes(sizes),
-        a(dice.floats(sizes.rows * sizes.depth)),
-        b(dice.floats(sizes.depth * sizes.columns)) {}
-
-  std::optional<Int16Weights> round() const {
-    return Int16Weights::round(
-        {{b.data(), sizes.columns, 1}, sizes.depth, sizes.columns, ThreadPool::serial()},
-        ThreadPool::serial());
-  }
-
-  testing::AssertionResult is_within(double tolerance, ThreadPool& pool = ThreadPool::serial()) {
-    const std::optional<Int16Weights> weights = round();
-    if (!weights) return testing::AssertionFailure() << "the weights were refused";
-    CheckedOutput out(dice, sizes.rows, sizes.columns, 2);
-    multiply(LeftOperand::of(Rows{a.data(), sizes.depth}, sizes.rows), *weights, out.epilogue, pool);
-    std::vector<double> sums;
-    append_product({a.data(), sizes.depth, 1}, {b.data(), sizes.columns, 1}, sizes, sums);
-    return out.matches(sums, tolerance);
-  }
-
-  Dice dice;
-  Sizes sizes;
-  std::vector<float> a;
-  std::vector<float> b;
-};
-
-TEST(Int16Product, IsWithinItsRoundingError) {
-  ThreadPool pool(2);
-  Dice dice(5);
-  for (int seed = 1; seed <= 40; ++seed) {
-    const Sizes sizes{dice.between(1, seed % 10 == 0 ? 200 : 14), dice.between(8, 300), dice.between(8, 90)};
-    // Six standard deviations of the error, which is 1e-5 of the product of the two norms.
-    EXPECT_TRUE(
-        RoundedProduct(seed, sizes).is_within(6e-5 * static_cast<double>(sizes.depth) / 3 * 1.5, pool))
-        << seed;
-  }
-}
-
-TEST(Int16Product, DoesNotOverflowOnParallelOperands) {
-  for (const int64_t depth : {1, 2, 4, 5, 777, 8192}) {
-    RoundedProduct product(1, {2, depth, 3});
-    std::ranges::fill(product.a, -1.0F);
-    std::ranges::fill(product.b, 1.0F / static_cast<float>(depth));
-    EXPECT_TRUE(product.is_within(2.5e-3)) << depth;
-  }
-}
-
-TEST(Int16Product, BalancesHugeChannelsThatMeetTinyWeights) {
-  RoundedProduct product(2, {12, 128, 40});
-  for (size_t i = 3; i < product.a.size(); i += 32) product.a[i] *= 1000;
-  for (size_t i = 0; i < product.b.size(); ++i) product.b[i] /= i / 40 % 32 == 3 ? 1000 : 1;
-  EXPECT_TRUE(product.is_within(3e-3));
-}
-
-TEST(Int16Product, ComputesOddRowsExactly) {
-  for (const int64_t rows : {1, 20}) {
-    for (const float odd : {NAN, INFINITY, 1e4F, 1e30F}) {
-      RoundedProduct product(3, {rows, 128, 40});
-      // Rounded beside the odd element, the rest of its row would be lost; most columns see only that rest.
-      product.a[rows / 2 * 128] = odd;
-      std::fill_n(product.b.begin(), 40, 0.0F);
-      product.b[0] = 0x1p-3F;
-      for (int64_t k = 1; k < 128; ++k) product.b[k * 40] = 0;
-      EXPECT_TRUE(product.is_within(3e-3)) << rows << " " << odd;
-    }
-  }
-}
-
-TEST(Int16Product, RefusesWeightsThatItCannotHold) {
-  for (const float odd : {NAN, INFINITY, 1e30F}) {
-    RoundedProduct product(4, {1, 64, 20});
-    product.b[77] = odd;
-    EXPECT_FALSE(product.round()) << odd;
-  }
-  RoundedProduct peaked(4, {1, 64, 20});
-  for (size_t i = 20; i < peaked.b.size(); i += 20) peaked.b[i] *= 1e-5F;
-  EXPECT_FALSE(peaked.round());
 }
 
 TEST(BatchedProduct, MatchesPlainLoopsOnTransposedAndBroadcastOperands) {

@@ -8,8 +8,8 @@ void check_in_product(const Tile& tile, Dice& dice, ThreadPool& pool) {
   const int64_t unit = ProductCase::depth_unit(tile);
   const int64_t most_rows = is_for_few_rows(tile) && !dice.one_in(4) ? 3 : dice.one_in(10) ? 110 : 13;
   const int64_t depth =
-      unit > 1 ? unit * dice.between(1, 5) : dice.between(tile.left == Left::Int16 ? 8 : 1, 90);
-  const Sizes sizes{dice.between(0, most_rows), depth, dice.between(1, 70)};
+      unit > 1 ? unit * dice.between(1, 5) : dice.between(tile.right == Right::Scaled ? 8 : 1, 90);
+  const Sizes sizes{dice.between(0, most_rows), depth, dice.between(1, 140)};
   const ProductCase product(dice, tile, sizes, pool);
   CheckedOutput out(dice, sizes.rows, sizes.columns, 3);
   const bool is_plain = dice.one_in(2);
@@ -46,7 +46,7 @@ void check_alone(const Tile& tile, Dice& dice) {
 
 TEST(Tiles, EachMatchesPlainLoops) {
   ThreadPool pool(3);
-  ASSERT_GE(usable_tiles().size(), 10);
+  ASSERT_GE(usable_tiles().size(), 9);
   for (const Tile& tile : usable_tiles()) {
     std::cout << tile.name << ", " << tile.rows << " x " << tile.columns << '\n';
     for (int seed = 1; seed <= 60; ++seed) {

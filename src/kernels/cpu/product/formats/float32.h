@@ -12,25 +12,38 @@ void pack_panel(StridedMatrix source, int64_t rows, int64_t columns, OutputRows 
 /// Multiplies each of the first `columns` columns by its scale.
 void scale_panel(const float* scales, int64_t rows, int64_t columns, OutputRows panel);
 
-/// Consecutive panels of [depth, panel_width()]. Copies are cheap and share the elements.
-class Float32Weights final : public PackedWeights {
- public:
-  /// Writes the panel that holds `count` columns from `first` on.
-  using PanelWriter = FunctionRef<void(int64_t first, int64_t count, OutputRows panel)>;
+/// Float32 weights, [depth, columns], which a format reads a panel at a time.
+struct FloatSource {
+  /// Writes `count` columns from `first` on to the panel, whose stride is its width, then zeros.
+  FunctionRef<void(int64_t first, int64_t count, OutputRows panel)> write;
+  int64_t depth;
+  int64_t columns;
+};
 
-  struct Columns {
+/// Matrices side by side.
+struct JoinedColumns {
+  struct Part {
     StridedMatrix source;
     int64_t count = 0;
   };
 
-  Float32Weights() : PackedWeights(0, 0) {}
+  /// As a FloatSource writes.
+  void operator()(int64_t first, int64_t count, OutputRows panel) const;
 
+  std::span<const Part> parts;
+  int64_t depth;
+  /// If there are any, column j is multiplied by scales[j].
+  const float* scales = nullptr;
+};
+
+/// Consecutive panels of [depth, panel_width()]. Copies are cheap and share the elements.
+class Float32Weights final : public PackedWeights {
+ public:
+  Float32Weights() : PackedWeights(0, 0) {}
+  Float32Weights(const FloatSource& source, ThreadPool& pool);
   /// Column j is multiplied by column_scales[j], if there are any.
   Float32Weights(StridedMatrix source, int64_t depth, int64_t columns, ThreadPool& pool,
                  const float* column_scales = nullptr);
-  /// The parts side by side.
-  Float32Weights(std::span<const Columns> parts, int64_t depth, ThreadPool& pool, const float* column_scales);
-  Float32Weights(PanelWriter write, int64_t depth, int64_t columns, ThreadPool& pool);
   /// Borrows panels that outlive it.
   Float32Weights(const float* panels, int64_t depth, int64_t columns)
       : PackedWeights(depth, columns), panels_(panels) {}
@@ -39,9 +52,8 @@ class Float32Weights final : public PackedWeights {
 
   /// The panel that starts at `column`.
   const float* floats(int64_t column) const { return panels_ + column * depth(); }
-  /// Borrows `count` columns from the start of a panel on.
-  Float32Weights slice(int64_t first, int64_t count) const { return {floats(first), depth(), count}; }
 
+  std::string_view name() const override { return "float32"; }
   Method method(const LeftOperand& a, int64_t rows) const override;
   void describe(const LeftOperand& /*a*/, Strip& strip) const override { strip.depth = depth(); }
   const std::byte* panel(int64_t column) const override {
@@ -51,8 +63,6 @@ class Float32Weights final : public PackedWeights {
                        int64_t* refused) const override;
 
  private:
-  float* allocate_panels(ThreadPool& pool);
-
   const float* panels_ = nullptr;
   std::shared_ptr<std::byte> owner_;
 };

@@ -18,6 +18,7 @@ class Int8Weights final : public PackedWeights {
   Int8Weights(ByteMatrix source, const int64_t* zeros, int64_t depth, int64_t columns, ThreadPool& pool,
               const Tile& tile = best_tile([](const Tile& each) { return suits(each); }));
 
+  std::string_view name() const override { return "int8"; }
   Method method(const LeftOperand& a, int64_t rows) const override;
   void describe(const LeftOperand& a, Strip& strip) const override;
   const std::byte* panel(int64_t column) const override {

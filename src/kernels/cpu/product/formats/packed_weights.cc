@@ -1,6 +1,7 @@
 #include "kernels/cpu/product/formats/packed_weights.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/memory.h"
 #include "base/platform/huge_pages.h"
@@ -40,11 +41,28 @@ std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   return {chunk, block};
 }
 
-void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth, FunctionRef<void(Rows)> use) {
-  if (a.lies_in_rows()) return use(as_rows_of<const float>(a.bytes.from(rows.begin, 0)));
-  const Scratch copy(rows.size() * depth * sizeof(float));
-  a.write(rows, depth, {copy.as<std::byte>(), depth * kWordBytes});
-  use({copy.as<float>(), depth});
+void for_each_panel(const PackedWeights& weights, int64_t width, ThreadPool& pool,
+                    FunctionRef<void(int64_t, int64_t)> visit) {
+  constexpr int64_t kWeightsPerTask = 16384;
+  pool.for_ranges(ceil_div(weights.columns(), width), ceil_div(kWeightsPerTask, weights.depth() * width),
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t first = begin * width; first < end * width; first += width)
+                      visit(first, std::min(width, weights.columns() - first));
+                  });
+}
+
+void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth, FunctionRef<void(Interval, Rows)> use) {
+  if (a.lies_in_rows()) return use({0, rows.size()}, as_rows_of<const float>(a.bytes.from(rows.begin, 0)));
+  constexpr int64_t kFloatsInCache = 6144;
+  constexpr int64_t kLine = kAlignment / sizeof(float);
+  const int64_t stride = round_up(depth, kLine);
+  const int64_t most = std::bit_floor(static_cast<uint64_t>(kFloatsInCache / stride) | 1);
+  const Scratch copy(most * stride * sizeof(float));
+  for (int64_t first = 0; first < rows.size(); first += most) {
+    const int64_t end = std::min(first + most, rows.size());
+    a.write({rows.begin + first, rows.begin + end}, depth, {copy.as<std::byte>(), stride * kWordBytes});
+    use({first, end}, {copy.as<float>(), stride});
+  }
 }
 
 }  // namespace unbent::kernels

@@ -20,7 +20,7 @@ struct Method {
   int64_t row_room = 0;
   /// Bytes of an expanded panel, or 0 if the tile reads panels as they are packed.
   int64_t panel_room = 0;
-  /// Of a shortcut: the weights for the rows that it refuses. Its panels are as wide.
+  /// Of a shortcut: the weights for the rows that it refuses. The width of their panels divides the tile's.
   const PackedWeights* exact = nullptr;
 };
 
@@ -33,6 +33,8 @@ class PackedWeights {
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 
+  /// For profiles.
+  virtual std::string_view name() const = 0;
   /// For `a`, which is all or some of the `rows` of a product.
   virtual Method method(const LeftOperand& a, int64_t rows) const = 0;
   /// Sets the strip's depth, and whatever else the tile needs to know of these operands.
@@ -59,7 +61,12 @@ class PackedWeights {
 /// Memory for weights. Small blocks share huge pages, in the order in which they are asked for.
 std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool);
 
-/// Calls use(rows) with these rows of a float32 operand, which are copied only if they do not lie as rows.
-void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth, FunctionRef<void(Rows)> use);
+/// Calls visit(first column, count) for each panel, on all threads.
+void for_each_panel(const PackedWeights& weights, int64_t width, ThreadPool& pool,
+                    FunctionRef<void(int64_t, int64_t)> visit);
+
+/// Calls use(part, floats) for parts of these rows of a float32 operand, counted from the first. They are
+/// copied, into the first cache, only if they do not lie as rows.
+void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth, FunctionRef<void(Interval, Rows)> use);
 
 }  // namespace unbent::kernels

@@ -114,8 +114,8 @@ void WeightOnlyWeights::describe(const LeftOperand& /*a*/, Strip& strip) const {
 int64_t WeightOnlyWeights::prepare_rows(const LeftOperand& a, Interval rows, RowsOf<std::byte> to,
                                         int64_t* /*refused*/) const {
   if (tile_->left == Left::Runs) {
-    with_float_rows(a, rows, depth(), [&](Rows floats) {
-      round_runs(floats, rows.size(), depth(), as_rows_of<RoundedRun>(to));
+    with_float_rows(a, rows, depth(), [&](Interval part, Rows floats) {
+      round_runs(floats, part.size(), depth(), as_rows_of<RoundedRun>(to.from(part.begin, 0)));
     });
   } else {
     a.write(rows, depth(), to);

@@ -40,7 +40,7 @@ struct Sdot {
 /// The loop of a ByteKernel for usmmla, which takes eight depths of two unsigned rows and two signed columns,
 /// and gives their 2 x 2 sums.
 struct UsmmlaPairs {
-  template <int kRows, int kVectors>
+  template <int kPanel, int kRows, int kVectors>
   static HWY_INLINE void add(const Strip& strip, RowsOf<const std::byte> a, const std::byte* b,
                              uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
     constexpr int kPairs = (kRows + 1) / 2;
@@ -51,7 +51,7 @@ struct UsmmlaPairs {
       square = halves(sums[r / 2 * 2][v], sums[std::min(r | 1, kRows - 1)][v], r % 2);
     });
     for (const uint8_t* end = first + strip.depth * kWordBytes; first != end;
-         first += 8, b += 2 * kVectors * kVectorBytes, ahead += strip.ahead_step / 2) {
+         first += 8, b += 2 * kPanel * kVectorBytes, ahead += strip.ahead_step / 2) {
       prefetch(ahead);
       uint8x16_t rows[kPairs];
       UNBENT_UNROLLED for (int pair = 0; pair < kPairs; ++pair) {

@@ -41,9 +41,10 @@ HWY_INLINE void add_outer_product(const std::byte* const (&rows)[kRows], int64_t
 }
 
 /// Tiles of few rows are bound by memory, and need all the lines of a turn.
-template <int kRows, int kPanel>
+template <int kRows, int kPanel, int kTurn = Tile::kTurn>
 HWY_INLINE void fetch_weights(uintptr_t ahead, int64_t step) {
-  constexpr int kLines = kRows <= 3 ? 4 : ceil_div(Tile::kTurn * kPanel * kVectorBytes, 256);
+  constexpr int64_t kBytes = kTurn * kPanel * kVectorBytes;
+  constexpr int kLines = kRows <= 3 ? std::max<int>(4, kBytes / 128) : ceil_div(kBytes, 256);
   UNBENT_UNROLLED for (int line = 0; line < kLines; ++line) prefetch(ahead + line * (step / kLines));
 }
 
@@ -125,27 +126,13 @@ struct StridedKernel {
   }
 };
 
-template <class RowDot>
-struct Int16Kernel {
-  template <int kPanel, int kRows, int kVectors>
-  static HWY_INLINE void multiply(const Strip& strip, RowsOf<const std::byte> a, uintptr_t& ahead,
-                                  Sums<kRows, kVectors>& sums) {
-    clear(sums);
-    accumulate<RowDot, kPanel>(strip, a, strip.panel, ahead, sums);
-    const auto* scales = reinterpret_cast<const float*>(strip.panel + strip.depth * kPanel * kVectorBytes);
-    scale_and_bias(scales, strip.bias, sums, [&](Ints sum, int r, int) HWY_ATTR {
-      return to_floats(sum) * splat_word(a.row(r) + strip.depth * kWordBytes);
-    });
-  }
-};
-
 /// The loop of a ByteKernel whose instruction takes a word to each lane.
 template <class Dot>
 struct ByWords {
-  template <int kRows, int kVectors>
+  template <int kPanel, int kRows, int kVectors>
   static HWY_INLINE void add(const Strip& strip, RowsOf<const std::byte> a, const std::byte* b,
                              uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
-    accumulate<ByLanes<Dot>, kVectors>(strip, a, b, ahead, sums);
+    accumulate<ByLanes<Dot>, kPanel>(strip, a, b, ahead, sums);
   }
 };
 
@@ -160,7 +147,7 @@ struct ByteKernel {
       const Words first = as_words(hn::Mul(as_ints(load_words(strip.panel, v)), splat_int(-strip.left_zero)));
       UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = first;
     }
-    Loop::add(strip, a, zeros + kPanel * kVectorBytes, ahead, sums);
+    Loop::template add<kPanel>(strip, a, zeros + kPanel * kVectorBytes, ahead, sums);
     if (strip.has_zeros) {
       for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR {
         const Ints row_sum = as_ints(splat_word(a.row(r) + strip.depth * kWordBytes));

@@ -18,13 +18,6 @@ HWY_INLINE Ints signed_part(Words words) {
   return hn::ShiftRight<32 - kBits>(hn::ShiftLeft<32 - kBits*(kIndex + 1)>(as_ints(words)));
 }
 
-struct PortableInt16Dot {
-  static HWY_INLINE Words add(Words a, Words b, Words sum) {
-    return as_words(as_ints(sum) + signed_part<16, 0>(a) * signed_part<16, 0>(b) +
-                    signed_part<16, 1>(a) * signed_part<16, 1>(b));
-  }
-};
-
 /// Unsigned bytes times signed ones.
 struct PortableByteDot {
   template <int kIndex>

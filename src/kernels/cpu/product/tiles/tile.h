@@ -26,6 +26,12 @@ enum class Left : uint8_t {
   StridedFloats,
   /// Two int16 to a word, then the float that they are multiplied by.
   Int16,
+  /// For Winograd's inner product, a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1, which trades a
+  /// multiplication for additions. The words are in three thirds. Each of the first third is paired with one of
+  /// the second, and the last third is multiplied plainly. Then come the float that they are multiplied by, and
+  /// the row's *term*: minus the sum of its a0 a1. An int16 is under 2^14 in size, so that two can be added.
+  PairedFloats,
+  PairedInt16,
   /// Four bytes to a word, in an even number of words. If the panel has zeros, their sum follows.
   UnsignedBytes,
   SignedBytes,
@@ -36,8 +42,9 @@ enum class Left : uint8_t {
 /// What a panel holds.
 enum class Right : uint8_t {
   Floats,
-  /// Two int16 to a word, then a row of the floats that they are multiplied by.
-  Int16,
+  /// A row of the floats that the columns are multiplied by, one of their terms, then words of the left row's
+  /// kind. If those are paired, the thirds take turns. The last panel has only the vectors that it needs.
+  Scaled,
   /// A row of each column's sum, and one of its zero point. Then int8, with four or eight successive ones of
   /// a column together.
   BytesBy4,
@@ -112,15 +119,36 @@ struct Heights {
   int64_t taller_rows;
 };
 
-struct Tile {
+/// A tile's code for one number of columns. Fewer leave registers for more rows.
+struct TileForm {
   static constexpr int64_t kMostRows = 8;
-  static constexpr int64_t kMostColumns = 48;
-  /// Words of a row that one turn of a tile's loop takes.
-  static constexpr int64_t kTurn = 4;
 
   /// Multiplies the rows from `begin` to `end`, in tiles of one height.
   using Function = void(Strip& strip, int64_t begin, int64_t end);
-  using ByHeight = std::array<Function*, kMostRows + 1>;
+
+  void multiply(const Heights& heights, Strip& strip) const {
+    if (heights.taller_rows > 0) by_height[heights.lower + 1](strip, 0, heights.taller_rows);
+    by_height[heights.lower](strip, heights.taller_rows, heights.rows);
+  }
+
+  int64_t rows;
+  int64_t columns;
+  std::array<Function*, kMostRows + 1> by_height;
+};
+
+/// Is its own widest form.
+struct Tile : TileForm {
+  static constexpr int64_t kMostVectors = 4;
+  static constexpr int64_t kMostColumns = 64;
+  /// Words of a row that one turn of a tile's loop takes.
+  static constexpr int64_t kTurn = 4;
+
+  /// The narrowest that has the first `count` columns of a panel.
+  const TileForm& form_for(int64_t count) const {
+    const TileForm* form = forms.data();
+    while (form->columns < count) ++form;
+    return *form;
+  }
 
   /// Has the tiles of a strip share the fetching of the panel that comes next.
   void fetch_meanwhile(const std::byte* next_panel, const Heights& heights, Strip& strip) const {
@@ -132,20 +160,12 @@ struct Tile {
     strip.ahead_step = streams ? turn_bytes : ceil_div(turn_bytes, heights.tiles);
   }
 
-  void multiply(const Heights& heights, Strip& strip) const {
-    if (heights.taller_rows > 0) whole[heights.lower + 1](strip, 0, heights.taller_rows);
-    whole[heights.lower](strip, heights.taller_rows, heights.rows);
-  }
-
   std::string_view name;
   std::string_view extension;
   Left left;
   Right right;
-  int64_t rows;
-  int64_t columns;
-  ByHeight whole;
-  /// For the first half of a panel's columns. Null if the tile has no such form.
-  ByHeight half;
+  /// By their vectors. Those that the tile lacks have no columns.
+  std::array<TileForm, kMostVectors> forms;
 };
 
 /// The tiles that the active target can run, worst first.
@@ -154,6 +174,8 @@ std::span<const Tile> usable_tiles();
 /// The best of those for which `suits` holds. There must be one.
 const Tile& best_tile(FunctionRef<bool(const Tile&)> suits);
 const Tile& best_tile(Left left, Right right);
+/// Null if the target has none.
+const Tile* scaled_tile(Left left);
 
 /// The best for float32 panels and a left operand of so many rows.
 const Tile& float_tile(int64_t rows = Tile::kMostRows);

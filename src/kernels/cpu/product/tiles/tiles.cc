@@ -13,6 +13,7 @@
 #include "kernels/cpu/product/tiles/codes-inl.h"
 #include "kernels/cpu/product/tiles/dense-inl.h"
 #include "kernels/cpu/product/tiles/portable-inl.h"
+#include "kernels/cpu/product/tiles/scaled-inl.h"
 #include "kernels/cpu/product/tiles/x86-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,24 +67,34 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(Strip& strip, int64_t begin, int64_
 }
 
 template <class Kernel, Left kLeft, int kPanel, int kVectors, int... kLower>
-constexpr Tile::ByHeight by_height(std::integer_sequence<int, kLower...> /*heights*/) {
-  return {nullptr, multiply_strip<Kernel, kLeft, kPanel, kLower + 1, kVectors>...};
+constexpr TileForm form_of(std::integer_sequence<int, kLower...> /*heights*/) {
+  return {sizeof...(kLower),
+          kVectors * kFloatLanes,
+          {nullptr, multiply_strip<Kernel, kLeft, kPanel, kLower + 1, kVectors>...}};
 }
 
-template <class Kernel, Left kLeft, Right kRight, int kRows, int kVectors>
+template <class Kernel, Left kLeft, Right kRight, int kRows, int kPanel, int kVectors>
+constexpr TileForm make_form() {
+  constexpr bool kHalves = kRight == Right::Floats ? kLeft != Left::StridedFloats : kRight == Right::BytesBy4;
+  if constexpr (kVectors == kPanel || (kHalves && 2 * kVectors == kPanel) ||
+                (kRight == Right::Scaled && kVectors < kPanel)) {
+    // A paired tile needs three general registers for its thirds, besides one for each row.
+    constexpr bool kIsPaired = kLeft == Left::PairedFloats || kLeft == Left::PairedInt16;
+    constexpr int kTallest = kLeft == Left::FewFloats ? kRows : kIsPaired ? 6 : TileForm::kMostRows;
+    return form_of<Kernel, kLeft, kRight == Right::Scaled ? kVectors : kPanel, kVectors>(
+        std::make_integer_sequence<int, std::min(kRows * kPanel / kVectors, kTallest)>());
+  } else {
+    return {};
+  }
+}
+
+template <class Kernel, Left kLeft, Right kRight, int kRows, int kPanel>
 constexpr Tile make_tile(std::string_view name, std::string_view extension) {
-  static_assert(kRows <= Tile::kMostRows && kVectors * kFloatLanes <= Tile::kMostColumns);
-  constexpr std::make_integer_sequence<int, kRows> kHeights;
-  Tile tile{name,
-            extension,
-            kLeft,
-            kRight,
-            kRows,
-            kVectors * kFloatLanes,
-            by_height<Kernel, kLeft, kVectors, kVectors>(kHeights)};
-  if constexpr (kRight == Right::Floats && kLeft != Left::StridedFloats)
-    tile.half = by_height<Kernel, kLeft, kVectors, kVectors / 2>(kHeights);
-  return tile;
+  static_assert(kPanel <= Tile::kMostVectors && kPanel * kFloatLanes <= Tile::kMostColumns);
+  constexpr std::array kForms{
+      make_form<Kernel, kLeft, kRight, kRows, kPanel, 1>(), make_form<Kernel, kLeft, kRight, kRows, kPanel, 2>(),
+      make_form<Kernel, kLeft, kRight, kRows, kPanel, 3>(), make_form<Kernel, kLeft, kRight, kRows, kPanel, 4>()};
+  return {kForms[kPanel - 1], name, extension, kLeft, kRight, kForms};
 }
 
 constexpr Tile kTiles[] = {
@@ -123,6 +134,12 @@ const Tile& best_tile(FunctionRef<bool(const Tile&)> suits) {
 
 const Tile& best_tile(Left left, Right right) {
   return best_tile([=](const Tile& tile) { return tile.left == left && tile.right == right; });
+}
+
+const Tile* scaled_tile(Left left) {
+  const std::span<const Tile> tiles = usable_tiles();
+  const auto best = std::ranges::find(tiles.rbegin(), tiles.rend(), left, &Tile::left);
+  return best != tiles.rend() ? &*best : nullptr;
 }
 
 const Tile& float_tile(int64_t rows) {

@@ -12,15 +12,16 @@ UNBENT_TILE("", Floats, Codes4, 1, kPanelVectors, CodeKernel<4>)
 UNBENT_TILE("", Floats, Codes8, 1, kPanelVectors, CodeKernel<8>)
 
 #if HWY_TARGET <= HWY_AVX2
-UNBENT_TILE("", Int16, Int16, 6, 2, Int16Kernel<Vpmaddwd>)
+UNBENT_TILE("", PairedFloats, Scaled, kPairedRows, kPairedVectors, PairedKernel<FloatNumbers>)
+UNBENT_TILE("", Int16, Scaled, 6, 2, Int16Kernel<Vpmaddwd>)
 UNBENT_TILE("", UnsignedBytes, BytesInSteps, HWY_TARGET == HWY_AVX2 ? 3 : 4, 2, ByteKernel<VpmaddubswSteps>)
 UNBENT_TILE("", Runs, Codes4, 4, 2, RunKernel<Vpmaddubsw>)
-UNBENT_TILE("vnni", Int16, Int16, 6, 2, Int16Kernel<ByLanes<Vpdpwssd>>)
+UNBENT_TILE("vnni", Int16, Scaled, 6, 2, Int16Kernel<ByLanes<Vpdpwssd>>)
+UNBENT_TILE("vnni", PairedInt16, Scaled, kPairedRows, kPairedVectors, PairedKernel<Int16Numbers>)
 UNBENT_TILE("vnni", UnsignedBytes, BytesBy4, 6, 2, ByteKernel<ByWords<Vpdpbusd>>)
 UNBENT_TILE("vnni", Runs, Codes4, 4, 2, RunKernel<Vpdpbusd>)
 #else
 UNBENT_TILE("", StridedFloats, Floats, 6, 4, StridedKernel)
-UNBENT_TILE("", Int16, Int16, 4, 4, Int16Kernel<ByLanes<PortableInt16Dot>>)
 #endif
 
 #if HWY_TARGET == HWY_SCALAR

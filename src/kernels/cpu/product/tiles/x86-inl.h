@@ -40,8 +40,15 @@ struct Vpdpbusd {
 
 #undef UNBENT_VNNI
 
-/// Takes a whole row of the panel, so that `a` can hold the last product.
 struct Vpmaddwd {
+  static HWY_INLINE Words add(Words a, Words b, Words sum) {
+    asm("vpmaddwd %1, %0, %0" : "+v"(a.raw) : "v"(b.raw));
+    return as_words(as_ints(sum) + as_ints(a));
+  }
+
+  static HWY_INLINE void add(Words a, const Words (&b)[1], Words (&sums)[1]) { sums[0] = add(a, b[0], sums[0]); }
+
+  /// With a whole row of the panel, `a` can hold the last product.
   static HWY_INLINE void add(Words a, const Words (&b)[2], Words (&sums)[2]) {
     // An array whose elements are operands of assembly would stay in memory.
     Words first = sums[0];
@@ -84,11 +91,11 @@ struct Vpmaddubsw {
 /// The loop of a ByteKernel for Right::BytesInSteps.
 struct VpmaddubswSteps {
   /// Out of line, since it needs all the registers.
-  template <int kRows, int kVectors>
+  template <int kPanel, int kRows, int kVectors>
   static HWY_NOINLINE HWY_FLATTEN void add(const Strip& /*strip*/, RowsOf<const std::byte> a,
                                            const std::byte* b, uintptr_t& /*ahead*/,
                                            Sums<kRows, kVectors>& sums) {
-    constexpr int64_t kRowBytes = kVectors * kVectorBytes;
+    constexpr int64_t kRowBytes = kPanel * kVectorBytes;
     const int64_t long_steps = reinterpret_cast<const int32_t*>(b)[0];
     const int64_t short_steps = reinterpret_cast<const int32_t*>(b)[1];
     const int64_t bytes = (2 * long_steps + short_steps) * kRowBytes;

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/cpu/product/tiles/tile.h"
+
+// Turns float32 operands into those of the tiles for Right::Scaled, and panels back. Each depth has a
+// *balance*, a power of two that multiplies its inputs and divides its weights. Each row and column is then
+// scaled to a set norm. It is *resolved* if a quarter of its nonzero elements are not faint (resolution.h).
+
+namespace unbent::kernels {
+
+/// A weight that int16 holds too coarsely to meet a huge input.
+struct FaintWeight {
+  uint16_t depth;
+  uint16_t column;
+  float value;
+};
+
+struct Scaling {
+  Scaling(Left left, int64_t depth)
+      : left(left),
+        depth(depth),
+        words(round_up(left == Left::PairedFloats ? depth : ceil_div(depth, 2), left == Left::Int16 ? 1 : 3)) {}
+
+  /// Lists the rows that are not resolved or not finite in `refused`, and returns their number. Each row of
+  /// `to` has room for `row_room()` bytes.
+  int64_t scale_rows(Rows from, int64_t rows, OutputRows to, int64_t* refused) const;
+  int64_t row_room() const { return round_up(words + 2, 16) * kWordBytes; }
+
+  /// Tells whether every column is resolved and finite. `from` is as wide as the panel, and `to` has
+  /// `words + 2` rows.
+  bool scale_panel(Rows from, float* to, std::vector<FaintWeight>* faint) const;
+
+  /// Writes `count` columns of a panel, which are whole vectors. `from` starts at the first of them.
+  void restore_panel(Rows from, int64_t count, OutputRows to) const;
+
+  Left left;
+  int64_t depth;
+  int64_t words;
+  /// Padded to a multiple of 32.
+  const float* balance = nullptr;
+};
+
+}  // namespace unbent::kernels
