@@ -15,6 +15,13 @@ def load(path: Path) -> Arrays:
         return dict(archive)
 
 
+def error(found: NDArray[Any], answer: NDArray[Any]) -> float:
+    """The L2 distance between the finite elements, as a share of the answer's norm."""
+    finite = np.isfinite(answer)
+    found, answer = found[finite].astype(np.float64), answer[finite].astype(np.float64)
+    return float(np.linalg.norm(found - answer) / (np.linalg.norm(answer) or 1))
+
+
 def mismatch(found: NDArray[Any], answer: NDArray[Any], tolerance: float) -> str | None:
     """None for the same shape and type, equal integers, the same NaNs and infinities, and no float
     further off than `tolerance` times the answer's largest magnitude."""

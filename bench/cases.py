@@ -1,4 +1,4 @@
-"""The zoo's cases, and the workloads that are made from their timed inputs."""
+"""The suites of cases, and the workloads that are made from their timed inputs."""
 
 import random
 from dataclasses import dataclass
@@ -41,6 +41,19 @@ CASES = {
     "masked_scatter": Case(batched=True, lengths={"text": 1, "marked": 1}),
     "voice_detector": Case(0.2, lengths={"features": 2}),
 }
+FIELD = {name: Case() for name in ("unet_2d", "unet_3d", "optical_flow", "wav2vec2", "log_mel", "reranker")} | {
+    "vit_small": Case(batched=True),
+    "darknet": Case(batched=True),
+    "text_lines": Case(),
+}
+FAMILIES = dict.fromkeys(
+    """convnext deberta densenet efficientformer efficientnet ghostnet gpt2 hrnet inception mixer mobilenetv2
+    mobilevit poolformer pvt qwen regnet repvgg resnext segformer t5""".split(),  # noqa: SIM905
+    Case(),
+)
+INT8 = {f"{name}_int8": Case() for name in ("resnet50", "unet_2d", "darknet", "mobilenetv2")}
+SUITES = {"zoo": CASES, "field": FIELD, "families": FAMILIES, "int8": INT8}
+EVERY_CASE = CASES | FIELD | FAMILIES | INT8
 
 
 def batch_of_eight(case: Case, arrays: Arrays) -> Arrays:

@@ -1,4 +1,4 @@
-"""Times Unbent beside ONNX Runtime, OpenVINO and tract on the zoo."""
+"""Times Unbent beside ONNX Runtime, OpenVINO and tract on the zoo and other suites."""
 
 import argparse
 import json
@@ -10,8 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import chart
-from cases import CASES, WORKLOADS
-from engines import PEERS
+from cases import EVERY_CASE, SUITES, WORKLOADS
+from engines import PEERS, is_exact
 from measure import Settings, measure
 from report import Report, cell, markdown
 
@@ -19,10 +19,10 @@ from report import Report, cell, markdown
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"by default all of: {', '.join(CASES)}")
+    add("cases", nargs="*", metavar="CASE", help=f"cases, or these suites: {', '.join(SUITES)} (default: zoo)")
     add("--peers", default=",".join(PEERS), help="names with commas, or 'none' (default: %(default)s)")
     add("--peers-only", action="store_true", help="leave Unbent out")
-    add("--fp16", action="store_true", help="also time Unbent in fp16; the peers stay in fp32")
+    add("--fp16", action="store_true", help="also time Unbent in fp16, and OpenVINO at its defaults")
     add("--threads", type=int, default=min(2, len(os.sched_getaffinity(0))), help="(default: %(default)s)")
     add("--rounds", type=int, default=3, help="turns that each engine gets (default: %(default)s)")
     add("--seconds", type=float, default=0.5, help="length of a turn (default: %(default)s)")
@@ -41,12 +41,13 @@ def arguments() -> argparse.Namespace:
     # ./dev gives these.
     add("--zoo", type=Path, required=True, help=argparse.SUPPRESS)
     add("--fma-peak", type=Path, required=True, help=argparse.SUPPRESS)
-    add("--list-missing", action="store_true", help=argparse.SUPPRESS)
+    add("--list-missing", choices=SUITES, help=argparse.SUPPRESS)
     args = parser.parse_args()
 
     args.peers = [] if args.peers == "none" else args.peers.split(",")
+    args.cases = [case for name in args.cases or ["zoo"] for case in SUITES.get(name, [name])]
     unknown = [name for name in args.peers if name not in PEERS] + [
-        name for name in args.cases if name not in CASES
+        name for name in args.cases if name not in EVERY_CASE
     ]
     if unknown:
         parser.error(f"no peer or case is named {', '.join(unknown)}")
@@ -54,7 +55,8 @@ def arguments() -> argparse.Namespace:
         parser.error("--threads and --rounds must be at least 1")
     if args.peers_only and args.chart:
         parser.error("--chart needs Unbent's times")
-    args.cases = [name for name in args.cases or CASES if CASES[name].has(args.workload)]
+    args.peers = [name for name in args.peers if args.fp16 or is_exact(name)]
+    args.cases = [name for name in args.cases if EVERY_CASE[name].has(args.workload)]
     return args
 
 
@@ -68,7 +70,9 @@ def processor() -> str:
 def main() -> int:
     args = arguments()
     if args.list_missing:
-        print(*(name for name in args.cases if not (args.zoo / name / "model.onnx").exists()))
+        needed = {*args.cases, *(name.removesuffix("_int8") for name in args.cases)}
+        wanted = (name for name in SUITES[args.list_missing] if name in needed)
+        print(*(name for name in wanted if not (args.zoo / name / "model.onnx").exists()))
         return 0
     ours = [] if args.peers_only else ["unbent", "unbent-fp16"] if args.fp16 else ["unbent"]
     settings = Settings(

@@ -1,4 +1,4 @@
-"""Each engine behind one interface, at its default settings but for the threads and fp32."""
+"""Each engine behind one interface, at its default settings but for the threads and the precision."""
 
 import importlib
 import os
@@ -46,12 +46,9 @@ def onnxruntime(module: ModuleType, job: Job) -> Run:
     return partial(session.run, None)
 
 
-def openvino(module: ModuleType, job: Job) -> Run:
-    settings = {
-        "INFERENCE_NUM_THREADS": job.threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+def openvino(module: ModuleType, job: Job, **hints: str) -> Run:
+    """Left to itself it computes in bf16 or fp16, where the processor has instructions for them."""
+    settings = {"INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY", **hints}
     request = module.Core().compile_model(job.model, "CPU", settings).create_infer_request()
     return lambda feed: list(request.infer(feed, share_inputs=True).to_tuple())
 
@@ -82,10 +79,20 @@ ENGINES = {
     "unbent": Engine("Unbent", "unbent", unbent),
     "unbent-fp16": Engine("Unbent fp16", "unbent", partial(unbent, precision="fp16"), "fp16"),
     "onnxruntime": Engine("ONNX Runtime", "onnxruntime", onnxruntime),
-    "openvino": Engine("OpenVINO", "openvino", openvino),
+    "openvino": Engine("OpenVINO fp32", "openvino", partial(openvino, INFERENCE_PRECISION_HINT="f32")),
+    "openvino-default": Engine("OpenVINO default", "openvino", openvino, "bf16"),
     "tract": Engine("tract", "tract", tract),
 }
 PEERS = [name for name, engine in ENGINES.items() if engine.module != "unbent"]
+
+
+def is_exact(engine: str) -> bool:
+    return ENGINES[engine].precision == "fp32"
+
+
+def rivals(engine: str) -> list[str]:
+    """The peers that it is compared with: in fp32, those in fp32."""
+    return [name for name in PEERS if is_exact(name) or not is_exact(engine)]
 
 
 def import_engine(engine: Engine, threads: int) -> tuple[ModuleType, str]:

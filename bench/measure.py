@@ -9,14 +9,16 @@ from pathlib import Path
 import answers
 import numpy as np
 import onnx
-from cases import CASES, batch_of_eight
-from engines import ENGINES, PEERS
+from cases import EVERY_CASE, INT8, batch_of_eight
+from engines import ENGINES, PEERS, rivals
 from worker import Task, Worker, WorkerFailed
 
 FEWEST_CALLS = 2
 MOST_VARYING_CALLS = 16
 # A peer that is this many times slower than the best peer is timed no further.
 HOPELESS = 2
+# For bf16, and for quantised models, in which a code that rounds the other way moves all later ones.
+COARSE = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Result:
     """From after the import to the first answer."""
     peak_mib: float = 0
     """Resident memory of the whole process, Python included."""
+    error: float = 0
 
 
 def prepare(folder: Path, workload: str, inputs: Path) -> answers.Arrays:
@@ -50,24 +53,31 @@ def prepare(folder: Path, workload: str, inputs: Path) -> answers.Arrays:
         data.read_bytes()
     arrays = answers.load(folder / "io.npz")
     if workload == "batch8":
-        arrays = batch_of_eight(CASES[folder.name], arrays)
+        arrays = batch_of_eight(EVERY_CASE[folder.name], arrays)
     np.savez(inputs, allow_pickle=False, **{value.name: arrays[value.name] for value in graph.input})
     return {value.name: arrays[value.name] for value in graph.output}
 
 
-def check(task: Task, expected: answers.Arrays) -> None:
-    tolerance = answers.TOLERANCE[ENGINES[task.engine].precision]
+def check(task: Task, expected: answers.Arrays) -> float:
+    """Gives the largest error of an output."""
+    tolerance = COARSE if task.case in INT8 else answers.TOLERANCE.get(ENGINES[task.engine].precision, COARSE)
+    errors = []
     for found, (name, answer) in zip(
         answers.load(Path(task.outputs)).values(), expected.items(), strict=True
     ):
         if fault := answers.mismatch(found, answer, tolerance):
             raise WorkerFailed(f"wrong: {name}: {fault}")
+        errors.append(answers.error(found, answer))
+    return max(errors)
 
 
 def contenders(results: dict[str, Result]) -> list[str]:
     running = {name: result.ms for name, result in results.items() if not result.failure}
-    best = min((ms for name, ms in running.items() if name in PEERS), default=0)
-    return [name for name, ms in running.items() if name not in PEERS or ms <= HOPELESS * best]
+
+    def is_hopeless(name: str) -> bool:
+        return any(running[name] > HOPELESS * running[peer] for peer in rivals(name) if peer in running)
+
+    return [name for name in running if name not in PEERS or not is_hopeless(name)]
 
 
 def time_rounds(workers: dict[str, Worker], results: dict[str, Result], settings: Settings) -> None:
@@ -111,7 +121,7 @@ def measure(folder: Path, settings: Settings) -> dict[str, Result]:
                     reply["warm_ms"],
                     reply["load_ms"],
                 )
-                check(task, expected)
+                result.error = check(task, expected)
             except WorkerFailed as failure:
                 result.failure = str(failure)
                 worker.close()

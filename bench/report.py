@@ -1,10 +1,11 @@
 """The results as Markdown tables."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cases import CASES
-from engines import ENGINES, PEERS
+from cases import EVERY_CASE
+from engines import ENGINES, PEERS, rivals
 from measure import Result, Settings
 
 Results = dict[str, Result]
@@ -26,10 +27,15 @@ class Report:
 def advantage(results: Results, engine: str, figure: str = "ms") -> float | None:
     """The best peer's figure over this engine's."""
     peers: list[float] = [
-        getattr(results[name], figure) for name in PEERS if name in results and not results[name].failure
+        getattr(results[name], figure) for name in rivals(engine) if name in results and not results[name].failure
     ]
     own: float = getattr(results[engine], figure)
     return min(peers) / own if peers and not results[engine].failure else None
+
+
+def mean_advantage(report: Report, engine: str, figure: str) -> float | None:
+    known = [value for results in report.cases.values() if (value := advantage(results, engine, figure))]
+    return statistics.geometric_mean(known) if known else None
 
 
 def number(value: float) -> str:
@@ -37,7 +43,9 @@ def number(value: float) -> str:
 
 
 def cell(result: Result, figure: str) -> str:
-    return result.failure.split(":")[0] if result.failure else number(getattr(result, figure))
+    if result.failure:
+        return result.failure.split(":")[0]
+    return f"{result.error:.0e}" if figure == "error" else number(getattr(result, figure))
 
 
 def ratio(value: float | None) -> str:
@@ -45,7 +53,7 @@ def ratio(value: float | None) -> str:
 
 
 def share_of_peak(report: Report, case: str) -> str:
-    work, result = CASES[case].gigaflops, report.cases[case]["unbent"]
+    work, result = EVERY_CASE[case].gigaflops, report.cases[case]["unbent"]
     copies = {"timed": 1, "batch8": 8}.get(report.settings.workload)
     if not (work and copies and report.fma_peak) or result.failure:
         return ""
@@ -54,12 +62,16 @@ def share_of_peak(report: Report, case: str) -> str:
 
 def table(report: Report, figure: str, extra: dict[str, Callable[[str], str]]) -> str:
     engines = report.settings.engines
-    ratios = [f"Best peer / {ENGINES[name].title}" for name in report.ours]
+    ours = [] if figure == "error" else report.ours
+    ratios = [f"Best peer / {ENGINES[name].title}" for name in ours]
     rows = [["Case", *(ENGINES[name].title for name in engines), *ratios, *extra]]
     for case, results in report.cases.items():
         figures = [cell(results[name], figure) for name in engines]
-        ratios = [ratio(advantage(results, name, figure)) for name in report.ours]
+        ratios = [ratio(advantage(results, name, figure)) for name in ours]
         rows.append([case, *figures, *ratios, *(column(case) for column in extra.values())])
+    if ours and len(report.cases) > 1:
+        means = [ratio(mean_advantage(report, name, figure)) for name in ours]
+        rows.append(["Geometric mean", *[""] * len(engines), *means, *[""] * len(extra)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     return "\n".join(
@@ -80,13 +92,16 @@ def markdown(report: Report) -> str:
         if result.failure
     ]
     peak: dict[str, Callable[[str], str]] = {"Share of FMA peak": lambda case: share_of_peak(report, case)}
+    has_work = any(EVERY_CASE[case].gigaflops for case in report.cases)
     parts = [
         f"{report.processor}, threads: {settings.threads}, FMA peak: {report.fma_peak:.0f} GFLOP/s, "
         f"workload: {settings.workload}.\n"
         + ", ".join(f"{title} {version}" for title, version in versions.items())
         + ".",
         "Median time of a run, in ms:",
-        table(report, "ms", peak if report.ours else {}),
+        table(report, "ms", peak if report.ours and has_work else {}),
+        "L2 distance from the right answer, as a share of its norm:",
+        table(report, "error", {}),
         "Load to first answer, in ms:",
         table(report, "load_ms", {}),
         "Peak memory of the process, in MiB:",

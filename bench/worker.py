@@ -13,7 +13,7 @@ from typing import Any
 
 import answers
 import numpy as np
-from cases import CASES, varying_lengths
+from cases import EVERY_CASE, varying_lengths
 from engines import ENGINES, Job, import_engine
 
 
@@ -105,7 +105,7 @@ class Server:
     def round(self, calls: int, seconds: float) -> dict[str, Any]:
         if self.task.varying:
             self.calls += calls
-            feeds = varying_lengths(CASES[self.task.case], self.feed, self.calls)[-calls:]
+            feeds = varying_lengths(EVERY_CASE[self.task.case], self.feed, self.calls)[-calls:]
             times = [self.time({name: array.copy() for name, array in feed.items()}) for feed in feeds]
         else:
             times, end = [], time.perf_counter() + seconds
