@@ -99,6 +99,8 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(src/base/digest_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
+# Positions must round as the plain definition's do, since the nearest pixel depends on their last bit.
+set_source_files_properties(src/kernels/cpu/move/grid_sample.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 if(UNBENT_AVX512)
   target_compile_definitions(unbent_kernels PRIVATE UNBENT_AVX512)
 endif()

@@ -7,6 +7,7 @@
 
 #include "base/cancellation.h"
 #include "base/elements.h"
+#include "ir/graph.h"
 #include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/strided.h"
@@ -134,14 +135,25 @@ Fact floats_of_rank_from(const Inference& in, int rank) {
 
 Facts Fourier::infer(Inference& in) const {
   Fact fact = floats_of_rank_from(in, 2);
-  agree(in, 2, fact.shape.back(), "the number of parts of a complex number");
+  require_within(in, std::exchange(fact.shape.back(), 2), 1, 2, "the number of parts of a number");
+  Dim& length = fact.shape.end()[-2];
+  if (onesided) length = min(length, floor_div(length, 2) + 1);
   return {fact};
+}
+
+int Fourier::input_axis(const Values& inputs, size_t /*input*/, int output_axis) const {
+  return output_axis < inputs[0]->rank() - 2 ? output_axis : kMixed;
 }
 
 std::vector<Datum> Fourier::evaluate(const Evaluation& call) const {
   const Tensor& x = call.tensor(0);
   if (x.count() == 0) return {call.allocate()};
-  const Tensor parts = doubles_of(x);
+  const Tensor given = doubles_of(x);
+  Shape shape = x.shape();
+  const int64_t each = std::exchange(shape.back(), 2);
+  const Tensor parts = Tensor::zeros(DType::F64, shape);
+  for_each_polled(0, given.count(),
+                  [&](int64_t i) { parts.data<double>()[i / each * 2 + i % each] = given.data<double>()[i]; });
   const int64_t length = x.shape()[x.rank() - 2];
   const Transform transform(length);
   // Swapping the parts before and after turns the transform into its inverse.
@@ -157,7 +169,8 @@ std::vector<Datum> Fourier::evaluate(const Evaluation& call) const {
     transform(signal);
     if (inverse) swap_parts(signal, 1 / static_cast<double>(length));
   }
-  return {converted(parts, x.dtype())};
+  const int axis = x.rank() - 2;
+  return {converted(sliced(parts, axis, 0, call.shape()[axis]).dense(), x.dtype())};
 }
 
 Facts Determinant::infer(Inference& in) const {
@@ -190,6 +203,6 @@ std::vector<Datum> RunningLogSumExp::evaluate(const Evaluation& call) const {
   return {converted(totals, x.dtype())};
 }
 
-const Storable kStorable{Fourier(false), Determinant(), RunningLogSumExp()};
+const Storable kStorable{Fourier(false, false), Determinant(), RunningLogSumExp()};
 
 }  // namespace unbent::ops

@@ -2,21 +2,23 @@
 
 #include "ir/op.h"
 
-// Algorithms on floats that primitives could only express slowly. Each computes in float64.
+// Algorithms on floats that primitives could only express slowly. Their plain definitions compute in float64.
 
 namespace unbent::ops {
 
-/// The discrete Fourier transform of [..., n, 2], whose last axis holds real and imaginary parts. The
-/// inverse divides by n.
+/// The discrete Fourier transform of [..., n, parts], whose last axis holds a real part and perhaps an imaginary
+/// one. Gives [..., n, 2], or the first n / 2 + 1 bins if `onesided`. The inverse divides by n.
 struct Fourier final : Op {
-  explicit Fourier(bool inverse) : inverse(inverse) {}
+  Fourier(bool inverse, bool onesided) : inverse(inverse), onesided(onesided) {}
 
   std::string_view name() const override { return "Fourier"; }
-  void fields(Fields& f) override { f("inverse", inverse); }
+  void fields(Fields& f) override { f("inverse", inverse)("onesided", onesided); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override;
 
   bool inverse;
+  bool onesided;
 };
 
 /// From [..., n, n] to [...].

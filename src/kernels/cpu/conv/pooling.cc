@@ -3,6 +3,7 @@
 #include "base/cancellation.h"
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/product/matrix.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/pooling.cc"
@@ -23,6 +24,11 @@ struct Cells {
   float divisor;
 };
 
+template <bool kMax>
+HWY_INLINE Floats join(Floats result, Floats value) {
+  return kMax ? hn::IfThenElse(hn::Eq(value, value), at_least(result, value), value) : result + value;
+}
+
 template <bool kMax, int kVectors, class Load, class Store>
 HWY_INLINE void pool_vectors(const Cells& cells, int64_t channel, Load load, Store store) {
   Floats results[kVectors];
@@ -31,9 +37,7 @@ HWY_INLINE void pool_vectors(const Cells& cells, int64_t channel, Load load, Sto
     for (int64_t i = 0; i < cells.count; ++i) {
       const float* pixel = row + cells.offset + i * cells.step + channel;
       UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const Floats value = load(pixel + v * kFloatLanes);
-        results[v] = kMax ? hn::IfThenElse(hn::Eq(value, value), at_least(results[v], value), value)
-                          : results[v] + value;
+        results[v] = join<kMax>(results[v], load(pixel + v * kFloatLanes));
       }
     }
   }
@@ -91,7 +95,84 @@ float counted_taps(Pooling kind, const WindowAxis& axis, int64_t index) {
   return static_cast<float>((kind == Pooling::AverageWithPads ? padded : axis.taps_inside(index)).size());
 }
 
+/// Pools a line in two steps, along whole rows of floats: over its input rows, and then along x at every place,
+/// of which those at a stride are kept. That fills vectors however few the channels, and shares the first step
+/// between windows that overlap.
+template <bool kMax>
+class LinePooler {
+ public:
+  LinePooler(Pooling kind, int64_t channels, const WindowAxis& x, Interval outputs)
+      : channels_(channels),
+        x_(x),
+        count_(outputs.size()),
+        start_(x.position(outputs.begin, 0)),
+        places_((count_ - 1) * x.stride + 1),
+        width_(places_ + (x.size - 1) * x.dilation),
+        inside_(steps_within(start_, 1, width_, x.input)),
+        memory_((width_ + count_) * channels * sizeof(float)) {
+    for (int64_t i = 0; i < count_ && !kMax; ++i)
+      std::fill_n(divisors() + i * channels, channels, counted_taps(kind, x, outputs.begin + i));
+  }
+
+  void run(std::span<const float* const> rows, float counted_rows, float* out) const {
+    constexpr float kNeutral = kMax ? -kInfinity : 0;
+    auto* joined = memory_.as<float>();
+    std::fill_n(joined, inside_.begin * channels_, kNeutral);
+    std::fill(joined + inside_.end * channels_, joined + width_ * channels_, kNeutral);
+    for_vectors(inside_.size() * channels_, [&](int64_t i, auto part) HWY_ATTR {
+      Floats result = splat(kNeutral);
+      for (const float* row : rows) result = join<kMax>(result, part.load(row + (start_ + inside_.begin) * channels_ + i));
+      part.store(result, joined + inside_.begin * channels_ + i);
+    });
+    float* pooled = x_.stride == 1 ? out : joined;
+    for_vectors(places_ * channels_, [&](int64_t i, auto part) HWY_ATTR {
+      Floats result = part.load(joined + i);
+      for (int64_t tap = 1; tap < x_.size; ++tap)
+        result = join<kMax>(result, part.load(joined + i + tap * x_.dilation * channels_));
+      part.store(result, pooled + i);
+    });
+    const int64_t pixel = channels_ * int64_t{sizeof(float)};
+    if (x_.stride > 1)
+      copy_runs({memory_.as<std::byte>(), x_.stride * pixel}, count_, pixel, {reinterpret_cast<std::byte*>(out), pixel});
+    for_vectors(kMax ? 0 : count_ * channels_, [&](int64_t i, auto part) HWY_ATTR {
+      part.store(part.load(out + i) / (part.load(divisors() + i) * splat(counted_rows)), out + i);
+    });
+  }
+
+ private:
+  float* divisors() const { return memory_.as<float>() + width_ * channels_; }
+
+  int64_t channels_;
+  const WindowAxis& x_;
+  int64_t count_;
+  int64_t start_;
+  int64_t places_;
+  int64_t width_;
+  Interval inside_;
+  Scratch memory_;
+};
+
+template <bool kMax>
+void pool_lines_of(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
+                   Interval lines, Interval outputs) {
+  const LinePooler<kMax> pooler(kind, channels, geometry.x, outputs);
+  const Scratch table(geometry.z.size * geometry.y.size * sizeof(float*));
+  for (int64_t index = lines.begin; index < lines.end; ++index) {
+    const Line line = geometry.line(index);
+    const float** last = table.as<const float*>();
+    geometry.for_each_input_row(line, [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
+    pooler.run({table.as<const float*>(), last}, counted_taps(kind, geometry.z, line.z) * counted_taps(kind, geometry.y, line.y),
+               out + (index * geometry.x.output + outputs.begin) * channels);
+  }
+}
+
 }  // namespace
+
+/// The same outputs of some lines.
+void pool_lines(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
+                Interval lines, Interval outputs) {
+  (kind == Pooling::Max ? pool_lines_of<true> : pool_lines_of<false>)(kind, images, channels, geometry, out, lines, outputs);
+}
 
 void pool_pixels(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
                  Interval pixels) {
@@ -125,7 +206,26 @@ namespace unbent::kernels {
 void pool_windows(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
                   ThreadPool& pool) {
   constexpr int64_t kCellsPerTask = 1 << 15;
-  if (channels == 0) return;
+  if (channels == 0 || geometry.pixels() == 0) return;
+  const WindowAxis& x = geometry.x;
+  // Longer sums are taken in halves.
+  constexpr int64_t kWidestWindow = 64;
+  constexpr int64_t kFewChannels = 16;
+  const bool is_small = std::max({geometry.z.size * geometry.y.size, x.size * x.dilation, x.stride}) <= kWidestWindow;
+  if (is_small && (x.stride == 1 || channels * x.stride <= 2 * kFewChannels)) {
+    constexpr int64_t kFloatsInCache = 4096;
+    const int64_t piece = std::max(kFloatsInCache / (channels * x.stride), 4 * x.size);
+    const int64_t pieces = ceil_div(x.output, piece);
+    const int64_t lines = geometry.lines();
+    const int64_t grain = kCellsPerTask / (std::min(piece, x.output) * channels * x.stride) + 1;
+    pool.for_each(ceil_div(lines, grain) * pieces, [&](int64_t task) {
+      const int64_t line = task / pieces * grain;
+      const int64_t first = task % pieces * piece;
+      UNBENT_DISPATCH(pool_lines)(kind, images, channels, geometry, out, {line, std::min(line + grain, lines)},
+                                  {first, std::min(first + piece, x.output)});
+    });
+    return;
+  }
   const int64_t grain = kCellsPerTask / channels / geometry.z.size / geometry.y.size / geometry.x.size + 1;
   pool.for_ranges(geometry.pixels(), grain, [&](int64_t begin, int64_t end) {
     UNBENT_DISPATCH(pool_pixels)(kind, images, channels, geometry, out, {begin, end});

@@ -12,6 +12,10 @@ namespace {
 /// As many as have their sums finished together, while those are in the first cache.
 constexpr int64_t kStripTiles = 16;
 
+/// Two paired panels of more words than this crowd the rows out of the second cache, so they go in blocks.
+static const int64_t kDeepestPairs = getenv("DP") ? atoi(getenv("DP")) : 1024;
+static const int64_t kTurnsInCache = getenv("TC") ? atoi(getenv("TC")) : 32;
+
 /// Takes one share's rows, once they are prepared, past its panels.
 class Sweep {
  public:
@@ -31,6 +35,11 @@ class Sweep {
     const int64_t skipped = share_.depths.begin * width * kWordBytes;
     const std::byte* panel = b.panel(share_.columns.begin);
     Heights heights(share_.rows.size(), tile_.rows);
+    std::optional<Scratch> carried;
+    if (is_paired(tile_.left) && heights.tiles > 1 && strip_.depth > kDeepestPairs) {
+      carried_ = {carried.emplace(heights.rows * width * kWordBytes).as<float>(), width};
+      strip_.turns = ceil_div(strip_.depth / 3, ceil_div(strip_.depth / 3, kTurnsInCache));
+    }
     for (int64_t column = share_.columns.begin; column < share_.columns.end; column += width) {
       const int64_t count = std::min(width, share_.columns.end - column);
       const std::byte* next =
@@ -41,6 +50,7 @@ class Sweep {
       strip_.scales = padded(scales, column, count, last_scales_);
       if (count < width) heights = Heights(heights.rows, tile_.form_for(count).rows);
       tile_.fetch_meanwhile(panel_room != nullptr ? panel_room : next, heights, strip_);
+      if (carried) take_early_turns(tile_.form_for(count), heights, next);
       multiply_rows({0, heights.taller_rows}, heights.lower + 1, column, count);
       multiply_rows({heights.taller_rows, heights.rows}, heights.lower, column, count);
       panel = next;
@@ -56,6 +66,17 @@ class Sweep {
     return room;
   }
 
+  /// Takes all the rows through each block of a deep panel but the last, while the block is in cache.
+  void take_early_turns(const TileForm& form, const Heights& heights, const std::byte* next_panel) {
+    strip_.a = a_;
+    strip_.carried = carried_;
+    for (strip_.turns_done = 0; 3 * (strip_.turns_done + strip_.turns) < strip_.depth; strip_.turns_done += strip_.turns) {
+      tile_.fetch_meanwhile(strip_.panel + 3 * (strip_.turns_done + strip_.turns) * form.columns * kWordBytes, heights, strip_);
+      form.multiply(heights, strip_);
+    }
+    tile_.fetch_meanwhile(next_panel, heights, strip_);
+  }
+
   void multiply_rows(Interval rows, int64_t height, int64_t column, int64_t count) {
     if (rows.size() == 0) return;
     const TileForm& form = tile_.form_for(count);
@@ -68,6 +89,7 @@ class Sweep {
       size = std::min(kStripTiles * height, rows.end - row);
       const Output out = epilogue_.out.from(row, column);
       strip_.a = a_.from(row, 0);
+      strip_.carried = carried_.from(row, 0);
       strip_.written_next = as_bytes(out.bytes);
       strip_.read_next = operand.from(row, column);
       strip_.residual = in_registers ? strip_.read_next : Rows();
@@ -101,6 +123,7 @@ class Sweep {
   const Epilogue& epilogue_;
   Strip& strip_;
   RowsOf<const std::byte> a_;
+  OutputRows carried_;
   float last_bias_[Tile::kMostColumns];
   float last_scales_[Tile::kMostColumns];
   alignas(kAlignment) float spilled_[kStripTiles * Tile::kMostRows * Tile::kMostColumns];

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "onnx/import/context.h"
-#include "onnx/import/operators/expr.h"
+#include "onnx/import/operators/reading.h"
 
 namespace unbent::onnx {
 

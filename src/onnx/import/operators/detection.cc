@@ -1,9 +1,11 @@
 #include "onnx/import/operators/reading.h"
-#include "onnx/import/operators/taps.h"
+#include "ops/taps.h"
 #include "ops/suppression.h"
 
 namespace unbent::onnx {
 namespace {
+
+using ops::Taps;
 
 using ops::Reduction;
 
@@ -27,7 +29,7 @@ Dim largest(const Context& c, const Expr& counts) {
 /// From the taps [regions, bins, taps] of each axis to those [regions, rows, columns, taps] of the image.
 Taps over_image(const Expr& image, const Expr& batch, const Taps& rows, const Taps& columns) {
   const Expr first_row = counting(image.builder(), image->dim(0)).gather(batch, 0) * image->dim(1);
-  return crossed({(rows.cells + first_row.placed(0, 3)).unsqueeze(2), rows.weights.unsqueeze(2)},
+  return ops::crossed({(rows.cells + first_row.placed(0, 3)).unsqueeze(2), rows.weights.unsqueeze(2)},
                  {columns.cells.unsqueeze(1), columns.weights.unsqueeze(1)}, image->dim(2));
 }
 

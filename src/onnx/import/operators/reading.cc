@@ -120,14 +120,4 @@ std::vector<int> axes_between(int first, int end) {
   return axes;
 }
 
-Dims dims_between(const Value* x, int first, int end) {
-  UNBENT_CHECK(0 <= first && first <= end && end <= x->rank());
-  return {x->shape().begin() + first, x->shape().begin() + end};
-}
-
-Dims joined(Dims front, const Dims& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
-
 }  // namespace unbent::onnx

@@ -1,11 +1,20 @@
 #pragma once
 
-#include "onnx/import/operators/expr.h"
+#include "ops/expr.h"
+#include "ops/inference.h"
 #include "onnx/import/operators/families.h"
 
 // Checked ways to read a node. Each throws Error, with expected and found, for what does not fit.
 
 namespace unbent::onnx {
+
+using ops::counting;
+using ops::dims_between;
+using ops::Expr;
+using ops::ExprOrNumber;
+using ops::joined;
+using ops::stack;
+using ops::zero;
 
 /// The most that a stride, a window or a like attribute may be, so that products of two cannot overflow.
 inline constexpr int64_t kMaxExtent = INT32_MAX;
@@ -49,7 +58,5 @@ std::vector<int> axes_of(const Context& c, size_t index, int rank);
 /// The axes from `first` up to `end`.
 std::vector<int> axes_between(int first, int end);
 
-Dims dims_between(const Value* x, int first, int end);
-Dims joined(Dims front, const Dims& back);
 
 }  // namespace unbent::onnx

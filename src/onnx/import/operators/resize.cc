@@ -2,12 +2,14 @@
 #include <cmath>
 
 #include "onnx/import/operators/reading.h"
-#include "onnx/import/operators/taps.h"
+#include "ops/taps.h"
 #include "ops/movement.h"
 #include "ops/window.h"
 
 namespace unbent::onnx {
 namespace {
+
+using ops::Taps;
 
 /// One axis to resize. Its scale is `grown / original`, kept apart so that a ratio of sizes is exact.
 struct Stretch {

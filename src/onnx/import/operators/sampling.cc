@@ -1,61 +1,31 @@
 #include "onnx/import/operators/sliding.h"
-#include "onnx/import/operators/taps.h"
+#include "ops/taps.h"
 #include "ops/movement.h"
+#include "ops/sampling.h"
 
 // Operators that read or write an image at computed positions.
 
 namespace unbent::onnx {
 namespace {
 
-/// A zero past the end of each spatial axis of [N, spatial..., C], for `outside_past_end`.
-Expr with_zero_edge(const Expr& x) {
-  Dims after(x->rank(), 1);
-  after.front() = after.back() = 0;
-  return x.with(ops::pad(x.builder(), x, Dims(x->rank()), std::move(after), zero(x.builder(), x->dtype())));
-}
-
-Taps single_tap(const Expr& cell, DType dtype) {
-  return {cell.unsqueeze(-1), cell.with(ops::scalar(cell.builder(), dtype, 1)).with_rank(1)};
-}
-
-Expr reflected(const Expr& cell, const Dim& size, bool align_corners) {
-  const Dim period = max(2 * (align_corners ? size - 1 : size), 1);
-  return minimum(cell % period, (align_corners ? period : period - 1) - cell % period);
-}
-
-/// Along one axis of `size`, for coordinates from -1 to 1.
-Taps grid_taps(const Context& c, const Expr& coordinate, const Dim& size) {
-  const bool align_corners = c.flag("align_corners");
-  const Expr position =
-      align_corners ? (coordinate + 1) * 0.5 * (size - 1) : ((coordinate + 1) * size - 1) * 0.5;
-  const std::string_view mode = choice(c, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
-  const Taps taps = mode == "nearest"
-                        ? single_tap(position.apply(Fn::Round).to(DType::I64), position->dtype())
-                    : mode.ends_with("cubic")
-                        ? taps_around(position, 4, [](const Expr& d) { return cubic_weight(d, -0.75); })
-                        : linear_taps(position);
-  const std::string_view padding = choice(c, "padding_mode", {"zeros", "border", "reflection"});
-  if (padding == "zeros") return outside_past_end(taps, size);
-  return {padding == "border" ? clamp(taps.cells, 0, size - 1) : reflected(taps.cells, size, align_corners),
-          taps.weights};
-}
+using ops::Taps;
 
 void grid_sample(Context& c) {
-  const Dims spatial = spatial_sizes(c.input(0));
-  const int axes = static_cast<int>(spatial.size());
-  const Expr grid = input(c, 1, axes + 2).widened();
-  c.b.require(both(equal(grid->dim(0), c.input(0)->dim(0)), equal(grid->dim(-1), axes)),
-              "the grid must have batch size {} and {} coordinates, but has {} and {}",
-              {c.input(0)->dim(0), axes, grid->dim(0), grid->dim(-1)});
-  const bool is_nearest = c.text("mode", "") == "nearest";
-  Expr x = (is_nearest ? input(c, 0) : input(c, 0).floated()).move_axis(1, -1);
-  if (c.text("padding_mode", "zeros") == "zeros") x = with_zero_edge(x);
-  Taps taps = single_tap(counting(c.b, grid->dim(0), 0, axes + 1), grid->dtype());
-  for (int i = 0; i < axes; ++i)
-    taps = crossed(taps, grid_taps(c, grid.at(-1, axes - 1 - i), spatial[i]), x->dim(i + 1));
-  const Expr y =
-      is_nearest ? pixel_rows(x).gather(taps.cells.squeeze(-1), 0) : sample_rows(pixel_rows(x), taps);
-  c.set_output(y.move_axis(-1, 1).to(c.input(0)->dtype()));
+  using ops::GridSample;
+  const std::string_view mode = choice(c, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  const std::string_view padding = choice(c, "padding_mode", {"zeros", "border", "reflection"});
+  const GridSample op(mode == "nearest"         ? ops::Interpolation::Nearest
+                      : mode.ends_with("cubic") ? ops::Interpolation::Cubic
+                                                : ops::Interpolation::Linear,
+                      padding == "zeros"    ? ops::Outside::Zeros
+                      : padding == "border" ? ops::Outside::Border
+                                            : ops::Outside::Reflection,
+                      c.flag("align_corners"));
+  const Expr x = (mode == "nearest" ? input(c, 0).widened() : input(c, 0).floated()).move_axis(1, -1);
+  const Values inputs{x, input(c, 1, static_cast<int>(spatial_sizes(c.input(0)).size()) + 2).widened()};
+  Value* y = c.b.add(op, inputs);
+  if (!GridSample::is_common(inputs)) y = op.decompose(c.b, inputs)[0];
+  c.set_output(x.with(y).move_axis(-1, 1).to(c.input(0)->dtype()));
 }
 
 void affine_grid(Context& c) {

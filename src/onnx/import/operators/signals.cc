@@ -2,6 +2,7 @@
 
 #include "onnx/import/operators/reading.h"
 #include "ops/numerics.h"
+#include "ops/sampling.h"
 
 namespace unbent::onnx {
 namespace {
@@ -14,8 +15,14 @@ Expr fitted(const Expr& x, int axis, const Dim& size) {
 
 /// Of [..., n, 1 or 2].
 Expr transformed(const Expr& x, bool inverse, bool onesided) {
-  const Expr y = x.with(x.builder().add(ops::Fourier(inverse), {x.pad(-1, 0, 2 - x->dim(-1))}));
-  return onesided ? y.slice(-2, 0, floor_div(y->dim(-2), 2) + 1) : y;
+  return x.with(x.builder().add(ops::Fourier(inverse, onesided), {x}));
+}
+
+/// From [N, time, parts] to [N, frames, length, parts].
+Expr frames_of(const Expr& x, const Dim& length, const Dim& step) {
+  if (length.is_constant() && step.is_constant() && length.value() > 0 && step.value() <= kMaxExtent)
+    return x.with(x.builder().add(ops::Frames(length.value(), step.value()), {x}));
+  return x.with(ops::Frames::gathered(x.builder(), x, length, step));
 }
 
 /// The real signal of `length` whose spectrum starts with `half`. Each bin stands for its mirror image too.
@@ -45,8 +52,7 @@ void stft(Context& c) {
   const Dim step = c.size(1);
   const Dim length = c.has_input(3) ? c.size(3) : c.has_input(2) ? input(c, 2, 1)->dim(0) : x->dim(1);
   c.b.require(less(0, step), "the step between frames must be positive, but is {}", {step});
-  const Expr starts = counting(c.b, floor_div(x->dim(1) - length, step) + 1, 0, 2) * step;
-  Expr frames = x.gather(starts + counting(c.b, length), 1);
+  Expr frames = frames_of(x, length, step);
   if (c.has_input(2)) frames = frames * input(c, 2).widened().reshape({length, 1});
   c.set_output(transformed(frames, false, c.flag("onesided", true)).to(c.input(0)->dtype()));
 }

@@ -227,7 +227,7 @@ TEST(Pooling, MatchesPlainLoops) {
   for_each_seed(90, [](Dice& dice, ThreadPool& pool) {
     const Geometry geometry = any_geometry(dice);
     const auto kind = static_cast<Pooling>(dice.between(0, 2));
-    const int64_t channels = dice.between(1, 70);
+    const int64_t channels = dice.between(1, dice.one_in(2) ? 70 : 5);
     std::vector<float> images = dice.floats(input_pixels(geometry) * channels);
     images[dice.between(0, std::ssize(images) - 1)] = NAN;
 

@@ -20,7 +20,7 @@ struct Sizes {
 /// Whether its format takes another tile for more than two or three rows.
 inline bool is_for_few_rows(const Tile& tile) { return tile.left == Left::FewFloats || tile.rows == 1; }
 
-inline bool rounds(const Tile& tile) { return tile.left == Left::Int16 || tile.left == Left::PairedInt16; }
+inline bool rounds(const Tile& tile) { return is_int16(tile.left); }
 
 /// Of a sum of products of floats from -1 to 1. In int16 that is six standard deviations of the error, which is
 /// 1e-5 of the product of the two norms.

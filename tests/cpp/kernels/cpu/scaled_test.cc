@@ -73,6 +73,7 @@ TEST(ScaledProduct, IsWithinItsRoundingError) {
       const Sizes sizes{dice.between(1, seed % 10 == 0 ? 200 : 14), dice.between(8, 300), dice.between(8, 90)};
       EXPECT_TRUE(Operands(tile, seed, sizes).is_within(tolerance_of(tile, sizes.depth), pool)) << seed;
     }
+    EXPECT_TRUE(Operands(tile, 1, {13, 2300, 70}).is_within(tolerance_of(tile, 2300), pool));
   });
 }
 

@@ -20,8 +20,8 @@ const Tile* shortcut_tile(int64_t depth, int64_t columns, bool half) {
 }
 
 double product_time(const Tile& tile, int64_t rows, int64_t depth, int64_t columns) {
-  const bool rounds = tile.left == Left::Int16 || tile.left == Left::PairedInt16;
-  const double pairs = tile.left == Left::PairedFloats || tile.left == Left::PairedInt16 ? 0.8 : 1;
+  const bool rounds = is_int16(tile.left);
+  const double pairs = is_paired(tile.left) ? 0.8 : 1;
   // For each element: preparing one of a row, and fetching a weight from memory.
   const double prepare = tile.right == Right::Scaled ? 10 : 4;
   const double fetch = rounds ? 8 : 16;

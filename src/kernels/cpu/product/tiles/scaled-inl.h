@@ -61,28 +61,38 @@ struct Int16Kernel {
   }
 };
 
-/// Three products take two additions and two multiplications, which fills all four pipes of a core.
+/// Three products take two additions and two multiplications, which fills all four pipes of a core. Its work is
+/// in steps, since a tile may pause between them.
 template <class Numbers>
 struct PairedKernel {
-  template <int kPanel, int kRows, int kVectors>
-  static HWY_INLINE void multiply(const Strip& strip, RowsOf<const std::byte> a, uintptr_t& ahead,
-                                  Sums<kRows, kVectors>& sums) {
-    using Dot = typename Numbers::Dot;
-    constexpr int64_t kRowBytes = kPanel * kVectorBytes;
-    const std::byte* rows[kRows];
-    UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = a.row(r);
+  template <int kRows, int kVectors>
+  static HWY_INLINE void start(const Strip& strip, RowsOf<const std::byte> a, Sums<kRows, kVectors>& sums) {
     for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR {
-      sum = Numbers::add_sums(splat_word(rows[r] + (strip.depth + 1) * kWordBytes),
-                              load_words(strip.panel + kRowBytes, v));
+      sum = Numbers::add_sums(splat_word(a.row(r) + (strip.depth + 1) * kWordBytes), load_words(strip.panel, kVectors + v));
     });
+  }
+
+  template <int kRows, int kVectors>
+  static HWY_INLINE void finish(const Strip& strip, RowsOf<const std::byte> a, Sums<kRows, kVectors>& sums) {
+    undo_scales<Numbers>(strip, a, sums);
+  }
+
+  /// Adds the words from `begin` to `end` of each third.
+  template <int kRows, int kVectors>
+  static HWY_INLINE void add(const Strip& strip, RowsOf<const std::byte> a, int64_t begin, int64_t end, uintptr_t& ahead,
+                             Sums<kRows, kVectors>& sums) {
+    using Dot = typename Numbers::Dot;
+    constexpr int64_t kRowBytes = kVectors * kVectorBytes;
+    const std::byte* rows[kRows];
+    UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = a.row(r) + end * kWordBytes;
     const int64_t third = strip.depth / 3 * kWordBytes;
     const int64_t ahead_step = ceil_div(3 * strip.ahead_step, Tile::kTurn);
-    const std::byte* b = strip.panel + 2 * kRowBytes;
-    for (int64_t first = 0, second = third, last = 2 * third; first < third;
+    const std::byte* b = strip.panel + (2 + 3 * begin) * kRowBytes;
+    for (int64_t first = (begin - end) * kWordBytes, second = first + third, last = second + third; first != 0;
          first += kWordBytes, second += kWordBytes, last += kWordBytes, b += 3 * kRowBytes, ahead += ahead_step) {
       // Else the compiler keeps a pointer for each third of each row, and runs out of registers.
       asm volatile("" : "+r"(first), "+r"(second), "+r"(last));
-      fetch_weights<kRows, kPanel, 3>(ahead, ahead_step);
+      fetch_weights<kRows, kVectors, 3>(ahead, ahead_step);
       Sums<2, kVectors> pair;
       for_each_sum(pair, [&](Words& word, int w, int v) HWY_ATTR { word = load_words(b + w * kRowBytes, v); });
       UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -93,7 +103,6 @@ struct PairedKernel {
       }
       add_outer_product<ByLanes<Dot>>(rows, last, b + 2 * kRowBytes, sums);
     }
-    undo_scales<Numbers>(strip, a, sums);
   }
 };
 

@@ -39,6 +39,9 @@ enum class Left : uint8_t {
   Runs,
 };
 
+constexpr bool is_paired(Left left) { return left == Left::PairedFloats || left == Left::PairedInt16; }
+constexpr bool is_int16(Left left) { return left == Left::Int16 || left == Left::PairedInt16; }
+
 /// What a panel holds.
 enum class Right : uint8_t {
   Floats,
@@ -86,6 +89,12 @@ struct Strip {
   /// Of codes: the depths in a block, and the zero point of a panel that has none.
   int64_t block = 0;
   float common_zero = 0;
+
+  /// Of pairs: the tile takes at most `turns` words of each third, after the `turns_done`. Until it has taken
+  /// all, its sums wait in `carried`.
+  int64_t turns_done = 0;
+  int64_t turns = INT32_MAX;
+  OutputRows carried;
 
   const float* bias = nullptr;
   Rows residual;

@@ -44,14 +44,37 @@ HWY_INLINE void finish_in_registers(const Strip& strip, int64_t row, Sums<kRows,
   }
 }
 
+/// Tells whether those were the last.
+template <class Kernel, int kRows, int kVectors>
+HWY_INLINE bool take_turns(const Strip& strip, int64_t row, uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
+  const RowsOf<const std::byte> a{strip.a.row(row), strip.a.stride};
+  const auto carried = [&](int r, int v) { return strip.carried.row(row + r) + v * kFloatLanes; };
+  const bool ends = 3 * (strip.turns_done + strip.turns) >= strip.depth;
+  if (ends) fetch_rows<kRows>(strip, row);
+  if (strip.turns_done == 0) {
+    Kernel::start(strip, a, sums);
+  } else {
+    for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR { sum = load_floats(carried(r, v)); });
+  }
+  Kernel::add(strip, a, strip.turns_done, ends ? strip.depth / 3 : strip.turns_done + strip.turns, ahead, sums);
+  if (!ends) for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR { store_floats(sum, carried(r, v)); });
+  return ends;
+}
+
 template <class Kernel, Left kLeft, int kPanel, int kRows, int kVectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_strip(Strip& strip, int64_t begin, int64_t end) {
   constexpr bool kInCache = kLeft == Left::StridedFloats;
   uintptr_t ahead = strip.ahead;
   for (int64_t row = begin; row < end; row += kRows) {
-    if (!kInCache) fetch_rows<kRows>(strip, row);
+    const RowsOf<const std::byte> a{strip.a.row(row), strip.a.stride};
     Sums<kRows, kVectors> sums;
-    Kernel::template multiply<kPanel>(strip, {strip.a.row(row), strip.a.stride}, ahead, sums);
+    if constexpr (is_paired(kLeft)) {
+      if (!take_turns<Kernel>(strip, row, ahead, sums)) continue;
+      Kernel::finish(strip, a, sums);
+    } else {
+      if (!kInCache) fetch_rows<kRows>(strip, row);
+      Kernel::template multiply<kPanel>(strip, a, ahead, sums);
+    }
     if (!kInCache) finish_in_registers(strip, row, sums);
     const OutputRows to{strip.to.row(row), strip.to.stride};
     if (const float* kept = strip.kept; kInCache && kept != nullptr) {
@@ -79,8 +102,7 @@ constexpr TileForm make_form() {
   if constexpr (kVectors == kPanel || (kHalves && 2 * kVectors == kPanel) ||
                 (kRight == Right::Scaled && kVectors < kPanel)) {
     // A paired tile needs three general registers for its thirds, besides one for each row.
-    constexpr bool kIsPaired = kLeft == Left::PairedFloats || kLeft == Left::PairedInt16;
-    constexpr int kTallest = kLeft == Left::FewFloats ? kRows : kIsPaired ? 6 : TileForm::kMostRows;
+    constexpr int kTallest = kLeft == Left::FewFloats ? kRows : is_paired(kLeft) ? 6 : TileForm::kMostRows;
     return form_of<Kernel, kLeft, kRight == Right::Scaled ? kVectors : kPanel, kVectors>(
         std::make_integer_sequence<int, std::min(kRows * kPanel / kVectors, kTallest)>());
   } else {

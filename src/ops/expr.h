@@ -2,7 +2,7 @@
 
 #include "ops/build.h"
 
-namespace unbent::onnx {
+namespace unbent::ops {
 
 /// A value with its builder, so that a composite operator reads as its formula. Operators broadcast
 /// as NumPy's do, and a number or a Dim takes the dtype of the Expr beside it.
@@ -84,6 +84,9 @@ inline Expr clamp(const Expr& x, const ExprOrNumber& low, const ExprOrNumber& hi
   return minimum(maximum(x, low), high);
 }
 
+/// The sizes of the axes from `first` to just before `end`.
+Dims dims_between(const Value* x, int first, int end);
+
 /// 0, 1 and so on as int64, along `axis` of `rank`.
 Expr counting(Builder& b, const Dim& count, int axis = 0, int rank = 1);
 /// A scalar: 0, false or the empty string.
@@ -117,4 +120,4 @@ template <class A, HasExpr<A> B> Expr operator>=(const A& a, const B& b) { retur
 inline Expr operator-(const Expr& x) { return x.apply(Fn::Neg); }
 inline Expr operator!(const Expr& x) { return x.apply(Fn::Not); }
 
-}  // namespace unbent::onnx
+}  // namespace unbent::ops

@@ -1,9 +1,9 @@
-#include "onnx/import/operators/taps.h"
+#include "ops/taps.h"
 
-#include "onnx/import/operators/reading.h"
+#include "ops/inference.h"
 #include "ops/window.h"
 
-namespace unbent::onnx {
+namespace unbent::ops {
 namespace {
 
 Expr merge_last_two(const Expr& x) {
@@ -33,6 +33,16 @@ Taps linear_taps(const Expr& position) {
   return taps_around(position, 2, [](const Expr& distance) { return 1 - distance; });
 }
 
+Taps single_tap(const Expr& cell, DType dtype) {
+  return {cell.unsqueeze(-1), cell.with(scalar(cell.builder(), dtype, 1)).with_rank(1)};
+}
+
+Expr with_zero_edge(const Expr& x) {
+  Dims after(x->rank(), 1);
+  after.front() = after.back() = 0;
+  return x.with(pad(x.builder(), x, Dims(x->rank()), std::move(after), zero(x.builder(), x->dtype())));
+}
+
 Taps outside_past_end(const Taps& taps, const Dim& size) {
   return {where(taps.cells < 0, size, minimum(taps.cells, size)), taps.weights};
 }
@@ -49,8 +59,8 @@ Expr sample_rows(const Expr& table, const Taps& taps) {
   const Dims flat = {product(samples), taps.cells->dim(-1)};
   const Expr weights = taps.weights.to(table->dtype()).expand(taps.cells->shape()).reshape(flat);
   const Expr rows =
-      table.with(table.builder().add(ops::Resample(0), {table, taps.cells.reshape(flat), weights}));
+      table.with(table.builder().add(Resample(0), {table, taps.cells.reshape(flat), weights}));
   return rows.reshape(joined(samples, {table->dim(1)}));
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent::ops

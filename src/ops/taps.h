@@ -1,10 +1,10 @@
 #pragma once
 
-#include "onnx/import/operators/expr.h"
+#include "ops/expr.h"
 
 // Interpolation as weighted sums of whole rows, which the Resample primitive computes.
 
-namespace unbent::onnx {
+namespace unbent::ops {
 
 /// For each sample, along the last axis: the int64 cells that it reads, and their weights.
 struct Taps {
@@ -20,6 +20,10 @@ Expr cubic_weight(const Expr& distance, double coefficient);
 Taps taps_around(const Expr& position, const Dim& count, FunctionRef<Expr(const Expr& distance)> weight);
 Taps linear_taps(const Expr& position);
 
+Taps single_tap(const Expr& cell, DType dtype);
+
+/// A zero past the end of each spatial axis of [N, spatial..., C], for `outside_past_end`.
+Expr with_zero_edge(const Expr& x);
 /// Sends the cells outside an axis of `size` to the one just past it.
 Taps outside_past_end(const Taps& taps, const Dim& size);
 
@@ -32,4 +36,4 @@ Expr pixel_rows(const Expr& x);
 /// From a table [rows, width], the samples as [..., width].
 Expr sample_rows(const Expr& table, const Taps& taps);
 
-}  // namespace unbent::onnx
+}  // namespace unbent::ops

@@ -1,11 +1,11 @@
-#include "onnx/import/operators/expr.h"
+#include "ops/expr.h"
 
 #include <algorithm>
 
 #include "ops/keys.h"
 #include "ops/movement.h"
 
-namespace unbent::onnx {
+namespace unbent::ops {
 namespace {
 
 const Expr& either_expr(const ExprOrNumber& left, const ExprOrNumber& right) {
@@ -66,6 +66,11 @@ Expr where(const Expr& condition, const ExprOrNumber& left, const ExprOrNumber& 
   return x.with(ops::apply(x.builder(), Fn::Select, {condition, left.beside(x), right.beside(x)}));
 }
 
+Dims dims_between(const Value* x, int first, int end) {
+  UNBENT_CHECK(0 <= first && first <= end && end <= x->rank());
+  return {x->shape().begin() + first, x->shape().begin() + end};
+}
+
 Expr counting(Builder& b, const Dim& count, int axis, int rank) {
   return Expr(b, ops::iota(b, count)).placed(axis, rank);
 }
@@ -88,4 +93,4 @@ Expr find_rows(const Tensor& keys, const Expr& x) {
   return x.with(x.builder().add(ops::FindRows(keys), {x.reshape({product(rows), x->dim(-1)})})).reshape(rows);
 }
 
-}  // namespace unbent::onnx
+}  // namespace unbent::ops
