@@ -6,6 +6,7 @@
 
 #include "../../tests/cpp/kernels/cpu/dice.h"
 #include "base/memory.h"
+#include "base/run_control.h"
 #include "kernels/cpu/conv/convolution.h"
 
 namespace unbent::kernels::dense_test {
@@ -53,7 +54,13 @@ void measure(benchmark::State& state, const Layer& layer, bool half, ConvMethod 
              {.low = 0, .out = OutputRows{reinterpret_cast<float*>(out.get()), layer.outputs}}, pool);
   };
   std::ranges::for_each(copies, run);
-  for (size_t turn = 0; state.KeepRunning(); ++turn) run(copies[turn % copies.size()]);
+  double fastest = HUGE_VAL;
+  for (size_t turn = 0; state.KeepRunning(); ++turn) {
+    const double start = now_seconds();
+    run(copies[turn % copies.size()]);
+    fastest = std::min(fastest, now_seconds() - start);
+  }
+  state.counters["fastest_us"] = 1e6 * fastest;
   state.counters["FLOP"] = {2 * static_cast<double>(geometry.pixels() * std::ssize(weights)),
                             benchmark::Counter::kIsIterationInvariantRate};
   if (method == copies[0].best_method(geometry)) state.SetLabel("*");
@@ -61,9 +68,9 @@ void measure(benchmark::State& state, const Layer& layer, bool half, ConvMethod 
 
 [[maybe_unused]] const bool kRegistered = [] {
   const Layer layers[] = {{{256, 256}, 32, 32}, {{256, 256}, 64, 32}, {{80, 80}, 48, 48}, {{56, 56}, 64, 64}, {{128, 128}, 128, 64}, {{28, 28}, 128, 128}, {{64, 64}, 128, 128},
-      {{14, 14}, 256, 256}, {{32, 32}, 256, 256}, {{7, 7}, 512, 512}, {{56, 56}, 128, 32}, {{56, 56}, 16, 16}, {{32, 64, 64}, 16, 16}, {{32, 32, 32}, 32, 32}, {{16, 16, 16}, 64, 64},
-      {{1000}, 256, 256}, {{224, 224}, 3, 64, 7, 2}, {{224, 224}, 3, 32, 3, 2}, {{32, 64, 64}, 1, 16}, {{160, 160}, 32, 64, 3, 2}, {{56, 56}, 128, 128, 3, 2},
-      {{56, 56}, 96, 96, 7, 1, 96}, {{14, 14}, 672, 672, 5, 1, 672}, {{112, 112}, 96, 96, 3, 2, 96}, {{28, 28}, 120, 120, 3, 1, 5}, {{200}, 768, 768, 127, 1, 16}};
+      {{14, 14}, 192, 192}, {{14, 14}, 256, 256}, {{32, 32}, 256, 256}, {{7, 7}, 512, 512}, {{56, 56}, 128, 32}, {{56, 56}, 16, 16}, {{32, 64, 64}, 16, 16}, {{32, 32, 32}, 32, 32}, {{16, 16, 16}, 64, 64},
+      {{1000}, 256, 256}, {{224, 224}, 3, 64, 7, 2}, {{224, 224}, 3, 32, 3, 2}, {{32, 64, 64}, 1, 16}, {{160, 160}, 32, 64, 3, 2}, {{320, 320}, 32, 32, 3, 2}, {{640, 640}, 3, 32, 6, 2}, {{64000}, 1, 512, 10, 5}, {{64, 96}, 8, 8}, {{56, 56}, 128, 128, 3, 2},
+      {{56, 56}, 96, 96, 7, 1, 96}, {{14, 14}, 672, 672, 5, 1, 672}, {{112, 112}, 96, 96, 3, 2, 96}, {{28, 28}, 120, 120, 3, 1, 5}, {{14, 14}, 336, 336, 3, 1, 14}, {{56, 56}, 128, 128, 3, 1, 32}, {{14, 14}, 512, 512, 3, 1, 32}, {{7, 7}, 1024, 1024, 3, 1, 32}, {{200}, 768, 768, 127, 1, 16}};
   constexpr std::string_view kMethods[] = {"direct", "winograd2", "winograd4", "fresh"};
   for (const Layer& layer : layers) {
     for (const bool half : {false, true}) {

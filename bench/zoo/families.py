@@ -39,7 +39,8 @@ def t5() -> Case:
         hf.T5ForConditionalGeneration(config),
         lambda m, ids, mask: m(ids, mask, decoder_input_ids=ids[:, :32], use_cache=False).logits,
     )
-    return Case(enliven(call), texts((1, 128)), ["y"], opset=18, dynamo=True)
+    # T5 leaves the scale of its scores to its own initial weights.
+    return Case(call.eval(), texts((1, 128)), ["y"], opset=18, dynamo=True)
 
 
 def segformer() -> Case:

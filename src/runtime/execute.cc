@@ -32,9 +32,13 @@ int64_t read_element(const View& view, int64_t index) {
 void Context::lay_out(int slot) {
   const Program::Slot& stated = program_.slots[slot];
   std::array<int64_t, kMaxRank> shape;
-  for (int axis = 0; axis < stated.rank; ++axis)
+  View& view = views_[slot];
+  bool is_done = view.was_made_row_major() && stated.memory_order.empty();
+  for (int axis = 0; axis < stated.rank; ++axis) {
     shape[axis] = scalars_[static_cast<size_t>(stated.shape[axis])];
-  views_[slot].set_dense_layout(shape.data(), stated.memory_order);
+    is_done &= shape[axis] == view.shape()[axis];
+  }
+  if (!is_done) view.set_dense_layout(shape.data(), stated.memory_order);
 }
 
 void Context::copy_dense(View& to, const View& from) {

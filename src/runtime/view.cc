@@ -10,6 +10,7 @@ void View::change_layout(const int64_t* shape, const int64_t* strides) {
   std::copy_n(shape, rank_, layout_);
   std::copy_n(strides, rank_, layout_ + rank_);
   dense_ = unbent::is_dense(this->shape(), this->strides());
+  made_row_major_ = false;
   ++version_;
 }
 
@@ -22,6 +23,7 @@ void View::set_dense_layout(const int64_t* shape, std::span<const int> order) {
     stride *= shape[axis];
   }
   set_layout(shape, strides.data());
+  made_row_major_ = order.empty();
 }
 
 int64_t View::row_stride() const {

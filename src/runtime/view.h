@@ -45,6 +45,8 @@ class View {
   /// Row-major, or with the axes in memory in `order`, outermost first. Throws Error if a size is
   /// negative or the count overflows.
   void set_dense_layout(const int64_t* shape, std::span<const int> order = {});
+  /// Whether the last change of layout was one of those, to row-major order.
+  bool was_made_row_major() const { return made_row_major_; }
 
   template <class T>
   T* as() const {
@@ -61,6 +63,7 @@ class View {
 
   DType dtype_ = DType::F32;
   bool dense_ = true;
+  bool made_row_major_ = false;
   int rank_ = 0;
   int64_t* layout_ = nullptr;
   int64_t count_ = 0;

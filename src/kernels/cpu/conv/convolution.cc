@@ -66,7 +66,7 @@ Convolution::Convolution(const Filter& filter, const float* scales, const Shortc
   const auto may_scale = [&] { return (half_ || !allows_winograd_ || !filter.is_3x3) && are_allowed(); };
   for (int64_t group = 0; group < filter.groups; ++group) {
     groups_.push_back(pack_floats({filter_writer(filter, scales, group * filter.outputs), depth, filter.outputs},
-                                  {half_, may_scale}, pool));
+                                  {half_, may_scale}, pool, filter.taps > 1));
   }
 }
 
@@ -92,7 +92,7 @@ ConvMethod Convolution::best_method(const Geometry& geometry) const {
   constexpr double kMargin = 0.85;
   ConvMethod best = ConvMethod::Direct;
   const Tile& tile = *groups_[0]->method({}, TileForm::kMostRows).tile;
-  double lowest = kMargin * product_time(tile, geometry.pixels(), groups_[0]->depth(), filter_.outputs);
+  double lowest = kMargin * product_time(tile, {groups_[0]->depth(), filter_.outputs, true}, geometry.pixels());
   const Geometry flat = flattened(geometry);
   for (const ConvMethod method : {ConvMethod::Winograd2, ConvMethod::Winograd4}) {
     if (!offers(method, geometry)) continue;

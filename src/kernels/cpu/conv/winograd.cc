@@ -316,8 +316,8 @@ double winograd_time(Sides sides, const Geometry& geometry, int64_t inputs, int6
   constexpr double kTransform = 12;
   const int64_t squares = sides.squares(geometry);
   const int64_t depth = sides.layers(geometry) * inputs;
-  const Tile* tile = shortcut_tile(depth, outputs, half);
-  return sides.cells() * (product_time(tile != nullptr ? *tile : float_tile(), squares, depth, outputs) +
+  const ProductSizes sizes{depth, outputs};
+  return sides.cells() * (product_time(fastest_tile(sizes, half), sizes, squares) +
                           kTransform * static_cast<double>(squares * (depth + outputs)));
 }
 

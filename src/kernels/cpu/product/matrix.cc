@@ -67,8 +67,10 @@ void copy_pieces(RowsOf<const std::byte> from, int64_t runs, int64_t length, Row
 }  // namespace
 
 void copy_runs(RowsOf<const std::byte> from, int64_t runs, int64_t length, RowsOf<std::byte> to) {
-  constexpr int64_t kLong = 256;
-  if (length >= kLong) {
+  constexpr int64_t kLong = 64;
+  if (from.stride == length && to.stride == length) {
+    std::copy_n(from.data, runs * length, to.data);
+  } else if (length >= kLong) {
     for (int64_t run = 0; run < runs; ++run) std::memcpy(to.row(run), from.row(run), length);
   } else if (length >= 16) {
     copy_pieces<16>(from, runs, length, to);

@@ -5,6 +5,7 @@
 
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "kernels/cpu/product/windows.h"
 
 namespace unbent::kernels {
 namespace {
@@ -175,6 +176,8 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
   strip.a = a.bytes.from(share.rows.begin, share.depths.begin * kWordBytes);
   b.describe(a, strip);
   if (share.depths.size() < b.depth()) strip.depth = share.depths.size();
+  std::optional<Windows> windows;
+  if (method.gathers) windows.emplace(a, share.rows, b.depth()).describe(strip);
   std::span<int64_t> refused;
   if (row_room > 0) {
     auto* list = reinterpret_cast<int64_t*>(room->as<std::byte>() + row_room + method.panel_room);
@@ -218,7 +221,7 @@ void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epil
               Tiling tiling) {
   if (a.rows == 0 || b.columns() == 0) return;
   const Method method = b.method(a, a.rows);
-  const bool in_place = method.row_room + method.panel_room == 0;
+  const bool in_place = method.row_room + method.panel_room == 0 && !method.gathers;
   const bool floats_in_place = in_place && method.tile->right == Right::Floats;
   const Partition partition({.rows = a.rows,
                              .depth = b.depth(),
@@ -227,7 +230,8 @@ void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epil
                              .tile_columns = method.tile->columns,
                              .fewest_rows = method.fewest_rows,
                              .most_rows = method.most_rows,
-                             .row_bytes = method.row_room > 0 ? method.row_room : b.depth() * a.element_size,
+                             .row_bytes = method.gathers        ? Windows::row_bytes(a, b.depth())
+ : method.row_room > 0 ? method.row_room : b.depth() * a.element_size,
                              .prepares_rows = !floats_in_place,
                              .may_cut_depth = floats_in_place},
                             pool.size(), tiling);

@@ -74,7 +74,8 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
   });
   for (const bool half : {false, true}) {
     const Convolution convolution(filter, scales.data(), {half, [] { return true; }}, pool);
-    const bool rounds = convolution.format().starts_with("int16");
+    // Winograd's cells may be rounded though the direct weights are not.
+    const bool rounds = half && filter.inputs * filter.taps * filter.outputs >= 1024;
     for (const ConvMethod method : convolution.methods(geometry)) {
       CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 3));
       convolution.run(method, images.data(), geometry, out.epilogue, pool);

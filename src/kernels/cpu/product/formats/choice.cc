@@ -6,35 +6,47 @@
 
 namespace unbent::kernels {
 
-static int64_t knob(const char* n, int64_t d) { const char* v = getenv(n); return v ? atoi(v) : d; }
-const Tile* shortcut_tile(int64_t depth, int64_t columns, bool half) {
-  static const bool pairs = favours_pairs() && knob("PAIRS", 1);
-  // Deeper products round too coarsely, and smaller ones spend the gain on preparing their rows.
-  if (depth > kDeepestSum) return nullptr;
-  static const int64_t hd = knob("HD", 48), hc = knob("HC", 48), pd = knob("PD", 64), pc = knob("PC", 96);
-  if (half && depth >= hd && columns >= hc) {
-    const Tile* paired = pairs ? scaled_tile(Left::PairedInt16) : nullptr;
-    return paired != nullptr ? paired : scaled_tile(Left::Int16);
-  }
-  return pairs && depth >= pd && columns >= pc ? scaled_tile(Left::PairedFloats) : nullptr;
+double product_time(const Tile& tile, const ProductSizes& sizes, int64_t rows) {
+  constexpr double kPairedShare = 0.78;
+  constexpr double kFetchFloat = 24;
+  // What scaling adds for each element of a row, for each result and for each row; and copying a patch.
+  constexpr double kScaleInput = 10;
+  constexpr double kScaleOutput = 3;
+  constexpr double kScaleRow = 600;
+  constexpr double kCopyInput = 8;
+  const auto depth = static_cast<double>(sizes.depth);
+  const auto columns = static_cast<double>(round_up(sizes.columns, Float32Weights::panel_width() / 2));
+  const double size = is_int16(tile.left) ? 0.5 : 1;
+  const double multiply = static_cast<double>(rows) * size * (is_paired(tile.left) ? kPairedShare : 1);
+  const double prepare = tile.right == Right::Scaled
+                             ? depth * (kScaleInput + (sizes.of_patches ? kCopyInput : 0)) + columns * kScaleOutput + kScaleRow
+                             : 0;
+  return depth * columns * std::max(multiply, size * kFetchFloat) + static_cast<double>(rows) * prepare;
 }
 
-double product_time(const Tile& tile, int64_t rows, int64_t depth, int64_t columns) {
-  const bool rounds = is_int16(tile.left);
-  const double pairs = is_paired(tile.left) ? 0.8 : 1;
-  // For each element: preparing one of a row, and fetching a weight from memory.
-  const double prepare = tile.right == Right::Scaled ? 10 : 4;
-  const double fetch = rounds ? 8 : 16;
-  const auto padded = static_cast<double>(round_up(columns, tile.forms[0].columns > 0 ? tile.forms[0].columns : 1));
-  const double multiply = static_cast<double>(rows) * pairs * (rounds ? 0.5 : 1);
-  return static_cast<double>(depth) * (padded * std::max(multiply, fetch) + static_cast<double>(rows) * prepare);
+const Tile& fastest_tile(const ProductSizes& sizes, bool half) {
+  // Plain products are more exact, and quicker to load, so they win a close contest.
+  constexpr double kMargin = 0.94;
+  constexpr int64_t kManyRows = 1024;
+  static const bool pairs = favours_pairs();
+  const Tile* fastest = &float_tile();
+  // Deeper rows would round too coarsely.
+  if (sizes.depth > kDeepestSum) return *fastest;
+  double least = kMargin * product_time(*fastest, sizes, kManyRows);
+  for (const Left left : {Left::PairedFloats, Left::Int16, Left::PairedInt16}) {
+    const Tile* tile = (half || !is_int16(left)) && (pairs || !is_paired(left)) ? scaled_tile(left) : nullptr;
+    if (tile == nullptr || product_time(*tile, sizes, kManyRows) >= least) continue;
+    fastest = tile;
+    least = product_time(*tile, sizes, kManyRows);
+  }
+  return *fastest;
 }
 
 std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
-                                                 ThreadPool& pool) {
-  const Tile* tile = shortcut_tile(source.depth, source.columns, shortcuts.half);
-  if (tile != nullptr && shortcuts.are_allowed()) {
-    if (std::unique_ptr<ScaledWeights> scaled = ScaledWeights::pack(source, *tile, pool)) return scaled;
+                                                 ThreadPool& pool, bool of_patches) {
+  const Tile& tile = fastest_tile({source.depth, source.columns, of_patches}, shortcuts.half);
+  if (tile.right == Right::Scaled && shortcuts.are_allowed()) {
+    if (std::unique_ptr<ScaledWeights> scaled = ScaledWeights::pack(source, tile, pool)) return scaled;
   }
   return std::make_unique<Float32Weights>(source, pool);
 }

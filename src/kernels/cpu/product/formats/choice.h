@@ -13,13 +13,20 @@ struct Shortcuts {
   FunctionRef<bool()> are_allowed;
 };
 
-/// The tile of the shortcut that is fastest for such weights on this processor, or null if none pays.
-const Tile* shortcut_tile(int64_t depth, int64_t columns, bool half);
+struct ProductSizes {
+  int64_t depth;
+  int64_t columns;
+  /// Whether the left operand is the patches of an image.
+  bool of_patches = false;
+};
 
-/// An estimate for rows that must be prepared, in the time of one plain multiplication.
-double product_time(const Tile& tile, int64_t rows, int64_t depth, int64_t columns);
+/// An estimate for so many rows, in the time of one plain multiplication.
+double product_time(const Tile& tile, const ProductSizes& sizes, int64_t rows);
+
+/// The tile that is fastest for many rows on this processor, if shortcuts are allowed.
+const Tile& fastest_tile(const ProductSizes& sizes, bool half);
 
 std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
-                                                 ThreadPool& pool);
+                                                 ThreadPool& pool, bool of_patches = false);
 
 }  // namespace unbent::kernels

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/cpu/product/product.h"
+#include "kernels/cpu/product/windows.h"
+
 namespace unbent::kernels {
 
 void scale_panel(const float* scales, int64_t rows, int64_t columns, OutputRows panel) {
@@ -54,6 +57,8 @@ Float32Weights::Float32Weights(const FloatSource& source, ThreadPool& pool)
 Method Float32Weights::method(const LeftOperand& a, int64_t rows) const {
   constexpr int64_t kFewestRows = 48;
   constexpr int64_t kMostRows = 144;
+  if (depth() <= kDeepestSum && Windows::suit(a, depth()))
+    return {.tile = &float_tile(rows), .fewest_rows = kFewestRows, .most_rows = 2 * kMostRows, .gathers = true};
   const bool in_place = a.lies_in_rows() || (a.windows == nullptr && depth() == 1);
   return {&float_tile(rows), kFewestRows, kMostRows, in_place ? 0 : round_up(depth(), kQuad) * kWordBytes};
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/product/formats/int8_steps.h"
+#include "kernels/cpu/product/windows.h"
 
 namespace unbent::kernels {
 namespace {
@@ -74,7 +75,10 @@ Int8Weights::Int8Weights(ByteMatrix source, const int64_t* zeros, int64_t depth,
 Method Int8Weights::method(const LeftOperand& a, int64_t /*rows*/) const {
   constexpr int64_t kFewestRows = 48;
   constexpr int64_t kMostRows = 96;
-  const bool in_place = a.lies_in_rows() && !flips(a) && !has_zeros_ && depth() % kUnit == 0;
+  const bool as_stored = !flips(a) && !has_zeros_;
+  if (as_stored && tile_->gathers() && Windows::suit(a, depth()))
+    return {.tile = tile_, .fewest_rows = kFewestRows, .most_rows = 4 * kMostRows, .gathers = true};
+  const bool in_place = a.lies_in_rows() && as_stored && depth() % kUnit == 0;
   return {tile_, kFewestRows, kMostRows, in_place ? 0 : round_up(depth(), kUnit) + (has_zeros_ ? kUnit : 0)};
 }
 

@@ -22,6 +22,8 @@ struct Method {
   int64_t panel_room = 0;
   /// Of a shortcut: the weights for the rows that it refuses. The width of their panels divides the tile's.
   const PackedWeights* exact = nullptr;
+  /// Whether the tile reads patches through Windows, with no rows prepared.
+  bool gathers = false;
 };
 
 /// The right operand of a product, [depth, columns], in some format. Any number of threads may use it at

@@ -49,27 +49,36 @@ HWY_INLINE void fetch_weights(uintptr_t ahead, int64_t step) {
 }
 
 /// The loop of most tiles. With several sets of float sums, successive depths take turns at them.
-template <class RowDot, int kPanel, int kSets = 1, int kRows, int kVectors>
+template <class RowDot, int kPanel, int kSets = 1, bool kGathers = false, int kRows, int kVectors>
 HWY_INLINE void accumulate(const Strip& strip, RowsOf<const std::byte> a, const std::byte* b,
                            uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
   constexpr int64_t kRowBytes = kPanel * kVectorBytes;
   Sums<kRows, kVectors> others[kSets];
   UNBENT_UNROLLED for (int set = 1; set < kSets; ++set) clear(others[set]);
   const std::byte* rows[kRows];
-  UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = a.row(r);
+  UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] =
+      kGathers ? *reinterpret_cast<const std::byte* const*>(a.row(r)) : a.row(r);
+  const auto offset = [offsets = strip.offsets](int64_t k) { return kGathers ? offsets[k] : k * kWordBytes; };
   const int64_t depth = strip.depth;
   const int64_t ahead_step = strip.ahead_step;
   int64_t k = 0;
   for (; k + Tile::kTurn <= depth; k += Tile::kTurn, b += Tile::kTurn * kRowBytes, ahead += ahead_step) {
     fetch_weights<kRows, kPanel>(ahead, ahead_step);
     UNBENT_UNROLLED for (int step = 0; step < Tile::kTurn; ++step) {
-      add_outer_product<RowDot>(rows, (k + step) * kWordBytes, b + step * kRowBytes,
+      add_outer_product<RowDot>(rows, offset(k + step), b + step * kRowBytes,
                                 step % kSets == 0 ? sums : others[step % kSets]);
     }
   }
-  for (; k < depth; ++k, b += kRowBytes) add_outer_product<RowDot>(rows, k * kWordBytes, b, sums);
+  for (; k < depth; ++k, b += kRowBytes) add_outer_product<RowDot>(rows, offset(k), b, sums);
   UNBENT_UNROLLED for (int set = 1; set < kSets; ++set)
       for_each_sum(sums, [&](Floats& sum, int r, int v) HWY_ATTR { sum += others[set][r][v]; });
+}
+
+template <class RowDot, int kPanel, int kSets = 1, int kRows, int kVectors>
+HWY_INLINE void accumulate_or_gather(const Strip& strip, RowsOf<const std::byte> a, const std::byte* b,
+                                     uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
+  strip.offsets == nullptr ? accumulate<RowDot, kPanel, kSets>(strip, a, b, ahead, sums)
+                           : accumulate<RowDot, kPanel, kSets, true>(strip, a, b, ahead, sums);
 }
 
 /// Last, as written: a small bias must survive terms that cancel.
@@ -98,7 +107,7 @@ struct FloatKernel {
                                   Sums<kRows, kVectors>& sums) {
     constexpr int kSets = !kInSets ? 1 : kRows == 1 && kPanel == 2 ? 4 : 2;
     clear(sums);
-    accumulate<ByLanes<Fma>, kPanel, kSets>(strip, a, strip.panel, ahead, sums);
+    accumulate_or_gather<ByLanes<Fma>, kPanel, kSets>(strip, a, strip.panel, ahead, sums);
     add_bias(strip.bias, sums);
   }
 };
@@ -132,7 +141,7 @@ struct ByWords {
   template <int kPanel, int kRows, int kVectors>
   static HWY_INLINE void add(const Strip& strip, RowsOf<const std::byte> a, const std::byte* b,
                              uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
-    accumulate<ByLanes<Dot>, kPanel>(strip, a, b, ahead, sums);
+    accumulate_or_gather<ByLanes<Dot>, kPanel>(strip, a, b, ahead, sums);
   }
 };
 

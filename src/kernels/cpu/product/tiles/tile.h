@@ -80,6 +80,8 @@ struct Strip {
   const std::byte* panel = nullptr;
   /// In words of the left row; against codes, in elements.
   int64_t depth = 0;
+  /// For a tile that `gathers`: if set, a row of `a` is an address, and its word k lies offsets[k] bytes on.
+  const int32_t* offsets = nullptr;
 
   /// Of bytes: the left operand's zero point, and a factor for each column.
   int32_t left_zero = 0;
@@ -158,6 +160,8 @@ struct Tile : TileForm {
     while (form->columns < count) ++form;
     return *form;
   }
+
+  bool gathers() const { return (right == Right::Floats && left != Left::StridedFloats) || right == Right::BytesBy4; }
 
   /// Has the tiles of a strip share the fetching of the panel that comes next.
   void fetch_meanwhile(const std::byte* next_panel, const Heights& heights, Strip& strip) const {
