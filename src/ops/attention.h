@@ -30,7 +30,7 @@ struct Attention final : Op {
   void fields(Fields& f) override {
     f("inner_axes", inner_axes)("least_norm", least_norm)("replaces", replaces, {})(
         "causal_offset", causal_offset)("causal_fill", causal_fill, -std::numeric_limits<float>::infinity())(
-        "zero_rows", zero_rows);
+        "zero_rows", zero_rows)("as written", reaches_jump);
   }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
@@ -62,6 +62,8 @@ struct Attention final : Op {
   /// The output has its axis of queries before this many of the leading axes, so that merging
   /// heads afterwards needs no copy.
   int inner_axes = 0;
+  /// Unless a pass has shown otherwise: see passes/shortcuts.h.
+  bool reaches_jump = true;
 };
 
 /// Turns pairs of elements at the start of the last axis. Inputs, of one float dtype and one rank:

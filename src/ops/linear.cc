@@ -118,7 +118,7 @@ OpPtr FusedConv::with_padding(const Dims& before, const Dims& after, const Dims&
 Dims FusedConv::result_shape(Inference& in, const Dims& /*weights*/) const {
   // With a spatial axis the weights are no matrix, so they are in one part and not in blocks.
   if (window.size.empty()) fail("expected a spatial axis, found none");
-  UNBENT_CHECK(std::holds_alternative<Float32Weights>(format) || (groups == 1 && !transposed));
+  UNBENT_CHECK(std::holds_alternative<Float32Weights>(format) || groups == 1 || !transposed);
   return (transposed ? transposed_convolved_shape : convolved_shape)(in, window, groups);
 }
 

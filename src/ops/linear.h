@@ -112,7 +112,7 @@ struct Linear final : FusedProduct {
   Value* multiply(Builder& b, Value* x, Value* weights) const override;
 };
 
-/// A Conv, or a ConvTranspose if `transposed`. Its weights are float32 or, for a Conv of one group, integers.
+/// A Conv, or a ConvTranspose if `transposed`. Its weights are float32 or, unless it is transposed and has groups, integers.
 struct FusedConv final : FusedProduct {
   FusedConv(Window window, int64_t groups, bool transposed, WeightFormat format = Float32Weights())
       : FusedProduct(std::move(format)), window(std::move(window)), groups(groups), transposed(transposed) {}

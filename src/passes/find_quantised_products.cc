@@ -126,14 +126,21 @@ Values quantised_matmul(Builder& b, const Node& node) {
                 ops::with_neutral_epilogue(b, operands, weights->codes->dim(1)))};
 }
 
+/// Of one group, or with a channel in each and sums that fit float32.
 Values quantised_convolution(Builder& b, const Node& node) {
   constexpr size_t kMostAxes = 3;
+  constexpr int64_t kMostDepthwiseTaps = 256;
   const auto* conv = node.as<ops::Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->window.size.size() > kMostAxes) return {};
+  const auto* transposed = node.as<ops::ConvTranspose>();
+  if (conv == nullptr && transposed == nullptr) return {};
+  const ops::FusedConv op(conv != nullptr ? conv->window : transposed->window,
+                          conv != nullptr ? conv->groups : transposed->groups, conv == nullptr, ops::IntegerWeights());
+  const bool is_depthwise = conv != nullptr && node.inputs[0]->dim(-1) == op.groups && node.output()->dim(-1) == op.groups &&
+                            count_of(op.window.size) <= kMostDepthwiseTaps;
+  if ((op.groups != 1 && !is_depthwise) || op.window.size.size() > kMostAxes) return {};
   std::optional<Quantised> weights = quantised_source(b, node.inputs[1]);
   if (!weights || !weights->is_packable() || node.output()->dtype() != DType::F32) return {};
-  if (!ops::is_pointwise(conv->window))
-    return integer_product(b, node, *weights, ops::FusedConv(conv->window, 1, false, ops::IntegerWeights()));
+  if (op.transposed || op.groups != 1 || !ops::is_pointwise(op.window)) return integer_product(b, node, *weights, op);
   weights->apply([&](Value* operand) {
     return ops::transpose(b, ops::reshape(b, operand, {operand->dim(0), operand->dim(1)}), {1, 0});
   });

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ops/build.h"
+#include "ops/linear.h"
 #include "ops/map.h"
+#include "passes/keep_bytes.h"
 #include "passes/passes.h"
 #include "passes/variance.h"
 
@@ -51,23 +53,31 @@ class Fusion {
   }
 };
 
-/// Repeating work for each element that it is broadcast to, or for each run, would cost more than it saves.
-bool is_worth_inlining(const Value* input, const Node& node, bool computed_earlier) {
-  return input->made_by<ops::Map>() != nullptr && sole_user(input) == &node && !computed_earlier &&
-         input->dtype() != DType::String && input->shape() == node.output()->shape();
+bool is_dequantised(const Value* value) {
+  // An input, a cast, and two steps with a literal each.
+  constexpr size_t kLongest = 6;
+  return widens_bytes(value) && value->made_by<ops::Map>()->formula.size() <= kLongest;
 }
 
-}  // namespace
+/// Repeating work for each element that it is broadcast to, or for each run, would cost more than it saves.
+/// Dequantising again costs less than reading floats.
+bool is_worth_inlining(const Value* input, const Node& node, bool computed_earlier) {
+  return input->made_by<ops::Map>() != nullptr && (sole_user(input) == &node || (is_dequantised(input) && input->region == node.parent)) &&
+         !computed_earlier && input->dtype() != DType::String && input->shape() == node.output()->shape();
+}
 
-void fuse_maps(Rewriter& rewriter) {
+/// Inlines no value that `stays`. Tells whether some Map reads bytes.
+bool fuse_but(Rewriter& rewriter, bool (*stays)(const Value*)) {
   Graph& graph = rewriter.graph();
   const Variance variance(graph);
+  bool has_bytes = false;
   for_each_node(graph.root(), [&](Node* node) {
     if (node->as<ops::Map>() == nullptr) return;
     const bool varies = variance.varies(node->output());
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       const Value* input = node->inputs[i];
-      if (!is_worth_inlining(input, *node, varies && !variance.varies(input))) continue;
+      has_bytes = has_bytes || is_bytes(input);
+      if (!is_worth_inlining(input, *node, varies && !variance.varies(input)) || stays(input)) continue;
       Fusion fusion;
       fusion.add(*node, input);
       if (fusion.formula.size() > kMostSteps || fusion.operands.size() > kMostInputs ||
@@ -77,6 +87,26 @@ void fuse_maps(Rewriter& rewriter) {
       i = SIZE_MAX;  // start again, on the new inputs
     }
   });
+  return has_bytes;
+}
+
+/// A backend may have the product write these bytes itself.
+bool quantises_a_product(const Value* value) {
+  if (!narrows_to_bytes(value)) return false;
+  const Node* source = value->producer->inputs[0]->producer;
+  return source != nullptr && ops::as_product(*source->op) != nullptr;
+}
+
+}  // namespace
+
+void fuse_maps(Rewriter& rewriter) {
+  // Each quantisation and dequantisation is first a Map of its own, which can move.
+  if (!fuse_but(rewriter, is_bytes)) return;
+  sweep(rewriter.graph());
+  keep_bytes(rewriter);
+  sweep(rewriter.graph());
+  fuse_but(rewriter, quantises_a_product);
+  drop_idle_requantisations(rewriter);
 }
 
 }  // namespace unbent::passes

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/attention.h"
 #include "ops/linear.h"
 #include "passes/jumps.h"
 #include "passes/passes.h"
@@ -12,12 +13,15 @@ namespace unbent::passes {
 void clear_products(Rewriter& rewriter) {
   const Jumps jumps(rewriter.graph());
   for_each_node(rewriter.graph().root(), [&](Node* node) {
+    const auto clear = [&](const auto& copy) {
+      copy->reaches_jump = false;
+      if (rewriter.admit("allow shortcuts", *node)) node->op = copy;
+    };
     const ops::FusedProduct* product = ops::as_product(*node->op);
-    if (product == nullptr || jumps.reach_of(node->output()) == Reach::Jump) return;
-    if (!rewriter.admit("allow shortcuts", *node)) return;
-    const auto cleared = product->clone();
-    cleared->reaches_jump = false;
-    node->op = cleared;
+    if (product != nullptr && jumps.reach_of(node->output()) != Reach::Jump) clear(product->clone());
+    const auto* attention = node->as<ops::Attention>();
+    if (attention != nullptr && jumps.reach_of(node->output()) != Reach::Jump)
+      clear(std::make_shared<ops::Attention>(*attention));
   });
 }
 

@@ -18,13 +18,15 @@ std::string brief(const Dim& size) { return size.is_constant() ? to_string(size)
 
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const ops::Attention& op, int rank, ScalarSource& sizes)
+  AttentionKernel(const ops::Attention& op, int rank, Lowering& with)
       : replaces_(op.replaces),
         order_(op.output_order(rank)),
         least_norm_(op.least_norm),
         zero_rows_(op.zero_rows),
-        causal_fill_(op.causal_fill) {
-    if (op.causal_offset) causal_offset_ = sizes.scalar(*op.causal_offset);
+        causal_fill_(op.causal_fill),
+        may_take_shortcuts_(!op.reaches_jump),
+        half_(with.options.precision == Precision::Fp16) {
+    if (op.causal_offset) causal_offset_ = with.sizes.scalar(*op.causal_offset);
   }
 
   void run(Call& call) const override {
@@ -85,6 +87,7 @@ class AttentionKernel final : public Kernel {
                       .biases = std::span(plan.biases).first(replaces_.size()),
                       .zero_empty_rows = zero_rows_ != ops::ZeroRows::None,
                       .zero_nan_rows = zero_rows_ == ops::ZeroRows::AnyNan};
+    if (may_take_shortcuts_) plan.attention.shortcut = fastest_shortcut(plan.attention, half_);
   }
 
   std::vector<bool> replaces_;
@@ -92,6 +95,8 @@ class AttentionKernel final : public Kernel {
   std::optional<float> least_norm_;
   ops::ZeroRows zero_rows_;
   float causal_fill_;
+  bool may_take_shortcuts_;
+  bool half_;
   std::optional<Scalar> causal_offset_;
 };
 
@@ -99,7 +104,7 @@ std::optional<Lowered> lower_attention(const Node& node, Lowering& with) {
   if (node.output()->dtype() != DType::F32) return std::nullopt;
   const Value* q = node.inputs[0];
   return Lowered{
-      .kernel = std::make_unique<AttentionKernel>(*node.as<ops::Attention>(), q->rank(), with.sizes),
+      .kernel = std::make_unique<AttentionKernel>(*node.as<ops::Attention>(), q->rank(), with),
       .inputs = operands_of(node),
       .name = fmt::format("attention {}x{}x{}", brief(q->dim(-2)), brief(node.inputs[1]->dim(-2)),
                           brief(q->dim(-1)))};

@@ -68,6 +68,12 @@ Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const Lower
 
 bool can_pack(const IntegerWeights& /*format*/, const Node& node) {
   constexpr int kHighestImageRank = 5;
+  // So many products of bytes are summed exactly in float32.
+  constexpr int64_t kMostDepthwiseTaps = 256;
+  if (const auto* conv = node.as<ops::FusedConv>(); conv != nullptr && conv->groups > 1) {
+    const bool is_depthwise = node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
+    if (!is_depthwise || conv->transposed || count_of(conv->window.size) > kMostDepthwiseTaps) return false;
+  }
   return is_stored_whole(node.inputs[IntegerWeights::kWeights]) &&
          node.inputs[IntegerWeights::kWeightZeros]->constant() != nullptr &&
          (node.as<ops::Linear>() != nullptr || node.output()->rank() <= kHighestImageRank);
@@ -81,16 +87,40 @@ Tensor as_matrix(const Tensor& filter) {
   return by_taps.transposed(std::array{0, 2, 1}).reshaped({outputs, depth}).transposed(std::array{1, 0});
 }
 
+/// A transposed convolution's [channels, outputs, size...] as [channels, taps * outputs].
+Tensor as_spreading_matrix(const Tensor& filter) {
+  const int64_t channels = filter.shape()[0];
+  const int64_t columns = filter.count() / channels;
+  const Tensor by_taps = filter.reshaped({channels, filter.shape()[1], columns / filter.shape()[1]});
+  return by_taps.transposed(std::array{0, 2, 1}).reshaped({channels, columns});
+}
+
+Made as_whole_floats(kernels::ByteMatrix codes, int64_t depth, std::span<const int64_t> zeros, ThreadPool& pool) {
+  const auto write = [&](int64_t first, int64_t count, kernels::OutputRows panel) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < panel.stride; ++j)
+        panel.row(k)[j] = j < count ? static_cast<float>(codes.at(k, first + j) - zeros[first + j]) : 0;
+    }
+  };
+  return std::make_unique<kernels::Float32Weights>(kernels::FloatSource{write, depth, std::ssize(zeros)}, pool);
+}
+
 Packed pack(const IntegerWeights& /*format*/, const Node& node, const LoweredEpilogue& /*epilogue*/,
             Lowering& with) {
-  const Tensor& zeros = *node.inputs[IntegerWeights::kWeightZeros]->constant();
-  const auto make = [&](const Tensor& weights) {
-    const Tensor matrix = node.as<ops::FusedConv>() != nullptr ? as_matrix(weights) : weights;
-    return std::make_unique<kernels::Int8Weights>(bytes_of(matrix), to_integers(zeros).data(),
-                                                  matrix.shape()[0], matrix.shape()[1], with.pool);
+  const Tensor& zero_points = *node.inputs[IntegerWeights::kWeightZeros]->constant();
+  const auto* conv = node.as<ops::FusedConv>();
+  const bool is_transposed = conv != nullptr && conv->transposed;
+  const bool is_depthwise = conv != nullptr && conv->groups > 1;
+  const auto make = [&](const Tensor& weights) -> Made {
+    const Tensor matrix = is_transposed ? as_spreading_matrix(weights) : conv != nullptr ? as_matrix(weights) : weights;
+    const int64_t depth = matrix.shape()[0];
+    std::vector<int64_t> zeros = to_integers(zero_points);
+    for (size_t tap = 0; std::ssize(zeros) < matrix.shape()[1]; ++tap) zeros.push_back(int64_t{zeros[tap]});
+    if (is_depthwise) return as_whole_floats(bytes_of(matrix), depth, zeros, with.pool);
+    return std::make_unique<kernels::Int8Weights>(bytes_of(matrix), zeros.data(), depth, matrix.shape()[1], with.pool);
   };
   return get(with, *node.inputs[IntegerWeights::kWeights]->constant(),
-                          "integers " + WeightCache::fingerprint(zeros), make);
+             fmt::format("integers {} {} {}", is_transposed, is_depthwise, WeightCache::fingerprint(zero_points)), make);
 }
 
 bool can_pack(const WeightOnly& /*format*/, const Node& node) {

@@ -2,6 +2,8 @@
 #include "backends/cpu/tuner.h"
 #include "backends/cpu/window.h"
 #include "base/memory.h"
+#include "kernels/cpu/conv/depthwise.h"
+#include "kernels/cpu/conv/transposed.h"
 #include "kernels/cpu/product/batched.h"
 #include "kernels/cpu/product/product.h"
 #include "ops/matmul.h"
@@ -28,17 +30,16 @@ std::string_view name_of(Tiling tiling) {
   return "modelled";
 }
 
-double product_flops(const Call& call, int64_t depth) {
-  return 2 * static_cast<double>(call.output().count()) * static_cast<double>(depth);
-}
-
 /// A product with constant weights of any format. Its inputs are x; its zero point and the factors, if it is
 /// of bytes; and the epilogue's.
 class ProductKernel final : public Kernel {
  public:
   ProductKernel(const Node& node, Lowering& with, Lowered& lowered) : tuner_(with.tuner) {
     const ops::FusedProduct& op = *ops::as_product(*node.op);
-    if (const auto* conv = node.as<ops::FusedConv>()) window_.emplace(node, conv->window, with.sizes);
+    if (const auto* conv = node.as<ops::FusedConv>()) {
+      window_.emplace(node, conv->window, with.sizes);
+      kind_ = conv->transposed ? Kind::Transposed : conv->groups > 1 ? Kind::Depthwise : Kind::Conv;
+    }
     lowered.inputs = {{node.inputs[0], window_ ? Layout::Dense : Layout::Rows}};
     if (std::holds_alternative<ops::IntegerWeights>(op.format)) {
       lowered.inputs.push_back({node.inputs[ops::IntegerWeights::kZero]});
@@ -46,7 +47,7 @@ class ProductKernel final : public Kernel {
     }
     epilogue_ = LoweredEpilogue(op.epilogue, node, lowered.inputs);
     weights_ = pack_weights(node, epilogue_, with);
-    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), packed().name(), packed().depth(),
+    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), kind_ == Kind::Depthwise ? "int8" : packed().name(), packed().depth(),
                                packed().columns(), op.attributes());
   }
 
@@ -59,8 +60,11 @@ class ProductKernel final : public Kernel {
     const int64_t step = factors.count() == 1 ? 0 : factors.stride(0);
     const float* fixed = epilogue_.scales();
     const Scratch scales(packed().columns() * sizeof(float));
-    for (int64_t j = 0; j < packed().columns(); ++j)
+    const int64_t channels = call.output().dim(-1);
+    for (int64_t j = 0; j < channels; ++j)
       scales.as<float>()[j] = factors.as<float>()[j * step] * (fixed != nullptr ? fixed[j] : 1);
+    // A transposed convolution has columns for each tap.
+    for (int64_t j = channels; j < packed().columns(); ++j) scales.as<float>()[j] = scales.as<float>()[j - channels];
     const bool is_signed = x.dtype() == DType::I8;
     const int zero = kernels::ByteMatrix{call.input(1).as<uint8_t>(), 0, 0, is_signed}.at(0, 0);
     run_on(LeftOperand::of({x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()}, rows,
@@ -68,16 +72,28 @@ class ProductKernel final : public Kernel {
            call);
   }
 
-  double flops(Call& call) const override { return product_flops(call, packed().depth()); }
+  double flops(Call& call) const override {
+    const int64_t rows = (kind_ == Kind::Transposed ? call.input(0) : call.output()).row_count();
+    return 2 * static_cast<double>(rows) * static_cast<double>(packed().depth() * packed().columns());
+  }
 
  private:
+  enum class Kind : uint8_t { Linear, Conv, Depthwise, Transposed };
+
   const kernels::PackedWeights& packed() const { return *weights_; }
-  std::string_view kind() const { return window_ ? "conv" : "linear"; }
+  std::string_view kind() const {
+    constexpr std::string_view kNames[] = {"linear", "conv", "depthwise", "transposed_conv"};
+    return kNames[static_cast<int>(kind_)];
+  }
 
   void run_on(const LeftOperand& x, Call& call) const {
     if (!window_) return multiply_tuned(x, call);
     const kernels::Geometry geometry = geometry_of(*window_, call);
-    multiply_tuned(x.patches(geometry, call.first_row()), call);
+    if (kind_ == Kind::Conv) return multiply_tuned(x.patches(geometry, call.first_row()), call);
+    if (x.rows == 0) return;
+    if (kind_ == Kind::Transposed) return convolve_transposed(x, geometry, packed(), epilogue_.bind(call), call.pool());
+    kernels::depthwise({x, geometry, dynamic_cast<const kernels::Float32Weights&>(packed()), 1, 1,
+               {call.first_row(), call.first_row() + x.rows}, epilogue_.bind(call).simplified()}, call.pool());
   }
 
   void multiply_tuned(const LeftOperand& a, Call& call) const {
@@ -95,6 +111,7 @@ class ProductKernel final : public Kernel {
                       std::vector{Modelled, ByRows, ByColumns, ShortBlocks, TallBlocks}, name_of, by));
   }
 
+  Kind kind_ = Kind::Linear;
   std::optional<LoweredWindow> window_;
   LoweredEpilogue epilogue_;
   std::shared_ptr<const kernels::PackedWeights> weights_;
@@ -115,7 +132,9 @@ class MatMulKernel final : public Kernel {
     multiply_batches(batch(0), batch(1), out.shape(), call.input(0).dim(-1), out.as<float>(), call.pool());
   }
 
-  double flops(Call& call) const override { return product_flops(call, call.input(0).dim(-1)); }
+  double flops(Call& call) const override {
+    return 2 * static_cast<double>(call.output().count()) * static_cast<double>(call.input(0).dim(-1));
+  }
 };
 
 std::optional<Lowered> lower_product(const Node& node, Lowering& with) {

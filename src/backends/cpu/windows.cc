@@ -30,15 +30,14 @@ std::string_view name_of(ConvMethod method) {
   return "direct";
 }
 
+constexpr size_t kMostAxes = 3;
+
 bool has_kernel(const Node& node, const ops::Window& window) {
-  constexpr size_t kMostAxes = 3;
   return node.inputs[0]->dtype() == DType::F32 && window.size.size() <= kMostAxes;
 }
 
-bool is_3x3(const ops::Window& window) {
-  const auto all_are = [](const auto& sizes, int64_t size) { return std::ranges::count(sizes, size) == 2; };
-  return window.size.size() == 2 && all_are(window.size, 3) && all_are(window.strides, 1) &&
-         all_are(window.dilations, 1);
+bool slides_by_three(const ops::Window& window, size_t axis) {
+  return window.size[axis] == 3 && window.strides[axis] == 1 && window.dilations[axis] == 1;
 }
 
 /// `Packed` is Convolution or TransposedConvolution. Weights that are not constant are packed at each call.
@@ -50,7 +49,7 @@ class ConvKernel final : public Kernel {
         groups_(op.groups),
         taps_(count_of(op.window.size)),
         half_(with.options.precision == Precision::Fp16),
-        is_3x3_(is_3x3(op.window)),
+        is_3x3_(op.window.size.size() == 2 && slides_by_three(op.window, 0) && slides_by_three(op.window, 1)),
         tuner_(with.tuner) {
     inputs = {{node.inputs[0], Layout::Dense}};
     const Tensor* weights = node.inputs[1]->constant();
@@ -124,12 +123,17 @@ class ConvKernel final : public Kernel {
   std::shared_ptr<const Packed> packed_;
 };
 
-/// Its kernel can compute any range of output pixels.
-bool is_depthwise(const Node& node) {
+/// Whether its kernel can compute any range of output pixels, as fast as it does all.
+bool takes_parts(const Node& node) {
   const auto* conv = node.as<ops::FusedConv>();
-  return conv != nullptr && has_kernel(node, conv->window) && !conv->transposed && conv->groups > 1 &&
-         node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups &&
-         node.inputs[1]->constant() != nullptr;
+  if (conv == nullptr || !has_kernel(node, conv->window) || conv->transposed || node.inputs[1]->constant() == nullptr)
+    return false;
+  if (conv->groups > 1) return node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
+  // Winograd's method takes whole images.
+  for (size_t axis = 0; axis < conv->window.size.size(); ++axis) {
+    if (slides_by_three(conv->window, axis)) return false;
+  }
+  return true;
 }
 
 std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
@@ -152,6 +156,15 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
 
 std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const auto& op = *node.as<ops::Pool>();
+  const DType dtype = node.inputs[0]->dtype();
+  if ((dtype == DType::U8 || dtype == DType::I8) && op.kind == ops::PoolKind::Max && op.window.size.size() <= kMostAxes) {
+    const auto run = [window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
+      const View& x = call.input(0);
+      pool_largest_bytes(x.as<uint8_t>(), x.dtype() == DType::I8, x.dim(-1), geometry_of(window, call),
+                         call.output().as<uint8_t>(), call.pool());
+    };
+    return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense), .name = "pool_int8 " + to_string(op.window.size)};
+  }
   if (!has_kernel(node, op.window) || op.kind == ops::PoolKind::MaxWithIndex) return std::nullopt;
   kernels::Pooling kind = kernels::Pooling::Max;
   if (op.kind == ops::PoolKind::Average) kind = kernels::Pooling::Average;
@@ -166,7 +179,7 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
                  .name = "pool " + to_string(op.window.size)};
 }
 
-const Lowers<ops::Conv, ops::ConvTranspose, ops::FusedConv> kConvLowering(lower_conv, is_depthwise);
+const Lowers<ops::Conv, ops::ConvTranspose, ops::FusedConv> kConvLowering(lower_conv, takes_parts);
 const Lowers<ops::Pool> kPoolLowering(lower_pool);
 
 }  // namespace

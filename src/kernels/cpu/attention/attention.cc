@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "kernels/cpu/attention/head.h"
+#include "kernels/cpu/product/formats/choice.h"
 
 namespace unbent::kernels {
 
@@ -34,6 +35,17 @@ Head::Head(const Attention& attention, int64_t flat_index) {
   if (attention.least_norm || !std::isnormal(query_scale) || std::abs(rest) == 0.5F) return;
   score_scale = rest;
   query_scale /= rest;
+}
+
+const Tile* fastest_shortcut(const Attention& attention, bool half) {
+  // Both operands of each product must be prepared, so it takes many queries and keys to gain.
+  constexpr int64_t kNarrowest = 32;
+  static const int64_t kFewestForInt16 = getenv("AH") ? atoi(getenv("AH")) : 128;
+  static const int64_t kFewestForFloats = getenv("AF") ? atoi(getenv("AF")) : 384;
+  const int64_t fewest = std::min(attention.queries, attention.keys);
+  if (fewest < kFewestForInt16 || attention.value_width < kNarrowest || attention.width < kNarrowest) return nullptr;
+  const Tile& tile = fastest_tile({attention.width, attention.queries}, half);
+  return tile.right == Right::Scaled && (is_int16(tile.left) || fewest >= kFewestForFloats) ? &tile : nullptr;
 }
 
 void attend(const Attention& attention, ThreadPool& pool) {

@@ -10,6 +10,7 @@
 
 #include "kernels/cpu/attention/block-inl.h"
 #include "kernels/cpu/attention/panel-inl.h"
+#include "kernels/cpu/attention/scaled_block-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -25,6 +26,8 @@ struct Panel {
   int64_t first_query, queries, vectors;
   Floats* q;
   Floats* mixed;
+  /// The queries as a ScaledBlock has them, if it does.
+  Floats* scaled_q;
   /// Keys from here on have no weight.
   int64_t key_limit;
   const MaskStrip* strips;
@@ -46,7 +49,9 @@ class Task {
         scratch_((kScoreVectors + kTaskPanels * panel_vectors()) * sizeof(Floats) +
                  kBlockKeys * (copy_stride(attention.width) + copy_stride(attention.value_width)) *
                      sizeof(float)),
-        scores_(scratch_.as<Floats>()) {}
+        scores_(scratch_.as<Floats>()) {
+    if (attention.shortcut != nullptr) scaled_.emplace(*attention.shortcut, attention.width, attention.value_width);
+  }
 
   void run(int64_t first_panel, int64_t count) {
     if (attention_.keys > kBlockKeys) {
@@ -64,7 +69,7 @@ class Task {
   }
 
  private:
-  static constexpr int64_t kScoreVectors = kBlockKeys * kVectors;
+  static constexpr int64_t kScoreVectors = (kBlockKeys + ScaledBlock::kSpareKeys) * kVectors;
 
   void run_by_blocks(int64_t first_panel, int64_t count) {
     Panel panels[kTaskPanels];
@@ -81,7 +86,10 @@ class Task {
     for (int64_t i = 0; i < count; ++i) close(panels[i]);
   }
 
-  int64_t panel_vectors() const { return (attention_.width + attention_.value_width) * kVectors; }
+  int64_t panel_vectors() const {
+    const int64_t scaled = attention_.shortcut != nullptr ? ScaledBlock::query_rows(*attention_.shortcut, attention_.width) : 0;
+    return (attention_.width + attention_.value_width + scaled) * kVectors;
+  }
 
   void open(Panel& panel, int64_t index, Floats* memory) const {
     panel.first_query = layout_.first_query(index);
@@ -96,6 +104,8 @@ class Task {
       panel.peaks[i] = splat(std::numeric_limits<float>::lowest());
       panel.sums[i] = splat(0);
     }
+    panel.scaled_q = panel.mixed + attention_.value_width * kVectors;
+    if (!scaled_ || !scaled_->take_queries(panel.q, panel.vectors, head_.score_scale, panel.scaled_q)) panel.scaled_q = nullptr;
     const Survey::PanelMask mask = survey_.mask(index_, index);
     // Two scores differ by twice the bound at most; the rest covers exp's range and rounding.
     const float reach = 4 * score_bound(panel) - 2 * kExpCutoff;
@@ -154,10 +164,12 @@ class Task {
     auto* copies = reinterpret_cast<float*>(scores_ + kScoreVectors + kTaskPanels * panel_vectors());
     keys_ = head_.k.from(block);
     values_ = head_.v.from(block);
+    if (scaled_) reused = reused || keys_.column_stride != 1 || values_.column_stride != 1;
     if (reused) values_ = copy_rows(values_, keys, attention_.value_width, copies);
     copies += kBlockKeys * copy_stride(attention_.value_width);
     if (reused || attention_.least_norm) keys_ = copy_rows(keys_, keys, attention_.width, copies);
     if (attention_.least_norm) normalise_rows(copies, keys, attention_.width, *attention_.least_norm);
+    if (scaled_) scaled_->take(keys_, values_, keys);
   }
 
   void visit(Panel& panel, int64_t block) {
@@ -177,17 +189,24 @@ class Task {
   template <int kCount>
   void accumulate(Panel& panel, int64_t begin, int64_t end) {
     const int64_t keys = end - begin;
-    multiply_panel<kCount>(keys_.from(begin % kBlockKeys), keys, attention_.width, panel.q, nullptr, scores_);
-    if (const Floats rest = splat(head_.score_scale); head_.score_scale != 1) {
+    if (panel.scaled_q != nullptr && scaled_->has_keys()) {
+      scaled_->score(panel.scaled_q, kCount, begin % kBlockKeys, keys, scores_);
+    } else {
+      multiply_panel<kCount>(keys_.from(begin % kBlockKeys), keys, attention_.width, panel.q, nullptr, scores_);
+      const Floats rest = splat(head_.score_scale);
       HWY_UNROLL(4)
-      for (Floats& score : std::span(scores_, keys * kCount)) score = hn::Mul(score, rest);
+      for (Floats& score : std::span(scores_, head_.score_scale != 1 ? keys * kCount : 0)) score = hn::Mul(score, rest);
     }
     apply_biases(panel, begin, end);
     hide_future(panel, begin, end);
     Floats kept[kCount];
     weigh_panel<kCount>(scores_, keys, panel.peaks, panel.sums, kept);
-    multiply_panel<kCount>(values_.from(begin % kBlockKeys).transposed(), attention_.value_width, keys,
-                           scores_, panel.started ? kept : nullptr, panel.mixed);
+    if (scaled_ && scaled_->has_values(keys)) {
+      scaled_->mix(scores_, kCount, panel.started ? kept : nullptr, panel.mixed);
+    } else {
+      multiply_panel<kCount>(values_.from(begin % kBlockKeys).transposed(), attention_.value_width, keys,
+                             scores_, panel.started ? kept : nullptr, panel.mixed);
+    }
     panel.started = true;
   }
 
@@ -274,6 +293,7 @@ class Task {
   Scratch scratch_;
   Floats* scores_;
   StridedMatrix keys_{}, values_{};
+  std::optional<ScaledBlock> scaled_;
 };
 
 }  // namespace

@@ -28,6 +28,8 @@ auto filter_writer(const Filter& filter, const float* scales, int64_t channel) {
   };
 }
 
+LeftOperand pixels_of(const float* images, int64_t channels) { return LeftOperand::of(Rows{images, channels}, 0); }
+
 LeftOperand patches_of(Rows images, const Geometry& geometry, Interval pixels) {
   return LeftOperand::of(images, pixels.size()).patches(geometry, pixels.begin);
 }
@@ -120,7 +122,9 @@ void Convolution::run(ConvMethod method, const float* images, const Geometry& ge
 
 void Convolution::run_part(const float* images, const Geometry& geometry, Interval pixels,
                            const Epilogue& epilogue, ThreadPool& pool) const {
-  depthwise({images, geometry, depthwise_, 1, 1, pixels, epilogue.simplified()}, pool);
+  if (!is_depthwise())
+    return multiply(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], epilogue, pool);
+  depthwise({pixels_of(images, filter_.groups), geometry, depthwise_, 1, 1, pixels, epilogue.simplified()}, pool);
 }
 
 void Convolution::run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
@@ -147,7 +151,7 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   const int64_t copies = filter_.outputs;
   if (copies == 1 || filter_.inputs > 1) {
     return depthwise(
-        {images, geometry, depthwise_, filter_.inputs, filter_.outputs, {0, geometry.pixels()}, epilogue},
+        {pixels_of(images, filter_.groups * filter_.inputs), geometry, depthwise_, filter_.inputs, filter_.outputs, {0, geometry.pixels()}, epilogue},
         pool);
   }
   const int64_t count =
@@ -156,7 +160,7 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
   });
-  depthwise({repeated.as<float>(), geometry, depthwise_, 1, 1, {0, geometry.pixels()}, epilogue}, pool);
+  depthwise({pixels_of(repeated.as<float>(), filter_.groups * copies), geometry, depthwise_, 1, 1, {0, geometry.pixels()}, epilogue}, pool);
 }
 
 void Convolution::run_winograd(ConvMethod method, const float* images, const Geometry& geometry,

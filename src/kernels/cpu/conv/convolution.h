@@ -37,8 +37,8 @@ class Convolution {
   void run(ConvMethod method, const float* images, const Geometry& geometry, const Epilogue& epilogue,
            ThreadPool& pool) const;
 
-  /// For a filter with one input and one output in each of several groups: computes only `pixels`, at the
-  /// first of which `epilogue` starts.
+  /// For a filter of one group, or with one input and one output in each: computes only `pixels`, directly.
+  /// `epilogue` starts at the first.
   void run_part(const float* images, const Geometry& geometry, Interval pixels, const Epilogue& epilogue,
                 ThreadPool& pool) const;
 

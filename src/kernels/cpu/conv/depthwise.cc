@@ -25,12 +25,12 @@ constexpr int64_t kBandChannels = 64;
 /// If so, the fast kernels take a last part of a vector too.
 constexpr bool kMasksAreFree = HWY_TARGET <= HWY_AVX3;
 
-/// How many output channels of a vector read the same input channel.
-enum class Sharing : uint8_t { None, Some, All };
+/// What each output channel of a vector reads: a float or a byte of its own, or the floats of its group.
+enum class Input : uint8_t { Float, Byte, Group };
 
 /// One input channel of a group, along one row of the image.
 struct InputRow {
-  const float* pixels;
+  const std::byte* pixels;
   int32_t channel;
   /// Where its taps start in a panel.
   int64_t weights;
@@ -55,39 +55,54 @@ struct Run {
     return call.weights.floats(channel / kPanelWidth * kPanelWidth) + channel % kPanelWidth;
   }
 
-  template <Sharing kSharing>
+  template <Input kInput>
   int64_t tap_stride() const {
-    return kSharing == Sharing::None ? kPanelWidth : call.inputs * kPanelWidth;
+    return kInput == Input::Group ? call.inputs * kPanelWidth : kPanelWidth;
   }
 };
 
+/// Reads only `count` of them.
+HWY_INLINE Ints load_bytes(const std::byte* from, int64_t count) {
+  const hn::Rebind<uint8_t, IntTag> tag;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(from);
+  if constexpr (kMasksAreFree) return hn::PromoteTo(IntTag(), hn::MaskedLoad(hn::FirstN(tag, count), tag, bytes));
+  if (count == kFloatLanes) return hn::PromoteTo(IntTag(), hn::LoadU(tag, bytes));
+  uint8_t lanes[kFloatLanes] = {};
+  std::copy_n(bytes, count, lanes);
+  return hn::PromoteTo(IntTag(), hn::LoadU(tag, lanes));
+}
+
 /// One vector of a run's channels, and how it reads a pixel. Only if `kMayBePart` may it be less than whole.
-template <Sharing kSharing, bool kMayBePart>
+template <Input kInput, bool kMayBePart>
 class Lanes {
  public:
   HWY_INLINE Lanes(const Run& run, int64_t channel)
       : run_(run), channel_(channel), count_(std::min(kFloatLanes, run.channels.end - channel)) {
-    if constexpr (kSharing == Sharing::None) return;
+    if constexpr (kInput != Input::Group) return;
     const DepthwiseCall& call = run.call;
     first_input_ = channel / call.outputs * call.inputs;
-    if constexpr (kSharing == Sharing::Some) {
-      const int shift = std::countr_zero(static_cast<uint64_t>(call.outputs));
-      inputs_ = (count_ >> shift) * call.inputs;
-      group_starts_ = hn::Mul(hn::ShiftRightSame(hn::Iota(IntTag(), 0), shift),
-                              hn::Set(IntTag(), static_cast<int32_t>(call.inputs)));
-    }
+    const int shift = std::countr_zero(static_cast<uint64_t>(call.outputs));
+    inputs_ = (count_ >> shift) * call.inputs;
+    group_starts_ = hn::Mul(hn::ShiftRightSame(hn::Iota(IntTag(), 0), shift),
+                            hn::Set(IntTag(), static_cast<int32_t>(call.inputs)));
   }
 
-  /// Gives load(offset), for the pixel that lies so many floats along the row.
+  /// Gives load(offset), for the pixel that lies so many elements along the row.
   HWY_INLINE auto reader(const InputRow& row) const {
-    const float* pixels = row.pixels + first_input_;
-    if constexpr (kSharing == Sharing::Some) {
+    const float* pixels = reinterpret_cast<const float*>(row.pixels) + (kInput == Input::Byte ? 0 : first_input_);
+    if constexpr (kInput == Input::Group) {
       const auto places =
           hn::IndicesFromVec(FloatTag(), hn::Add(group_starts_, hn::Set(IntTag(), row.channel)));
       return [=, inputs = inputs_](int64_t offset)
                  HWY_ATTR { return hn::TableLookupLanes(load_first(pixels + offset, inputs), places); };
-    } else if constexpr (kSharing == Sharing::All) {
-      return [from = pixels + row.channel](int64_t offset) HWY_ATTR { return splat(from[offset]); };
+    } else if constexpr (kInput == Input::Byte) {
+      // In the low bits of 2^23, an unsigned byte counts in ones.
+      const LeftOperand::Quantised& quantised = run_.call.images.quantised;
+      const int flip = quantised.is_signed ? 128 : 0;
+      return [bytes = row.pixels + first_input_, count = count_, bits = splat_int(0x4B000000 + flip),
+              zero = splat(0x1p23F + static_cast<float>(quantised.zero + flip))](int64_t offset) HWY_ATTR {
+        return as_words(hn::Xor(load_bytes(bytes + offset, kMayBePart ? count : kFloatLanes), bits)) - zero;
+      };
     } else {
       return [=, count = count_](int64_t offset) HWY_ATTR {
         return kMayBePart ? load_first(pixels + offset, count) : load_floats(pixels + offset);
@@ -96,16 +111,17 @@ class Lanes {
   }
 
   HWY_INLINE void store(const Floats (&sums)[kRun], int64_t pixels) const {
-    const float* biases = run_.call.epilogue.bias;
-    const Floats bias = biases == nullptr ? splat(0)
-                        : kMayBePart      ? load_first(biases + channel_, count_)
-                                          : load_floats(biases + channel_);
+    const auto own = [&](const float* by_channel) HWY_ATTR {
+      return kMayBePart ? load_first(by_channel + channel_, count_) : load_floats(by_channel + channel_);
+    };
+    const Floats bias = run_.call.epilogue.bias == nullptr ? splat(0) : own(run_.call.epilogue.bias);
+    const Floats scale = kInput == Input::Byte ? own(run_.call.images.quantised.scales) : splat(1);
     const Floats low = splat(run_.low);
     const Floats high = splat(run_.high);
     const OutputRows to{run_.to.data + (channel_ - run_.channels.begin), run_.to.stride};
     UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
       if (i >= pixels) continue;
-      const Floats value = at_most(at_least(sums[i] + bias, low), high);
+      const Floats value = at_most(at_least(kInput == Input::Byte ? hn::MulAdd(sums[i], scale, bias) : sums[i] + bias, low), high);
       kMayBePart ? store_first(value, to.row(i), count_) : store_floats(value, to.row(i));
     }
   }
@@ -120,15 +136,15 @@ class Lanes {
 };
 
 /// Loads each input once for all the outputs that it touches.
-template <Sharing kSharing, int kSize, int kStride, bool kClipped>
+template <Input kInput, int kSize, int kStride, bool kClipped>
 HWY_NOINLINE HWY_FLATTEN void convolve_sliding(const Run& run, uint32_t inside) {
   constexpr int kSpan = (kRun - 1) * kStride + kSize;
   const int64_t pixel_stride = run.pixel_stride * run.step;
-  const int64_t tap_stride = run.tap_stride<kSharing>();
+  const int64_t tap_stride = run.tap_stride<kInput>();
   const int64_t start = run.call.geometry.x.position(run.first, 0) * run.pixel_stride;
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
     const float* panel = run.weights_of(channel);
-    const Lanes<kSharing, kMasksAreFree> lanes(run, channel);
+    const Lanes<kInput, kMasksAreFree> lanes(run, channel);
     Floats sums[kRun];
     UNBENT_UNROLLED for (Floats& sum : sums) sum = splat(0);
     for (const InputRow& row : run.rows) {
@@ -150,23 +166,23 @@ HWY_NOINLINE HWY_FLATTEN void convolve_sliding(const Run& run, uint32_t inside) 
   }
 }
 
-template <Sharing kSharing, int kSize, int kStride>
+template <Input kInput, int kSize, int kStride>
 void convolve_fixed(const Run& run) {
   const WindowAxis& x = run.call.geometry.x;
   const int64_t span = (run.count - 1) * kStride + kSize;
   const Interval inside = steps_within(x.position(run.first, 0), run.step, span, x.input);
   if (run.count == kRun && inside.size() == span)
-    return convolve_sliding<kSharing, kSize, kStride, false>(run, 0);
-  convolve_sliding<kSharing, kSize, kStride, true>(run, (1U << inside.end) - (1U << inside.begin));
+    return convolve_sliding<kInput, kSize, kStride, false>(run, 0);
+  convolve_sliding<kInput, kSize, kStride, true>(run, (1U << inside.end) - (1U << inside.begin));
 }
 
 /// Any window.
-template <Sharing kSharing, bool kMayBePart>
+template <Input kInput, bool kMayBePart>
 HWY_FLATTEN void convolve_any(const Run& run) {
   const WindowAxis& x = run.call.geometry.x;
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
     const float* panel = run.weights_of(channel);
-    const Lanes<kSharing, kMayBePart> lanes(run, channel);
+    const Lanes<kInput, kMayBePart> lanes(run, channel);
     Floats sums[kRun];
     Floats totals[kRun];
     UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) sums[i] = totals[i] = splat(0);
@@ -181,7 +197,7 @@ HWY_FLATTEN void convolve_any(const Run& run) {
       const auto load = lanes.reader(row);
       for (int64_t tap = 0; tap < x.size; ++tap) {
         if (HWY_UNLIKELY(++terms % kSumRun == 0)) end_run();
-        const Floats weight = load_floats(panel + row.weights + tap * run.tap_stride<kSharing>());
+        const Floats weight = load_floats(panel + row.weights + tap * run.tap_stride<kInput>());
         const int64_t start = x.position(run.first, tap);
         UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
           const int64_t column = start + i * x.stride * run.step;
@@ -204,14 +220,14 @@ struct Kernels {
   int64_t step = 1;
 };
 
-template <Sharing kSharing, int kSize>
+template <Input kInput, int kSize>
 Kernels kernels_for(const WindowAxis& x) {
-  Kernels kernels{convolve_any<kSharing, kMasksAreFree>, convolve_any<kSharing, true>};
+  Kernels kernels{convolve_any<kInput, kMasksAreFree>, convolve_any<kInput, true>};
   if constexpr (kFloatLanes > 1) {
     if (x.size == kSize && x.stride == 2 && x.dilation == 1)
-      kernels.for_vectors = convolve_fixed<kSharing, kSize, 2>;
+      kernels.for_vectors = convolve_fixed<kInput, kSize, 2>;
     if (x.size == kSize && x.stride == 1 && (x.dilation == 1 || 3 * x.dilation <= x.output)) {
-      kernels.for_vectors = convolve_fixed<kSharing, kSize, 1>;
+      kernels.for_vectors = convolve_fixed<kInput, kSize, 1>;
       kernels.step = x.dilation;
     }
   }
@@ -219,18 +235,19 @@ Kernels kernels_for(const WindowAxis& x) {
   return kernels;
 }
 
+template <Input kInput>
+Kernels kernels_for(const WindowAxis& x) {
+  return x.size == 7 ? kernels_for<kInput, 7>(x) : x.size == 5 ? kernels_for<kInput, 5>(x) : kernels_for<kInput, 3>(x);
+}
+
 Kernels choose_kernels(const DepthwiseCall& call) {
   const WindowAxis& x = call.geometry.x;
-  if (call.inputs > 1)
-    return call.outputs % kFloatLanes == 0 ? kernels_for<Sharing::All, 3>(x)
-                                           : kernels_for<Sharing::Some, 3>(x);
-  if (x.size == 7) return kernels_for<Sharing::None, 7>(x);
-  return x.size == 5 ? kernels_for<Sharing::None, 5>(x) : kernels_for<Sharing::None, 3>(x);
+  if (call.inputs > 1) return kernels_for<Input::Group, 3>(x);
+  return call.images.element_size == 1 ? kernels_for<Input::Byte>(x) : kernels_for<Input::Float>(x);
 }
 
 /// `epilogue` starts at the run's first element.
-void finish_run(Convolve* convolve, Run& run, Epilogue epilogue) {
-  epilogue.out.bytes.stride *= run.step;
+void finish_run(Convolve* convolve, Run& run, const Epilogue& epilogue) {
   if (epilogue.is_simple() && epilogue.residual.data == nullptr) {
     run.to = epilogue.out.floats();
     run.low = epilogue.low;
@@ -238,12 +255,10 @@ void finish_run(Convolve* convolve, Run& run, Epilogue epilogue) {
     return convolve(run);
   }
   HWY_ALIGN float sums[kRun * kBandChannels];
-  run.to = {sums, kBandChannels};
+  run.to = {sums, run.channels.size()};
   run.low = -kInfinity;
   run.high = kInfinity;
   convolve(run);
-  epilogue.gate.stride *= run.step;
-  epilogue.residual.stride *= run.step;
   finish_rows(epilogue, run.to, run.count, run.channels.size());
 }
 
@@ -251,8 +266,8 @@ void finish_run(Convolve* convolve, Run& run, Epilogue epilogue) {
 
 bool is_small_group(int64_t groups, int64_t inputs, int64_t outputs) {
   // The inputs of all the groups in a vector must fit one too.
-  const bool fills_vectors = outputs % kFloatLanes == 0 || (kFloatLanes % outputs == 0 && inputs <= outputs);
-  return groups > 1 && outputs < 2 * kPanelWidth && fills_vectors;
+  const bool fills_vectors = outputs < kFloatLanes && kFloatLanes % outputs == 0 && inputs <= outputs;
+  return groups > 1 && fills_vectors;
 }
 
 void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels) {
@@ -272,7 +287,7 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
       InputRow* last = table.as<InputRow>();
       geometry.for_each_input_row(geometry.line(line), [&](int64_t tap, int64_t pixel) {
         for (int32_t i = 0; i < call.inputs; ++i)
-          *last++ = {call.images + pixel * run.pixel_stride, i, (tap * call.inputs + i) * kPanelWidth};
+          *last++ = {call.images.bytes.row(pixel), i, (tap * call.inputs + i) * kPanelWidth};
       });
       run.rows = {table.as<InputRow>(), last};
       const int64_t begin = std::max<int64_t>(call.pixels.begin - line * width, 0);
@@ -283,7 +298,7 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
           const int64_t pixel = line * width + run.first - call.pixels.begin;
           run.count = std::min<int64_t>(kRun, left);
           meter.add(call.weights.depth());
-          finish_run(convolve, run, call.epilogue.from(pixel, channel));
+          finish_run(convolve, run, call.epilogue.from(pixel, channel).every(run.step));
         }
       }
     }

@@ -12,7 +12,8 @@ namespace unbent::kernels {
 bool is_small_group(int64_t groups, int64_t inputs, int64_t outputs);
 
 struct DepthwiseCall {
-  const float* images;
+  /// Dense. Bytes come only with one input and one output in a group, and weights that are whole numbers.
+  LeftOperand images;
   const Geometry& geometry;
   /// [taps, inputs] for each output channel.
   const Float32Weights& weights;

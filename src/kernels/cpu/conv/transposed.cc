@@ -28,6 +28,7 @@ Interval sources_of(const WindowAxis& axis, Interval outputs) {
 
 /// Adds each row, times `factors` if there are any.
 void add_rows(Rows from, const float* factors, int64_t rows, int64_t count, OutputRows to) {
+  if (factors == nullptr && from.stride == count && to.stride == count) count *= std::exchange(rows, 1);
   for (int64_t row = 0; row < rows; ++row) {
     const float* added = from.row(row);
     float* sums = to.row(row);
@@ -53,15 +54,27 @@ struct Band {
 
   void add_input_row(int64_t first_pixel, int64_t first_tap, Interval outputs, float* sums) const {
     const WindowAxis& x = geometry.x;
-    for (int64_t k = 0; k < x.size; ++k) {
-      const Interval inputs =
-          steps_within(x.position(0, k) - outputs.begin, x.stride, x.input, outputs.size());
-      if (inputs.size() == 0) continue;
+    const auto reaching = [&](int64_t k) {
+      return steps_within(x.position(0, k) - outputs.begin, x.stride, x.input, outputs.size());
+    };
+    const auto add = [&](Interval inputs, int64_t k, int64_t taps) {
+      if (inputs.size() <= 0) return;
       const int64_t tap = first_tap + k;
-      add_rows(sources.from(first_pixel + inputs.begin - first_input,
-                            factors.data != nullptr ? 0 : tap * channels),
-               factors.from(tap, 0).data, inputs.size(), channels,
+      add_rows(sources.from(first_pixel + inputs.begin - first_input, factors.data != nullptr ? 0 : tap * channels),
+               factors.from(tap, 0).data, inputs.size(), taps * channels,
                {sums + (x.position(inputs.begin, k) - outputs.begin) * channels, x.stride * channels});
+    };
+    // A stride of taps lie side by side in the output too, which fills vectors however few the channels.
+    const int64_t together = x.dilation == 1 && factors.data == nullptr ? x.stride : 1;
+    for (int64_t k = 0; k < x.size; k += together) {
+      const int64_t taps = std::min(together, x.size - k);
+      const Interval whole{reaching(k).begin, std::max(reaching(k + taps - 1).end, reaching(k).begin)};
+      add(whole, k, taps);
+      for (int64_t tap = k; taps > 1 && tap < k + taps; ++tap) {
+        const Interval own = reaching(tap);
+        add({own.begin, std::min(own.end, whole.begin)}, tap, 1);
+        add({whole.end, own.end}, tap, 1);
+      }
     }
   }
 
@@ -97,8 +110,52 @@ struct Band {
   }
 };
 
-/// One group of one image, in bands along its outermost axis so that the products stay in cache.
-void convolve_image(Rows pixels, const Geometry& geometry, const PackedWeights& weights,
+LeftOperand some_of(LeftOperand pixels, int64_t first, int64_t count) {
+  pixels.bytes = pixels.bytes.from(first, 0);
+  pixels.rows = count;
+  return pixels;
+}
+
+/// Whether each output has one tap of one input.
+bool tiles_the_output(const WindowAxis& axis) {
+  return axis.size == axis.stride && axis.dilation == 1 && axis.pad_before == 0 && axis.output == axis.input * axis.size;
+}
+
+/// For such windows: each product goes straight to its place.
+void spread_pixels(const LeftOperand& pixels, const Geometry& geometry, const PackedWeights& weights,
+                   const Epilogue& epilogue, ThreadPool& pool) {
+  constexpr int64_t kPixelsInTask = 96;
+  const WindowAxis& x = geometry.x;
+  const WindowAxis& y = geometry.y;
+  const int64_t columns = weights.columns();
+  const int64_t channels = columns / geometry.taps();
+  const Scratch bias(columns * sizeof(float));
+  for (int64_t tap = 0; epilogue.bias != nullptr && tap < geometry.taps(); ++tap)
+    std::copy_n(epilogue.bias, channels, bias.as<float>() + tap * channels);
+  const int64_t count = geometry.pixels() / geometry.taps();
+  const int64_t tasks = count < pool.size() * kPixelsInTask / 2 ? 1 : round_up(ceil_div(count, kPixelsInTask), pool.size());
+  // A lone task leaves the pool's threads to its product.
+  pool.for_each(tasks, [&](int64_t task) {
+    const Interval inputs{count * task / tasks, count * (task + 1) / tasks};
+    const Scratch memory(inputs.size() * columns * sizeof(float));
+    const OutputRows products{memory.as<float>(), columns};
+    multiply(some_of(pixels, inputs.begin, inputs.size()), weights,
+             {.bias = epilogue.bias != nullptr ? bias.as<float>() : nullptr, .out = products}, tasks == 1 ? pool : ThreadPool::serial());
+    for (int64_t pixel = inputs.begin, run = 0; pixel < inputs.end; pixel += run) {
+      const int64_t line = pixel / x.input;
+      run = std::min(inputs.end, (line + 1) * x.input) - pixel;
+      for (int64_t tap = 0; tap < geometry.taps(); ++tap) {
+        const int64_t slice = line / y.input * geometry.z.size + tap / x.size / y.size;
+        const int64_t row = slice * y.output + y.position(line % y.input, tap / x.size % y.size);
+        finish_rows(epilogue.from(row * x.output + x.position(pixel % x.input, tap % x.size), 0).every(x.size),
+                    products.from(pixel - inputs.begin, tap * channels), run, channels);
+      }
+    }
+  });
+}
+
+/// One image, in bands along its outermost axis so that the products stay in cache.
+void convolve_image(const LeftOperand& pixels, const Geometry& geometry, const PackedWeights& weights,
                     const Epilogue& epilogue, ThreadPool& pool) {
   constexpr int64_t kProductFloats = 1 << 20;
   const auto is_flat = [](const WindowAxis& axis) { return axis.input == 1 && axis.output == 1; };
@@ -122,7 +179,7 @@ void convolve_image(Rows pixels, const Geometry& geometry, const PackedWeights& 
     const Interval inputs = sources_of(*outer, outputs);
     const int64_t rows = inputs.size() * inner_inputs;
     const Scratch products(rows * columns * sizeof(float));
-    multiply(LeftOperand::of(pixels.from(inputs.begin * inner_inputs, 0), rows), weights,
+    multiply(some_of(pixels, inputs.begin * inner_inputs, rows), weights,
              {.out = OutputRows{products.as<float>(), columns}}, pool);
     const Band band{geometry, {products.as<float>(), columns}, {}, inputs.begin * inner_inputs, channels};
     band.gather({outputs.begin * inner_outputs, outputs.end * inner_outputs}, epilogue, pool);
@@ -130,6 +187,22 @@ void convolve_image(Rows pixels, const Geometry& geometry, const PackedWeights& 
 }
 
 }  // namespace
+
+void convolve_transposed(const LeftOperand& pixels, const Geometry& geometry, const PackedWeights& weights,
+                         const Epilogue& epilogue, ThreadPool& pool) {
+  if (geometry.pixels() == 0) return;
+  constexpr int64_t kFewChannels = 8;
+  if (tiles_the_output(geometry.z) && tiles_the_output(geometry.y) && tiles_the_output(geometry.x) &&
+      weights.columns() >= kFewChannels * geometry.taps()) {
+    return spread_pixels(pixels, geometry, weights, epilogue, pool);
+  }
+  const int64_t inputs = geometry.z.input * geometry.y.input * geometry.x.input;
+  // A lone task leaves the pool's threads to its own steps.
+  pool.for_each(geometry.batch, [&](int64_t image) {
+    convolve_image(some_of(pixels, image * inputs, inputs), geometry, weights,
+                   epilogue.from(image * geometry.pixels() / geometry.batch, 0), pool);
+  });
+}
 
 TransposedConvolution::TransposedConvolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool)
     : filter_(filter) {
@@ -172,13 +245,9 @@ void TransposedConvolution::run(const float* images, const Geometry& geometry, c
     });
     return;
   }
-  // A lone task leaves the pool's threads to its own steps.
-  pool.for_each(geometry.batch * filter_.groups, [&](int64_t task) {
-    const int64_t image = task / filter_.groups;
-    const int64_t group = task % filter_.groups;
-    const int64_t column = group * filter_.outputs;
-    convolve_image(pixels.from(image * inputs, group * filter_.inputs), geometry, *weights_[group],
-                   epilogue.from(image * outputs, column), pool);
+  pool.for_each(filter_.groups, [&](int64_t group) {
+    convolve_transposed(LeftOperand::of(pixels.from(0, group * filter_.inputs), 0), geometry, *weights_[group],
+                        epilogue.from(0, group * filter_.outputs), pool);
   });
 }
 

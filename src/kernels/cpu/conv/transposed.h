@@ -4,6 +4,11 @@
 
 namespace unbent::kernels {
 
+/// Of one group, whose weights are [inputs, taps * outputs]. Each input pixel is a row of `pixels`, and each
+/// output pixel one of the epilogue.
+void convolve_transposed(const LeftOperand& pixels, const Geometry& geometry, const PackedWeights& weights,
+                         const Epilogue& epilogue, ThreadPool& pool);
+
 /// A channels-last transposed convolution: tap t of input i adds to output `axis.position(i, t)`.
 class TransposedConvolution {
  public:

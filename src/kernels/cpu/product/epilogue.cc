@@ -84,7 +84,9 @@ void convert(const MapStep& step, const float* from, void* to, int64_t count) {
 }
 
 void convert_rows(OutputRows floats, int64_t rows, int64_t columns, const Output& out) {
-  constexpr int64_t kLongRow = 64;
+  constexpr int64_t kLongRow = 128;
+  if (floats.stride == columns && out.bytes.stride == columns * out.element_size)
+    return convert(*out.conversion, floats.data, out.bytes.data, rows * columns);
   if (floats.stride != columns || columns >= kLongRow) {
     for (int64_t row = 0; row < rows; ++row)
       convert(*out.conversion, floats.row(row), out.bytes.row(row), columns);
@@ -106,8 +108,12 @@ Output::Output(void* data, int64_t stride, const MapStep& conversion)
 
 void finish_rows(const Epilogue& epilogue, OutputRows sums, int64_t rows, int64_t columns) {
   const bool converts = epilogue.out.conversion != nullptr;
-  UNBENT_DISPATCH(finish_floats)
-  (epilogue, {sums.data, sums.stride}, rows, columns, converts ? sums : epilogue.out.floats());
+  const bool only_converts = converts && epilogue.activation.kind == Activation::Kind::None &&
+                             epilogue.gate.data == nullptr && epilogue.residual.data == nullptr && !epilogue.clamps();
+  if (!only_converts) {
+    UNBENT_DISPATCH(finish_floats)
+    (epilogue, {sums.data, sums.stride}, rows, columns, converts ? sums : epilogue.out.floats());
+  }
   if (converts) convert_rows(sums, rows, columns, epilogue.out);
 }
 

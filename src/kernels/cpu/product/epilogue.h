@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <limits>
 
 #include "kernels/cpu/activation.h"
@@ -56,6 +57,13 @@ struct Epilogue {
             low,
             high,
             out.from(row, column)};
+  }
+
+  /// That of the first row and of each so many rows on.
+  Epilogue every(int64_t rows) const {
+    Epilogue part = *this;
+    for (int64_t* stride : {&part.gate.stride, &part.residual.stride, &part.out.bytes.stride}) *stride *= rows;
+    return part;
   }
 
   bool clamps() const {

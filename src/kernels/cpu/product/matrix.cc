@@ -70,8 +70,10 @@ void copy_runs(RowsOf<const std::byte> from, int64_t runs, int64_t length, RowsO
   constexpr int64_t kLong = 64;
   if (from.stride == length && to.stride == length) {
     std::copy_n(from.data, runs * length, to.data);
-  } else if (length >= kLong) {
+  } else if (length > kLong) {
     for (int64_t run = 0; run < runs; ++run) std::memcpy(to.row(run), from.row(run), length);
+  } else if (length >= 32) {
+    copy_pieces<32>(from, runs, length, to);
   } else if (length >= 16) {
     copy_pieces<16>(from, runs, length, to);
   } else if (length >= 8) {

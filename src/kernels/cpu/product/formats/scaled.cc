@@ -53,9 +53,7 @@ ScaledWeights::ScaledWeights(const FloatSource& source, std::span<const float> g
   const float per_largest = 1.4142135F / std::max(std::ranges::max(gains), std::numeric_limits<float>::min());
   for (int64_t k = 0; k < depth(); ++k) {
     const float share = std::max(kLeastBalance, gains[k] * per_largest);
-    balance_[k] = std::bit_cast<float>(std::bit_cast<uint32_t>(share) & kExponent);
-    // Else the term of a row that is all positive would be far larger than its products, and round as much.
-    if (tile.left == Left::PairedFloats && k < scaling_.words / 3 && k % 2 == 1) balance_[k] = -balance_[k];
+    balance_[k] = std::bit_cast<float>(std::bit_cast<uint32_t>(share) & kExponent) * scaling_.sign_at(k);
   }
   scaling_.balance = balance_.data();
 }
@@ -80,7 +78,7 @@ std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, st
     source.write(first, count, {floats.as<float>(), width});
     std::vector<FaintWeight>& faint = made->faint_[first / tile.columns];
     if (!made->scaling_.scale_panel({floats.as<float>(), width},
-                                    reinterpret_cast<float*>(made->memory_.get()) + first * rows, &faint)) {
+                                    {reinterpret_cast<float*>(made->memory_.get()) + first * rows, width}, &faint)) {
       resolved = false;
     }
     faint.shrink_to_fit();

@@ -53,6 +53,10 @@ HWY_INLINE Floats power_of_two_near(Floats x) { return power_of_two_below(x * sp
 /// Adding 1.5 * 2^23 leaves the nearest integer in a float's low bits.
 HWY_INLINE Ints rounded(Floats x, Floats factor) { return as_ints(hn::MulAdd(x, factor, splat(0x1.8p23F))); }
 
+HWY_INLINE Words word_of(Floats low, Floats high, Floats factor) {
+  return as_words(hn::Or(hn::And(rounded(low, factor), splat_int(0xFFFF)), hn::ShiftLeft<16>(rounded(high, factor))));
+}
+
 template <Left kLeft>
 HWY_INLINE Words negated(Words sum) {
   return kRounds<kLeft> ? as_words(hn::Neg(as_ints(sum))) : hn::Neg(sum);
@@ -142,7 +146,7 @@ HWY_INLINE Floats row_scales(Floats (&squares)[kFloatLanes], float per_norm) {
 template <Left kLeft>
 HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t rows, OutputRows to, int64_t* refused) {
   constexpr int64_t kFloatsInCache = 4096;
-  const auto [left, depth, words, balance] = scaling;
+  const auto [left, depth, words, balance, wants_dense_rows] = scaling;
   const int64_t batch = std::clamp<int64_t>(kFloatsInCache / depth, 1, kFloatLanes);
   const int64_t filled = kRounds<kLeft> ? ceil_div(depth, 2) : depth;
   const float per_norm = 1 / headroom(kRowNorm, depth);
@@ -163,7 +167,7 @@ HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t row
       out[filled] = out[filled + 1] = 0;
       out[words] = scales[i];
       if (4 * resolved >= depth && !std::isnan(scales[i])) continue;
-      const int64_t nonzero = count_nonzero(row, depth);
+      const int64_t nonzero = wants_dense_rows ? depth : count_nonzero(row, depth);
       // Pairs need not cancel exactly, and a row of zeros must give the bias.
       if (nonzero == 0) out[words] = 0;
       if (4 * resolved < nonzero || std::isnan(scales[i])) refused[missed++] = first + i;
@@ -223,8 +227,8 @@ class Columns {
 
   HWY_INLINE Words word_at(int64_t word) {
     if constexpr (!kRounds<kLeft>) return scaled(word);
-    const Ints low = hn::And(rounded(scaled(2 * word), splat(1)), splat_int(0xFFFF));
-    return as_words(hn::Or(low, hn::ShiftLeft<16>(rounded(scaled(2 * word + 1), splat(1)))));
+    const Floats low = scaled(2 * word);
+    return word_of(low, scaled(2 * word + 1), splat(1));
   }
 
   HWY_INLINE Floats scaled(int64_t k) {
@@ -267,11 +271,42 @@ class Columns {
 };
 
 template <Left kLeft>
-bool scale_panel_as(const Scaling& scaling, Rows from, float* to, std::vector<FaintWeight>* faint) {
+bool scale_panel_as(const Scaling& scaling, Rows from, OutputRows to, std::vector<FaintWeight>* faint) {
   bool resolved = true;
-  for (int64_t first = 0; first < from.stride; first += kFloatLanes)
-    resolved &= Columns<kLeft>(scaling, from, first, faint).scale({to + first, from.stride});
+  for (int64_t first = 0; first < to.stride; first += kFloatLanes)
+    resolved &= Columns<kLeft>(scaling, from, first, faint).scale(to.from(0, first));
   return resolved;
+}
+
+template <Left kLeft>
+HWY_FLATTEN void scale_fractions_as(const Scaling& scaling, Rows from, const float* gains, OutputRows to) {
+  constexpr int kParts = is_paired(kLeft) ? 3 : 1;
+  const int64_t part_words = scaling.words / kParts;
+  const int64_t depth = scaling.depth;
+  for (int64_t first = 0; first < to.stride; first += kFloatLanes) {
+    const auto balanced = [=](int64_t k) HWY_ATTR { return load_floats(from.row(k) + first) * splat(gains[k]); };
+    Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+    for (int64_t k = 0; k < depth; k += 4) {
+      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) sums[i] = hn::MulAdd(balanced(k + i), balanced(k + i), sums[i]);
+    }
+    const Floats squares = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    const Floats norm = hn::Sqrt(at_least(squares, splat(kLeastSquares)));
+    const Floats scale = kRounds<kLeft> ? norm * splat(1 / kLargestElement<kLeft>) : power_of_two_near(norm);
+    const Floats factor = splat(1) / scale;
+    // Squares that are zero or NaN stay so.
+    store_floats(hn::IfThenElse(hn::Gt(squares, splat(0)), scale, squares), to.data + first);
+    Words terms[2] = {splat(0), splat(0)};
+    for (int64_t turn = 0; turn < part_words; ++turn) {
+      Words words[kParts];
+      UNBENT_UNROLLED for (int part = 0; part < kParts; ++part) {
+        const int64_t k = part * part_words + turn;
+        words[part] = kRounds<kLeft> ? word_of(balanced(2 * k), balanced(2 * k + 1), factor) : balanced(k) * factor;
+        store_floats(words[part], to.row(2 + turn * kParts + part) + first);
+      }
+      if constexpr (kParts > 1) terms[0] = std::exchange(terms[1], DotOf<kLeft>::add(words[0], words[1], terms[0]));
+    }
+    store_floats(negated<kLeft>(NumbersOf<kLeft>::add_sums(terms[0], terms[1])), to.row(1) + first);
+  }
 }
 
 template <Left kLeft>
@@ -304,8 +339,12 @@ int64_t scale_rows(const Scaling& scaling, Rows from, int64_t rows, OutputRows t
   return UNBENT_BY_LEFT(scale_rows_as)(scaling, from, rows, to, refused);
 }
 
-bool scale_panel(const Scaling& scaling, Rows from, float* to, std::vector<FaintWeight>* faint) {
+bool scale_panel(const Scaling& scaling, Rows from, OutputRows to, std::vector<FaintWeight>* faint) {
   return UNBENT_BY_LEFT(scale_panel_as)(scaling, from, to, faint);
+}
+
+void scale_fractions(const Scaling& scaling, Rows from, const float* gains, OutputRows to) {
+  UNBENT_BY_LEFT(scale_fractions_as)(scaling, from, gains, to);
 }
 
 void restore_panel(const Scaling& scaling, Rows from, int64_t count, OutputRows to) {
@@ -325,8 +364,12 @@ int64_t Scaling::scale_rows(Rows from, int64_t rows, OutputRows to, int64_t* ref
   return UNBENT_DISPATCH_AVX(int64_t, scale_rows, *this, from, rows, to, refused);
 }
 
-bool Scaling::scale_panel(Rows from, float* to, std::vector<FaintWeight>* faint) const {
+bool Scaling::scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const {
   return UNBENT_DISPATCH_AVX(bool, scale_panel, *this, from, to, faint);
+}
+
+void Scaling::scale_fractions(Rows from, const float* gains, OutputRows to) const {
+  UNBENT_DISPATCH_AVX(void, scale_fractions, *this, from, gains, to);
 }
 
 void Scaling::restore_panel(Rows from, int64_t count, OutputRows to) const {
