@@ -42,7 +42,7 @@ void measure(benchmark::State& state, const Layer& layer, bool half, ConvMethod 
                       geometry.taps(), geometry.taps() == 9 && layer.stride == 1};
   std::vector<Convolution> copies;
   for (int64_t held = 0; held < kWeightsPastCache && copies.size() < 16; held += std::ssize(weights))
-    copies.emplace_back(filter, nullptr, Shortcuts{half, [] { return true; }}, pool);
+    copies.emplace_back(filter, nullptr, Shortcuts{half, [] { return PlainColumns(std::in_place); }}, pool);
   if (std::ranges::count(copies[0].methods(geometry), method) == 0) return state.SkipWithError("not offered");
 
   const std::vector<float> values = dice.floats(count_of(layer.image) * layer.inputs);

@@ -25,12 +25,23 @@ void clear_products(Rewriter& rewriter) {
   });
 }
 
-bool may_take_shortcuts(const Node& node) {
+std::optional<std::vector<int64_t>> columns_as_written(const Node& node) {
   const ops::FusedProduct* product = ops::as_product(*node.op);
-  if (product == nullptr || product->reaches_jump) return false;
-  return std::ranges::all_of(product->weights(node.inputs), [&](const Value* part) {
-    return part->constant() != nullptr && looks_trained(*part->constant(), product->column_axis());
-  });
+  if (product == nullptr || product->reaches_jump) return std::nullopt;
+  std::vector<int64_t> columns;
+  int64_t first = 0;
+  for (const Value* part : product->weights(node.inputs)) {
+    const auto own = part->constant() != nullptr ? untrained_columns(*part->constant(), product->column_axis()) : std::nullopt;
+    if (!own) return std::nullopt;
+    for (const int64_t column : *own) columns.push_back(first + column);
+    first += part->constant()->shape()[product->column_axis()];
+  }
+  return columns;
+}
+
+bool may_take_shortcuts(const Node& node) {
+  const std::optional<std::vector<int64_t>> columns = columns_as_written(node);
+  return columns && columns->empty();
 }
 
 }  // namespace unbent::passes

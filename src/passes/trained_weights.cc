@@ -101,6 +101,8 @@ bool is_dense(std::span<const float> sample, const Probes& probes) {
 
 /// Whole numbers, or fractions that fit one byte of fixed point: their sums are exact.
 bool is_on_a_grid(std::span<const float> sample, float largest) {
+  // Most columns show that they are not by one element's low bits, which is far quicker.
+  if (sample[0] < 256 && std::isnormal(sample[0]) && (std::bit_cast<uint32_t>(sample[0]) & 0xFFFF) != 0) return false;
   const double per_step = std::max(1.0, std::ldexp(1.0, 7 - std::ilogb(largest)));
   return std::ranges::all_of(sample, [&](float x) { return x * per_step == std::floor(x * per_step); });
 }
@@ -119,11 +121,12 @@ bool has_few_values(std::span<const float> sample) {
 
 }  // namespace
 
-bool looks_trained(const Tensor& weights, int column_axis) {
-  if (weights.dtype() != DType::F32 || weights.count() == 0) return false;
+std::optional<std::vector<int64_t>> untrained_columns(const Tensor& weights, int column_axis) {
+  if (weights.dtype() != DType::F32 || weights.count() == 0) return std::nullopt;
   const Columns columns(weights, column_axis);
   const Probes probes(columns);
   std::vector<float> sample(probes.offsets.size());
+  std::vector<int64_t> untrained;
   int64_t seen = 0;
   int64_t zeros = 0;
   for (int64_t column = 0; column < columns.count(); ++column) {
@@ -131,12 +134,16 @@ bool looks_trained(const Tensor& weights, int column_axis) {
     const float largest = std::ranges::max(sample);
     if (largest == 0 && columns.is_zero(column)) continue;
     // An inf or NaN leaves no element that counts.
-    if (!is_dense(sample, probes) || is_on_a_grid(sample, largest) || has_few_values(sample)) return false;
+    if (!is_dense(sample, probes) || is_on_a_grid(sample, largest) || has_few_values(sample)) {
+      untrained.push_back(column);
+      if (4 * std::ssize(untrained) > columns.count()) return std::nullopt;
+      continue;
+    }
     seen += std::ssize(sample);
     zeros += std::ranges::count(sample, 0.0F);
   }
   // Training leaves no exact zero, and rounding to a narrow type few. A tap of a 3x3 window is a ninth.
-  return 16 * zeros < seen;
+  return 16 * zeros < seen ? std::optional(std::move(untrained)) : std::nullopt;
 }
 
 }  // namespace unbent::passes

@@ -60,7 +60,7 @@ Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const Lower
   }
   return get(with, Tensor(), recipe, [&](const Tensor& /*none*/) {
     auto packed = kernels::pack_floats({kernels::JoinedColumns{sources, depth, epilogue.scales()}, depth, columns},
-                              {half, [&] { return passes::may_take_shortcuts(node); }}, with.pool);
+                              {half, [&] { return passes::columns_as_written(node); }}, with.pool);
     for (const Value* part : parts) release_pages(*part->constant());
     return packed;
   });

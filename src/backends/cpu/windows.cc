@@ -60,14 +60,14 @@ class ConvKernel final : public Kernel {
         fmt::format("convolution {} {} {} {}", kTransposed, groups_, op.reaches_jump, epilogue_.recipe());
     packed_ = with.weights.get(*weights, recipe, [&](const Tensor& aligned) {
       const Tensor dense = aligned.dense();
-      return pack(LocalView(dense), with.pool, [&] { return passes::may_take_shortcuts(node); });
+      return pack(LocalView(dense), with.pool, [&] { return passes::columns_as_written(node); });
     });
   }
 
   void run(Call& call) const override {
     if (call.output().count() == 0) return;
     packed_ ? convolve(*packed_, call)
-            : convolve(pack(call.input(1), call.pool(), [] { return false; }), call);
+            : convolve(pack(call.input(1), call.pool(), [] { return kernels::PlainColumns(); }), call);
   }
 
   double flops(Call& call) const override {
@@ -81,10 +81,10 @@ class ConvKernel final : public Kernel {
  private:
   static constexpr bool kTransposed = std::is_same_v<Packed, TransposedConvolution>;
 
-  Packed pack(const View& weights, ThreadPool& pool, FunctionRef<bool()> may_take_shortcuts) const {
+  Packed pack(const View& weights, ThreadPool& pool, FunctionRef<kernels::PlainColumns()> plain_columns) const {
     kernels::Filter filter{weights.as<float>(), groups_, weights.dim(1), weights.dim(0) / groups_, taps_, is_3x3_};
     if (kTransposed) std::swap(filter.inputs, filter.outputs);
-    return {filter, epilogue_.scales(), {half_, may_take_shortcuts}, pool};
+    return {filter, epilogue_.scales(), {half_, plain_columns}, pool};
   }
 
   void convolve(const Packed& packed, Call& call) const {

@@ -44,7 +44,7 @@ class ScaledBlock {
     bool resolved = true;
     for_each_part(vectors, [&](int64_t first, int64_t count) HWY_ATTR {
       Floats* panel = to + first * (keys_.words + 2);
-      resolved &= keys_.scale_panel({floats(q + first), vectors * kFloatLanes}, {floats(panel), count * kFloatLanes}, nullptr);
+      resolved &= keys_.scale_panel({floats(q + first), vectors * kFloatLanes}, {floats(panel), count * kFloatLanes}, nullptr) == 0;
       for (int64_t i = 0; i < count; ++i) panel[i] *= splat(factor);
     });
     return resolved;
@@ -56,7 +56,7 @@ class ScaledBlock {
     values_ = Scaling(tile_.left, count);
     values_.balance = balance_;
     // Values that are mostly zeros may be made by hand, to pick out weights exactly.
-    values_.wants_dense_rows = true;
+    values_.fewest_nonzero = count / 2;
     has_values_ = balance_values(values, count);
     if (!has_values_) return;
     const OutputRows columns{spare_.as<float>(), kColumnStride};

@@ -60,15 +60,19 @@ Convolution::Convolution(const Filter& filter, const float* scales, const Shortc
     depthwise_ = Float32Weights({filter_writer(filter, scales, 0), depth, filter.groups * filter.outputs}, pool);
     return;
   }
-  std::optional<bool> allowed;
-  const auto are_allowed = [&] { return allowed ? *allowed : allowed.emplace(shortcuts.are_allowed()); };
+  std::optional<PlainColumns> asked;
+  const auto ask = [&]() -> const PlainColumns& { return asked ? *asked : asked.emplace(shortcuts.plain_columns()); };
+  const auto allows_all = [&] { return ask() && ask()->empty(); };
   allows_winograd_ = filter.groups == 1 && filter.taps % 3 == 0 && filter.outputs > 0 &&
-                     filter.inputs >= Float32Weights::panel_width() / 2 && are_allowed();
-  // Winograd's method then does most of the work, and makes fresh weights only from plain ones.
-  const auto may_scale = [&] { return (half_ || !allows_winograd_ || !filter.is_3x3) && are_allowed(); };
+                     filter.inputs >= Float32Weights::panel_width() / 2 && allows_all();
+  const auto plain_columns = [&] {
+    // Winograd's method then does most of the work, and makes fresh weights only from plain ones.
+    const bool stays_plain = !half_ && allows_winograd_ && filter.is_3x3;
+    return stays_plain || (filter.groups > 1 && !allows_all()) ? std::nullopt : ask();
+  };
   for (int64_t group = 0; group < filter.groups; ++group) {
     groups_.push_back(pack_floats({filter_writer(filter, scales, group * filter.outputs), depth, filter.outputs},
-                                  {half_, may_scale}, pool, filter.taps > 1));
+                                  {half_, plain_columns}, pool, filter.taps > 1));
   }
 }
 
@@ -176,7 +180,7 @@ void Convolution::run_winograd(ConvMethod method, const float* images, const Geo
     return all.emplace_back(std::move(made));
   }();
   const auto directly = [&](Interval pixels, Interval columns) {
-    multiply_columns(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], columns,
+    multiply_part(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], {0, pixels.size()}, columns,
                      epilogue.from(pixels.begin, 0));
   };
   winograd({images, filter_.inputs, geometry, weights, epilogue, directly}, pool);

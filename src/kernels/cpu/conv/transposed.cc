@@ -215,6 +215,11 @@ TransposedConvolution::TransposedConvolution(const Filter& filter, const float* 
     return;
   }
   const int64_t columns = filter.taps * filter.outputs;
+  std::optional<PlainColumns> asked;
+  const auto plain_columns = [&] {
+    if (!asked) asked.emplace(shortcuts.plain_columns());
+    return *asked && (*asked)->empty() ? *asked : std::nullopt;
+  };
   for (int64_t group = 0; columns > 0 && group < filter.groups; ++group) {
     const auto write = [&](int64_t first, int64_t count, OutputRows panel) {
       std::fill_n(panel.data, filter.inputs * panel.stride, 0.0F);
@@ -227,7 +232,7 @@ TransposedConvolution::TransposedConvolution(const Filter& filter, const float* 
           panel.row(i)[j] = filter.weights[start + i * columns] * scale;
       }
     };
-    weights_.push_back(pack_floats({write, filter.inputs, columns}, shortcuts, pool));
+    weights_.push_back(pack_floats({write, filter.inputs, columns}, {shortcuts.half, plain_columns}, pool));
   }
 }
 

@@ -111,7 +111,7 @@ WinogradWeights::WinogradWeights(const Kind& kind, const PackedWeights& direct, 
   const FloatSource next_cell{write_cell, depth, direct.columns()};
   const Tile* tile = &fastest_tile({depth, direct.columns()}, half);
   while (std::ssize(cells) < kind.sides.cells()) {
-    cells.push_back(tile->right == Right::Scaled ? ScaledWeights::pack(next_cell, gains, *tile, pool)
+    cells.push_back(tile->right == Right::Scaled ? ScaledWeights::pack(next_cell, gains, *tile, {}, pool)
                                     : std::unique_ptr<PackedWeights>(std::make_unique<Float32Weights>(next_cell, pool)));
     if (cells.back() != nullptr) continue;
     tile = &float_tile();

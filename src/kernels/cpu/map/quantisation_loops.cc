@@ -18,6 +18,15 @@ StepLoop find_quantisation_loop(DType /*from*/, DType /*to*/, bool /*divides*/) 
 #else
 namespace {
 
+HWY_INLINE auto low_bytes(hn::Vec<hn::RebindToUnsigned<FloatTag>> words) {
+#if HWY_TARGET <= HWY_AVX3
+  // Highway takes several shuffles for it without VBMI.
+  return hn::Vec128<uint8_t>{_mm512_maskz_cvtepi32_epi8(0xFFFF, words.raw)};
+#else
+  return hn::TruncateTo(hn::Rebind<uint8_t, FloatTag>(), words);
+#endif
+}
+
 /// `To` is float, or uint8_t for the bits of either kind of code.
 template <class From, class To, bool kDivides>
 void requantise(const MapStep& step, const Column* columns, void* out, int64_t count) {
@@ -28,9 +37,8 @@ void requantise(const MapStep& step, const Column* columns, void* out, int64_t c
     if constexpr (std::is_same_v<From, float>) {
       Floats x = part.load(in.at<float>(i));
       if (kDivides) x = hn::Div(x, splat(q.divisor));
-      code = at_most(at_least(hn::Add(hn::Round(x), splat(q.added)), splat(q.lowest)),
-                     splat(q.lowest + UINT8_MAX));
-      code = hn::IfThenZeroElse(hn::IsNaN(x), code);
+      code = hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(hn::Round(x) + splat(q.added), splat(q.lowest)),
+                                                      splat(q.lowest + UINT8_MAX)));
     } else {
       const hn::Rebind<From, FloatTag> bytes;
       code = hn::ConvertTo(FloatTag(), hn::PromoteTo(IntTag(), load_narrow(bytes, part, in.at<From>(i))));
@@ -40,7 +48,7 @@ void requantise(const MapStep& step, const Column* columns, void* out, int64_t c
     } else {
       const hn::Rebind<uint8_t, FloatTag> bytes;
       const auto low_bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), hn::Add(code, splat(kRounder)));
-      store_narrow(hn::TruncateTo(bytes, low_bits), bytes, part, static_cast<uint8_t*>(out) + i);
+      store_narrow(low_bytes(low_bits), bytes, part, static_cast<uint8_t*>(out) + i);
     }
   });
 }

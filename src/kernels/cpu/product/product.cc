@@ -5,6 +5,7 @@
 
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "kernels/cpu/product/remainder.h"
 #include "kernels/cpu/product/windows.h"
 
 namespace unbent::kernels {
@@ -14,8 +15,7 @@ namespace {
 constexpr int64_t kStripTiles = 16;
 
 /// Two paired panels of more words than this crowd the rows out of the second cache, so they go in blocks.
-static const int64_t kDeepestPairs = getenv("DP") ? atoi(getenv("DP")) : 1024;
-static const int64_t kTurnsInCache = getenv("TC") ? atoi(getenv("TC")) : 32;
+constexpr int64_t kDeepestPairs = 1024;
 
 /// Takes one share's rows, once they are prepared, past its panels.
 class Sweep {
@@ -31,7 +31,7 @@ class Sweep {
     strip.high = epilogue.high;
   }
 
-  void run(const PackedWeights& b, const float* scales, std::byte* panel_room) {
+  void run(const PackedWeights& b, const float* scales, std::byte* panel_room, const Remainder* remainder) {
     const int64_t width = tile_.columns;
     const int64_t skipped = share_.depths.begin * width * kWordBytes;
     const std::byte* panel = b.panel(share_.columns.begin);
@@ -39,7 +39,7 @@ class Sweep {
     std::optional<Scratch> carried;
     if (is_paired(tile_.left) && heights.tiles > 1 && strip_.depth > kDeepestPairs) {
       carried_ = {carried.emplace(heights.rows * width * kWordBytes).as<float>(), width};
-      strip_.turns = ceil_div(strip_.depth / 3, ceil_div(strip_.depth / 3, kTurnsInCache));
+      strip_.turns = Tile::kPairedRun;
     }
     for (int64_t column = share_.columns.begin; column < share_.columns.end; column += width) {
       const int64_t count = std::min(width, share_.columns.end - column);
@@ -49,6 +49,7 @@ class Sweep {
       strip_.panel = panel_room != nullptr ? panel_room : panel + skipped;
       strip_.bias = padded(epilogue_.bias, column, count, last_bias_);
       strip_.scales = padded(scales, column, count, last_scales_);
+      if (remainder != nullptr) remainder_ = remainder->sums(column, count);
       if (count < width) heights = Heights(heights.rows, tile_.form_for(count).rows);
       tile_.fetch_meanwhile(panel_room != nullptr ? panel_room : next, heights, strip_);
       if (carried) take_early_turns(tile_.form_for(count), heights, next);
@@ -82,7 +83,7 @@ class Sweep {
     if (rows.size() == 0) return;
     const TileForm& form = tile_.form_for(count);
     const bool deep = strip_.depth > kDeepestSum && tile_.right == Right::Floats;
-    const bool in_registers = epilogue_.is_simple() && count == form.columns && !deep;
+    const bool in_registers = epilogue_.is_simple() && count == form.columns && !deep && remainder_.data == nullptr;
     Tile::Function* function = form.by_height[height];
     const Rows operand = epilogue_.residual.data != nullptr ? epilogue_.residual : epilogue_.gate;
     strip_.clamps = in_registers && epilogue_.clamps();
@@ -93,7 +94,7 @@ class Sweep {
       strip_.carried = carried_.from(row, 0);
       strip_.written_next = as_bytes(out.bytes);
       strip_.read_next = operand.from(row, column);
-      strip_.residual = in_registers ? strip_.read_next : Rows();
+      strip_.residual = in_registers ? strip_.read_next : remainder_.from(row, 0);
       strip_.to = in_registers ? out.floats() : OutputRows{spilled_, form.columns};
       deep ? sum_in_runs(function, size) : function(strip_, 0, size);
       if (!in_registers) finish_rows(epilogue_.from(row, column), strip_.to, size, count);
@@ -125,6 +126,7 @@ class Sweep {
   Strip& strip_;
   RowsOf<const std::byte> a_;
   OutputRows carried_;
+  Rows remainder_;
   float last_bias_[Tile::kMostColumns];
   float last_scales_[Tile::kMostColumns];
   alignas(kAlignment) float spilled_[kStripTiles * Tile::kMostRows * Tile::kMostColumns];
@@ -168,7 +170,7 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
                     const Epilogue& epilogue) {
   const int64_t rows = share.rows.size();
   const int64_t row_room = round_up(rows * method.row_room, kAlignment);
-  const int64_t list_room = method.exact != nullptr ? rows * int64_t{sizeof(int64_t)} : 0;
+  const int64_t list_room = method.shortcut != nullptr ? rows * int64_t{sizeof(int64_t)} : 0;
   std::optional<Scratch> room;
   if (row_room + method.panel_room > 0) room.emplace(row_room + method.panel_room + list_room);
 
@@ -184,13 +186,17 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
     strip.a = {room->as<std::byte>(), method.row_room};
     refused = std::span(list, b.prepare_rows(a, share.rows, {room->as<std::byte>(), method.row_room}, list));
   }
+  std::optional<Remainder> remainder;
+  if (method.shortcut != nullptr && (!refused.empty() || !method.shortcut->odd_columns().empty()))
+    remainder.emplace(a, *method.shortcut, share, OutputRows{room->as<float>(), method.row_room / kWordBytes}, refused);
   const auto sweep = [&] {
     Sweep(method, share, epilogue, strip)
-        .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr);
+        .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr, remainder ? &*remainder : nullptr);
   };
   if (refused.empty()) return sweep();
-  if (std::ssize(refused) < rows) return mend_rows(a, *method.exact, share, epilogue, refused, sweep);
-  multiply_share(a, *method.exact, method.exact->method(a, a.rows), share, epilogue);
+  const PackedWeights& exact = method.shortcut->restored();
+  if (std::ssize(refused) < rows) return mend_rows(a, exact, share, epilogue, refused, sweep);
+  multiply_share(a, exact, exact.method(a, a.rows), share, epilogue);
 }
 
 /// Each layer of the depth gives sums of its own, which are then added in order.
@@ -212,8 +218,8 @@ void multiply_layers(const LeftOperand& a, const PackedWeights& b, const Method&
 
 }  // namespace
 
-void multiply_columns(const LeftOperand& a, const PackedWeights& b, Interval columns, const Epilogue& epilogue) {
-  multiply_share(a, b, b.method(a, a.rows), {{0, a.rows}, columns, {0, b.depth()}, 0, columns.begin},
+void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, Interval columns, const Epilogue& epilogue) {
+  multiply_share(a, b, b.method(a, a.rows), {rows, columns, {0, b.depth()}, 0, columns.begin},
                  epilogue.simplified());
 }
 

@@ -173,6 +173,10 @@ void transform_signals(const FourierPlan& plan, const FourierCall& call, int64_t
   (plan.chirp.empty() ? transform : transform_by_convolution)(plan, lanes, data, spare);
   if (call.inverse) data = data.swapped();
 
+  // Of a real signal, the first bin and the middle one are real, exactly.
+  if (call.parts == 1) std::fill_n(data.imaginary, lanes, 0.0F);
+  if (call.parts == 1 && length % 2 == 0) std::fill_n(data.imaginary + length / 2 * lanes, lanes, 0.0F);
+
   const auto scale = static_cast<float>(call.inverse ? 1 / static_cast<double>(length) : 1);
   float* spectra = call.spectra + first * call.bins * 2;
   if (lanes == 1) {

@@ -73,7 +73,7 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
     }
   });
   for (const bool half : {false, true}) {
-    const Convolution convolution(filter, scales.data(), {half, [] { return true; }}, pool);
+    const Convolution convolution(filter, scales.data(), {half, [] { return PlainColumns(std::in_place); }}, pool);
     // Winograd's cells may be rounded though the direct weights are not.
     const bool rounds = half && filter.inputs * filter.taps * filter.outputs >= 1024;
     for (const ConvMethod method : convolution.methods(geometry)) {
@@ -159,7 +159,7 @@ TEST(Convolution, WideOnesMatchPlainLoopsInEachFormat) {
 
 TEST(Convolution, ChoosesWinogradOnlyWhereItsWeightsPayOff) {
   const std::vector<float> weights(64 * 64 * 9);
-  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, {false, [] { return true; }},
+  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, {false, [] { return PlainColumns(std::in_place); }},
                                 ThreadPool::serial());
   const auto method = [&](int64_t side) {
     const WindowAxis axis = sliding(side, 3, 1, 1, 1, 1);
@@ -191,7 +191,7 @@ void check_transposed(Dice& dice, const Geometry& forward, Filter filter, Thread
     }
   });
   for (const bool half : {false, true}) {
-    const TransposedConvolution convolution(filter, scales.data(), {half, [] { return true; }}, pool);
+    const TransposedConvolution convolution(filter, scales.data(), {half, [] { return PlainColumns(std::in_place); }}, pool);
     CheckedOutput out(dice, geometry.pixels(), outputs, 1);
     convolution.run(images.data(), geometry, out.epilogue, pool);
     const bool rounds = convolution.format().starts_with("int16");

@@ -76,7 +76,7 @@ class ProductCase {
     const JoinedColumns::Part parts[] = {{{b.data(), sizes_.columns}, sizes_.columns}};
     const JoinedColumns write{parts, sizes_.depth};
     const FloatSource source{write, sizes_.depth, sizes_.columns};
-    weights = tile.right == Right::Scaled ? std::unique_ptr<PackedWeights>(ScaledWeights::pack(source, tile, pool))
+    weights = tile.right == Right::Scaled ? std::unique_ptr<PackedWeights>(ScaledWeights::pack(source, tile, {}, pool))
                                           : std::make_unique<Float32Weights>(source, pool);
     UNBENT_CHECK(weights != nullptr);
     tolerance = tolerance_of(tile, sizes_.depth);

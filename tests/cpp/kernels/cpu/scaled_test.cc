@@ -15,7 +15,7 @@ struct Operands {
 
   std::unique_ptr<ScaledWeights> pack() const {
     const JoinedColumns::Part parts[] = {{{b.data(), sizes.columns}, sizes.columns}};
-    return ScaledWeights::pack({JoinedColumns{parts, sizes.depth}, sizes.depth, sizes.columns}, tile,
+    return ScaledWeights::pack({JoinedColumns{parts, sizes.depth}, sizes.depth, sizes.columns}, tile, odd,
                                ThreadPool::serial());
   }
 
@@ -49,6 +49,7 @@ struct Operands {
   Sizes sizes;
   std::vector<float> a;
   std::vector<float> b;
+  ScaledWeights::Odd odd;
 };
 
 void for_each_scaled_tile(FunctionRef<void(const Tile&)> check) {

@@ -45,8 +45,11 @@ const Tile& fastest_tile(const ProductSizes& sizes, bool half) {
 std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
                                                  ThreadPool& pool, bool of_patches) {
   const Tile& tile = fastest_tile({source.depth, source.columns, of_patches}, shortcuts.half);
-  if (tile.right == Right::Scaled && shortcuts.are_allowed()) {
-    if (std::unique_ptr<ScaledWeights> scaled = ScaledWeights::pack(source, tile, pool)) return scaled;
+  if (PlainColumns plain = tile.right == Right::Scaled ? shortcuts.plain_columns() : std::nullopt) {
+    // Odd columns may take half of what the shortcut saves, in whole vectors.
+    const int64_t lanes = tile.forms[0].columns;
+    const int64_t most_odd = source.columns / (is_int16(tile.left) ? 4 : 10) / lanes * lanes;
+    if (auto scaled = ScaledWeights::pack(source, tile, {std::move(*plain), most_odd}, pool)) return scaled;
   }
   return std::make_unique<Float32Weights>(source, pool);
 }

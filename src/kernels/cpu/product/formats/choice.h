@@ -1,16 +1,22 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "kernels/cpu/product/formats/float32.h"
 
 // Which format float32 weights take.
 
 namespace unbent::kernels {
 
+/// The columns, in order, that must be computed as written. Nothing if all must.
+using PlainColumns = std::optional<std::vector<int64_t>>;
+
 struct Shortcuts {
   /// Whether results may have the accuracy of fp16.
   bool half = false;
   /// Checks 1 and 2 of the rule for shortcuts, which take time.
-  FunctionRef<bool()> are_allowed;
+  FunctionRef<PlainColumns()> plain_columns;
 };
 
 struct ProductSizes {

@@ -8,7 +8,7 @@
 
 namespace unbent::kernels {
 
-class PackedWeights;
+class ScaledWeights;
 
 /// How a format multiplies a certain left operand.
 struct Method {
@@ -20,8 +20,8 @@ struct Method {
   int64_t row_room = 0;
   /// Bytes of an expanded panel, or 0 if the tile reads panels as they are packed.
   int64_t panel_room = 0;
-  /// Of a shortcut: the weights for the rows that it refuses. The width of their panels divides the tile's.
-  const PackedWeights* exact = nullptr;
+  /// The weights, if they are a shortcut's. Only those refuse rows.
+  const ScaledWeights* shortcut = nullptr;
   /// Whether the tile reads patches through Windows, with no rows prepared.
   bool gathers = false;
 };

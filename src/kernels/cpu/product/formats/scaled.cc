@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "base/check.h"
 #include "base/memory.h"
@@ -56,45 +59,92 @@ ScaledWeights::ScaledWeights(const FloatSource& source, std::span<const float> g
     balance_[k] = std::bit_cast<float>(std::bit_cast<uint32_t>(share) & kExponent) * scaling_.sign_at(k);
   }
   scaling_.balance = balance_.data();
+  // A row that picks one weight of each column gives them exactly.
+  scaling_.fewest_nonzero = 2;
 }
 
-std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, const Tile& tile, ThreadPool& pool) {
+std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, const Tile& tile, Odd odd, ThreadPool& pool) {
   constexpr int64_t kSampledColumns = 128;
-  return pack(source, input_gains(source, kSampledColumns / Float32Weights::panel_width(), pool), tile, pool);
+  return pack(source, input_gains(source, kSampledColumns / Float32Weights::panel_width(), pool), tile, std::move(odd), pool);
 }
 
 std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, std::span<const float> gains,
-                                                   const Tile& tile, ThreadPool& pool) {
-  if (!std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); })) return nullptr;
+                                                   const Tile& tile, Odd odd, ThreadPool& pool) {
+  if (std::ssize(odd.columns) > odd.most || !std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); }))
+    return nullptr;
   std::unique_ptr<ScaledWeights> made(new ScaledWeights(source, gains, tile));
-  const int64_t rows = made->scaling_.words + 2;
-  const int64_t padded[] = {rows, round_up(source.columns, made->lanes())};
+  const int64_t padded[] = {made->scaling_.words + 2, round_up(source.columns, made->lanes())};
   made->memory_ = allocate_weights(checked_count(padded) * kWordBytes, pool);
-  std::atomic<bool> resolved{true};
+  std::vector<uint64_t> odd_bits(made->faint_.size());
+  for (const int64_t column : odd.columns) odd_bits[column / tile.columns] |= uint64_t{1} << column % tile.columns;
+  std::atomic<int64_t> found{0};
   for_each_panel(*made, tile.columns, pool, [&](int64_t first, int64_t count) {
-    if (!resolved) return;
-    const int64_t width = made->width_at(first);
-    const Scratch floats(source.depth * width * sizeof(float));
-    source.write(first, count, {floats.as<float>(), width});
-    std::vector<FaintWeight>& faint = made->faint_[first / tile.columns];
-    if (!made->scaling_.scale_panel({floats.as<float>(), width},
-                                    {reinterpret_cast<float*>(made->memory_.get()) + first * rows, width}, &faint)) {
-      resolved = false;
-    }
-    faint.shrink_to_fit();
+    uint64_t& bits = odd_bits[first / tile.columns];
+    if (found <= odd.most) found += std::popcount(bits = made->pack_panel(source, first, count, bits));
   });
-  return resolved ? std::move(made) : nullptr;
+  if (found > odd.most) return nullptr;
+  for (int64_t column = 0; column < source.columns && found > 0; ++column) {
+    if ((odd_bits[column / tile.columns] >> column % tile.columns & 1) != 0) made->odd_columns_.push_back(column);
+  }
+  if (found > 0) made->pack_odd_columns(source, pool);
+  return made;
+}
+
+uint64_t ScaledWeights::pack_panel(const FloatSource& source, int64_t first, int64_t count, uint64_t odd) {
+  const Scratch memory(depth() * width_at(first) * sizeof(float));
+  const OutputRows floats{memory.as<float>(), width_at(first)};
+  source.write(first, count, floats);
+  std::vector<FaintWeight>& faint = faint_[first / tile_->columns];
+  for (uint64_t more = 1; more != 0; odd |= more) {
+    for (uint64_t left = odd; left != 0; left &= left - 1) {
+      for (int64_t k = 0; k < depth(); ++k) floats.row(k)[std::countr_zero(left)] = 0;
+    }
+    faint.clear();
+    more = scaling_.scale_panel({floats.data, floats.stride},
+                                {reinterpret_cast<float*>(memory_.get()) + first * (scaling_.words + 2), floats.stride}, &faint);
+  }
+  faint.shrink_to_fit();
+  return odd;
+}
+
+void ScaledWeights::pack_odd_columns(const FloatSource& source, ThreadPool& pool) {
+  const auto write = [&](int64_t first, int64_t count, OutputRows panel) {
+    const int64_t width = panel.stride;
+    const Scratch all(depth() * width * sizeof(float));
+    std::fill_n(panel.data, depth() * width, 0.0F);
+    for (int64_t i = 0, read = -1; i < count; ++i) {
+      const int64_t start = odd_columns_[first + i] / width * width;
+      if (std::exchange(read, start) != start)
+        source.write(start, std::min(width, columns() - start), {all.as<float>(), width});
+      copy_matrix({all.as<float>() + odd_columns_[first + i] - start, width}, depth(), 1, panel.from(0, i));
+    }
+  };
+  odd_weights_ = Float32Weights({write, depth(), std::ssize(odd_columns_)}, pool);
 }
 
 void ScaledWeights::restore(int64_t first, int64_t count, OutputRows panel) const {
+  const Scratch memory(depth() * sizeof(uint16_t));
+  const std::span depths(memory.as<uint16_t>(), depth());
+  std::iota(depths.begin(), depths.end(), 0);
+  restore_depths(depths, nullptr, first, count, panel);
+  const int64_t width = Float32Weights::panel_width();
+  for (auto odd = std::ranges::lower_bound(odd_columns_, first); odd != odd_columns_.end() && *odd < first + count; ++odd) {
+    const int64_t place = odd - odd_columns_.begin();
+    copy_matrix({odd_weights_.floats(place / width * width) + place % width, width}, depth(), 1, panel.from(0, *odd - first));
+  }
+}
+
+void ScaledWeights::restore_depths(std::span<const uint16_t> depths, const int32_t* places, int64_t first, int64_t count,
+                                   OutputRows panel) const {
   const int64_t skipped = first % tile_->columns;
   const int64_t start = first - skipped;
   const int64_t whole = round_up(count, lanes());
-  if (whole < panel.stride) std::fill_n(panel.data, depth() * panel.stride, 0.0F);
-  scaling_.restore_panel({reinterpret_cast<const float*>(this->panel(start)) + skipped, width_at(start)}, whole, panel);
+  if (whole < panel.stride) std::fill_n(panel.data, std::ssize(depths) * panel.stride, 0.0F);
+  scaling_.restore_panel({reinterpret_cast<const float*>(this->panel(start)) + skipped, width_at(start)}, depths, whole, panel);
   for (const FaintWeight& weight : faint_[start / tile_->columns]) {
-    if (const int64_t column = weight.column - skipped; column >= 0 && column < count)
-      panel.row(weight.depth)[column] = weight.value;
+    const int64_t row = places != nullptr ? places[weight.depth] : weight.depth;
+    if (const int64_t column = weight.column - skipped; row >= 0 && column >= 0 && column < count)
+      panel.row(row)[column] = weight.value;
   }
 }
 
@@ -109,7 +159,7 @@ Method ScaledWeights::method(const LeftOperand& /*a*/, int64_t /*rows*/) const {
           .fewest_rows = kFewestRows,
           .most_rows = kMostRows,
           .row_room = scaling_.row_room(),
-          .exact = restored_.get()};
+          .shortcut = this};
 }
 
 int64_t ScaledWeights::prepare_rows(const LeftOperand& a, Interval rows, RowsOf<std::byte> to,

@@ -146,7 +146,7 @@ HWY_INLINE Floats row_scales(Floats (&squares)[kFloatLanes], float per_norm) {
 template <Left kLeft>
 HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t rows, OutputRows to, int64_t* refused) {
   constexpr int64_t kFloatsInCache = 4096;
-  const auto [left, depth, words, balance, wants_dense_rows] = scaling;
+  const auto [left, depth, words, balance, fewest_nonzero] = scaling;
   const int64_t batch = std::clamp<int64_t>(kFloatsInCache / depth, 1, kFloatLanes);
   const int64_t filled = kRounds<kLeft> ? ceil_div(depth, 2) : depth;
   const float per_norm = 1 / headroom(kRowNorm, depth);
@@ -166,11 +166,11 @@ HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t row
       const int64_t resolved = write_row<kLeft>(row, depth, balance, splat(factors[i]), out);
       out[filled] = out[filled + 1] = 0;
       out[words] = scales[i];
-      if (4 * resolved >= depth && !std::isnan(scales[i])) continue;
-      const int64_t nonzero = wants_dense_rows ? depth : count_nonzero(row, depth);
+      if (4 * resolved >= depth && resolved >= fewest_nonzero && !std::isnan(scales[i])) continue;
+      const int64_t nonzero = count_nonzero(row, depth);
       // Pairs need not cancel exactly, and a row of zeros must give the bias.
       if (nonzero == 0) out[words] = 0;
-      if (4 * resolved < nonzero || std::isnan(scales[i])) refused[missed++] = first + i;
+      if (4 * resolved < nonzero || (nonzero > 0 && nonzero < fewest_nonzero) || std::isnan(scales[i])) refused[missed++] = first + i;
     }
     if constexpr (kLeft != Left::Int16) {
       for (int64_t i = 0; i < count; ++i) sums[i] = term_of<kLeft>(to.row(first + i), words / 3);
@@ -191,6 +191,12 @@ HWY_INLINE void for_each_word(int64_t words, Visit visit) {
   }
 }
 
+HWY_INLINE uint16_t bits_of(hn::Mask<FloatTag> mask) {
+  uint16_t bits = 0;
+  hn::StoreMaskBits(FloatTag(), mask, reinterpret_cast<uint8_t*>(&bits));
+  return bits;
+}
+
 /// One vector of a panel's columns.
 template <Left kLeft>
 class Columns {
@@ -198,7 +204,8 @@ class Columns {
   HWY_INLINE Columns(const Scaling& scaling, Rows from, int64_t first, std::vector<FaintWeight>* faint)
       : scaling_(scaling), from_(from.from(0, first)), first_(first), faint_(faint) {}
 
-  HWY_INLINE bool scale(OutputRows to) {
+  /// Gives a bit for each that is refused.
+  HWY_INLINE uint16_t scale(OutputRows to) {
     Floats largest = splat(0);
     for (int64_t k = 0; k < scaling_.depth; ++k) largest = hn::Max(largest, hn::Abs(balanced(k)));
     // Squares of the weights themselves may vanish.
@@ -218,8 +225,8 @@ class Columns {
     factor_ = splat(1) / scale;
     for_each_word<kLeft>(scaling_.words, [&](int64_t word, int64_t row) HWY_ATTR { store_floats(word_at(word), to.row(row)); });
     store_floats(kLeft == Left::Int16 ? splat(0) : term({to.row(2), to.stride}), to.row(1));
-    return hn::AllTrue(FloatTag(), hn::And(hn::Le(largest, splat(kHugeWeight)), hn::IsFinite(squares))) &&
-           hn::AllFalse(FloatTag(), hn::And(hn::Lt(votes_, splat(0)), hn::Ge(largest, splat(kDeadWeight))));
+    const auto in_range = hn::And(hn::Le(largest, splat(kHugeWeight)), hn::IsFinite(squares));
+    return bits_of(hn::Or(hn::Not(in_range), hn::And(hn::Lt(votes_, splat(0)), hn::Ge(largest, splat(kDeadWeight)))));
   }
 
  private:
@@ -238,9 +245,7 @@ class Columns {
     const Floats least = splat(kRounds<kLeft> ? kWellResolved : faintest_resolved(1));
     votes_ += hn::IfThenElse(hn::Ge(hn::Abs(x), least), splat(3), hn::IfThenElseZero(nonzero, splat(-1)));
     if (!kRounds<kLeft> || faint_ == nullptr) return x;
-    uint16_t lanes = 0;
-    hn::StoreMaskBits(FloatTag(), hn::And(nonzero, hn::Lt(hn::Abs(x), splat(kFaintWeight))),
-                      reinterpret_cast<uint8_t*>(&lanes));
+    uint16_t lanes = bits_of(hn::And(nonzero, hn::Lt(hn::Abs(x), splat(kFaintWeight))));
     for (; lanes != 0; lanes &= lanes - 1) {
       const int lane = std::countr_zero(lanes);
       faint_->push_back({static_cast<uint16_t>(k), static_cast<uint16_t>(first_ + lane), from_.row(k)[lane]});
@@ -271,11 +276,11 @@ class Columns {
 };
 
 template <Left kLeft>
-bool scale_panel_as(const Scaling& scaling, Rows from, OutputRows to, std::vector<FaintWeight>* faint) {
-  bool resolved = true;
+uint64_t scale_panel_as(const Scaling& scaling, Rows from, OutputRows to, std::vector<FaintWeight>* faint) {
+  uint64_t refused = 0;
   for (int64_t first = 0; first < to.stride; first += kFloatLanes)
-    resolved &= Columns<kLeft>(scaling, from, first, faint).scale(to.from(0, first));
-  return resolved;
+    refused |= uint64_t{Columns<kLeft>(scaling, from, first, faint).scale(to.from(0, first))} << first;
+  return refused;
 }
 
 template <Left kLeft>
@@ -310,22 +315,19 @@ HWY_FLATTEN void scale_fractions_as(const Scaling& scaling, Rows from, const flo
 }
 
 template <Left kLeft>
-void restore_panel_as(const Scaling& scaling, Rows from, int64_t count, OutputRows to) {
-  for_each_word<kLeft>(scaling.words, [&](int64_t word, int64_t row) HWY_ATTR {
+void restore_panel_as(const Scaling& scaling, Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) {
+  const int64_t third = scaling.words / 3;
+  for (const int64_t k : depths) {
+    const int64_t word = kRounds<kLeft> ? k / 2 : k;
+    const int64_t part = word >= 2 * third ? 2 : word >= third ? 1 : 0;
+    const float* row = from.row(2 + (is_paired(kLeft) ? 3 * (word - part * third) + part : word));
     for (int64_t first = 0; first < count; first += kFloatLanes) {
-      const auto put = [&](int64_t k, Floats x) HWY_ATTR {
-        if (k < scaling.depth)
-          store_floats(x * load_floats(from.data + first) * splat(scaling.balance[k]), to.row(k) + first);
-      };
-      const Words words = load_floats(from.row(row) + first);
-      if constexpr (kRounds<kLeft>) {
-        put(2 * word, to_floats(hn::ShiftRight<16>(hn::ShiftLeft<16>(as_ints(words)))));
-        put(2 * word + 1, to_floats(hn::ShiftRight<16>(as_ints(words))));
-      } else {
-        put(word, words);
-      }
+      Floats x = load_floats(row + first);
+      if (kRounds<kLeft>) x = to_floats(hn::ShiftRight<16>(k % 2 == 0 ? hn::ShiftLeft<16>(as_ints(x)) : as_ints(x)));
+      store_floats(x * load_floats(from.data + first) * splat(scaling.balance[k]), to.data + first);
     }
-  });
+    to.data += to.stride;
+  }
 }
 
 }  // namespace
@@ -339,7 +341,7 @@ int64_t scale_rows(const Scaling& scaling, Rows from, int64_t rows, OutputRows t
   return UNBENT_BY_LEFT(scale_rows_as)(scaling, from, rows, to, refused);
 }
 
-bool scale_panel(const Scaling& scaling, Rows from, OutputRows to, std::vector<FaintWeight>* faint) {
+uint64_t scale_panel(const Scaling& scaling, Rows from, OutputRows to, std::vector<FaintWeight>* faint) {
   return UNBENT_BY_LEFT(scale_panel_as)(scaling, from, to, faint);
 }
 
@@ -347,8 +349,8 @@ void scale_fractions(const Scaling& scaling, Rows from, const float* gains, Outp
   UNBENT_BY_LEFT(scale_fractions_as)(scaling, from, gains, to);
 }
 
-void restore_panel(const Scaling& scaling, Rows from, int64_t count, OutputRows to) {
-  UNBENT_BY_LEFT(restore_panel_as)(scaling, from, count, to);
+void restore_panel(const Scaling& scaling, Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) {
+  UNBENT_BY_LEFT(restore_panel_as)(scaling, from, depths, count, to);
 }
 
 #undef UNBENT_BY_LEFT
@@ -364,16 +366,16 @@ int64_t Scaling::scale_rows(Rows from, int64_t rows, OutputRows to, int64_t* ref
   return UNBENT_DISPATCH_AVX(int64_t, scale_rows, *this, from, rows, to, refused);
 }
 
-bool Scaling::scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const {
-  return UNBENT_DISPATCH_AVX(bool, scale_panel, *this, from, to, faint);
+uint64_t Scaling::scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const {
+  return UNBENT_DISPATCH_AVX(uint64_t, scale_panel, *this, from, to, faint);
 }
 
 void Scaling::scale_fractions(Rows from, const float* gains, OutputRows to) const {
   UNBENT_DISPATCH_AVX(void, scale_fractions, *this, from, gains, to);
 }
 
-void Scaling::restore_panel(Rows from, int64_t count, OutputRows to) const {
-  UNBENT_DISPATCH_AVX(void, restore_panel, *this, from, count, to);
+void Scaling::restore_panel(Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) const {
+  UNBENT_DISPATCH_AVX(void, restore_panel, *this, from, depths, count, to);
 }
 
 }  // namespace unbent::kernels

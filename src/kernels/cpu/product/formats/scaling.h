@@ -28,15 +28,15 @@ struct Scaling {
   int64_t scale_rows(Rows from, int64_t rows, OutputRows to, int64_t* refused) const;
   int64_t row_room() const { return round_up(words + 2, 16) * kWordBytes; }
 
-  /// Tells whether every column is resolved and finite. The stride of `to` is the panel's width, and it has
+  /// Gives a bit for each column that is not resolved or not finite. The stride of `to` is the panel's width, and it has
   /// `words + 2` rows.
-  bool scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const;
+  uint64_t scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const;
   /// The same, quicker and with no check, for numbers from 0 to 1 and no balance under 1. `from` has zeros for
   /// six more depths, and `gains` are the inverses of the balances.
   void scale_fractions(Rows from, const float* gains, OutputRows to) const;
 
-  /// Writes `count` columns of a panel, which are whole vectors. `from` starts at the first of them.
-  void restore_panel(Rows from, int64_t count, OutputRows to) const;
+  /// Writes these depths of `count` columns of a panel, which are whole vectors. `from` starts at the first of them.
+  void restore_panel(Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) const;
 
   /// Of each balance. Else the term of a row that is all positive would be far larger than its products, and
   /// round as much.
@@ -47,8 +47,8 @@ struct Scaling {
   int64_t words;
   /// Padded to a multiple of 32.
   const float* balance = nullptr;
-  /// If set, the zeros of a row count as faint too.
-  bool wants_dense_rows = false;
+  /// A row is refused too if it has fewer elements that are not zero, but some.
+  int64_t fewest_nonzero = 0;
 };
 
 }  // namespace unbent::kernels

@@ -66,9 +66,17 @@ struct Int16Kernel {
 template <class Numbers>
 struct PairedKernel {
   template <int kRows, int kVectors>
-  static HWY_INLINE void start(const Strip& strip, RowsOf<const std::byte> a, Sums<kRows, kVectors>& sums) {
+  static HWY_INLINE void add_terms(const Strip& strip, RowsOf<const std::byte> a, Sums<kRows, kVectors>& sums) {
     for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR {
-      sum = Numbers::add_sums(splat_word(a.row(r) + (strip.depth + 1) * kWordBytes), load_words(strip.panel, kVectors + v));
+      const Words row_term = splat_word(a.row(r) + (strip.depth + 1) * kWordBytes);
+      sum = Numbers::add_sums(sum, Numbers::add_sums(row_term, load_words(strip.panel, kVectors + v)));
+    });
+  }
+
+  template <int kRows, int kVectors>
+  static HWY_INLINE void add_carried(OutputRows carried, Sums<kRows, kVectors>& sums) {
+    for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR {
+      sum = Numbers::add_sums(sum, load_floats(carried.row(r) + v * kFloatLanes));
     });
   }
 

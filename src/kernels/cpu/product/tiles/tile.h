@@ -153,6 +153,8 @@ struct Tile : TileForm {
   static constexpr int64_t kMostColumns = 64;
   /// Words of a row that one turn of a tile's loop takes.
   static constexpr int64_t kTurn = 4;
+  /// Turns of a paired tile whose part of a panel stays in the first cache, and which are summed by themselves.
+  static constexpr int64_t kPairedRun = 48;
 
   /// The narrowest that has the first `count` columns of a panel.
   const TileForm& form_for(int64_t count) const {

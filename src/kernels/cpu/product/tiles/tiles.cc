@@ -44,21 +44,25 @@ HWY_INLINE void finish_in_registers(const Strip& strip, int64_t row, Sums<kRows,
   }
 }
 
-/// Tells whether those were the last.
-template <class Kernel, int kRows, int kVectors>
+/// Tells whether those were the last. Floats are summed in runs, which round less than one long sum.
+template <class Kernel, Left kLeft, int kRows, int kVectors>
 HWY_INLINE bool take_turns(const Strip& strip, int64_t row, uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
   const RowsOf<const std::byte> a{strip.a.row(row), strip.a.stride};
-  const auto carried = [&](int r, int v) { return strip.carried.row(row + r) + v * kFloatLanes; };
-  const bool ends = 3 * (strip.turns_done + strip.turns) >= strip.depth;
-  if (ends) fetch_rows<kRows>(strip, row);
-  if (strip.turns_done == 0) {
-    Kernel::start(strip, a, sums);
-  } else {
-    for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR { sum = load_floats(carried(r, v)); });
+  HWY_ALIGN float own[kRows * kVectors * kFloatLanes];
+  const OutputRows carried = strip.carried.data != nullptr ? strip.carried.from(row, 0) : OutputRows{own, kVectors * kFloatLanes};
+  const int64_t all = strip.depth / 3;
+  const int64_t end = std::min(all, strip.turns_done + strip.turns);
+  if (end == all) fetch_rows<kRows>(strip, row);
+  for (int64_t turn = strip.turns_done;;) {
+    const int64_t next = is_int16(kLeft) ? end : std::min(end, turn + Tile::kPairedRun);
+    clear(sums);
+    Kernel::add(strip, a, turn, next, ahead, sums);
+    turn == 0 ? Kernel::add_terms(strip, a, sums) : Kernel::add_carried(carried, sums);
+    if (next == all) return true;
+    for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR { store_floats(sum, carried.row(r) + v * kFloatLanes); });
+    if (next == end) return false;
+    turn = next;
   }
-  Kernel::add(strip, a, strip.turns_done, ends ? strip.depth / 3 : strip.turns_done + strip.turns, ahead, sums);
-  if (!ends) for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR { store_floats(sum, carried(r, v)); });
-  return ends;
 }
 
 template <class Kernel, Left kLeft, int kPanel, int kRows, int kVectors>
@@ -69,7 +73,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(Strip& strip, int64_t begin, int64_
     const RowsOf<const std::byte> a{strip.a.row(row), strip.a.stride};
     Sums<kRows, kVectors> sums;
     if constexpr (is_paired(kLeft)) {
-      if (!take_turns<Kernel>(strip, row, ahead, sums)) continue;
+      if (!take_turns<Kernel, kLeft>(strip, row, ahead, sums)) continue;
       Kernel::finish(strip, a, sums);
     } else {
       if (!kInCache) fetch_rows<kRows>(strip, row);
