@@ -41,7 +41,9 @@ CASES = {
     "masked_scatter": Case(batched=True, lengths={"text": 1, "marked": 1}),
     "voice_detector": Case(0.2, lengths={"features": 2}),
 }
-FIELD = {name: Case() for name in ("unet_2d", "unet_3d", "optical_flow", "wav2vec2", "log_mel", "reranker")} | {
+FIELD = {
+    name: Case() for name in ("unet_2d", "unet_3d", "optical_flow", "wav2vec2", "log_mel", "reranker")
+} | {
     "vit_small": Case(batched=True),
     "darknet": Case(batched=True),
     "text_lines": Case(),

@@ -34,7 +34,12 @@ def svg(report: Report) -> str:
 
     parts = [
         box(0, 0, WIDTH, bottom + 28, "#fff"),
-        text(10, 22, "Times faster than the best peer in the same precision", style='font-size="15" font-weight="bold"'),
+        text(
+            10,
+            22,
+            "Times faster than the best peer in the same precision",
+            style='font-size="15" font-weight="bold"',
+        ),
         text(10, 42, f"{report.processor}, threads: {report.settings.threads}", style='fill="#666"'),
     ]
     for index, name in enumerate(report.ours):

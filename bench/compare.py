@@ -19,7 +19,9 @@ from report import Report, cell, markdown
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"cases, or these suites: {', '.join(SUITES)} (default: zoo)")
+    add(
+        "cases", nargs="*", metavar="CASE", help=f"cases, or these suites: {', '.join(SUITES)} (default: zoo)"
+    )
     add("--peers", default=",".join(PEERS), help="names with commas, or 'none' (default: %(default)s)")
     add("--peers-only", action="store_true", help="leave Unbent out")
     add("--fp16", action="store_true", help="also time Unbent in fp16, and OpenVINO at its defaults")

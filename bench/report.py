@@ -27,7 +27,9 @@ class Report:
 def advantage(results: Results, engine: str, figure: str = "ms") -> float | None:
     """The best peer's figure over this engine's."""
     peers: list[float] = [
-        getattr(results[name], figure) for name in rivals(engine) if name in results and not results[name].failure
+        getattr(results[name], figure)
+        for name in rivals(engine)
+        if name in results and not results[name].failure
     ]
     own: float = getattr(results[engine], figure)
     return min(peers) / own if peers and not results[engine].failure else None

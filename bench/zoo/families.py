@@ -44,7 +44,9 @@ def t5() -> Case:
 
 
 def segformer() -> Case:
-    model = Call(hf.SegformerForSemanticSegmentation(hf.SegformerConfig(num_labels=19)), lambda m, x: m(x).logits)
+    model = Call(
+        hf.SegformerForSemanticSegmentation(hf.SegformerConfig(num_labels=19)), lambda m, x: m(x).logits
+    )
     return Case(enliven(model), images(256, 256, 1), ["y"])
 
 

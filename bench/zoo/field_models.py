@@ -28,7 +28,9 @@ class UNet(nn.Module):
         conv, up = getattr(nn, f"Conv{axes}d"), getattr(nn, f"ConvTranspose{axes}d")
 
         def block(a: int, b: int) -> nn.Module:
-            return nn.Sequential(*(layer for c in (a, b) for layer in (conv(c, b, 3, padding=1), norm(b), nn.ReLU())))
+            return nn.Sequential(
+                *(layer for c in (a, b) for layer in (conv(c, b, 3, padding=1), norm(b), nn.ReLU()))
+            )
 
         self.pool = getattr(nn, f"MaxPool{axes}d")(2)
         self.down = nn.ModuleList(map(block, widths, widths[1:]))
@@ -63,13 +65,17 @@ def unet_3d() -> Case:
 
 
 def optical_flow() -> Case:
-    model = Call(torchvision.models.optical_flow.raft_small(), lambda m, a, b: m(a, b, num_flow_updates=6)[-1])
+    model = Call(
+        torchvision.models.optical_flow.raft_small(), lambda m, a, b: m(a, b, num_flow_updates=6)[-1]
+    )
     first = torch.rand(1, 3, 256, 384)
     return Case(model.eval(), [{"first": first, "second": first.roll(3, 3)}], ["flow"])
 
 
 def wav2vec2() -> Case:
-    model = Call(hf.Wav2Vec2Model(hf.Wav2Vec2Config(num_hidden_layers=4)), lambda m, x: m(x).last_hidden_state)
+    model = Call(
+        hf.Wav2Vec2Model(hf.Wav2Vec2Config(num_hidden_layers=4)), lambda m, x: m(x).last_hidden_state
+    )
     feeds = [{"sound": torch.randn(1, samples)} for samples in (64000, 9000)]
     return Case(enliven(model), feeds, ["hidden"], {"sound": {1: "samples"}})
 
@@ -81,7 +87,9 @@ def log_mel() -> Case:
 
 def reranker() -> Case:
     """32 texts padded to the longest: under a third of the tokens are real, and only the first is read."""
-    config = hf.BertConfig(vocab_size=8192, hidden_size=384, num_hidden_layers=6, intermediate_size=1536, num_labels=1)
+    config = hf.BertConfig(
+        vocab_size=8192, hidden_size=384, num_hidden_layers=6, intermediate_size=1536, num_labels=1
+    )
     model = Call(hf.BertForSequenceClassification(config), lambda m, ids, mask: m(ids, mask).logits)
     ends = torch.logspace(3, 8, 32, base=2).round()[torch.randperm(32)], torch.tensor([9, 4, 1])
     masks = [(torch.arange(int(end.max())) < end[:, None]).long() for end in ends]
@@ -94,7 +102,9 @@ def from_timm(name: str, height: int, width: int, batch: int = 1) -> Case:
 
 
 CASES: dict[str, Callable[[], Case]] = {
-    "unet_2d": lambda: Case(enliven(UNet(2, [3, 32, 64, 128, 256], nn.BatchNorm2d)), images(256, 256, 1), ["y"]),
+    "unet_2d": lambda: Case(
+        enliven(UNet(2, [3, 32, 64, 128, 256], nn.BatchNorm2d)), images(256, 256, 1), ["y"]
+    ),
     "unet_3d": unet_3d,
     "optical_flow": optical_flow,
     "wav2vec2": wav2vec2,

@@ -42,7 +42,8 @@ struct Epilogue {
   bool has_gate = false;
   bool has_residual = false;
   Range clamp;
-  /// If any, from float32 to the dtype of the result. Only a backend adds one, after the portable passes.
+  /// If any, an element-wise function from float32 to the dtype of the result. Only a backend adds one, after
+  /// the portable passes.
   std::optional<Formula> conversion;
 
   bool operator==(const Epilogue&) const = default;
@@ -112,7 +113,8 @@ struct Linear final : FusedProduct {
   Value* multiply(Builder& b, Value* x, Value* weights) const override;
 };
 
-/// A Conv, or a ConvTranspose if `transposed`. Its weights are float32 or, unless it is transposed and has groups, integers.
+/// A Conv, or a ConvTranspose if `transposed`. Its weights are float32 or, unless it is transposed and has
+/// groups, integers.
 struct FusedConv final : FusedProduct {
   FusedConv(Window window, int64_t groups, bool transposed, WeightFormat format = Float32Weights())
       : FusedProduct(std::move(format)), window(std::move(window)), groups(groups), transposed(transposed) {}

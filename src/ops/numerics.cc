@@ -152,8 +152,9 @@ std::vector<Datum> Fourier::evaluate(const Evaluation& call) const {
   Shape shape = x.shape();
   const int64_t each = std::exchange(shape.back(), 2);
   const Tensor parts = Tensor::zeros(DType::F64, shape);
-  for_each_polled(0, given.count(),
-                  [&](int64_t i) { parts.data<double>()[i / each * 2 + i % each] = given.data<double>()[i]; });
+  for_each_polled(0, given.count(), [&](int64_t i) {
+    parts.data<double>()[i / each * 2 + i % each] = given.data<double>()[i];
+  });
   const int64_t length = x.shape()[x.rank() - 2];
   const Transform transform(length);
   // Swapping the parts before and after turns the transform into its inverse.

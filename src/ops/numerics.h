@@ -6,8 +6,8 @@
 
 namespace unbent::ops {
 
-/// The discrete Fourier transform of [..., n, parts], whose last axis holds a real part and perhaps an imaginary
-/// one. Gives [..., n, 2], or the first n / 2 + 1 bins if `onesided`. The inverse divides by n.
+/// The discrete Fourier transform of [..., n, parts], whose last axis holds a real part and perhaps an
+/// imaginary one. Gives [..., n, 2], or the first n / 2 + 1 bins if `onesided`. The inverse divides by n.
 struct Fourier final : Op {
   Fourier(bool inverse, bool onesided) : inverse(inverse), onesided(onesided) {}
 

@@ -22,17 +22,21 @@ Taps grid_taps(const GridSample& op, const Expr& coordinate, const Dim& size) {
                         ? taps_around(position, 4, [](const Expr& d) { return cubic_weight(d, -0.75); })
                         : linear_taps(position);
   if (op.outside == Outside::Zeros) return outside_past_end(taps, size);
-  return {op.outside == Outside::Border ? clamp(taps.cells, 0, size - 1) : reflected(taps.cells, size, op.align_corners),
+  return {op.outside == Outside::Border ? clamp(taps.cells, 0, size - 1)
+                                        : reflected(taps.cells, size, op.align_corners),
           taps.weights};
 }
 
-Dim count_frames(const Dim& time, const Dim& length, const Dim& step) { return floor_div(time - length, step) + 1; }
+Dim count_frames(const Dim& time, const Dim& length, const Dim& step) {
+  return floor_div(time - length, step) + 1;
+}
 
 }  // namespace
 
 bool GridSample::is_common(const Values& inputs) {
   constexpr int kHighestRank = 5;
-  return inputs[0]->dtype() == DType::F32 && inputs[1]->dtype() == DType::F32 && inputs[0]->rank() <= kHighestRank;
+  return inputs[0]->dtype() == DType::F32 && inputs[1]->dtype() == DType::F32 &&
+         inputs[0]->rank() <= kHighestRank;
 }
 
 Facts GridSample::infer(Inference& in) const {

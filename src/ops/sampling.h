@@ -12,8 +12,8 @@ enum class Outside : uint8_t { Zeros, Border, Reflection };
 constexpr auto names_of(Interpolation /*any*/) { return name_list("nearest", "linear", "cubic"); }
 constexpr auto names_of(Outside /*any*/) { return name_list("zeros", "border", "reflection"); }
 
-/// Inputs: x [N, spatial..., C], and a grid [N, samples..., coordinates] of as many axes. Coordinates run from
-/// -1 to 1, and that of the last spatial axis comes first. Gives [N, samples..., C].
+/// Inputs: x [N, spatial..., C], and a grid [N, samples..., coordinates] of as many axes. Coordinates run
+/// from -1 to 1, and that of the last spatial axis comes first. Gives [N, samples..., C].
 struct GridSample final : Op {
   GridSample(Interpolation interpolation, Outside outside, bool align_corners)
       : interpolation(interpolation), outside(outside), align_corners(align_corners) {}
@@ -46,7 +46,9 @@ struct Frames final : Op {
   std::string_view name() const override { return "Frames"; }
   void fields(Fields& f) override { f("length", length)("step", step); }
   Facts infer(Inference& in) const override;
-  Values decompose(Builder& b, const Values& inputs) const override { return {gathered(b, inputs[0], length, step)}; }
+  Values decompose(Builder& b, const Values& inputs) const override {
+    return {gathered(b, inputs[0], length, step)};
+  }
   int input_axis(const Values& /*inputs*/, size_t /*input*/, int output_axis) const override {
     return output_axis == 0 ? 0 : kMixed;
   }

@@ -58,8 +58,7 @@ Expr sample_rows(const Expr& table, const Taps& taps) {
   const Dims samples = dims_between(taps.cells, 0, taps.cells->rank() - 1);
   const Dims flat = {product(samples), taps.cells->dim(-1)};
   const Expr weights = taps.weights.to(table->dtype()).expand(taps.cells->shape()).reshape(flat);
-  const Expr rows =
-      table.with(table.builder().add(Resample(0), {table, taps.cells.reshape(flat), weights}));
+  const Expr rows = table.with(table.builder().add(Resample(0), {table, taps.cells.reshape(flat), weights}));
   return rows.reshape(joined(samples, {table->dim(1)}));
 }
 

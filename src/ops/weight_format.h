@@ -38,6 +38,8 @@ struct Float32Weights {
 struct IntegerWeights {
   enum Input : uint8_t { kX, kWeights, kZero, kWeightZeros, kFactors, kScale, kBias };
   static constexpr std::string_view kName = "integer";
+  /// So many products of bytes have an exact sum in float32, as a depthwise kernel takes it.
+  static constexpr int64_t kMostDepthwiseTaps = 256;
 
   void fields(Fields& /*f*/) {}
   static Dims check(Inference& in, size_t count, int column_axis);

@@ -129,18 +129,20 @@ Values quantised_matmul(Builder& b, const Node& node) {
 /// Of one group, or with a channel in each and sums that fit float32.
 Values quantised_convolution(Builder& b, const Node& node) {
   constexpr size_t kMostAxes = 3;
-  constexpr int64_t kMostDepthwiseTaps = 256;
   const auto* conv = node.as<ops::Conv>();
   const auto* transposed = node.as<ops::ConvTranspose>();
   if (conv == nullptr && transposed == nullptr) return {};
   const ops::FusedConv op(conv != nullptr ? conv->window : transposed->window,
-                          conv != nullptr ? conv->groups : transposed->groups, conv == nullptr, ops::IntegerWeights());
-  const bool is_depthwise = conv != nullptr && node.inputs[0]->dim(-1) == op.groups && node.output()->dim(-1) == op.groups &&
-                            count_of(op.window.size) <= kMostDepthwiseTaps;
+                          conv != nullptr ? conv->groups : transposed->groups, conv == nullptr,
+                          ops::IntegerWeights());
+  const bool is_depthwise = conv != nullptr && node.inputs[0]->dim(-1) == op.groups &&
+                            node.output()->dim(-1) == op.groups &&
+                            count_of(op.window.size) <= ops::IntegerWeights::kMostDepthwiseTaps;
   if ((op.groups != 1 && !is_depthwise) || op.window.size.size() > kMostAxes) return {};
   std::optional<Quantised> weights = quantised_source(b, node.inputs[1]);
   if (!weights || !weights->is_packable() || node.output()->dtype() != DType::F32) return {};
-  if (op.transposed || op.groups != 1 || !ops::is_pointwise(op.window)) return integer_product(b, node, *weights, op);
+  if (op.transposed || op.groups != 1 || !ops::is_pointwise(op.window))
+    return integer_product(b, node, *weights, op);
   weights->apply([&](Value* operand) {
     return ops::transpose(b, ops::reshape(b, operand, {operand->dim(0), operand->dim(1)}), {1, 0});
   });
@@ -196,11 +198,13 @@ Values float_product(Builder& b, const Node& node) {
   return view != nullptr ? b.add_all(view->op, result) : result;
 }
 
-/// An embedding table stays quantised if only the rows that are looked up are dequantised.
+/// An embedding table stays quantised if only the rows that are looked up are dequantised, and so does an
+/// image that is upsampled.
 Values gather_before_dequantising(Builder& b, const Node& node) {
   const auto* gather = node.as<ops::Gather>();
   std::optional<Quantised> table = gather != nullptr ? quantised_source(b, node.inputs[0]) : std::nullopt;
-  if (!table || table->codes->constant() == nullptr) return {};
+  if (!table || (table->codes->constant() == nullptr && !(table->is_per_tensor() && table->has_bytes())))
+    return {};
   if (!table->is_plain() && table->op.axis == gather->axis) return {};
   Value* indices = node.inputs[1];
   table->apply([&, codes = table->codes](Value* operand) {

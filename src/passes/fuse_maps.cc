@@ -62,7 +62,8 @@ bool is_dequantised(const Value* value) {
 /// Repeating work for each element that it is broadcast to, or for each run, would cost more than it saves.
 /// Dequantising again costs less than reading floats.
 bool is_worth_inlining(const Value* input, const Node& node, bool computed_earlier) {
-  return input->made_by<ops::Map>() != nullptr && (sole_user(input) == &node || (is_dequantised(input) && input->region == node.parent)) &&
+  return input->made_by<ops::Map>() != nullptr &&
+         (sole_user(input) == &node || (is_dequantised(input) && input->region == node.parent)) &&
          !computed_earlier && input->dtype() != DType::String && input->shape() == node.output()->shape();
 }
 

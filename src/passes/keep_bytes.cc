@@ -32,7 +32,8 @@ std::vector<double> table_of(const Node& map) {
   const Tensor codes = every_code(map.inputs[0]->dtype());
   const Datum inputs[] = {codes};
   const Fact outputs[] = {{.dtype = map.output()->dtype(), .shape = {codes.count()}}};
-  return to_reals(std::get<Tensor>(map.op->evaluate({inputs, outputs, [](const Dim& size) { return size.value(); }})[0]));
+  return to_reals(
+      std::get<Tensor>(map.op->evaluate({inputs, outputs, [](const Dim& size) { return size.value(); }})[0]));
 }
 
 /// Whether it gives the same before a dequantisation as after. A window of padding alone would not.
@@ -40,10 +41,13 @@ bool picks_the_largest(const ops::Pool& pool, const Node& dequantise) {
   const ops::Window& window = pool.window;
   for (size_t axis = 0; axis < window.size.size(); ++axis) {
     const auto is_narrow = [&](const Dim& pad) { return pad.bounds().high < window.size[axis]; };
-    if (window.dilations[axis] != 1 || !is_narrow(window.pad_before[axis]) || !is_narrow(window.pad_after[axis])) return false;
+    if (window.dilations[axis] != 1 || !is_narrow(window.pad_before[axis]) ||
+        !is_narrow(window.pad_after[axis]))
+      return false;
   }
   const std::vector<double> table = table_of(dequantise);
-  return pool.kind == ops::PoolKind::Max && std::ranges::adjacent_find(table, std::not_fn(std::less())) == table.end();
+  return pool.kind == ops::PoolKind::Max &&
+         std::ranges::adjacent_find(table, std::not_fn(std::less())) == table.end();
 }
 
 bool moves_only_the_first(const Node& node) {
@@ -58,8 +62,11 @@ Values dequantise_later(Builder& b, const Node& node) {
   const Node& dequantise = *node.inputs[0]->producer;
   const auto* pool = node.as<ops::Pool>();
   const Node* user = sole_user(node.output());
-  const bool is_quantised_next = user != nullptr && user->outputs.size() == 1 && narrows_to_bytes(user->output());
-  if (pool != nullptr ? !picks_the_largest(*pool, dequantise) : !is_quantised_next || !moves_only_the_first(node)) return {};
+  const bool is_quantised_next =
+      user != nullptr && user->outputs.size() == 1 && narrows_to_bytes(user->output());
+  if (pool != nullptr ? !picks_the_largest(*pool, dequantise)
+                      : !is_quantised_next || !moves_only_the_first(node))
+    return {};
   Values inputs = node.inputs;
   inputs[0] = dequantise.inputs[0];
   return b.add_all(dequantise.op, b.add_all(node.op, inputs));
@@ -95,9 +102,12 @@ bool narrows_to_bytes(const Value* value) {
 }
 
 void keep_bytes(Rewriter& rewriter) {
-  rewriter.apply({{"dequantise later", dequantise_later}, {"quantise before joining", quantise_before_joining}});
+  rewriter.apply(
+      {{"dequantise later", dequantise_later}, {"quantise before joining", quantise_before_joining}});
 }
 
-void drop_idle_requantisations(Rewriter& rewriter) { rewriter.apply({{"drop idle requantisation", drop_idle_map}}); }
+void drop_idle_requantisations(Rewriter& rewriter) {
+  rewriter.apply({{"drop idle requantisation", drop_idle_map}});
+}
 
 }  // namespace unbent::passes

@@ -31,7 +31,9 @@ std::optional<std::vector<int64_t>> columns_as_written(const Node& node) {
   std::vector<int64_t> columns;
   int64_t first = 0;
   for (const Value* part : product->weights(node.inputs)) {
-    const auto own = part->constant() != nullptr ? untrained_columns(*part->constant(), product->column_axis()) : std::nullopt;
+    const auto own = part->constant() != nullptr
+                         ? untrained_columns(*part->constant(), product->column_axis())
+                         : std::nullopt;
     if (!own) return std::nullopt;
     for (const int64_t column : *own) columns.push_back(first + column);
     first += part->constant()->shape()[product->column_axis()];

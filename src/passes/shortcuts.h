@@ -20,7 +20,8 @@ namespace unbent::passes {
 /// only when there is a shortcut to take.
 bool may_take_shortcuts(const Node& node);
 
-/// For a shortcut that can leave some columns out: those, in order, that fail check 2. Nothing if all fail a check.
+/// For a shortcut that can leave some columns out: those, in order, that fail check 2. Nothing if all fail a
+/// check.
 std::optional<std::vector<int64_t>> columns_as_written(const Node& node);
 
 }  // namespace unbent::passes

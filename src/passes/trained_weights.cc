@@ -102,7 +102,8 @@ bool is_dense(std::span<const float> sample, const Probes& probes) {
 /// Whole numbers, or fractions that fit one byte of fixed point: their sums are exact.
 bool is_on_a_grid(std::span<const float> sample, float largest) {
   // Most columns show that they are not by one element's low bits, which is far quicker.
-  if (sample[0] < 256 && std::isnormal(sample[0]) && (std::bit_cast<uint32_t>(sample[0]) & 0xFFFF) != 0) return false;
+  if (sample[0] < 256 && std::isnormal(sample[0]) && (std::bit_cast<uint32_t>(sample[0]) & 0xFFFF) != 0)
+    return false;
   const double per_step = std::max(1.0, std::ldexp(1.0, 7 - std::ilogb(largest)));
   return std::ranges::all_of(sample, [&](float x) { return x * per_step == std::floor(x * per_step); });
 }

@@ -7,9 +7,10 @@
 
 namespace unbent::passes {
 
-/// A column (an index along `column_axis`) looks trained, so that no one could count on exact results from it, if
-/// it is all zero, or is dense and of many values that are no whole numbers or simple fractions. Masks, box
-/// filters, banks of bands, blocks, identities and integer codes do not. Each is judged by a few dozen elements.
+/// A column (an index along `column_axis`) looks trained, so that no one could count on exact results from
+/// it, if it is all zero, or is dense and of many values that are no whole numbers or simple fractions.
+/// Masks, box filters, banks of bands, blocks, identities and integer codes do not. Each is judged by a few
+/// dozen elements.
 ///
 /// Gives those that do not, in order; or nothing if they are over a quarter, or the others have many zeros.
 std::optional<std::vector<int64_t>> untrained_columns(const Tensor& weights, int column_axis);

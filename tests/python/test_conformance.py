@@ -93,4 +93,5 @@ def test_is_refused(name):
 @pytest.mark.parametrize("name", names(DIFFERENT))
 def test_differs(name):
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        run_case(name)
+        for reference in (False, True):
+            run_case(name, reference=reference)

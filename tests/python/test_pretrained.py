@@ -17,16 +17,6 @@ SENTENCES = [
     "Interest rates rose by half a point on Tuesday, to the surprise of most economists.",
     "Oui.",
 ]
-EXPORT_A_CLASSIFIER = """
-import sys, numpy, PIL.Image, timm, torch
-name, photograph = sys.argv[1:]
-model = timm.create_model(name, pretrained=True).eval()
-transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-images = transform(PIL.Image.open(photograph).convert("RGB"))[None]
-# The dynamo exporter of the pinned onnxscript changes this model's answers, in ONNX Runtime too.
-torch.onnx.export(model, (images,), "model.onnx", input_names=["images"], output_names=["logits"], dynamo=False)
-numpy.savez("io.npz", images=images.numpy(), logits=model(images).detach().numpy())
-"""
 
 
 def minilm_and_sentences(name):
@@ -65,24 +55,36 @@ def test_minilm_embeds_sentences_as_onnx_runtime_does():
     assert np.argmax(embeddings[1:] @ embeddings[0]) == 0
 
 
-def test_resnet18_sees_a_photograph_as_pytorch_does(tmp_path):
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
     from matplotlib.cbook import get_sample_data
 
+    folder, script = (
+        tmp_path_factory.mktemp("pretrained"),
+        Path(__file__).with_name("export_pretrained_cases.py"),
+    )
     photograph = get_sample_data("grace_hopper.jpg", asfileobj=False)
-    script = [os.environ["UNBENT_TORCH_PYTHON"], "-c", EXPORT_A_CLASSIFIER, "resnet18.a1_in1k", photograph]
-    execute(*script, env={"PYTHONPATH": ""}, cwd=tmp_path, timeout=900)
-    for precision in ("fp32", "fp16"):
-        session = make_session(tmp_path / "model.onnx", precision=precision)
-        assert_runs_right(session, answers.load(tmp_path / "io.npz"), precision)
+    execute(
+        os.environ["UNBENT_TORCH_PYTHON"], script, folder, photograph, env={"PYTHONPATH": ""}, timeout=900
+    )
+    return folder
 
 
-def test_half_precision_is_within_twice_pytorchs_error_on_real_text(tmp_path):
-    script = Path(__file__).with_name("export_half_cases.py")
-    execute(os.environ["UNBENT_TORCH_PYTHON"], script, tmp_path, env={"PYTHONPATH": ""}, timeout=900)
-    for name in ("minilm", "distilgpt2"):
-        arrays = answers.load(tmp_path / name / "io.npz")
-        (found,) = make_session(tmp_path / name / "model.onnx", precision="fp16").run(
-            None, {"ids": arrays["ids"]}
-        )
-        ours, theirs = abs(found - arrays["y"]), abs(arrays["half"] - arrays["y"])
-        assert ours.mean() <= 2 * theirs.mean() and ours.max() <= 2 * theirs.max(), name
+@pytest.mark.parametrize("name", ["minilm", "distilgpt2", "resnet18"])
+def test_float32_is_within_three_times_onnx_runtimes_distance_from_float64(exports, name):
+    model, arrays = exports / name / "model.onnx", answers.load(exports / name / "io.npz")
+    sessions = make_session(model), onnxruntime.InferenceSession(model)
+    assert_runs_right(sessions[0], arrays)
+    ours, theirs = (
+        answers.error(each.run(None, {"x": arrays["x"]})[0], arrays["double"]) for each in sessions
+    )
+    assert ours <= 3 * theirs
+
+
+@pytest.mark.parametrize("name", ["minilm", "distilgpt2", "resnet18"])
+def test_half_precision_is_within_twice_pytorchs_error(exports, name):
+    arrays = answers.load(exports / name / "io.npz")
+    (found,) = make_session(exports / name / "model.onnx", precision="fp16").run(None, {"x": arrays["x"]})
+    assert_right(found, arrays["y"], "fp16")
+    ours, theirs = abs(found - arrays["y"]), abs(arrays["half"] - arrays["y"])
+    assert ours.mean() <= 2 * theirs.mean() and ours.max() <= 2 * theirs.max()

@@ -1,10 +1,12 @@
 """Products and convolutions with what is fused into them, half precision, and tuning."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 import xxhash
-from support import FIXTURES, assert_right, command, make_session, parse_model
+from support import FIXTURES, assert_right, command, make_session, onnxruntime_session, parse_model
 
 import unbent
 
@@ -165,15 +167,55 @@ def test_a_product_stores_its_result_as_the_type_that_follows(product, x, w, con
     assert "Map" not in summary.operator_counts or summary.target == "baseline"
 
 
-def test_half_precision_rounds_products_but_not_odd_rows():
-    model, feed = model_of({"x": (12, 96)}, "y = MatMul(x, w)", w=(96, 80))
+def test_half_precision_rounds_products_and_a_huge_input_drowns_no_others():
+    w = np.random.default_rng(1).standard_normal((96, 80), np.float32)
+    w[5, ::2] = 0
+    model, feed = model_of({"x": (12, 96)}, "y = MatMul(x, w)", w=w)
     feed["x"][3, 5] = 1e5
     exact = make_session(model).run(None, feed)[0]
     session = make_session(model, precision="fp16")
     found = session.run(None, feed)[0]
-    np.testing.assert_allclose(found[3], exact[3], rtol=1e-5, atol=1e-3)
+    for columns in (slice(0, None, 2), slice(1, None, 2)):
+        assert_right(found[3, columns], exact[3, columns], "fp16")
     assert_right(found[4:], exact[4:], "fp16")
     assert np.array_equal(found[4:], exact[4:]) == (not session.inspect().target.startswith("avx"))
+
+
+@pytest.mark.parametrize("steps", ["u = Mul(q, a)  y = Add(c, u)", "y = Mul(a, q)", "y = Add(q, c)"])
+def test_a_scale_and_shift_after_an_activation_fold_and_round_as_written(steps):
+    weights = {"w": (13, 19), "a": 0.3, "c": -0.7}
+    model, feed = model_of({"x": (9, 13)}, f"p = MatMul(x, w)  q = HardSwish(p)  {steps}", **weights)
+    before, _ = model_of({"x": (9, 13)}, "p = MatMul(x, w)  y = HardSwish(p)", **weights)
+    assert "Map" not in checked_counts(model, feed)
+    (q,) = make_session(before).run(None, feed)
+    answer = q * np.float32(0.3 if "Mul" in steps else 1) + np.float32(-0.7 if "Add" in steps else 0)
+    np.testing.assert_array_equal(make_session(model).run(None, feed)[0], answer)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "pads = [1, 1, 1, 1]",
+        "strides = [2, 2], pads = [0, 0, 1, 1]",
+        "dilations = [2, 1], pads = [6, 0, 5, 2]",
+        "strides = [4, 1]",
+    ],
+)
+def test_an_image_that_is_made_in_bands_gives_the_whole_answer(window):
+    body = f"e = Conv(x, w)  r = Relu(e)  d = Conv<group = 96, {window}>(r, k)  y = Conv(d, v)"
+    model, _ = model_of({"x": (1, 8, 1, 1)}, body, w=(96, 8, 1, 1), k=(96, 1, 3, 3), v=(8, 96, 1, 1))
+    for axis in (0, 2, 3):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"n{axis}"
+    oracle, random = onnxruntime_session(model), np.random.default_rng(0)
+    for threads in (1, 3):
+        session = make_session(model, intra_op_num_threads=threads)
+        assert session.inspect().operator_counts["Group"] == 1
+        for shape in [(1, 8, 201, 67), (5, 8, 31, 50), (1, 8, 5, 4), (0, 8, 5, 4)]:
+            feed = {"x": random.standard_normal(shape, np.float32)}
+            (found,) = session.run(None, feed)
+            assert_right(found, oracle.run(None, feed)[0]) if shape[0] else np.testing.assert_equal(
+                len(found), 0
+            )
 
 
 def tune(capfd, **options):
@@ -233,8 +275,10 @@ def test_a_cache_survives_a_better_target(tmp_path):
     arguments = ["run", case / "model.onnx", "-i", case / "io.npz", "--tune", "--timing-cache", cache]
     if not make_session(case / "model.onnx").inspect().target.startswith("avx"):
         pytest.skip("the processor has no AVX2")
-    assert "tuned" in command(*arguments, env={"UNBENT_CPU_TARGET": "avx2"}).stderr
-    assert command(*arguments).stderr == ""
+    narrow, wide = (command(*arguments, env=env).stderr for env in ({"UNBENT_CPU_TARGET": "avx2"}, {}))
+    # A wider core shares the columns of some products that a narrow one takes in tiles, and so tunes those too.
+    first, more = (set(re.findall(r"unbent: tuned (.*): ", text)) for text in (narrow, wide))
+    assert first and not first & more and len(wide.splitlines()) == len(more)
 
 
 def test_a_cache_that_cannot_be_written_is_refused(tmp_path, capfd):

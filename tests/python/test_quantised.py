@@ -112,7 +112,55 @@ def test_convolutions(g, shape, attributes, dtype):
         g.check(y)
         op = "Linear" if shape[2:] == (1, 1) else "FusedConv"
         assert op in g.operators(y)
-        assert g.products(y) == ([] if "group" in attributes else [(op, "integer")])
+        assert g.products(y) == [(op, "integer")]
+
+
+def rounded(g, x, scale, zero):
+    return g("DequantizeLinear", g("QuantizeLinear", x, f32(scale), zero), f32(scale), zero)
+
+
+def weights_of(g, *shape, axis=0):
+    zeros = g.integers(np.int8, shape[axis]) // 16
+    return g("DequantizeLinear", g.integers(np.int8, *shape) // 2, g.scales(shape[axis]), zeros, axis=axis)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("op", "shape", "attributes"),
+    [
+        ("Conv", (37, 1, 3, 3), {"group": 37, "strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        ("Conv", (37, 1, 5, 5), {"group": 37, "pads": [2, 2, 2, 2]}),
+        ("Conv", (37, 1, 2, 4), {"group": 37, "dilations": [2, 3]}),
+        ("ConvTranspose", (37, 9, 2, 2), {"strides": [2, 2]}),
+        ("ConvTranspose", (37, 3, 4, 3), {"strides": [2, 2], "pads": [1, 1, 1, 0]}),
+    ],
+)
+def test_depthwise_and_transposed_convolutions_read_bytes(g, dtype, op, shape, attributes):
+    x = g("DequantizeLinear", g.input(g.integers(dtype, 2, 37, 6, 23)), f32(0.02), dtype(7))
+    y = g(op, x, weights_of(g, *shape, axis=int(op != "Conv")), **attributes)
+    g.check(y)
+    assert g.products(y) == [("FusedConv", "integer")]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_no_float_tensor_lies_between_quantised_layers(g, dtype):
+    zero = dtype(5)
+    x = g("DequantizeLinear", g.input(g.integers(dtype, 1, 8, 12, 14)), f32(0.02), zero)
+    skip = rounded(g, g("Conv", x, weights_of(g, 20, 8, 3, 3), pads=[1] * 4), 0.25, zero)
+    small = rounded(g, g("MaxPool", skip, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 0.25, zero)
+    mixed = rounded(g, g("Conv", small, weights_of(g, 20, 1, 3, 3), group=20, pads=[1] * 4), 0.5, zero)
+    added = rounded(g, g("Add", mixed, small), 0.7, zero)
+    grown = rounded(g, g("ConvTranspose", added, weights_of(g, 20, 8, 2, 2, axis=1), strides=[2, 2]), 2, zero)
+    doubled = rounded(g, g("Resize", added, "", f32([1, 1, 2, 2])), 0.7, zero)
+    joined = rounded(g, g("Concat", skip, grown, doubled, axis=1), 1.7, zero)
+    y = g("QuantizeLinear", g("Conv", joined, weights_of(g, 4, 48, 1, 1)), f32(9), zero)
+    g.check_codes(y)
+    assert not re.findall(r"%\d+: float32.*", make_session(g.model(y)).inspect().graph)
+
+
+def test_a_pool_stays_after_a_dequantisation_that_turns_the_order(g):
+    x = g("DequantizeLinear", g.input(g.integers(np.uint8, 1, 3, 8, 8)), f32(-0.5), np.uint8(9))
+    g.check(g("MaxPool", x, kernel_shape=[2, 2]))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

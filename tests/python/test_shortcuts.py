@@ -171,8 +171,6 @@ HAND_MADE = {
     "bands with tails": np.exp(-(((DEPTHS - 3.1 * COLUMNS) / 20) ** 2)),
     "blocks": normal(256, 80) * (DEPTHS // 128 == COLUMNS // 40),
     "a triangle": normal(256, 80) * (DEPTHS <= 3 * COLUMNS),
-    "one column that picks": with_column(0.3 * (np.arange(256) == 5)),
-    "one column that averages": with_column(1 / 255),
 }
 TRAINED = {
     "normal": normal(256, 80),
@@ -189,6 +187,17 @@ TRAINED = {
 @pytest.mark.parametrize("kind", HAND_MADE)
 def test_hand_made_weights_take_no_shortcut(kind):
     assert not narrows(HAND_MADE[kind])
+
+
+@pytest.mark.parametrize("column", [0.3 * (np.arange(256) == 5), 1 / 255], ids=["picks", "averages"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_hand_made_column_among_trained_ones_is_as_written(column, precision):
+    w, feed = np.hstack([with_column(column), normal(256, 240, seed=2)]), {"x": normal(12, 256, seed=9)}
+    graph = "g (float[12, 256] x) => (float[] y{}) {{ y = MatMul(x, w) {} }}"
+    (found,) = run(graph.format("", ""), feed, precision, w=F32(w))
+    as_written, _ = run(graph.format(", float[] f", "f = Floor(y)"), feed, precision, w=F32(w))
+    np.testing.assert_array_equal(found[:, 37], as_written[:, 37])
+    assert precision == "fp32" or narrows(w) == narrows(normal(256, 320))
 
 
 @pytest.mark.parametrize("kind", TRAINED)

@@ -7,7 +7,17 @@ from itertools import pairwise
 import numpy as np
 import onnx
 import pytest
-from support import FIXTURES, ROOT, assert_right, command, make_session, parse_model, python, runs_of
+from support import (
+    FIXTURES,
+    ROOT,
+    assert_right,
+    command,
+    make_session,
+    onnxruntime_session,
+    parse_model,
+    python,
+    runs_of,
+)
 
 import unbent
 
@@ -187,6 +197,16 @@ def test_pytorchs_spellings_give_pytorchs_answers(case):
     if case.name != "codec":
         stream.reset()
         assert_right(*stream_through(stream, x, [], time=1), session.run(None, {"x": x})[0])
+
+
+def test_a_short_time_fourier_transform_streams():
+    body = """s = ReduceSum<keepdims = 0>(x, one)  p = Pad<mode = "reflect">(s, pads)  u = Unsqueeze(p, two)
+        y = STFT(u, step, window)"""
+    model = model_of(body, one=[1], two=[2], pads=[0, 6, 0, 6], step=5, window=(12,))
+    x = np.random.default_rng(1).standard_normal((2, 4, 83), np.float32)
+    (answer,) = onnxruntime_session(model).run(None, {"x": x})
+    for cuts in (range(1, 83), [30, 31, 70]):
+        assert_right(*stream_through(make_session(model).stream({"x": 2}), x, cuts), answer)
 
 
 def test_a_stream_shorter_than_its_reflection_is_refused():

@@ -24,8 +24,7 @@ class AttentionKernel final : public Kernel {
         least_norm_(op.least_norm),
         zero_rows_(op.zero_rows),
         causal_fill_(op.causal_fill),
-        may_take_shortcuts_(!op.reaches_jump),
-        half_(with.options.precision == Precision::Fp16) {
+        may_round_(with.options.precision == Precision::Fp16 && !op.reaches_jump) {
     if (op.causal_offset) causal_offset_ = with.sizes.scalar(*op.causal_offset);
   }
 
@@ -87,7 +86,7 @@ class AttentionKernel final : public Kernel {
                       .biases = std::span(plan.biases).first(replaces_.size()),
                       .zero_empty_rows = zero_rows_ != ops::ZeroRows::None,
                       .zero_nan_rows = zero_rows_ == ops::ZeroRows::AnyNan};
-    if (may_take_shortcuts_) plan.attention.shortcut = fastest_shortcut(plan.attention, half_);
+    if (may_round_) plan.attention.shortcut = half_precision_tile(plan.attention);
   }
 
   std::vector<bool> replaces_;
@@ -95,19 +94,17 @@ class AttentionKernel final : public Kernel {
   std::optional<float> least_norm_;
   ops::ZeroRows zero_rows_;
   float causal_fill_;
-  bool may_take_shortcuts_;
-  bool half_;
+  bool may_round_;
   std::optional<Scalar> causal_offset_;
 };
 
 std::optional<Lowered> lower_attention(const Node& node, Lowering& with) {
   if (node.output()->dtype() != DType::F32) return std::nullopt;
   const Value* q = node.inputs[0];
-  return Lowered{
-      .kernel = std::make_unique<AttentionKernel>(*node.as<ops::Attention>(), q->rank(), with),
-      .inputs = operands_of(node),
-      .name = fmt::format("attention {}x{}x{}", brief(q->dim(-2)), brief(node.inputs[1]->dim(-2)),
-                          brief(q->dim(-1)))};
+  return Lowered{.kernel = std::make_unique<AttentionKernel>(*node.as<ops::Attention>(), q->rank(), with),
+                 .inputs = operands_of(node),
+                 .name = fmt::format("attention {}x{}x{}", brief(q->dim(-2)), brief(node.inputs[1]->dim(-2)),
+                                     brief(q->dim(-1)))};
 }
 
 std::optional<Lowered> lower_rotary(const Node& node, Lowering& /*with*/) {

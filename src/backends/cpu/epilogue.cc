@@ -50,12 +50,32 @@ std::optional<kernels::MapStep> conversion_step(const Formula& formula) {
   return step.fn == Fn::Cast && step.args[0] == 0 ? std::optional(step) : std::nullopt;
 }
 
+struct Rescaling {
+  float factor = 1;
+  float shift = -0.0F;
+};
+
+/// If the formula is x * factor + shift in float32, or one of those steps.
+std::optional<Rescaling> rescaling_of(const Formula& formula) {
+  Rescaling found;
+  const Step* step = &formula.back();
+  for (const auto& [fn, number] : {std::pair(Fn::Add, &found.shift), std::pair(Fn::Mul, &found.factor)}) {
+    if (step->fn != fn || step->dtype != DType::F32) continue;
+    const int side = formula[step->args[0]].fn == Fn::Literal ? 0 : 1;
+    if (formula[step->args[side]].fn != Fn::Literal) return std::nullopt;
+    *number = static_cast<float>(formula[step->args[side]].real);
+    step = &formula[step->args[1 - side]];
+  }
+  return step->fn == Fn::Input && step->dtype == DType::F32 ? std::optional(found) : std::nullopt;
+}
+
 Values fuse_conversion(Builder& b, const Node& node) {
   const auto* map = node.as<ops::Map>();
   if (map == nullptr || node.inputs.size() != 1 || passes::sole_user(node.inputs[0]) != &node) return {};
   const Node* producer = node.inputs[0]->producer;
   const ops::FusedProduct* product = producer != nullptr ? ops::as_product(*producer->op) : nullptr;
-  if (product == nullptr || product->epilogue.conversion || !conversion_step(map->formula)) return {};
+  if (product == nullptr || product->epilogue.conversion) return {};
+  if (!conversion_step(map->formula) && !rescaling_of(map->formula)) return {};
   const std::shared_ptr<ops::FusedProduct> fused = product->clone();
   fused->epilogue.conversion = map->formula;
   return b.add_all(fused, producer->inputs);
@@ -70,7 +90,12 @@ LoweredEpilogue::LoweredEpilogue(const ops::Epilogue& epilogue, const Node& node
     : epilogue_(epilogue), activation_(activation_of(epilogue)) {
   const auto operands = std::span(node.inputs).last(epilogue.operand_count());
   if (epilogue.conversion) conversion_ = conversion_step(*epilogue.conversion);
-  UNBENT_CHECK(conversion_.has_value() == epilogue.conversion.has_value());
+  if (epilogue.conversion && !conversion_) {
+    const std::optional<Rescaling> rescaling = rescaling_of(*epilogue.conversion);
+    UNBENT_CHECK(rescaling.has_value());
+    factor_ = rescaling->factor;
+    shift_ = rescaling->shift;
+  }
   scales_ = elements_unless(1, operands[0]);
   bias_ = elements_unless(0, operands[1]);
   for (Value* operand : operands.subspan(2)) inputs.push_back({operand, Layout::Rows});
@@ -93,7 +118,9 @@ kernels::Epilogue LoweredEpilogue::bind(const Call& call) const {
           epilogue_.clamp.low,
           epilogue_.clamp.high,
           conversion_ ? kernels::Output(out.data, out.row_stride(), *conversion_)
-                      : kernels::OutputRows{out.as<float>(), out.row_stride()}};
+                      : kernels::OutputRows{out.as<float>(), out.row_stride()},
+          factor_,
+          shift_};
 }
 
 }  // namespace unbent::cpu

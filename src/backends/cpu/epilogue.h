@@ -10,7 +10,8 @@ namespace unbent::cpu {
 
 inline kernels::Rows rows_of(const View& view) { return {view.as<const float>(), view.row_stride()}; }
 
-/// Moves a cast to float16 or a quantisation into the epilogue of the product before it.
+/// Moves a cast to float16, a quantisation, or a scalar scale and shift into the epilogue of the product
+/// before it.
 void fuse_conversions(passes::Rewriter& rewriter);
 
 /// A node's epilogue in the kernels' terms. Its scale is for the weights to take in.
@@ -32,6 +33,8 @@ class LoweredEpilogue {
   ops::Epilogue epilogue_;
   kernels::Activation activation_;
   std::optional<kernels::MapStep> conversion_;
+  float factor_ = 1;
+  float shift_ = -0.0F;
   std::vector<float> scales_;
   std::vector<float> bias_;
 };

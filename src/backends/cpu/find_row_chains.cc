@@ -17,6 +17,13 @@ std::span<const Dim> leading(const Value* value) {
   return std::span(value->shape()).first(std::max(value->rank() - 1, 0));
 }
 
+/// With more rows, bands would be mostly overlap.
+constexpr int64_t kTallestWindow = 7;
+
+int64_t row_bytes(const Value* value) {
+  return value->dim(-1).value() * static_cast<int64_t>(size_of(value->dtype()));
+}
+
 bool has_fixed_width(const Value* value) { return value->dim(-1).is_constant() && value->dim(-1) != 0; }
 
 bool has_rows(const Value* value) {
@@ -62,7 +69,8 @@ class Chains {
     for (Node* node : region->nodes()) {
       const Values used = node->regions.empty() ? node->inputs : needs_of(rewriter_.graph(), node).values;
       const bool row_wise = is_row_wise(*node) && variance_.varies(node->output());
-      int joined = chain_to_join(*node, row_wise);
+      int joined = row_wise && slides(*node) ? chain_to_band(*node) : -1;
+      if (joined < 0) joined = chain_to_join(*node, row_wise);
       for (const Value* input : used) {
         if (const int chain = chain_of(input); chain >= 0 && chain != joined) close(chain);
       }
@@ -99,6 +107,47 @@ class Chains {
       if (!barred.contains(chain_of(input))) latest = std::max(latest, chain_of(input));
     }
     return latest;
+  }
+
+  /// For a node that slides over a large image: the chain that should make that image a band at a time, or
+  /// -1. It starts where the rows last widen, so what goes through memory is narrow.
+  int chain_to_band(const Node& node) {
+    constexpr int64_t kBytesInCache = 1 << 19;
+    const Value* image = node.inputs[0];
+    const int chain = chain_of(image);
+    // Bytes cost so little to move that bands measured slower.
+    if (chain < 0 || image->dtype() != DType::F32 || image->users.size() != 1 ||
+        image->producer->op->is_view() || open_[chain].back() != image->producer)
+      return -1;
+    const int64_t pixels = product(leading(image).subspan(1)).bounds().high;
+    if (pixels < kBytesInCache / row_bytes(image) || node.op->window_along(1)->span() > kTallestWindow)
+      return -1;
+    if (std::ranges::any_of(std::span(node.inputs).subspan(1),
+                            [&](const Value* input) { return chain_of(input) == chain; }))
+      return -1;
+
+    std::vector<Node*>& nodes = open_[chain];
+    auto first = nodes.end();
+    const auto widens = [](const Node* each) {
+      return ops::as_product(*each->op) != nullptr && row_bytes(each->output()) > row_bytes(each->inputs[0]);
+    };
+    const auto stays_inside = [&](const Node* each) {
+      return std::ranges::all_of(each->output()->users, [&](const Node* user) {
+        return user == &node || std::find(first, nodes.end(), user) != nodes.end();
+      });
+    };
+    do {
+      --first;
+      // A chain has one band.
+      if (!stays_inside(*first) || (first == nodes.begin() ? !widens(*first) : slides(**first))) return -1;
+    } while (!widens(*first));
+    if (first == nodes.begin()) return chain;
+    std::vector<Node*> tail(first, nodes.end());
+    nodes.erase(first, nodes.end());
+    close(chain);
+    for (const Node* moved : tail) chains_[moved->output()] = static_cast<int>(open_.size());
+    open_.push_back(std::move(tail));
+    return static_cast<int>(open_.size()) - 1;
   }
 
   static bool is_worth_it(const std::vector<Node*>& nodes) {

@@ -4,6 +4,7 @@
 
 #include "base/elements.h"
 #include "base/platform/mapped_file.h"
+#include "ir/core_ops.h"
 #include "kernels/cpu/product/formats/choice.h"
 #include "kernels/cpu/product/formats/int8.h"
 #include "kernels/cpu/product/formats/weight_only.h"
@@ -35,7 +36,8 @@ bool is_stored_whole(const Value* weights) {
   return tensor != nullptr && tensor->count() > 0 && extent_of(*tensor).size() >= tensor->bytes();
 }
 
-Packed get(Lowering& with, const Tensor& weights, const std::string& recipe, FunctionRef<Made(const Tensor&)> make) {
+Packed get(Lowering& with, const Tensor& weights, const std::string& recipe,
+           FunctionRef<Made(const Tensor&)> make) {
   const std::shared_ptr<const Made> made = with.weights.get(weights, recipe, make);
   return {made, made->get()};
 }
@@ -45,6 +47,18 @@ bool can_pack(const ops::Float32Weights& /*format*/, const Node& node) {
          std::ranges::all_of(ops::as_product(*node.op)->weights(node.inputs), &Value::constant);
 }
 
+/// Rows whose number is open are taken to be many, but in a loop, where each turn is usually one token or
+/// frame.
+kernels::RowKind row_kind(const Node& node) {
+  constexpr int64_t kFewRows = 12;
+  const Dims& shape = node.output()->shape();
+  const Bounds rows = product(std::span(shape).first(shape.size() - 1)).bounds();
+  const Node* owner = node.parent->owner;
+  while (owner != nullptr && owner->as<Loop>() == nullptr) owner = owner->parent->owner;
+  return (owner != nullptr ? rows.low : rows.high) <= kFewRows ? kernels::RowKind::Few
+                                                               : kernels::RowKind::Many;
+}
+
 /// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
 Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const LoweredEpilogue& epilogue,
             Lowering& with) {
@@ -52,15 +66,17 @@ Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const Lower
   const int64_t depth = parts[0]->dim(0).value();
   const int64_t columns = node.output()->dim(-1).value();
   const bool half = with.options.precision == Precision::Fp16;
-  std::string recipe = fmt::format("linear {} {}", ops::as_product(*node.op)->reaches_jump, epilogue.recipe());
+  std::string recipe =
+      fmt::format("linear {} {}", ops::as_product(*node.op)->reaches_jump, epilogue.recipe());
   std::vector<kernels::JoinedColumns::Part> sources;
   for (const Value* part : parts) {
     recipe += WeightCache::fingerprint(*part->constant());
     sources.push_back({floats_of(*part->constant()), part->dim(1).value()});
   }
   return get(with, Tensor(), recipe, [&](const Tensor& /*none*/) {
-    auto packed = kernels::pack_floats({kernels::JoinedColumns{sources, depth, epilogue.scales()}, depth, columns},
-                              {half, [&] { return passes::columns_as_written(node); }}, with.pool);
+    auto packed = kernels::pack_floats(
+        {kernels::JoinedColumns{sources, depth, epilogue.scales()}, depth, columns},
+        {half, [&] { return passes::columns_as_written(node); }}, with.pool, row_kind(node));
     for (const Value* part : parts) release_pages(*part->constant());
     return packed;
   });
@@ -68,11 +84,11 @@ Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const Lower
 
 bool can_pack(const IntegerWeights& /*format*/, const Node& node) {
   constexpr int kHighestImageRank = 5;
-  // So many products of bytes are summed exactly in float32.
-  constexpr int64_t kMostDepthwiseTaps = 256;
   if (const auto* conv = node.as<ops::FusedConv>(); conv != nullptr && conv->groups > 1) {
-    const bool is_depthwise = node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
-    if (!is_depthwise || conv->transposed || count_of(conv->window.size) > kMostDepthwiseTaps) return false;
+    const bool is_depthwise =
+        node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
+    if (!is_depthwise || conv->transposed || count_of(conv->window.size) > IntegerWeights::kMostDepthwiseTaps)
+      return false;
   }
   return is_stored_whole(node.inputs[IntegerWeights::kWeights]) &&
          node.inputs[IntegerWeights::kWeightZeros]->constant() != nullptr &&
@@ -95,14 +111,16 @@ Tensor as_spreading_matrix(const Tensor& filter) {
   return by_taps.transposed(std::array{0, 2, 1}).reshaped({channels, columns});
 }
 
-Made as_whole_floats(kernels::ByteMatrix codes, int64_t depth, std::span<const int64_t> zeros, ThreadPool& pool) {
+Made as_whole_floats(kernels::ByteMatrix codes, int64_t depth, std::span<const int64_t> zeros,
+                     ThreadPool& pool) {
   const auto write = [&](int64_t first, int64_t count, kernels::OutputRows panel) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < panel.stride; ++j)
         panel.row(k)[j] = j < count ? static_cast<float>(codes.at(k, first + j) - zeros[first + j]) : 0;
     }
   };
-  return std::make_unique<kernels::Float32Weights>(kernels::FloatSource{write, depth, std::ssize(zeros)}, pool);
+  return std::make_unique<kernels::Float32Weights>(kernels::FloatSource{write, depth, std::ssize(zeros)},
+                                                   pool);
 }
 
 Packed pack(const IntegerWeights& /*format*/, const Node& node, const LoweredEpilogue& /*epilogue*/,
@@ -112,15 +130,20 @@ Packed pack(const IntegerWeights& /*format*/, const Node& node, const LoweredEpi
   const bool is_transposed = conv != nullptr && conv->transposed;
   const bool is_depthwise = conv != nullptr && conv->groups > 1;
   const auto make = [&](const Tensor& weights) -> Made {
-    const Tensor matrix = is_transposed ? as_spreading_matrix(weights) : conv != nullptr ? as_matrix(weights) : weights;
+    const Tensor matrix = is_transposed     ? as_spreading_matrix(weights)
+                          : conv != nullptr ? as_matrix(weights)
+                                            : weights;
     const int64_t depth = matrix.shape()[0];
     std::vector<int64_t> zeros = to_integers(zero_points);
     for (size_t tap = 0; std::ssize(zeros) < matrix.shape()[1]; ++tap) zeros.push_back(int64_t{zeros[tap]});
     if (is_depthwise) return as_whole_floats(bytes_of(matrix), depth, zeros, with.pool);
-    return std::make_unique<kernels::Int8Weights>(bytes_of(matrix), zeros.data(), depth, matrix.shape()[1], with.pool);
+    return std::make_unique<kernels::Int8Weights>(bytes_of(matrix), zeros.data(), depth, matrix.shape()[1],
+                                                  with.pool);
   };
-  return get(with, *node.inputs[IntegerWeights::kWeights]->constant(),
-             fmt::format("integers {} {} {}", is_transposed, is_depthwise, WeightCache::fingerprint(zero_points)), make);
+  return get(
+      with, *node.inputs[IntegerWeights::kWeights]->constant(),
+      fmt::format("integers {} {} {}", is_transposed, is_depthwise, WeightCache::fingerprint(zero_points)),
+      make);
 }
 
 bool can_pack(const WeightOnly& /*format*/, const Node& node) {

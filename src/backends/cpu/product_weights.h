@@ -12,6 +12,6 @@ bool can_pack_weights(const Node& node);
 
 /// Floats take in the epilogue's scales. Integers cannot.
 std::shared_ptr<const kernels::PackedWeights> pack_weights(const Node& node, const LoweredEpilogue& epilogue,
-                                                   Lowering& with);
+                                                           Lowering& with);
 
 }  // namespace unbent::cpu

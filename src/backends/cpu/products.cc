@@ -47,8 +47,8 @@ class ProductKernel final : public Kernel {
     }
     epilogue_ = LoweredEpilogue(op.epilogue, node, lowered.inputs);
     weights_ = pack_weights(node, epilogue_, with);
-    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), kind_ == Kind::Depthwise ? "int8" : packed().name(), packed().depth(),
-                               packed().columns(), op.attributes());
+    lowered.name = fmt::format("{}_{} {}x{} {}", kind(), kind_ == Kind::Depthwise ? "int8" : packed().name(),
+                               packed().depth(), packed().columns(), op.attributes());
   }
 
   void run(Call& call) const override {
@@ -64,7 +64,8 @@ class ProductKernel final : public Kernel {
     for (int64_t j = 0; j < channels; ++j)
       scales.as<float>()[j] = factors.as<float>()[j * step] * (fixed != nullptr ? fixed[j] : 1);
     // A transposed convolution has columns for each tap.
-    for (int64_t j = channels; j < packed().columns(); ++j) scales.as<float>()[j] = scales.as<float>()[j - channels];
+    for (int64_t j = channels; j < packed().columns(); ++j)
+      scales.as<float>()[j] = scales.as<float>()[j - channels];
     const bool is_signed = x.dtype() == DType::I8;
     const int zero = kernels::ByteMatrix{call.input(1).as<uint8_t>(), 0, 0, is_signed}.at(0, 0);
     run_on(LeftOperand::of({x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()}, rows,
@@ -91,9 +92,16 @@ class ProductKernel final : public Kernel {
     const kernels::Geometry geometry = geometry_of(*window_, call);
     if (kind_ == Kind::Conv) return multiply_tuned(x.patches(geometry, call.first_row()), call);
     if (x.rows == 0) return;
-    if (kind_ == Kind::Transposed) return convolve_transposed(x, geometry, packed(), epilogue_.bind(call), call.pool());
-    kernels::depthwise({x, geometry, dynamic_cast<const kernels::Float32Weights&>(packed()), 1, 1,
-               {call.first_row(), call.first_row() + x.rows}, epilogue_.bind(call).simplified()}, call.pool());
+    if (kind_ == Kind::Transposed)
+      return convolve_transposed(x, geometry, packed(), epilogue_.bind(call), call.pool());
+    kernels::depthwise({x,
+                        geometry,
+                        dynamic_cast<const kernels::Float32Weights&>(packed()),
+                        1,
+                        1,
+                        {call.first_row(), call.first_row() + x.rows},
+                        epilogue_.bind(call).simplified()},
+                       call.pool());
   }
 
   void multiply_tuned(const LeftOperand& a, Call& call) const {

@@ -4,7 +4,8 @@
 #include "passes/rewriter.h"
 
 // A run of row-wise nodes (gather, norm, products, depthwise windows, element-wise work) is one kernel: each
-// thread takes a tile of rows through all of them, in its own cache and with no barrier between.
+// thread takes a tile of rows through all of them, in its own cache and with no barrier between. One
+// window may slide over what earlier nodes of the chain make, a band of the image at a time (bands.h).
 
 namespace unbent::cpu {
 

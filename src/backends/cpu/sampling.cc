@@ -12,11 +12,12 @@ namespace {
 std::optional<Lowered> lower_grid_sample(const Node& node, Lowering& /*with*/) {
   if (!ops::GridSample::is_common(node.inputs)) return std::nullopt;
   const auto& op = *node.as<ops::GridSample>();
-  const kernels::GridMode mode{
-      .taps = op.interpolation == ops::Interpolation::Nearest ? 1 : op.interpolation == ops::Interpolation::Linear ? 2 : 4,
-      .pads_with_zeros = op.outside == ops::Outside::Zeros,
-      .reflects = op.outside == ops::Outside::Reflection,
-      .align_corners = op.align_corners};
+  const kernels::GridMode mode{.taps = op.interpolation == ops::Interpolation::Nearest  ? 1
+                                       : op.interpolation == ops::Interpolation::Linear ? 2
+                                                                                        : 4,
+                               .pads_with_zeros = op.outside == ops::Outside::Zeros,
+                               .reflects = op.outside == ops::Outside::Reflection,
+                               .align_corners = op.align_corners};
   const auto run = [mode](Call& call) {
     grid_sample(mode, strided(call.input(0)), strided(call.input(1)), call.output().as<float>(), call.pool());
   };
@@ -39,7 +40,9 @@ std::optional<Lowered> lower_fourier(const Node& node, Lowering& /*with*/) {
     if (out.count() == 0) return;
     auto& plan = call.state<std::optional<kernels::FourierPlan>>();
     if (!plan || plan->length() != x.dim(-2)) plan.emplace(x.dim(-2));
-    plan->run({x.as<float>(), x.dim(-1), out.count() / out.dim(-2) / 2, inverse, out.as<float>(), out.dim(-2)}, call.pool());
+    plan->run(
+        {x.as<float>(), x.dim(-1), out.count() / out.dim(-2) / 2, inverse, out.as<float>(), out.dim(-2)},
+        call.pool());
   };
   return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
 }

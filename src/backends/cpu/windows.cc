@@ -81,8 +81,10 @@ class ConvKernel final : public Kernel {
  private:
   static constexpr bool kTransposed = std::is_same_v<Packed, TransposedConvolution>;
 
-  Packed pack(const View& weights, ThreadPool& pool, FunctionRef<kernels::PlainColumns()> plain_columns) const {
-    kernels::Filter filter{weights.as<float>(), groups_, weights.dim(1), weights.dim(0) / groups_, taps_, is_3x3_};
+  Packed pack(const View& weights, ThreadPool& pool,
+              FunctionRef<kernels::PlainColumns()> plain_columns) const {
+    kernels::Filter filter{weights.as<float>(),      groups_, weights.dim(1),
+                           weights.dim(0) / groups_, taps_,   is_3x3_};
     if (kTransposed) std::swap(filter.inputs, filter.outputs);
     return {filter, epilogue_.scales(), {half_, plain_columns}, pool};
   }
@@ -106,7 +108,8 @@ class ConvKernel final : public Kernel {
   ConvMethod tuned_method(const std::vector<ConvMethod>& methods, Call& call,
                           FunctionRef<void(ConvMethod)> run) const {
     if (methods.size() == 1) return methods[0];
-    std::string key = fmt::format("conv {} to {}", to_string(call.input(0).shape()), to_string(call.output().shape()));
+    std::string key =
+        fmt::format("conv {} to {}", to_string(call.input(0).shape()), to_string(call.output().shape()));
     if (taps_ != 9) key += fmt::format(" by {} taps", taps_);
     if (half_) key += " fp16";
     const int64_t bytes = call.input(0).dim(-1) * call.output().dim(-1) * taps_ * int64_t{sizeof(float)};
@@ -126,9 +129,11 @@ class ConvKernel final : public Kernel {
 /// Whether its kernel can compute any range of output pixels, as fast as it does all.
 bool takes_parts(const Node& node) {
   const auto* conv = node.as<ops::FusedConv>();
-  if (conv == nullptr || !has_kernel(node, conv->window) || conv->transposed || node.inputs[1]->constant() == nullptr)
+  if (conv == nullptr || !has_kernel(node, conv->window) || conv->transposed ||
+      node.inputs[1]->constant() == nullptr)
     return false;
-  if (conv->groups > 1) return node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
+  if (conv->groups > 1)
+    return node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
   // Winograd's method takes whole images.
   for (size_t axis = 0; axis < conv->window.size.size(); ++axis) {
     if (slides_by_three(conv->window, axis)) return false;
@@ -147,9 +152,11 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
     lowered.kernel = std::move(kernel);
   };
   if (op.transposed) {
-    take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs), "transposed_conv");
+    take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs),
+         "transposed_conv");
   } else {
-    take(std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs), depthwise ? "depthwise" : "conv");
+    take(std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs),
+         depthwise ? "depthwise" : "conv");
   }
   return lowered;
 }
@@ -157,13 +164,16 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
 std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const auto& op = *node.as<ops::Pool>();
   const DType dtype = node.inputs[0]->dtype();
-  if ((dtype == DType::U8 || dtype == DType::I8) && op.kind == ops::PoolKind::Max && op.window.size.size() <= kMostAxes) {
+  if ((dtype == DType::U8 || dtype == DType::I8) && op.kind == ops::PoolKind::Max &&
+      op.window.size.size() <= kMostAxes) {
     const auto run = [window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
       const View& x = call.input(0);
       pool_largest_bytes(x.as<uint8_t>(), x.dtype() == DType::I8, x.dim(-1), geometry_of(window, call),
                          call.output().as<uint8_t>(), call.pool());
     };
-    return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense), .name = "pool_int8 " + to_string(op.window.size)};
+    return Lowered{.kernel = make_kernel(run),
+                   .inputs = operands_of(node, Layout::Dense),
+                   .name = "pool_int8 " + to_string(op.window.size)};
   }
   if (!has_kernel(node, op.window) || op.kind == ops::PoolKind::MaxWithIndex) return std::nullopt;
   kernels::Pooling kind = kernels::Pooling::Max;

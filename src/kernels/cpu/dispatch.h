@@ -48,10 +48,12 @@ Function* pick_target(Function* baseline, std::type_identity_t<Function*> avx2,
   ::unbent::kernels::pick_target(&N_SCALAR::function, HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function), \
                                  HWY_CHOOSE_NEON(function))
 
-/// Calls a function that only the AVX targets have, and that gives a `Result`. The active target is one of them.
+/// Calls a function that only the AVX targets have, and that gives a `Result`. The active target is one of
+/// them.
 #if defined(__x86_64__)
-#define UNBENT_DISPATCH_AVX(Result, function, ...) \
-  ::unbent::kernels::pick_target(&N_AVX2::function, &N_AVX2::function, HWY_CHOOSE_AVX3(function), nullptr)(__VA_ARGS__)
+#define UNBENT_DISPATCH_AVX(Result, function, ...)                                                \
+  ::unbent::kernels::pick_target(&N_AVX2::function, &N_AVX2::function, HWY_CHOOSE_AVX3(function), \
+                                 nullptr)(__VA_ARGS__)
 #else
 #define UNBENT_DISPATCH_AVX(Result, function, ...) [](const auto&...) -> Result { std::abort(); }(__VA_ARGS__)
 #endif

@@ -29,7 +29,7 @@ TEST(Fields, GiveTheText) {
   Attention attention;
   attention.replaces = {false, true};
   attention.causal_offset = kLength;
-  EXPECT_EQ(attention.attributes(), "inner_axes=0 replaces=[false, true] causal_offset=n");
+  EXPECT_EQ(attention.attributes(), "inner_axes=0 replaces=[false, true] causal_offset=n as written");
 }
 
 TEST(Fields, TellOpsApart) {

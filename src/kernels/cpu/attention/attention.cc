@@ -37,15 +37,16 @@ Head::Head(const Attention& attention, int64_t flat_index) {
   query_scale /= rest;
 }
 
-const Tile* fastest_shortcut(const Attention& attention, bool half) {
-  // Both operands of each product must be prepared, so it takes many queries and keys to gain.
+const Tile* half_precision_tile(const Attention& attention) {
+  // Both operands of each product must be prepared, so it takes many queries and keys to gain. Pairs of
+  // floats measured no faster than plain products even then.
+  constexpr int64_t kFewest = 192;
   constexpr int64_t kNarrowest = 32;
-  static const int64_t kFewestForInt16 = getenv("AH") ? atoi(getenv("AH")) : 128;
-  static const int64_t kFewestForFloats = getenv("AF") ? atoi(getenv("AF")) : 384;
-  const int64_t fewest = std::min(attention.queries, attention.keys);
-  if (fewest < kFewestForInt16 || attention.value_width < kNarrowest || attention.width < kNarrowest) return nullptr;
-  const Tile& tile = fastest_tile({attention.width, attention.queries}, half);
-  return tile.right == Right::Scaled && (is_int16(tile.left) || fewest >= kFewestForFloats) ? &tile : nullptr;
+  if (std::min(attention.queries, attention.keys) < kFewest ||
+      std::min(attention.width, attention.value_width) < kNarrowest)
+    return nullptr;
+  const Tile& tile = fastest_tile({attention.width, attention.queries}, true);
+  return is_int16(tile.left) ? &tile : nullptr;
 }
 
 void attend(const Attention& attention, ThreadPool& pool) {

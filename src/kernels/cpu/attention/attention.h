@@ -58,12 +58,12 @@ struct Attention {
   bool zero_empty_rows = false;
   /// So do rows that a score of NaN or +inf spoils.
   bool zero_nan_rows = false;
-  /// If set, a tile for Right::Scaled, which takes the products wherever their operands are resolved.
+  /// If set, an int16 tile, which takes the products wherever their operands are resolved.
   const Tile* shortcut = nullptr;
 };
 
 /// The one that makes an attention of such sizes faster on this processor, or null.
-const Tile* fastest_shortcut(const Attention& attention, bool half);
+const Tile* half_precision_tile(const Attention& attention);
 
 /// Holds no [queries, keys] buffer, and skips keys that a mask provably removes. The result does not
 /// depend on the number of threads.

@@ -50,7 +50,8 @@ class Task {
                  kBlockKeys * (copy_stride(attention.width) + copy_stride(attention.value_width)) *
                      sizeof(float)),
         scores_(scratch_.as<Floats>()) {
-    if (attention.shortcut != nullptr) scaled_.emplace(*attention.shortcut, attention.width, attention.value_width);
+    if (attention.shortcut != nullptr)
+      scaled_.emplace(*attention.shortcut, attention.width, attention.value_width);
   }
 
   void run(int64_t first_panel, int64_t count) {
@@ -87,7 +88,8 @@ class Task {
   }
 
   int64_t panel_vectors() const {
-    const int64_t scaled = attention_.shortcut != nullptr ? ScaledBlock::query_rows(*attention_.shortcut, attention_.width) : 0;
+    const int64_t scaled =
+        attention_.shortcut != nullptr ? ScaledBlock::query_rows(*attention_.shortcut, attention_.width) : 0;
     return (attention_.width + attention_.value_width + scaled) * kVectors;
   }
 
@@ -105,7 +107,8 @@ class Task {
       panel.sums[i] = splat(0);
     }
     panel.scaled_q = panel.mixed + attention_.value_width * kVectors;
-    if (!scaled_ || !scaled_->take_queries(panel.q, panel.vectors, head_.score_scale, panel.scaled_q)) panel.scaled_q = nullptr;
+    if (!scaled_ || !scaled_->take_queries(panel.q, panel.vectors, head_.score_scale, panel.scaled_q))
+      panel.scaled_q = nullptr;
     const Survey::PanelMask mask = survey_.mask(index_, index);
     // Two scores differ by twice the bound at most; the rest covers exp's range and rounding.
     const float reach = 4 * score_bound(panel) - 2 * kExpCutoff;
@@ -192,10 +195,12 @@ class Task {
     if (panel.scaled_q != nullptr && scaled_->has_keys()) {
       scaled_->score(panel.scaled_q, kCount, begin % kBlockKeys, keys, scores_);
     } else {
-      multiply_panel<kCount>(keys_.from(begin % kBlockKeys), keys, attention_.width, panel.q, nullptr, scores_);
+      multiply_panel<kCount>(keys_.from(begin % kBlockKeys), keys, attention_.width, panel.q, nullptr,
+                             scores_);
       const Floats rest = splat(head_.score_scale);
       HWY_UNROLL(4)
-      for (Floats& score : std::span(scores_, head_.score_scale != 1 ? keys * kCount : 0)) score = hn::Mul(score, rest);
+      for (Floats& score : std::span(scores_, head_.score_scale != 1 ? keys * kCount : 0))
+        score = hn::Mul(score, rest);
     }
     apply_biases(panel, begin, end);
     hide_future(panel, begin, end);

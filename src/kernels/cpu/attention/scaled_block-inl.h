@@ -1,4 +1,4 @@
-// Attention's two products by a shortcut's tile. Include after <hwy/foreach_target.h>.
+// Attention's two products in int16. Include after <hwy/foreach_target.h>.
 
 #if defined(UNBENT_ATTENTION_SCALED_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef UNBENT_ATTENTION_SCALED_BLOCK_INL_H
@@ -15,8 +15,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
-/// A block's keys, and the columns of its values, are the rows of the products. A panel's queries and its weights
-/// are their columns. Whatever is not resolved is left to the plain products.
+/// A block's keys, and the columns of its values, are the rows of the products. A panel's queries and its
+/// weights are their columns. Whatever is not resolved is left to the plain products.
 class ScaledBlock {
  public:
   /// Rows that must follow a panel's weights, for `mix` to use.
@@ -27,13 +27,13 @@ class ScaledBlock {
         value_width_(value_width),
         keys_(tile.left, width),
         values_(tile.left, kBlockKeys),
-        signs_(round_up(width, 32) * sizeof(float)),
+        ones_(round_up(width, 32) * sizeof(float)),
         key_rows_(kBlockKeys * keys_.row_room()),
         value_rows_(value_width * values_.row_room()),
         spare_(std::max(value_width * kColumnStride, (values_.words + 2) * tile.columns) * sizeof(float)),
         refused_(std::max(kBlockKeys, value_width) * sizeof(int64_t)) {
-    for (int64_t k = 0; k < round_up(width, 32); ++k) signs_.as<float>()[k] = keys_.sign_at(k);
-    keys_.balance = signs_.as<float>();
+    std::fill_n(ones_.as<float>(), round_up(width, 32), 1.0F);
+    keys_.balance = ones_.as<float>();
   }
 
   /// What `take_queries` writes for each vector of them.
@@ -44,7 +44,8 @@ class ScaledBlock {
     bool resolved = true;
     for_each_part(vectors, [&](int64_t first, int64_t count) HWY_ATTR {
       Floats* panel = to + first * (keys_.words + 2);
-      resolved &= keys_.scale_panel({floats(q + first), vectors * kFloatLanes}, {floats(panel), count * kFloatLanes}, nullptr) == 0;
+      resolved &= keys_.scale_panel({floats(q + first), vectors * kFloatLanes},
+                                    {floats(panel), count * kFloatLanes}, nullptr) == 0;
       for (int64_t i = 0; i < count; ++i) panel[i] *= splat(factor);
     });
     return resolved;
@@ -52,7 +53,8 @@ class ScaledBlock {
 
   /// Their rows are contiguous.
   void take(StridedMatrix keys, StridedMatrix values, int64_t count) {
-    has_keys_ = keys_.scale_rows({keys.data, keys.row_stride}, count, rows_in(key_rows_, keys_), refused_.as<int64_t>()) == 0;
+    has_keys_ = keys_.scale_rows({keys.data, keys.row_stride}, count, rows_in(key_rows_, keys_),
+                                 refused_.as<int64_t>()) == 0;
     values_ = Scaling(tile_.left, count);
     values_.balance = balance_;
     // Values that are mostly zeros may be made by hand, to pick out weights exactly.
@@ -64,7 +66,8 @@ class ScaledBlock {
       load_columns(values.from(key), count - key, value_width_,
                    [=](int64_t column, Floats x) HWY_ATTR { store_floats(x, columns.row(column) + key); });
     }
-    has_values_ = values_.scale_rows({columns.data, columns.stride}, value_width_, rows_in(value_rows_, values_), refused_.as<int64_t>()) == 0;
+    has_values_ = values_.scale_rows({columns.data, columns.stride}, value_width_,
+                                     rows_in(value_rows_, values_), refused_.as<int64_t>()) == 0;
   }
 
   bool has_keys() const { return has_keys_; }
@@ -74,7 +77,8 @@ class ScaledBlock {
   /// Of `keys` keys from the first on, as [keys, vectors].
   void score(const Floats* queries, int64_t vectors, int64_t first_key, int64_t keys, Floats* scores) const {
     for_each_part(vectors, [&](int64_t first, int64_t count) HWY_ATTR {
-      multiply(rows_in(key_rows_, keys_).from(first_key, 0), keys, keys_.words, floats(queries + first * (keys_.words + 2)), count,
+      multiply(rows_in(key_rows_, keys_).from(first_key, 0), keys, keys_.words,
+               floats(queries + first * (keys_.words + 2)), count,
                {floats(scores + first), vectors * kFloatLanes}, false);
     });
   }
@@ -87,7 +91,8 @@ class ScaledBlock {
       for (int64_t column = 0; column < value_width_; ++column) mixed[column * vectors + i] *= kept[i];
     }
     for_each_part(vectors, [&](int64_t first, int64_t count) HWY_ATTR {
-      values_.scale_fractions({floats(weights + first), vectors * kFloatLanes}, gains_, {spare_.as<float>(), count * kFloatLanes});
+      values_.scale_fractions({floats(weights + first), vectors * kFloatLanes}, gains_,
+                              {spare_.as<float>(), count * kFloatLanes});
       multiply(rows_in(value_rows_, values_), value_width_, values_.words, spare_.as<float>(), count,
                {floats(mixed + first), vectors * kFloatLanes}, kept != nullptr);
     });
@@ -114,8 +119,9 @@ class ScaledBlock {
     // Past this, squares of balanced weights could vanish.
     constexpr float kWidestRange = 0x1p20F;
     for (int64_t key = 0; key < count; key += kFloatLanes) {
-      const Floats sizes = reduce_rows(values.from(key), count - key, value_width_,
-                                       [](Floats x, int64_t, Floats sum) HWY_ATTR { return sum + hn::Abs(x); });
+      const Floats sizes =
+          reduce_rows(values.from(key), count - key, value_width_,
+                      [](Floats x, int64_t, Floats sum) HWY_ATTR { return sum + hn::Abs(x); });
       store_floats(hn::And(sizes, splat(kInfinity)), gains_ + key);
     }
     const float largest = *std::max_element(gains_, gains_ + count);
@@ -123,7 +129,7 @@ class ScaledBlock {
     bool in_range = true;
     for (int64_t key = 0; key < count; ++key) {
       in_range &= gains_[key] == 0 || gains_[key] * kWidestRange >= largest;
-      gains_[key] = std::max(gains_[key] / largest, 1 / kWidestRange) * values_.sign_at(key);
+      gains_[key] = std::max(gains_[key] / largest, 1 / kWidestRange);
       balance_[key] = 1 / gains_[key];
     }
     std::fill(gains_ + count, std::end(gains_), 0.0F);
@@ -151,7 +157,7 @@ class ScaledBlock {
   /// For each key. Both are powers of two.
   float gains_[kBlockKeys + kSpareKeys] = {};
   float balance_[kBlockKeys] = {};
-  Scratch signs_;
+  Scratch ones_;
   Scratch key_rows_;
   Scratch value_rows_;
   /// The values transposed, and later a panel of weights.

@@ -28,7 +28,9 @@ auto filter_writer(const Filter& filter, const float* scales, int64_t channel) {
   };
 }
 
-LeftOperand pixels_of(const float* images, int64_t channels) { return LeftOperand::of(Rows{images, channels}, 0); }
+LeftOperand pixels_of(const float* images, int64_t channels) {
+  return LeftOperand::of(Rows{images, channels}, 0);
+}
 
 LeftOperand patches_of(Rows images, const Geometry& geometry, Interval pixels) {
   return LeftOperand::of(images, pixels.size()).patches(geometry, pixels.begin);
@@ -52,16 +54,20 @@ struct Convolution::Transformed {
   std::list<WinogradWeights> weights;
 };
 
-Convolution::Convolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool)
+Convolution::Convolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts,
+                         ThreadPool& pool)
     : filter_(filter), half_(shortcuts.half), transformed_(std::make_shared<Transformed>()) {
   filter_.weights = nullptr;
   const int64_t depth = filter.inputs * filter.taps;
   if (is_depthwise()) {
-    depthwise_ = Float32Weights({filter_writer(filter, scales, 0), depth, filter.groups * filter.outputs}, pool);
+    depthwise_ =
+        Float32Weights({filter_writer(filter, scales, 0), depth, filter.groups * filter.outputs}, pool);
     return;
   }
   std::optional<PlainColumns> asked;
-  const auto ask = [&]() -> const PlainColumns& { return asked ? *asked : asked.emplace(shortcuts.plain_columns()); };
+  const auto ask = [&]() -> const PlainColumns& {
+    return asked ? *asked : asked.emplace(shortcuts.plain_columns());
+  };
   const auto allows_all = [&] { return ask() && ask()->empty(); };
   allows_winograd_ = filter.groups == 1 && filter.taps % 3 == 0 && filter.outputs > 0 &&
                      filter.inputs >= Float32Weights::panel_width() / 2 && allows_all();
@@ -71,8 +77,9 @@ Convolution::Convolution(const Filter& filter, const float* scales, const Shortc
     return stays_plain || (filter.groups > 1 && !allows_all()) ? std::nullopt : ask();
   };
   for (int64_t group = 0; group < filter.groups; ++group) {
-    groups_.push_back(pack_floats({filter_writer(filter, scales, group * filter.outputs), depth, filter.outputs},
-                                  {half_, plain_columns}, pool, filter.taps > 1));
+    groups_.push_back(
+        pack_floats({filter_writer(filter, scales, group * filter.outputs), depth, filter.outputs},
+                    {half_, plain_columns}, pool, filter.taps > 1 ? RowKind::Patches : RowKind::Many));
   }
 }
 
@@ -84,21 +91,25 @@ bool Convolution::is_depthwise() const {
 bool Convolution::offers(ConvMethod method, const Geometry& geometry) const {
   if (method == ConvMethod::Direct) return true;
   const Sides sides = sides_for(method, flattened(geometry));
-  if (!allows_winograd_ || sides.cells() == 1 || sides.layers(geometry) * filter_.inputs > kDeepestSum) return false;
+  if (!allows_winograd_ || sides.cells() == 1 || sides.layers(geometry) * filter_.inputs > kDeepestSum)
+    return false;
   if (method == ConvMethod::Winograd2) return sides.down == sides.across;
-  return method == ConvMethod::Winograd4 || (sides.down == sides.across && geometry.taps() == 9 &&
-                                             dynamic_cast<const Float32Weights*>(groups_[0].get()) != nullptr);
+  return method == ConvMethod::Winograd4 ||
+         (sides.down == sides.across && geometry.taps() == 9 &&
+          dynamic_cast<const Float32Weights*>(groups_[0].get()) != nullptr);
 }
 
 ConvMethod Convolution::best_method(const Geometry& geometry) const {
   if (!offers(ConvMethod::Winograd4, geometry)) return ConvMethod::Direct;
-  if (offers(ConvMethod::FreshWinograd4, geometry) && favours_fresh_weights(geometry, filter_.inputs, filter_.outputs))
+  if (offers(ConvMethod::FreshWinograd4, geometry) &&
+      favours_fresh_weights(geometry, filter_.inputs, filter_.outputs))
     return ConvMethod::FreshWinograd4;
   // The direct method is more exact and needs no more weights, so it wins a close contest.
   constexpr double kMargin = 0.85;
   ConvMethod best = ConvMethod::Direct;
   const Tile& tile = *groups_[0]->method({}, TileForm::kMostRows).tile;
-  double lowest = kMargin * product_time(tile, {groups_[0]->depth(), filter_.outputs, true}, geometry.pixels());
+  double lowest = kMargin * product_time(tile, {groups_[0]->depth(), filter_.outputs, RowKind::Patches},
+                                         geometry.pixels());
   const Geometry flat = flattened(geometry);
   for (const ConvMethod method : {ConvMethod::Winograd2, ConvMethod::Winograd4}) {
     if (!offers(method, geometry)) continue;
@@ -110,7 +121,8 @@ ConvMethod Convolution::best_method(const Geometry& geometry) const {
 }
 
 std::vector<ConvMethod> Convolution::methods(const Geometry& geometry) const {
-  std::vector all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4, ConvMethod::FreshWinograd4};
+  std::vector all{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4,
+                  ConvMethod::FreshWinograd4};
   std::erase_if(all, [&](ConvMethod method) { return !offers(method, geometry); });
   std::swap(all[0], *std::ranges::find(all, best_method(geometry)));
   return all;
@@ -128,14 +140,16 @@ void Convolution::run_part(const float* images, const Geometry& geometry, Interv
                            const Epilogue& epilogue, ThreadPool& pool) const {
   if (!is_depthwise())
     return multiply(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], epilogue, pool);
-  depthwise({pixels_of(images, filter_.groups), geometry, depthwise_, 1, 1, pixels, epilogue.simplified()}, pool);
+  depthwise({pixels_of(images, filter_.groups), geometry, depthwise_, 1, 1, pixels, epilogue.simplified()},
+            pool);
 }
 
 void Convolution::run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                              ThreadPool& pool) const {
   const Rows pixels{images, filter_.groups * filter_.inputs};
   const int64_t count = geometry.pixels();
-  if (filter_.groups == 1) return multiply(patches_of(pixels, geometry, {0, count}), *groups_[0], epilogue, pool);
+  if (filter_.groups == 1)
+    return multiply(patches_of(pixels, geometry, {0, count}), *groups_[0], epilogue, pool);
   constexpr int64_t kMostPixels = 192;
   constexpr int64_t kFewestPixels = 24;
   // Even parts, so that none has so few rows that it sums in another order.
@@ -154,9 +168,14 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
                                 ThreadPool& pool) const {
   const int64_t copies = filter_.outputs;
   if (copies == 1 || filter_.inputs > 1) {
-    return depthwise(
-        {pixels_of(images, filter_.groups * filter_.inputs), geometry, depthwise_, filter_.inputs, filter_.outputs, {0, geometry.pixels()}, epilogue},
-        pool);
+    return depthwise({pixels_of(images, filter_.groups * filter_.inputs),
+                      geometry,
+                      depthwise_,
+                      filter_.inputs,
+                      filter_.outputs,
+                      {0, geometry.pixels()},
+                      epilogue},
+                     pool);
   }
   const int64_t count =
       geometry.batch * geometry.z.input * geometry.y.input * geometry.x.input * filter_.groups;
@@ -164,7 +183,14 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
   pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
   });
-  depthwise({pixels_of(repeated.as<float>(), filter_.groups * copies), geometry, depthwise_, 1, 1, {0, geometry.pixels()}, epilogue}, pool);
+  depthwise({pixels_of(repeated.as<float>(), filter_.groups * copies),
+             geometry,
+             depthwise_,
+             1,
+             1,
+             {0, geometry.pixels()},
+             epilogue},
+            pool);
 }
 
 void Convolution::run_winograd(ConvMethod method, const float* images, const Geometry& geometry,
@@ -174,14 +200,15 @@ void Convolution::run_winograd(ConvMethod method, const float* images, const Geo
   const WinogradWeights& weights = [&]() -> const WinogradWeights& {
     std::list<WinogradWeights>& all = transformed_->weights;
     const std::scoped_lock making(transformed_->making);
-    if (const auto found = std::ranges::find(all, kind, &WinogradWeights::kind); found != all.end()) return *found;
+    if (const auto found = std::ranges::find(all, kind, &WinogradWeights::kind); found != all.end())
+      return *found;
     WinogradWeights made(kind, *groups_[0], filter_.inputs, half_, pool);
     const BriefLock lock;
     return all.emplace_back(std::move(made));
   }();
   const auto directly = [&](Interval pixels, Interval columns) {
-    multiply_part(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], {0, pixels.size()}, columns,
-                     epilogue.from(pixels.begin, 0));
+    multiply_part(patches_of({images, filter_.inputs}, geometry, pixels), *groups_[0], {0, pixels.size()},
+                  columns, epilogue.from(pixels.begin, 0));
   };
   winograd({images, filter_.inputs, geometry, weights, epilogue, directly}, pool);
 }

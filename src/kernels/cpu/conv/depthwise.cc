@@ -21,6 +21,8 @@ namespace {
 constexpr int kRun = 7;
 /// Few enough that the input rows of a window stay in the first cache.
 constexpr int64_t kBandChannels = 64;
+/// As many as are finished together.
+constexpr int64_t kRunSums = kBandChannels * kRun * 8;
 
 /// If so, the fast kernels take a last part of a vector too.
 constexpr bool kMasksAreFree = HWY_TARGET <= HWY_AVX3;
@@ -36,7 +38,7 @@ struct InputRow {
   int64_t weights;
 };
 
-/// Up to kRun output pixels of a row, over a band of channels.
+/// Some output pixels of a row, over a band of channels.
 struct Run {
   const DepthwiseCall& call;
   int64_t pixel_stride;
@@ -65,7 +67,8 @@ struct Run {
 HWY_INLINE Ints load_bytes(const std::byte* from, int64_t count) {
   const hn::Rebind<uint8_t, IntTag> tag;
   const auto* bytes = reinterpret_cast<const uint8_t*>(from);
-  if constexpr (kMasksAreFree) return hn::PromoteTo(IntTag(), hn::MaskedLoad(hn::FirstN(tag, count), tag, bytes));
+  if constexpr (kMasksAreFree)
+    return hn::PromoteTo(IntTag(), hn::MaskedLoad(hn::FirstN(tag, count), tag, bytes));
   if (count == kFloatLanes) return hn::PromoteTo(IntTag(), hn::LoadU(tag, bytes));
   uint8_t lanes[kFloatLanes] = {};
   std::copy_n(bytes, count, lanes);
@@ -89,7 +92,8 @@ class Lanes {
 
   /// Gives load(offset), for the pixel that lies so many elements along the row.
   HWY_INLINE auto reader(const InputRow& row) const {
-    const float* pixels = reinterpret_cast<const float*>(row.pixels) + (kInput == Input::Byte ? 0 : first_input_);
+    const float* pixels =
+        reinterpret_cast<const float*>(row.pixels) + (kInput == Input::Byte ? 0 : first_input_);
     if constexpr (kInput == Input::Group) {
       const auto places =
           hn::IndicesFromVec(FloatTag(), hn::Add(group_starts_, hn::Set(IntTag(), row.channel)));
@@ -110,7 +114,7 @@ class Lanes {
     }
   }
 
-  HWY_INLINE void store(const Floats (&sums)[kRun], int64_t pixels) const {
+  HWY_INLINE void store(const Floats (&sums)[kRun], int64_t first, int64_t pixels) const {
     const auto own = [&](const float* by_channel) HWY_ATTR {
       return kMayBePart ? load_first(by_channel + channel_, count_) : load_floats(by_channel + channel_);
     };
@@ -118,10 +122,11 @@ class Lanes {
     const Floats scale = kInput == Input::Byte ? own(run_.call.images.quantised.scales) : splat(1);
     const Floats low = splat(run_.low);
     const Floats high = splat(run_.high);
-    const OutputRows to{run_.to.data + (channel_ - run_.channels.begin), run_.to.stride};
+    const OutputRows to{run_.to.row(first) + (channel_ - run_.channels.begin), run_.to.stride};
     UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
       if (i >= pixels) continue;
-      const Floats value = at_most(at_least(kInput == Input::Byte ? hn::MulAdd(sums[i], scale, bias) : sums[i] + bias, low), high);
+      const Floats value = at_most(
+          at_least(kInput == Input::Byte ? hn::MulAdd(sums[i], scale, bias) : sums[i] + bias, low), high);
       kMayBePart ? store_first(value, to.row(i), count_) : store_floats(value, to.row(i));
     }
   }
@@ -135,50 +140,63 @@ class Lanes {
   Ints group_starts_ = hn::Zero(IntTag());
 };
 
-/// Loads each input once for all the outputs that it touches.
+/// Loads each input once for all the outputs that it touches. If it is clipped, `pixels` are kRun at most and
+/// `inside` has a bit for each input that is no padding; else they are a multiple of kRun.
 template <Input kInput, int kSize, int kStride, bool kClipped>
-HWY_NOINLINE HWY_FLATTEN void convolve_sliding(const Run& run, uint32_t inside) {
+HWY_NOINLINE HWY_FLATTEN void convolve_sliding(const Run& run, Interval pixels, uint32_t inside) {
   constexpr int kSpan = (kRun - 1) * kStride + kSize;
   const int64_t pixel_stride = run.pixel_stride * run.step;
   const int64_t tap_stride = run.tap_stride<kInput>();
-  const int64_t start = run.call.geometry.x.position(run.first, 0) * run.pixel_stride;
-  for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
-    const float* panel = run.weights_of(channel);
-    const Lanes<kInput, kMasksAreFree> lanes(run, channel);
-    Floats sums[kRun];
-    UNBENT_UNROLLED for (Floats& sum : sums) sum = splat(0);
-    for (const InputRow& row : run.rows) {
-      Floats taps[kSize];
-      UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) taps[tap] =
-          load_floats(panel + row.weights + tap * tap_stride);
-      const auto load = lanes.reader(row);
-      UNBENT_UNROLLED for (int column = 0; column < kSpan; ++column) {
-        if (kClipped && HWY_UNLIKELY((inside >> column & 1) == 0)) continue;
-        const Floats value = load(start + column * pixel_stride);
-        UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) {
-          const int i = (column - tap) / kStride;
-          if (column >= tap && (column - tap) % kStride == 0 && i < kRun)
-            add_product(value, taps[tap], sums[i]);
+  for (int64_t first = pixels.begin; first < pixels.end; first += kRun) {
+    const int64_t start = run.call.geometry.x.position(run.first + first * run.step, 0) * run.pixel_stride;
+    for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
+      const float* panel = run.weights_of(channel);
+      const Lanes<kInput, kMasksAreFree> lanes(run, channel);
+      Floats sums[kRun];
+      UNBENT_UNROLLED for (Floats& sum : sums) sum = splat(0);
+      for (const InputRow& row : run.rows) {
+        Floats taps[kSize];
+        UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) taps[tap] =
+            load_floats(panel + row.weights + tap * tap_stride);
+        const auto load = lanes.reader(row);
+        UNBENT_UNROLLED for (int column = 0; column < kSpan; ++column) {
+          if (kClipped && HWY_UNLIKELY((inside >> column & 1) == 0)) continue;
+          const Floats value = load(start + column * pixel_stride);
+          UNBENT_UNROLLED for (int tap = 0; tap < kSize; ++tap) {
+            const int i = (column - tap) / kStride;
+            if (column >= tap && (column - tap) % kStride == 0 && i < kRun)
+              add_product(value, taps[tap], sums[i]);
+          }
         }
       }
+      lanes.store(sums, first, kClipped ? pixels.size() : kRun);
     }
-    lanes.store(sums, kClipped ? run.count : kRun);
   }
 }
 
 template <Input kInput, int kSize, int kStride>
 void convolve_fixed(const Run& run) {
   const WindowAxis& x = run.call.geometry.x;
-  const int64_t span = (run.count - 1) * kStride + kSize;
-  const Interval inside = steps_within(x.position(run.first, 0), run.step, span, x.input);
-  if (run.count == kRun && inside.size() == span)
-    return convolve_sliding<kInput, kSize, kStride, false>(run, 0);
-  convolve_sliding<kInput, kSize, kStride, true>(run, (1U << inside.end) - (1U << inside.begin));
+  const auto span_of = [](int64_t pixels) { return (pixels - 1) * kStride + kSize; };
+  const Interval inside = steps_within(x.position(run.first, 0), run.step, span_of(run.count), x.input);
+  for (int64_t first = 0, end = 0; first < run.count; first = end) {
+    const Interval own{inside.begin - first * kStride, inside.end - first * kStride};
+    if (own.begin <= 0 && own.end >= span_of(kRun)) {
+      end = first + ((own.end - kSize) / kStride + 1) / kRun * kRun;
+      convolve_sliding<kInput, kSize, kStride, false>(run, {first, end}, 0);
+    } else {
+      end = std::min(first + kRun, run.count);
+      const auto below = [&](int64_t place) {
+        return (1U << std::clamp<int64_t>(place, 0, span_of(kRun))) - 1;
+      };
+      convolve_sliding<kInput, kSize, kStride, true>(run, {first, end}, below(own.end) - below(own.begin));
+    }
+  }
 }
 
 /// Any window.
 template <Input kInput, bool kMayBePart>
-HWY_FLATTEN void convolve_any(const Run& run) {
+HWY_FLATTEN void convolve_few(const Run& run, int64_t first) {
   const WindowAxis& x = run.call.geometry.x;
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
     const float* panel = run.weights_of(channel);
@@ -198,7 +216,7 @@ HWY_FLATTEN void convolve_any(const Run& run) {
       for (int64_t tap = 0; tap < x.size; ++tap) {
         if (HWY_UNLIKELY(++terms % kSumRun == 0)) end_run();
         const Floats weight = load_floats(panel + row.weights + tap * run.tap_stride<kInput>());
-        const int64_t start = x.position(run.first, tap);
+        const int64_t start = x.position(run.first + first * run.step, tap);
         UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
           const int64_t column = start + i * x.stride * run.step;
           if (static_cast<uint64_t>(column) < static_cast<uint64_t>(x.input))
@@ -207,8 +225,13 @@ HWY_FLATTEN void convolve_any(const Run& run) {
       }
     }
     end_run();
-    lanes.store(totals, run.count);
+    lanes.store(totals, first, run.count - first);
   }
+}
+
+template <Input kInput, bool kMayBePart>
+void convolve_any(const Run& run) {
+  for (int64_t first = 0; first < run.count; first += kRun) convolve_few<kInput, kMayBePart>(run, first);
 }
 
 using Convolve = void(const Run&);
@@ -237,7 +260,9 @@ Kernels kernels_for(const WindowAxis& x) {
 
 template <Input kInput>
 Kernels kernels_for(const WindowAxis& x) {
-  return x.size == 7 ? kernels_for<kInput, 7>(x) : x.size == 5 ? kernels_for<kInput, 5>(x) : kernels_for<kInput, 3>(x);
+  return x.size == 7   ? kernels_for<kInput, 7>(x)
+         : x.size == 5 ? kernels_for<kInput, 5>(x)
+                       : kernels_for<kInput, 3>(x);
 }
 
 Kernels choose_kernels(const DepthwiseCall& call) {
@@ -254,7 +279,7 @@ void finish_run(Convolve* convolve, Run& run, const Epilogue& epilogue) {
     run.high = epilogue.high;
     return convolve(run);
   }
-  HWY_ALIGN float sums[kRun * kBandChannels];
+  HWY_ALIGN float sums[kRunSums];
   run.to = {sums, run.channels.size()};
   run.low = -kInfinity;
   run.high = kInfinity;
@@ -283,6 +308,7 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
     if (!kMasksAreFree && count > kFloatLanes) count -= count % kFloatLanes;
     run.channels = {channel, channel + count};
     Convolve* convolve = count % kFloatLanes == 0 ? kernels.for_vectors : kernels.for_parts;
+    const int64_t longest = kRunSums / count / kRun * kRun;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       InputRow* last = table.as<InputRow>();
       geometry.for_each_input_row(geometry.line(line), [&](int64_t tap, int64_t pixel) {
@@ -294,10 +320,10 @@ void convolve_lines(const DepthwiseCall& call, Interval lines, Interval channels
       const int64_t end = std::min(call.pixels.end - line * width, width);
       for (int64_t phase = begin; phase < begin + run.step; ++phase) {
         int64_t left = run.step == 1 ? end - phase : ceil_div(end - phase, run.step);
-        for (run.first = phase; left > 0; run.first += kRun * run.step, left -= kRun) {
+        for (run.first = phase; left > 0; run.first += longest * run.step, left -= longest) {
           const int64_t pixel = line * width + run.first - call.pixels.begin;
-          run.count = std::min<int64_t>(kRun, left);
-          meter.add(call.weights.depth());
+          run.count = std::min(longest, left);
+          meter.add(call.weights.depth() * run.count);
           finish_run(convolve, run, call.epilogue.from(pixel, channel).every(run.step));
         }
       }

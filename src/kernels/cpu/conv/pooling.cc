@@ -95,9 +95,9 @@ float counted_taps(Pooling kind, const WindowAxis& axis, int64_t index) {
   return static_cast<float>((kind == Pooling::AverageWithPads ? padded : axis.taps_inside(index)).size());
 }
 
-/// Pools a line in two steps, along whole rows of floats: over its input rows, and then along x at every place,
-/// of which those at a stride are kept. That fills vectors however few the channels, and shares the first step
-/// between windows that overlap.
+/// Pools a line in two steps, along whole rows of floats: over its input rows, and then along x at every
+/// place, of which those at a stride are kept. That fills vectors however few the channels, and shares the
+/// first step between windows that overlap.
 template <bool kMax>
 class LinePooler {
  public:
@@ -121,7 +121,8 @@ class LinePooler {
     std::fill(joined + inside_.end * channels_, joined + width_ * channels_, kNeutral);
     for_vectors(inside_.size() * channels_, [&](int64_t i, auto part) HWY_ATTR {
       Floats result = splat(kNeutral);
-      for (const float* row : rows) result = join<kMax>(result, part.load(row + (start_ + inside_.begin) * channels_ + i));
+      for (const float* row : rows)
+        result = join<kMax>(result, part.load(row + (start_ + inside_.begin) * channels_ + i));
       part.store(result, joined + inside_.begin * channels_ + i);
     });
     float* pooled = x_.stride == 1 ? out : joined;
@@ -133,7 +134,8 @@ class LinePooler {
     });
     const int64_t pixel = channels_ * int64_t{sizeof(float)};
     if (x_.stride > 1)
-      copy_runs({memory_.as<std::byte>(), x_.stride * pixel}, count_, pixel, {reinterpret_cast<std::byte*>(out), pixel});
+      copy_runs({memory_.as<std::byte>(), x_.stride * pixel}, count_, pixel,
+                {reinterpret_cast<std::byte*>(out), pixel});
     for_vectors(kMax ? 0 : count_ * channels_, [&](int64_t i, auto part) HWY_ATTR {
       part.store(part.load(out + i) / (part.load(divisors() + i) * splat(counted_rows)), out + i);
     });
@@ -160,8 +162,10 @@ void pool_lines_of(Pooling kind, const float* images, int64_t channels, const Ge
   for (int64_t index = lines.begin; index < lines.end; ++index) {
     const Line line = geometry.line(index);
     const float** last = table.as<const float*>();
-    geometry.for_each_input_row(line, [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
-    pooler.run({table.as<const float*>(), last}, counted_taps(kind, geometry.z, line.z) * counted_taps(kind, geometry.y, line.y),
+    geometry.for_each_input_row(line,
+                                [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
+    pooler.run({table.as<const float*>(), last},
+               counted_taps(kind, geometry.z, line.z) * counted_taps(kind, geometry.y, line.y),
                out + (index * geometry.x.output + outputs.begin) * channels);
   }
 }
@@ -171,7 +175,8 @@ void pool_lines_of(Pooling kind, const float* images, int64_t channels, const Ge
 /// The same outputs of some lines.
 void pool_lines(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
                 Interval lines, Interval outputs) {
-  (kind == Pooling::Max ? pool_lines_of<true> : pool_lines_of<false>)(kind, images, channels, geometry, out, lines, outputs);
+  (kind == Pooling::Max ? pool_lines_of<true> : pool_lines_of<false>)(kind, images, channels, geometry, out,
+                                                                      lines, outputs);
 }
 
 void pool_pixels(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
@@ -211,7 +216,8 @@ void pool_windows(Pooling kind, const float* images, int64_t channels, const Geo
   // Longer sums are taken in halves.
   constexpr int64_t kWidestWindow = 64;
   constexpr int64_t kFewChannels = 16;
-  const bool is_small = std::max({geometry.z.size * geometry.y.size, x.size * x.dilation, x.stride}) <= kWidestWindow;
+  const bool is_small =
+      std::max({geometry.z.size * geometry.y.size, x.size * x.dilation, x.stride}) <= kWidestWindow;
   if (is_small && (x.stride == 1 || channels * x.stride <= 2 * kFewChannels)) {
     constexpr int64_t kFloatsInCache = 4096;
     const int64_t piece = std::max(kFloatsInCache / (channels * x.stride), 4 * x.size);
@@ -221,7 +227,8 @@ void pool_windows(Pooling kind, const float* images, int64_t channels, const Geo
     pool.for_each(ceil_div(lines, grain) * pieces, [&](int64_t task) {
       const int64_t line = task / pieces * grain;
       const int64_t first = task % pieces * piece;
-      UNBENT_DISPATCH(pool_lines)(kind, images, channels, geometry, out, {line, std::min(line + grain, lines)},
+      UNBENT_DISPATCH(pool_lines)(kind, images, channels, geometry, out,
+                                  {line, std::min(line + grain, lines)},
                                   {first, std::min(first + piece, x.output)});
     });
     return;

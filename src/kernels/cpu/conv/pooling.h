@@ -19,7 +19,7 @@ void pool_windows(Pooling kind, const float* images, int64_t channels, const Geo
                   ThreadPool& pool);
 
 /// The same for the largest of some bytes.
-void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels, const Geometry& geometry, uint8_t* out,
-                        ThreadPool& pool);
+void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels, const Geometry& geometry,
+                        uint8_t* out, ThreadPool& pool);
 
 }  // namespace unbent::kernels

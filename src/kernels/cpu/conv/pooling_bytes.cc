@@ -9,10 +9,11 @@ namespace {
 
 using Bytes = uint8_t __attribute__((vector_size(16)));
 
-/// Of `count` pixels that are `step` bytes apart in each row. `flip` makes signed bytes sort as unsigned ones.
+/// Of `count` pixels that are `step` bytes apart in each row. `flip` makes signed bytes sort as unsigned
+/// ones.
 template <class Chunk>
-void pool_chunk(std::span<const uint8_t* const> rows, int64_t offset, int64_t step, int64_t count, uint8_t flip,
-                uint8_t* out) {
+void pool_chunk(std::span<const uint8_t* const> rows, int64_t offset, int64_t step, int64_t count,
+                uint8_t flip, uint8_t* out) {
   Chunk largest{};
   for (const uint8_t* row : rows) {
     for (int64_t i = 0; i < count; ++i) {
@@ -28,8 +29,8 @@ void pool_chunk(std::span<const uint8_t* const> rows, int64_t offset, int64_t st
 
 }  // namespace
 
-void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels, const Geometry& geometry, uint8_t* out,
-                        ThreadPool& pool) {
+void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels, const Geometry& geometry,
+                        uint8_t* out, ThreadPool& pool) {
   constexpr int64_t kCellsPerTask = 1 << 17;
   constexpr int64_t kChunk = sizeof(Bytes);
   if (channels == 0 || geometry.pixels() == 0) return;
@@ -37,11 +38,13 @@ void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels,
   const uint8_t flip = is_signed ? 0x80 : 0;
   const int64_t grain = kCellsPerTask / channels / x.output / geometry.z.size / geometry.y.size / x.size + 1;
   pool.for_ranges(geometry.lines(), grain, [&](int64_t begin, int64_t end) {
-    const Scratch table(std::min(geometry.z.size, geometry.z.input) * std::min(geometry.y.size, geometry.y.input) * sizeof(uint8_t*));
+    const Scratch table(std::min(geometry.z.size, geometry.z.input) *
+                        std::min(geometry.y.size, geometry.y.input) * sizeof(uint8_t*));
     WorkMeter meter;
     for (int64_t line = begin; line < end; ++line) {
       const uint8_t** last = table.as<const uint8_t*>();
-      geometry.for_each_input_row(geometry.line(line), [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
+      geometry.for_each_input_row(
+          geometry.line(line), [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
       const std::span rows(table.as<const uint8_t*>(), last);
       for (int64_t index = 0; index < x.output; ++index) {
         const Interval taps = x.taps_inside(index);
@@ -49,7 +52,8 @@ void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels,
         uint8_t* pixel = out + (line * x.output + index) * channels;
         meter.add(std::ssize(rows) * taps.size());
         if (channels < kChunk) {
-          for (int64_t c = 0; c < channels; ++c) pool_chunk<uint8_t>(rows, start + c, x.dilation * channels, taps.size(), flip, pixel + c);
+          for (int64_t c = 0; c < channels; ++c)
+            pool_chunk<uint8_t>(rows, start + c, x.dilation * channels, taps.size(), flip, pixel + c);
           continue;
         }
         // A last part of a chunk overlaps the one before it.

@@ -29,6 +29,12 @@ Interval sources_of(const WindowAxis& axis, Interval outputs) {
 /// Adds each row, times `factors` if there are any.
 void add_rows(Rows from, const float* factors, int64_t rows, int64_t count, OutputRows to) {
   if (factors == nullptr && from.stride == count && to.stride == count) count *= std::exchange(rows, 1);
+  if (factors == nullptr && count < kQuad) {
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t row = 0; row < rows; ++row) to.row(row)[i] += from.row(row)[i];
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
     const float* added = from.row(row);
     float* sums = to.row(row);
@@ -60,7 +66,8 @@ struct Band {
     const auto add = [&](Interval inputs, int64_t k, int64_t taps) {
       if (inputs.size() <= 0) return;
       const int64_t tap = first_tap + k;
-      add_rows(sources.from(first_pixel + inputs.begin - first_input, factors.data != nullptr ? 0 : tap * channels),
+      add_rows(sources.from(first_pixel + inputs.begin - first_input,
+                            factors.data != nullptr ? 0 : tap * channels),
                factors.from(tap, 0).data, inputs.size(), taps * channels,
                {sums + (x.position(inputs.begin, k) - outputs.begin) * channels, x.stride * channels});
     };
@@ -82,9 +89,11 @@ struct Band {
     constexpr int64_t kFloatsInCache = 4096;
     const WindowAxis& y = geometry.y;
     const WindowAxis& x = geometry.x;
-    const int64_t longest = ceil_div(kFloatsInCache, channels);
-    const Scratch scratch(longest * channels * sizeof(float));
+    const int64_t longest = std::min({ceil_div(kFloatsInCache, channels), x.output, pixels.size()});
+    const Scratch scratch(2 * longest * channels * sizeof(float));
     const OutputRows sums{scratch.as<float>(), channels};
+    const OutputRows biases = sums.from(longest, 0);
+    if (epilogue.bias != nullptr) copy_matrix({epilogue.bias, 0}, longest, channels, biases);
     WorkMeter meter;
     for (int64_t pixel = pixels.begin, count = 0; pixel < pixels.end; pixel += count) {
       const Line line = geometry.line(pixel / x.output);
@@ -98,13 +107,13 @@ struct Band {
                         sums.data);
         });
       });
-      if (epilogue.bias != nullptr) add_rows({epilogue.bias, 0}, nullptr, count, channels, sums);
+      if (epilogue.bias != nullptr) add_rows({biases.data, channels}, nullptr, count, channels, sums);
       finish_rows(epilogue.from(pixel, 0), sums, count, channels);
     }
   }
 
   void gather(Interval pixels, const Epilogue& epilogue, ThreadPool& pool) const {
-    pool.for_ranges(pixels.size(), 4096 / channels + 1, [&](int64_t begin, int64_t end) {
+    pool.for_ranges(pixels.size(), 16384 / channels + 1, [&](int64_t begin, int64_t end) {
       gather({pixels.begin + begin, pixels.begin + end}, epilogue);
     });
   }
@@ -118,7 +127,8 @@ LeftOperand some_of(LeftOperand pixels, int64_t first, int64_t count) {
 
 /// Whether each output has one tap of one input.
 bool tiles_the_output(const WindowAxis& axis) {
-  return axis.size == axis.stride && axis.dilation == 1 && axis.pad_before == 0 && axis.output == axis.input * axis.size;
+  return axis.size == axis.stride && axis.dilation == 1 && axis.pad_before == 0 &&
+         axis.output == axis.input * axis.size;
 }
 
 /// For such windows: each product goes straight to its place.
@@ -133,22 +143,25 @@ void spread_pixels(const LeftOperand& pixels, const Geometry& geometry, const Pa
   for (int64_t tap = 0; epilogue.bias != nullptr && tap < geometry.taps(); ++tap)
     std::copy_n(epilogue.bias, channels, bias.as<float>() + tap * channels);
   const int64_t count = geometry.pixels() / geometry.taps();
-  const int64_t tasks = count < pool.size() * kPixelsInTask / 2 ? 1 : round_up(ceil_div(count, kPixelsInTask), pool.size());
+  const int64_t tasks =
+      count < pool.size() * kPixelsInTask / 2 ? 1 : round_up(ceil_div(count, kPixelsInTask), pool.size());
   // A lone task leaves the pool's threads to its product.
   pool.for_each(tasks, [&](int64_t task) {
     const Interval inputs{count * task / tasks, count * (task + 1) / tasks};
     const Scratch memory(inputs.size() * columns * sizeof(float));
     const OutputRows products{memory.as<float>(), columns};
     multiply(some_of(pixels, inputs.begin, inputs.size()), weights,
-             {.bias = epilogue.bias != nullptr ? bias.as<float>() : nullptr, .out = products}, tasks == 1 ? pool : ThreadPool::serial());
+             {.bias = epilogue.bias != nullptr ? bias.as<float>() : nullptr, .out = products},
+             tasks == 1 ? pool : ThreadPool::serial());
     for (int64_t pixel = inputs.begin, run = 0; pixel < inputs.end; pixel += run) {
       const int64_t line = pixel / x.input;
       run = std::min(inputs.end, (line + 1) * x.input) - pixel;
       for (int64_t tap = 0; tap < geometry.taps(); ++tap) {
         const int64_t slice = line / y.input * geometry.z.size + tap / x.size / y.size;
         const int64_t row = slice * y.output + y.position(line % y.input, tap / x.size % y.size);
-        finish_rows(epilogue.from(row * x.output + x.position(pixel % x.input, tap % x.size), 0).every(x.size),
-                    products.from(pixel - inputs.begin, tap * channels), run, channels);
+        finish_rows(
+            epilogue.from(row * x.output + x.position(pixel % x.input, tap % x.size), 0).every(x.size),
+            products.from(pixel - inputs.begin, tap * channels), run, channels);
       }
     }
   });
@@ -204,7 +217,8 @@ void convolve_transposed(const LeftOperand& pixels, const Geometry& geometry, co
   });
 }
 
-TransposedConvolution::TransposedConvolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool)
+TransposedConvolution::TransposedConvolution(const Filter& filter, const float* scales,
+                                             const Shortcuts& shortcuts, ThreadPool& pool)
     : filter_(filter) {
   filter_.weights = nullptr;
   if (filter.inputs == 1 && filter.outputs == 1) {
@@ -251,8 +265,8 @@ void TransposedConvolution::run(const float* images, const Geometry& geometry, c
     return;
   }
   pool.for_each(filter_.groups, [&](int64_t group) {
-    convolve_transposed(LeftOperand::of(pixels.from(0, group * filter_.inputs), 0), geometry, *weights_[group],
-                        epilogue.from(0, group * filter_.outputs), pool);
+    convolve_transposed(LeftOperand::of(pixels.from(0, group * filter_.inputs), 0), geometry,
+                        *weights_[group], epilogue.from(0, group * filter_.outputs), pool);
   });
 }
 

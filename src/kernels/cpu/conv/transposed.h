@@ -13,7 +13,8 @@ void convolve_transposed(const LeftOperand& pixels, const Geometry& geometry, co
 class TransposedConvolution {
  public:
   /// Weights are [groups * inputs, outputs, taps]; each output channel is multiplied by its scale, if any.
-  TransposedConvolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts, ThreadPool& pool);
+  TransposedConvolution(const Filter& filter, const float* scales, const Shortcuts& shortcuts,
+                        ThreadPool& pool);
 
   std::string_view format() const { return weights_.empty() ? "float32" : weights_[0]->name(); }
 

@@ -112,7 +112,8 @@ HWY_INLINE void transform_square(Load load, Store store) {
     Floats to[kRows.second];
     UNBENT_UNROLLED for (int row = 0; row < kRows.first; ++row) from[row] = halfway[row][column];
     down(from, to);
-    UNBENT_UNROLLED for (int row = 0; row < kRows.second; ++row) store(row * kColumns.second + column, to[row]);
+    UNBENT_UNROLLED for (int row = 0; row < kRows.second; ++row)
+        store(row * kColumns.second + column, to[row]);
   }
 }
 

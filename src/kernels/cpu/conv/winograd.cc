@@ -51,11 +51,12 @@ class InputTransform {
   explicit InputTransform(const WinogradCall& call) : call_(call), zeros_(call.channels * sizeof(float)) {
     std::fill_n(zeros_.as<float>(), call.channels, 0.0F);
     for (int cell = 0; cell < kCells; ++cell)
-      inner_offsets_[cell] = (cell / kWidth * call.geometry.x.input + cell % kWidth) * call.channels * kWordBytes;
+      inner_offsets_[cell] =
+          (cell / kWidth * call.geometry.x.input + cell % kWidth) * call.channels * kWordBytes;
   }
 
-  /// Tells whether the cells resolve every window of the square. The four corner cells between them hold every
-  /// pixel, and each window holds one of the four middle pixels.
+  /// Tells whether the cells resolve every window of the square. The four corner cells between them hold
+  /// every pixel, and each window holds one of the four middle pixels.
   HWY_NOINLINE HWY_FLATTEN bool run(const Square& square, OutputRows cells) {
     constexpr float kFarFromOverflow = 1e30F;
     const Geometry& geometry = call_.geometry;
@@ -71,7 +72,8 @@ class InputTransform {
       for (int64_t next = 0; next < channels; next += kFloatLanes) {
         const int64_t channel = std::min(next, channels - kFloatLanes);
         const auto pixel = [first = corner + channel * kWordBytes, offsets = offsets](int64_t cell) HWY_ATTR {
-          return load_floats(reinterpret_cast<const float*>(first + offsets[cell]));  // NOLINT(*-no-int-to-ptr)
+          return load_floats(
+              reinterpret_cast<const float*>(first + offsets[cell]));  // NOLINT(*-no-int-to-ptr)
         };
         const OutputRows to{cells.data + channel, cells.stride};
         transform_square<Transforms<kDown>::input, Transforms<kAcross>::input>(
@@ -90,7 +92,8 @@ class InputTransform {
     for (int64_t i = 0; i < geometry.z.size; ++i) {
       for (int64_t j = 0; j < (kDown == 1 ? geometry.y.size : 1); ++j) {
         for (int64_t k = 0; k < (kAcross == 1 ? geometry.x.size : 1); ++k)
-          transform_layer(geometry.z.position(square.z, i), geometry.y.position(square.y, j), geometry.x.position(square.x, k));
+          transform_layer(geometry.z.position(square.z, i), geometry.y.position(square.y, j),
+                          geometry.x.position(square.x, k));
       }
     }
     const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(IntTag(), mix)));
@@ -102,7 +105,8 @@ class InputTransform {
 
  private:
   /// An address, and the bytes from there to each pixel of the layer that starts here. Padding is zeros.
-  HWY_INLINE std::pair<uintptr_t, const uintptr_t*> find_pixels(int64_t image, int64_t z, int64_t y, int64_t x) {
+  HWY_INLINE std::pair<uintptr_t, const uintptr_t*> find_pixels(int64_t image, int64_t z, int64_t y,
+                                                                int64_t x) {
     const Geometry& geometry = call_.geometry;
     const int64_t pixel = ((image * geometry.z.input + z) * geometry.y.input + y) * geometry.x.input + x;
     const uintptr_t corner = reinterpret_cast<uintptr_t>(call_.images) + pixel * call_.channels * kWordBytes;
@@ -165,11 +169,13 @@ HWY_NOINLINE HWY_FLATTEN void finish_square(const WinogradCall& call, const Squa
         [=](int pixel, Floats value) HWY_ATTR { store_floats(value + added, sums.row(pixel) + lane); });
   }
   const Epilogue& epilogue = call.epilogue;
-  const bool is_rare = epilogue.gate.data != nullptr || epilogue.out.conversion != nullptr;
-  if (!is_rare && !epilogue.is_simple()) activate_span(epilogue.activation, room, room, kDown * kAcross * sums.stride);
+  const bool is_rare = epilogue.is_elaborate();
+  if (!is_rare && !epilogue.is_simple())
+    activate_span(epilogue.activation, room, room, kDown * kAcross * sums.stride);
   for_each_row<kDown, kAcross>(call.geometry, square, 1, [&](int64_t row, Interval pixels) HWY_ATTR {
     if (!is_rare) return store_pixels(epilogue, {sums.row(row * kAcross), sums.stride}, pixels, columns);
-    finish_rows(epilogue.from(pixels.begin, columns.begin), sums.from(row * kAcross, 0), pixels.size(), columns.size());
+    finish_rows(epilogue.from(pixels.begin, columns.begin), sums.from(row * kAcross, 0), pixels.size(),
+                columns.size());
   });
 }
 
@@ -185,8 +191,9 @@ class Task {
         method_(first_cell_.method({}, most)),
         row_words_(method_.row_room > 0 ? method_.row_room / kWordBytes : depth_),
         cell_words_(odd_lines(most * row_words_)),
-        width_(call.weights.kind.fresh ? kPanelWidth
-                                       : method_.tile->form_for(std::min(columns.size(), method_.tile->columns)).columns),
+        width_(call.weights.kind.fresh
+                   ? kPanelWidth
+                   : method_.tile->form_for(std::min(columns.size(), method_.tile->columns)).columns),
         squares_(most * sizeof(Square)),
         inputs_(kCells * cell_words_ * kWordBytes),
         products_(std::max(most * odd_lines(kCells * width_), kCells * odd_lines(depth_)) * kWordBytes) {}
@@ -200,7 +207,8 @@ class Task {
       float bias[Tile::kMostColumns] = {};
       if (call_.epilogue.bias != nullptr) std::copy_n(call_.epilogue.bias + first, panel.size(), bias);
       for (int64_t i = 0; i < count_; ++i)
-        finish_square<kDown, kAcross>(call_, squares_.as<Square>()[i], {products.row(i), width_}, bias, panel);
+        finish_square<kDown, kAcross>(call_, squares_.as<Square>()[i], {products.row(i), width_}, bias,
+                                      panel);
     }
   }
 
@@ -227,8 +235,9 @@ class Task {
       Square refused = square;
       const auto compute_refused = [&] {
         if (refused.x == square.x) return;
-        for_each_row<kDown, kAcross>(geometry, refused, (square.x - refused.x) / kAcross,
-                                     [&](int64_t /*row*/, Interval pixels) { call_.directly(pixels, columns_); });
+        for_each_row<kDown, kAcross>(
+            geometry, refused, (square.x - refused.x) / kAcross,
+            [&](int64_t /*row*/, Interval pixels) { call_.directly(pixels, columns_); });
       };
       for (; index < range.end && square.x < geometry.x.output; ++index, square.x += kAcross) {
         if (!take(transform, square)) continue;
@@ -247,13 +256,15 @@ class Task {
     int64_t refused[kCells];
     return transform.run(square, cells) &&
            first_cell_.prepare_rows(LeftOperand::of(Rows{cells.data, cells.stride}, kCells), {0, kCells},
-                                    {reinterpret_cast<std::byte*>(rows.data), rows.stride * kWordBytes}, refused) == 0;
+                                    {reinterpret_cast<std::byte*>(rows.data), rows.stride * kWordBytes},
+                                    refused) == 0;
   }
 
   void multiply_cells(Interval panel, OutputRows products) const {
     const Rows inputs{inputs_.as<float>(), cell_words_};
     if (call_.weights.kind.fresh) {
-      return multiply_fresh(inputs, count_, depth_, reinterpret_cast<const float*>(first_cell_.panel(panel.begin)), products);
+      return multiply_fresh(inputs, count_, depth_,
+                            reinterpret_cast<const float*>(first_cell_.panel(panel.begin)), products);
     }
     const TileForm& form = method_.tile->form_for(panel.size());
     const Heights heights(count_, form.rows);
@@ -332,8 +343,7 @@ bool favours_fresh_weights(const Geometry& geometry, int64_t inputs, int64_t out
 void winograd(const WinogradCall& call, ThreadPool& pool) {
   const WinogradWeights& weights = call.weights;
   const Sides sides = weights.kind.sides;
-  static const int64_t kPer = getenv("SQ") ? atoi(getenv("SQ")) : kSquaresPerTask;
-  const int64_t per_task = (weights.kind.fresh ? 30 : kPer) * std::min(36 / sides.cells(), 4);
+  const int64_t per_task = kSquaresPerTask * std::min(36 / sides.cells(), 4);
   const int64_t depth = sides.cells() * std::ssize(weights.gains);
   const auto tile_of = [](const PackedWeights& some) { return some.method({}, TileForm::kMostRows).tile; };
   const Tile* tile = tile_of(weights.kind.fresh ? *weights.direct : *weights.cells[0]);

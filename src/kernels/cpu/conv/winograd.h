@@ -4,9 +4,10 @@
 #include "kernels/cpu/product/epilogue.h"
 #include "kernels/cpu/product/formats/scaled.h"
 
-// Winograd's method, along the last two axes where their windows are three wide and move by one. A *square* of
-// outputs, with a side of 2 or 4 along each such axis, takes a product for each of its *cells*: two more than
-// the side, along each. The taps along other axes are *layers*, which lie side by side with the channels.
+// Winograd's method, along the last two axes where their windows are three wide and move by one. A *square*
+// of outputs, with a side of 2 or 4 along each such axis, takes a product for each of its *cells*: two more
+// than the side, along each. The taps along other axes are *layers*, which lie side by side with the
+// channels.
 
 namespace unbent::kernels {
 
@@ -21,9 +22,12 @@ struct Sides {
   static constexpr int span_of(int side) { return side == 1 ? 1 : side + 2; }
 
   int cells() const { return span_of(down) * span_of(across); }
-  int64_t layers(const Geometry& geometry) const { return geometry.taps() / (down > 1 ? 3 : 1) / (across > 1 ? 3 : 1); }
+  int64_t layers(const Geometry& geometry) const {
+    return geometry.taps() / (down > 1 ? 3 : 1) / (across > 1 ? 3 : 1);
+  }
   int64_t squares(const Geometry& geometry) const {
-    return geometry.batch * geometry.z.output * ceil_div(geometry.y.output, down) * ceil_div(geometry.x.output, across);
+    return geometry.batch * geometry.z.output * ceil_div(geometry.y.output, down) *
+           ceil_div(geometry.x.output, across);
   }
   bool operator==(const Sides&) const = default;
 
@@ -45,7 +49,8 @@ struct WinogradWeights {
   };
 
   /// `direct` has rows of [taps, channels], is plain or scaled, and outlives these.
-  WinogradWeights(const Kind& kind, const PackedWeights& direct, int64_t channels, bool half, ThreadPool& pool);
+  WinogradWeights(const Kind& kind, const PackedWeights& direct, int64_t channels, bool half,
+                  ThreadPool& pool);
 
   Kind kind;
   const PackedWeights* direct;

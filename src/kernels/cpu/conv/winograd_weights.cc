@@ -63,7 +63,8 @@ struct Tap {
 };
 
 /// The weights as plain ones, which may lie in `memory`.
-Float32Weights plain_weights(const PackedWeights& weights, std::shared_ptr<std::byte>& memory, ThreadPool& pool) {
+Float32Weights plain_weights(const PackedWeights& weights, std::shared_ptr<std::byte>& memory,
+                             ThreadPool& pool) {
   const auto* scaled = dynamic_cast<const ScaledWeights*>(&weights);
   if (scaled == nullptr) return dynamic_cast<const Float32Weights&>(weights);
   const int64_t width = Float32Weights::panel_width();
@@ -111,8 +112,9 @@ WinogradWeights::WinogradWeights(const Kind& kind, const PackedWeights& direct, 
   const FloatSource next_cell{write_cell, depth, direct.columns()};
   const Tile* tile = &fastest_tile({depth, direct.columns()}, half);
   while (std::ssize(cells) < kind.sides.cells()) {
-    cells.push_back(tile->right == Right::Scaled ? ScaledWeights::pack(next_cell, gains, *tile, {}, pool)
-                                    : std::unique_ptr<PackedWeights>(std::make_unique<Float32Weights>(next_cell, pool)));
+    cells.push_back(tile->right == Right::Scaled
+                        ? ScaledWeights::pack(next_cell, gains, *tile, {}, pool)
+                        : std::unique_ptr<PackedWeights>(std::make_unique<Float32Weights>(next_cell, pool)));
     if (cells.back() != nullptr) continue;
     tile = &float_tile();
     cells.clear();

@@ -18,7 +18,7 @@ StepLoop find_quantisation_loop(DType /*from*/, DType /*to*/, bool /*divides*/) 
 #else
 namespace {
 
-HWY_INLINE auto low_bytes(hn::Vec<hn::RebindToUnsigned<FloatTag>> words) {
+HWY_INLINE auto low_bytes(hn::Vec<hn::RebindToUnsigned<FloatTag> > words) {
 #if HWY_TARGET <= HWY_AVX3
   // Highway takes several shuffles for it without VBMI.
   return hn::Vec128<uint8_t>{_mm512_maskz_cvtepi32_epi8(0xFFFF, words.raw)};

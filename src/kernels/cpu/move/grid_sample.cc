@@ -39,7 +39,9 @@ HWY_INLINE Floats within_period(Floats cells, int64_t period) {
   store_floats(cells, lanes);
   for (float& cell : lanes) {
     // The plain definition's cast saturates.
-    const int64_t whole = cell >= 0x1p63F ? INT64_MAX : cell < -0x1p63F ? INT64_MIN : static_cast<int64_t>(cell);
+    const int64_t whole = cell >= 0x1p63F   ? INT64_MAX
+                          : cell < -0x1p63F ? INT64_MIN
+                                            : static_cast<int64_t>(cell);
     cell = std::bit_cast<float>(static_cast<int32_t>((whole % period + period) % period));
   }
   return load_floats(lanes);
@@ -47,20 +49,23 @@ HWY_INLINE Floats within_period(Floats cells, int64_t period) {
 
 HWY_INLINE Taps<4> axis_taps(const GridMode& mode, Floats coordinate, int64_t size) {
   const Floats shifted = coordinate + splat(1);
-  const Floats position = mode.align_corners ? shifted * splat(0.5F) * splat(static_cast<float>(size - 1))
-                                             : (shifted * splat(static_cast<float>(size)) - splat(1)) * splat(0.5F);
+  const Floats position = mode.align_corners
+                              ? shifted * splat(0.5F) * splat(static_cast<float>(size - 1))
+                              : (shifted * splat(static_cast<float>(size)) - splat(1)) * splat(0.5F);
   const Floats whole = mode.taps == 1 ? hn::Round(position) : hn::Floor(position);
   const Floats known = hn::IfThenZeroElse(hn::IsNaN(whole), whole);
   const int64_t period = std::max<int64_t>(2 * (mode.align_corners ? size - 1 : size), 1);
-  const Ints first = mode.reflects
-                         ? hn::BitCast(IntTag(), within_period(known, period))
-                         : hn::ConvertTo(IntTag(), hn::Min(hn::Max(known, splat(-0x1.8p30F)), splat(0x1.8p30F)));
+  const Ints first =
+      mode.reflects ? hn::BitCast(IntTag(), within_period(known, period))
+                    : hn::ConvertTo(IntTag(), hn::Min(hn::Max(known, splat(-0x1.8p30F)), splat(0x1.8p30F)));
   Taps<4> taps;
   taps.count = mode.taps;
   for (int tap = 0; tap < mode.taps; ++tap) {
     const int offset = tap - (mode.taps - 1) / 2;
     const Floats distance = hn::Abs(splat(static_cast<float>(offset)) - (position - whole));
-    taps.weights[tap] = mode.taps == 1 ? splat(1) : mode.taps == 2 ? splat(1) - distance : cubic_weight(distance);
+    taps.weights[tap] = mode.taps == 1   ? splat(1)
+                        : mode.taps == 2 ? splat(1) - distance
+                                         : cubic_weight(distance);
     Ints cell = first + ints(offset);
     if (mode.reflects) {
       cell = hn::IfThenElse(hn::Lt(cell, ints(0)), cell + ints(period), cell);
@@ -90,14 +95,16 @@ HWY_INLINE void cross(Taps<kMostTaps>& taps, const Taps<4>& inner, int64_t size)
 }
 
 /// Lanes hold samples.
-HWY_INLINE void blend_few_channels(const Taps<kMostTaps>& taps, const float* image, int64_t channels, int64_t count,
-                                   float* out) {
+HWY_INLINE void blend_few_channels(const Taps<kMostTaps>& taps, const float* image, int64_t channels,
+                                   int64_t count, float* out) {
   for (int64_t channel = 0; channel < channels; ++channel) {
     Floats sum = splat(-0.0F);
     for (int tap = 0; tap < taps.count; ++tap) {
       const Ints pixel = taps.pixels[tap];
-      const Floats value = hn::GatherIndex(FloatTag(), image + channel, hn::Max(pixel, ints(0)) * ints(channels));
-      sum = hn::MulAdd(hn::IfThenZeroElse(hn::RebindMask(FloatTag(), hn::Lt(pixel, ints(0))), value), taps.weights[tap], sum);
+      const Floats value =
+          hn::GatherIndex(FloatTag(), image + channel, hn::Max(pixel, ints(0)) * ints(channels));
+      sum = hn::MulAdd(hn::IfThenZeroElse(hn::RebindMask(FloatTag(), hn::Lt(pixel, ints(0))), value),
+                       taps.weights[tap], sum);
     }
     if (channels == 1) return store_first(sum, out, count);
     HWY_ALIGN float sums[kFloatLanes];
@@ -107,8 +114,8 @@ HWY_INLINE void blend_few_channels(const Taps<kMostTaps>& taps, const float* ima
 }
 
 /// Lanes hold channels.
-HWY_INLINE void blend_pixels(const Taps<kMostTaps>& taps, const float* image, const float* zeros, int64_t channels,
-                             int64_t count, float* out) {
+HWY_INLINE void blend_pixels(const Taps<kMostTaps>& taps, const float* image, const float* zeros,
+                             int64_t channels, int64_t count, float* out) {
   HWY_ALIGN int32_t pixels[kMostTaps][kFloatLanes];
   HWY_ALIGN float weights[kMostTaps][kFloatLanes];
   for (int tap = 0; tap < taps.count; ++tap) {
@@ -117,10 +124,12 @@ HWY_INLINE void blend_pixels(const Taps<kMostTaps>& taps, const float* image, co
   }
   for (int64_t i = 0; i < count; ++i, out += channels) {
     const float* rows[kMostTaps];
-    for (int tap = 0; tap < taps.count; ++tap) rows[tap] = pixels[tap][i] < 0 ? zeros : image + pixels[tap][i] * channels;
+    for (int tap = 0; tap < taps.count; ++tap)
+      rows[tap] = pixels[tap][i] < 0 ? zeros : image + pixels[tap][i] * channels;
     for_vectors(channels, [&](int64_t c, auto part) HWY_ATTR {
       Floats sum = splat(-0.0F);
-      for (int tap = 0; tap < taps.count; ++tap) sum = hn::MulAdd(part.load(rows[tap] + c), splat(weights[tap][i]), sum);
+      for (int tap = 0; tap < taps.count; ++tap)
+        sum = hn::MulAdd(part.load(rows[tap] + c), splat(weights[tap][i]), sum);
       part.store(sum, out + c);
     });
   }
@@ -129,8 +138,8 @@ HWY_INLINE void blend_pixels(const Taps<kMostTaps>& taps, const float* image, co
 }  // namespace
 
 /// Some samples of one image, whose spatial sizes and channels are `shape`.
-HWY_FLATTEN void sample_image(const GridMode& mode, const float* image, Extents shape, const float* grid, int64_t samples,
-                  const float* zeros, float* out) {
+HWY_FLATTEN void sample_image(const GridMode& mode, const float* image, Extents shape, const float* grid,
+                              int64_t samples, const float* zeros, float* out) {
   const int64_t axes = std::ssize(shape) - 1;
   const int64_t channels = shape.back();
   const bool has_few_channels = channels <= 2 && count_of(shape) > 0;
@@ -169,13 +178,15 @@ void grid_sample(const GridMode& mode, const Strided& x, const Strided& grid, fl
   const std::vector<float> zeros(channels);
   Nest<1> images;
   images.push(x.shape[0], {1});
-  pool.for_ranges(x.shape[0] * samples, grain_for((channels + 8) * mode.taps * 8), [&](int64_t begin, int64_t end) {
-    images.visit_runs(begin, end, samples, [&](auto image, int64_t first, int64_t count) {
-      const int64_t sample = image[0] * samples + first;
-      UNBENT_DISPATCH(sample_image)(mode, x.as<float>() + image[0] * pixels * channels, x.shape.subspan(1),
-                                    grid.as<float>() + sample * axes, count, zeros.data(), out + sample * channels);
-    });
-  });
+  pool.for_ranges(x.shape[0] * samples, grain_for((channels + 8) * mode.taps * 8),
+                  [&](int64_t begin, int64_t end) {
+                    images.visit_runs(begin, end, samples, [&](auto image, int64_t first, int64_t count) {
+                      const int64_t sample = image[0] * samples + first;
+                      UNBENT_DISPATCH(sample_image)(mode, x.as<float>() + image[0] * pixels * channels,
+                                                    x.shape.subspan(1), grid.as<float>() + sample * axes,
+                                                    count, zeros.data(), out + sample * channels);
+                    });
+                  });
 }
 
 }  // namespace unbent::kernels

@@ -14,8 +14,8 @@ struct GridMode {
   bool align_corners;
 };
 
-/// As ops::GridSample, for dense float32 arrays of up to three spatial axes. Throws Error for an image of 2^30
-/// pixels or more.
+/// As ops::GridSample, for dense float32 arrays of up to three spatial axes. Throws Error for an image of
+/// 2^30 pixels or more.
 void grid_sample(const GridMode& mode, const Strided& x, const Strided& grid, float* out, ThreadPool& pool);
 
 }  // namespace unbent::kernels

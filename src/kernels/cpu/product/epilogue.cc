@@ -1,6 +1,7 @@
 #include "kernels/cpu/product/epilogue.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/memory.h"
 #include "kernels/cpu/dispatch.h"
@@ -33,8 +34,21 @@ HWY_INLINE void activate_rows(Activate activate, Rows sums, int64_t rows, int64_
       UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) store_floats(values[v], at(out, v));
     }
   }
-  for (; row < rows; ++row) transform_floats(sums.row(row), out.row(row), columns, activate);
+  for (; row < rows; ++row) {
+    int64_t column = 0;
+    for (; kFloatLanes > 1 && column + kVectors * kFloatLanes <= columns; column += kVectors * kFloatLanes) {
+      Floats values[kVectors];
+      UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) values[v] =
+          activate(load_floats(sums.row(row) + column + v * kFloatLanes));
+      UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v)
+          store_floats(values[v], out.row(row) + column + v * kFloatLanes);
+    }
+    transform_floats(sums.row(row) + column, out.row(row) + column, columns - column, activate);
+  }
 }
+
+/// The compiler cannot join it with an addition, which would round once where the model rounds twice.
+HWY_INLINE Floats rounded_product(Floats a, Floats b) { return hn::MulAdd(a, b, splat(-0.0F)); }
 
 template <class Activate>
 HWY_INLINE void combine_rows(Activate activate, const Epilogue& epilogue, Rows sums, int64_t rows,
@@ -43,6 +57,9 @@ HWY_INLINE void combine_rows(Activate activate, const Epilogue& epilogue, Rows s
   const Rows residual = epilogue.residual;
   const Floats low = splat(epilogue.low);
   const Floats high = splat(epilogue.high);
+  const bool rescales = epilogue.rescales();
+  const Floats factor = splat(epilogue.factor);
+  const Floats shift = splat(epilogue.shift);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kFloatLanes) {
       const int64_t count = columns - column;
@@ -54,6 +71,7 @@ HWY_INLINE void combine_rows(Activate activate, const Epilogue& epilogue, Rows s
       if (gate.data != nullptr) value = hn::Mul(value, load(gate));
       if (residual.data != nullptr) value = hn::Add(value, load(residual));
       value = at_most(at_least(value, low), high);
+      if (rescales) value = rounded_product(value, factor) + shift;
       float* to = out.row(row) + column;
       count >= kFloatLanes ? store_floats(value, to) : store_first(value, to, count);
     }
@@ -63,8 +81,8 @@ HWY_INLINE void combine_rows(Activate activate, const Epilogue& epilogue, Rows s
 }  // namespace
 
 void finish_floats(const Epilogue& epilogue, Rows sums, int64_t rows, int64_t columns, OutputRows out) {
-  const bool combines =
-      epilogue.gate.data != nullptr || epilogue.residual.data != nullptr || epilogue.clamps();
+  const bool combines = epilogue.gate.data != nullptr || epilogue.residual.data != nullptr ||
+                        epilogue.clamps() || epilogue.rescales();
   with_activation(epilogue.activation, [&](auto activate) HWY_ATTR {
     combines ? combine_rows(activate, epilogue, sums, rows, columns, out)
              : activate_rows(activate, sums, rows, columns, out);
@@ -85,8 +103,6 @@ void convert(const MapStep& step, const float* from, void* to, int64_t count) {
 
 void convert_rows(OutputRows floats, int64_t rows, int64_t columns, const Output& out) {
   constexpr int64_t kLongRow = 128;
-  if (floats.stride == columns && out.bytes.stride == columns * out.element_size)
-    return convert(*out.conversion, floats.data, out.bytes.data, rows * columns);
   if (floats.stride != columns || columns >= kLongRow) {
     for (int64_t row = 0; row < rows; ++row)
       convert(*out.conversion, floats.row(row), out.bytes.row(row), columns);
@@ -107,9 +123,16 @@ Output::Output(void* data, int64_t stride, const MapStep& conversion)
 }
 
 void finish_rows(const Epilogue& epilogue, OutputRows sums, int64_t rows, int64_t columns) {
+  const auto is_dense = [=](auto matrix) { return matrix.data == nullptr || matrix.stride == columns; };
+  if (is_dense(sums) && is_dense(epilogue.gate) && is_dense(epilogue.residual) &&
+      epilogue.out.bytes.stride == columns * epilogue.out.element_size) {
+    // As one row they fill vectors, however few the columns.
+    columns *= std::exchange(rows, 1);
+  }
   const bool converts = epilogue.out.conversion != nullptr;
   const bool only_converts = converts && epilogue.activation.kind == Activation::Kind::None &&
-                             epilogue.gate.data == nullptr && epilogue.residual.data == nullptr && !epilogue.clamps();
+                             epilogue.gate.data == nullptr && epilogue.residual.data == nullptr &&
+                             !epilogue.clamps();
   if (!only_converts) {
     UNBENT_DISPATCH(finish_floats)
     (epilogue, {sums.data, sums.stride}, rows, columns, converts ? sums : epilogue.out.floats());

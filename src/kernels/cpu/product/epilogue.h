@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <initializer_list>
 #include <limits>
 
@@ -35,7 +36,7 @@ struct Output {
 
 /// What a product or convolution does to its sums on their way out:
 ///
-///   out = convert(clamp(activation(sum + bias) * gate + residual, low, high))
+///   out = convert(clamp(activation(sum + bias) * gate + residual, low, high) * factor + shift)
 ///
 /// Every part is optional. `gate` or `residual` may be a float32 output itself, with the same stride.
 struct Epilogue {
@@ -47,6 +48,8 @@ struct Epilogue {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   Output out;
+  float factor = 1;
+  float shift = -0.0F;
 
   /// The epilogue of the part of the output that starts at this element.
   Epilogue from(int64_t row, int64_t column) const {
@@ -56,13 +59,16 @@ struct Epilogue {
             residual.from(row, column),
             low,
             high,
-            out.from(row, column)};
+            out.from(row, column),
+            factor,
+            shift};
   }
 
   /// That of the first row and of each so many rows on.
   Epilogue every(int64_t rows) const {
     Epilogue part = *this;
-    for (int64_t* stride : {&part.gate.stride, &part.residual.stride, &part.out.bytes.stride}) *stride *= rows;
+    for (int64_t* stride : {&part.gate.stride, &part.residual.stride, &part.out.bytes.stride})
+      *stride *= rows;
     return part;
   }
 
@@ -70,10 +76,13 @@ struct Epilogue {
     return low != -std::numeric_limits<float>::infinity() || high != std::numeric_limits<float>::infinity();
   }
 
+  bool rescales() const { return factor != 1 || shift != 0 || !std::signbit(shift); }
+
+  /// Whether it has a part that only `finish_rows` applies.
+  bool is_elaborate() const { return gate.data != nullptr || out.conversion != nullptr || rescales(); }
+
   /// Whether a bias, a residual and a clamp are all there is, which kernels apply in registers.
-  bool is_simple() const {
-    return activation.kind == Activation::Kind::None && gate.data == nullptr && out.conversion == nullptr;
-  }
+  bool is_simple() const { return activation.kind == Activation::Kind::None && !is_elaborate(); }
 
   /// The same function, with a lone clamping activation moved to the final clamp.
   Epilogue simplified() const {
@@ -81,7 +90,12 @@ struct Epilogue {
         clamps()) {
       return *this;
     }
-    return {.bias = bias, .low = activation.alpha, .high = activation.beta, .out = out};
+    return {.bias = bias,
+            .low = activation.alpha,
+            .high = activation.beta,
+            .out = out,
+            .factor = factor,
+            .shift = shift};
   }
 };
 

@@ -14,19 +14,21 @@ namespace {
 /// As many as have their sums finished together, while those are in the first cache.
 constexpr int64_t kStripTiles = 16;
 
-/// Two paired panels of more words than this crowd the rows out of the second cache, so they go in blocks.
-constexpr int64_t kDeepestPairs = 1024;
+/// Whether a paired panel goes in blocks that stay in the first cache. That costs a little, and pays if two
+/// whole panels would crowd the rows out of the second cache, or if so few tiles leave it no time to be
+/// filled.
+bool goes_in_blocks(int64_t words, int64_t tiles) {
+  constexpr int64_t kDeep = 1536;
+  constexpr int64_t kFewTiles = 14;
+  return tiles > 1 && words > 3 * Tile::kPairedRun && (words > kDeep || tiles <= kFewTiles);
+}
 
 /// Takes one share's rows, once they are prepared, past its panels.
 class Sweep {
  public:
   /// `epilogue` starts at the share's first row, and at column 0.
   Sweep(const Method& method, const Share& share, const Epilogue& epilogue, Strip& strip)
-      : tile_(*method.tile),
-        share_(share),
-        epilogue_(epilogue),
-        strip_(strip),
-        a_(strip.a) {
+      : tile_(*method.tile), share_(share), epilogue_(epilogue), strip_(strip), a_(strip.a) {
     strip.low = epilogue.low;
     strip.high = epilogue.high;
   }
@@ -37,7 +39,7 @@ class Sweep {
     const std::byte* panel = b.panel(share_.columns.begin);
     Heights heights(share_.rows.size(), tile_.rows);
     std::optional<Scratch> carried;
-    if (is_paired(tile_.left) && heights.tiles > 1 && strip_.depth > kDeepestPairs) {
+    if (is_paired(tile_.left) && goes_in_blocks(strip_.depth, heights.tiles)) {
       carried_ = {carried.emplace(heights.rows * width * kWordBytes).as<float>(), width};
       strip_.turns = Tile::kPairedRun;
     }
@@ -68,12 +70,14 @@ class Sweep {
     return room;
   }
 
-  /// Takes all the rows through each block of a deep panel but the last, while the block is in cache.
+  /// Takes all the rows through each block of a panel but the last, while the block is in cache.
   void take_early_turns(const TileForm& form, const Heights& heights, const std::byte* next_panel) {
     strip_.a = a_;
     strip_.carried = carried_;
-    for (strip_.turns_done = 0; 3 * (strip_.turns_done + strip_.turns) < strip_.depth; strip_.turns_done += strip_.turns) {
-      tile_.fetch_meanwhile(strip_.panel + 3 * (strip_.turns_done + strip_.turns) * form.columns * kWordBytes, heights, strip_);
+    for (strip_.turns_done = 0; 3 * (strip_.turns_done + strip_.turns) < strip_.depth;
+         strip_.turns_done += strip_.turns) {
+      tile_.fetch_meanwhile(strip_.panel + 3 * (strip_.turns_done + strip_.turns) * form.columns * kWordBytes,
+                            heights, strip_);
       form.multiply(heights, strip_);
     }
     tile_.fetch_meanwhile(next_panel, heights, strip_);
@@ -83,7 +87,8 @@ class Sweep {
     if (rows.size() == 0) return;
     const TileForm& form = tile_.form_for(count);
     const bool deep = strip_.depth > kDeepestSum && tile_.right == Right::Floats;
-    const bool in_registers = epilogue_.is_simple() && count == form.columns && !deep && remainder_.data == nullptr;
+    const bool in_registers =
+        epilogue_.is_simple() && count == form.columns && !deep && remainder_.data == nullptr;
     Tile::Function* function = form.by_height[height];
     const Rows operand = epilogue_.residual.data != nullptr ? epilogue_.residual : epilogue_.gate;
     strip_.clamps = in_registers && epilogue_.clamps();
@@ -188,10 +193,12 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
   }
   std::optional<Remainder> remainder;
   if (method.shortcut != nullptr && (!refused.empty() || !method.shortcut->odd_columns().empty()))
-    remainder.emplace(a, *method.shortcut, share, OutputRows{room->as<float>(), method.row_room / kWordBytes}, refused);
+    remainder.emplace(a, *method.shortcut, share, OutputRows{room->as<float>(), method.row_room / kWordBytes},
+                      refused);
   const auto sweep = [&] {
     Sweep(method, share, epilogue, strip)
-        .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr, remainder ? &*remainder : nullptr);
+        .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr,
+             remainder ? &*remainder : nullptr);
   };
   if (refused.empty()) return sweep();
   const PackedWeights& exact = method.shortcut->restored();
@@ -218,7 +225,8 @@ void multiply_layers(const LeftOperand& a, const PackedWeights& b, const Method&
 
 }  // namespace
 
-void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, Interval columns, const Epilogue& epilogue) {
+void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, Interval columns,
+                   const Epilogue& epilogue) {
   multiply_share(a, b, b.method(a, a.rows), {rows, columns, {0, b.depth()}, 0, columns.begin},
                  epilogue.simplified());
 }
@@ -237,7 +245,8 @@ void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epil
                              .fewest_rows = method.fewest_rows,
                              .most_rows = method.most_rows,
                              .row_bytes = method.gathers        ? Windows::row_bytes(a, b.depth())
- : method.row_room > 0 ? method.row_room : b.depth() * a.element_size,
+                                          : method.row_room > 0 ? method.row_room
+                                                                : b.depth() * a.element_size,
                              .prepares_rows = !floats_in_place,
                              .may_cut_depth = floats_in_place},
                             pool.size(), tiling);

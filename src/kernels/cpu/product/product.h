@@ -25,8 +25,9 @@ inline constexpr int64_t kSumRun = 1024;
 void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool,
               Tiling tiling = Tiling::Modelled);
 
-/// The same as one task, for one row or more and some columns, of which the first starts a panel. `epilogue` starts
-/// at the first of those rows, and at column 0.
-void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, Interval columns, const Epilogue& epilogue);
+/// The same as one task, for one row or more and some columns, of which the first starts a panel. `epilogue`
+/// starts at the first of those rows, and at column 0.
+void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, Interval columns,
+                   const Epilogue& epilogue);
 
 }  // namespace unbent::kernels

@@ -39,7 +39,8 @@ bool Remainder::split(int64_t row, float* inputs, float* prepared) {
     for (int64_t k = 0; k < scaling.depth; ++k) largest = std::max(largest, size_at(k));
     if (largest == 0) break;
     for (int64_t k = 0; k < scaling.depth && huge_.size() - before < kMostHuge; ++k) {
-      if (size_at(k) >= largest / 8 && inputs[k] != 0) huge_.push_back({row, static_cast<uint16_t>(k), std::exchange(inputs[k], 0.0F)});
+      if (size_at(k) >= largest / 8 && inputs[k] != 0)
+        huge_.push_back({row, static_cast<uint16_t>(k), std::exchange(inputs[k], 0.0F)});
     }
     if (scaling.scale_rows({inputs, 0}, 1, {prepared, 0}, &refused) == 0) return true;
   }
@@ -74,12 +75,14 @@ Rows Remainder::sums(int64_t column, int64_t count) const {
               .ahead = reinterpret_cast<uintptr_t>(panel.as<std::byte>())};
   for (int64_t first = 0; first < count; first += tile.columns) {
     if (!depths_.empty())
-      b_.restore_depths(depths_, places_.data(), column + first, std::min(tile.columns, count - first), {panel.as<float>(), tile.columns});
+      b_.restore_depths(depths_, places_.data(), column + first, std::min(tile.columns, count - first),
+                        {panel.as<float>(), tile.columns});
     strip.to = sums.from(0, first);
     tile.multiply(Heights(rows_, tile.rows), strip);
   }
   for (; has_odd(); ++next)
-    copy_matrix({odd_sums_->as<float>() + (next - odd.begin()), std::ssize(odd)}, rows_, 1, sums.from(0, *next - column));
+    copy_matrix({odd_sums_->as<float>() + (next - odd.begin()), std::ssize(odd)}, rows_, 1,
+                sums.from(0, *next - column));
   return {sums.data, sums.stride};
 }
 

@@ -8,8 +8,8 @@
 
 namespace unbent::kernels {
 
-/// The part of a share's sums that a shortcut leaves to plain arithmetic: the odd columns, and the few huge inputs
-/// beside which the rest of a row would be faint. Trained transformers have both.
+/// The part of a share's sums that a shortcut leaves to plain arithmetic: the odd columns, and the few huge
+/// inputs beside which the rest of a row would be faint. Trained transformers have both.
 class Remainder {
  public:
   /// Prepares again each refused row that is resolved without its huge inputs, and takes it off the list.

@@ -7,9 +7,9 @@
 // The check of the data in the rule for shortcuts (passes/shortcuts.h).
 //
 // A shortcut mixes inputs: Winograd's transform those of a square of pixels, and pairs or int16's scale those
-// of a row. Its error grows with the size of that mix, so an output that depends only on far fainter inputs would
-// drown. Wherever that could be, the shortcut must compute the plain way. An input's size is its magnitude
-// times its gain, so a huge channel that meets tiny weights is an ordinary one.
+// of a row. Its error grows with the size of that mix, so an output that depends only on far fainter inputs
+// would drown. Wherever that could be, the shortcut must compute the plain way. An input's size is its
+// magnitude times its gain, so a huge channel that meets tiny weights is an ordinary one.
 
 namespace unbent::kernels {
 

@@ -39,7 +39,8 @@ Windows::Windows(const LeftOperand& a, Interval rows, int64_t depth)
   for (int64_t row = 0; row < a.windows->z.size * a.windows->y.size; ++row) {
     for (int64_t tap = 0; tap < x.size; ++tap) {
       const int64_t start = row * stride_ + tap * x.dilation * pixel_size_;
-      for (int64_t at = start; at < start + pixel_size_; at += kWordBytes) *offset++ = static_cast<int32_t>(at);
+      for (int64_t at = start; at < start + pixel_size_; at += kWordBytes)
+        *offset++ = static_cast<int32_t>(at);
     }
   }
   auto* corner = corners_.as<const std::byte*>();
@@ -48,7 +49,8 @@ Windows::Windows(const LeftOperand& a, Interval rows, int64_t depth)
   for (int64_t left = rows.size(), place = 0; left > 0; ++line, first = 0) {
     const int64_t count = std::min(left, x.output - first);
     copy_line(a, line, {first, first + count}, place);
-    for (int64_t i = 0; i < count; ++i) *corner++ = copy_.as<std::byte>() + (place + i * x.stride) * pixel_size_;
+    for (int64_t i = 0; i < count; ++i)
+      *corner++ = copy_.as<std::byte>() + (place + i * x.stride) * pixel_size_;
     place += (count - 1) * x.stride + span_of(x);
     left -= count;
   }
@@ -62,7 +64,8 @@ void Windows::copy_line(const LeftOperand& a, int64_t line, Interval outputs, in
   const Interval inside = steps_within(start, 1, width, x.input);
   const RowsOf<std::byte> to{copy_.as<std::byte>() + place * pixel_size_, stride_};
   const auto pad = [&](int64_t row, int64_t begin, int64_t end) {
-    if (begin < end) std::memset(to.row(row) + begin * pixel_size_, a.quantised.zero, (end - begin) * pixel_size_);
+    if (begin < end)
+      std::memset(to.row(row) + begin * pixel_size_, a.quantised.zero, (end - begin) * pixel_size_);
   };
   int64_t row = 0;
   geometry.for_each_input_row(geometry.line(line), [&](int64_t tap, int64_t first) {

@@ -27,8 +27,12 @@ struct Complexes {
   Floats imaginary;
 };
 
-HWY_INLINE Complexes operator+(Complexes a, Complexes b) { return {a.real + b.real, a.imaginary + b.imaginary}; }
-HWY_INLINE Complexes operator-(Complexes a, Complexes b) { return {a.real - b.real, a.imaginary - b.imaginary}; }
+HWY_INLINE Complexes operator+(Complexes a, Complexes b) {
+  return {a.real + b.real, a.imaginary + b.imaginary};
+}
+HWY_INLINE Complexes operator-(Complexes a, Complexes b) {
+  return {a.real - b.real, a.imaginary - b.imaginary};
+}
 HWY_INLINE Complexes operator*(Complexes a, Complex b) {
   return {hn::MulSub(a.real, splat(b.real()), a.imaginary * splat(b.imag())),
           hn::MulAdd(a.real, splat(b.imag()), a.imaginary * splat(b.real()))};
@@ -96,7 +100,8 @@ HWY_INLINE void butterfly(int64_t radix, const Complex* turn, Load load, Store s
 
 /// One pass of Stockham's algorithm, which needs no reordering. `done` is the product of the earlier radices.
 template <int kRadix>
-HWY_NOINLINE HWY_FLATTEN void pass(const FourierPlan& plan, int64_t any_radix, int64_t done, int64_t signals, Planes from, Planes to) {
+HWY_NOINLINE HWY_FLATTEN void pass(const FourierPlan& plan, int64_t any_radix, int64_t done, int64_t signals,
+                                   Planes from, Planes to) {
   const int64_t radix = kRadix > 0 ? kRadix : any_radix;
   const int64_t size = std::ssize(plan.roots);
   const int64_t groups = size / done / radix;
@@ -110,7 +115,8 @@ HWY_NOINLINE HWY_FLATTEN void pass(const FourierPlan& plan, int64_t any_radix, i
       butterfly(
           radix, turn, [&](int64_t j) HWY_ATTR { return from.load((group + j * groups) * run + i, part); },
           [&](int64_t k, Complexes value) HWY_ATTR {
-            to.store(k == 0 || group == 0 ? value : value * plan.roots[group * k * done], (group * radix + k) * run + i, part);
+            to.store(k == 0 || group == 0 ? value : value * plan.roots[group * k * done],
+                     (group * radix + k) * run + i, part);
           });
     });
   }
@@ -120,7 +126,11 @@ HWY_NOINLINE HWY_FLATTEN void pass(const FourierPlan& plan, int64_t any_radix, i
 void transform(const FourierPlan& plan, int64_t signals, Planes& data, Planes& spare) {
   int64_t done = 1;
   for (const int64_t radix : plan.radices) {
-    (radix == 4 ? pass<4> : radix == 5 ? pass<5> : radix == 3 ? pass<3> : radix == 2 ? pass<2> : pass<0>)(plan, radix, done, signals, data, spare);
+    (radix == 4   ? pass<4>
+     : radix == 5 ? pass<5>
+     : radix == 3 ? pass<3>
+     : radix == 2 ? pass<2>
+                  : pass<0>)(plan, radix, done, signals, data, spare);
     std::swap(data, spare);
     done *= radix;
   }
@@ -150,7 +160,8 @@ void transform_by_convolution(const FourierPlan& plan, int64_t signals, Planes& 
 int64_t signals_to_a_vector() { return kFloatLanes; }
 
 /// `count` signals from `first` on, in `lanes` lanes: one, or a vector's.
-void transform_signals(const FourierPlan& plan, const FourierCall& call, int64_t first, int64_t count, int64_t lanes) {
+void transform_signals(const FourierPlan& plan, const FourierCall& call, int64_t first, int64_t count,
+                       int64_t lanes) {
   const int64_t length = plan.length();
   // An odd number of lines keeps the planes out of one another's cache sets.
   const int64_t plane = (ceil_div(std::ssize(plan.roots) * lanes, 16) | 1) * 16;
@@ -160,7 +171,9 @@ void transform_signals(const FourierPlan& plan, const FourierCall& call, int64_t
 
   const float* signals = call.signals + first * length * call.parts;
   const int64_t paired = call.parts - 1;
-  const auto place = [&](int64_t column, int64_t shift) { return ((column & shift) != 0 ? data.imaginary : data.real) + (column >> shift) * lanes; };
+  const auto place = [&](int64_t column, int64_t shift) {
+    return ((column & shift) != 0 ? data.imaginary : data.real) + (column >> shift) * lanes;
+  };
   if (call.parts == 1) std::fill_n(data.imaginary, length * lanes, 0.0F);
   if (lanes == 1) {
     for (int64_t i = 0; i < length * call.parts; ++i) *place(i, paired) = signals[i];
@@ -210,7 +223,8 @@ template <class Exponent>
 std::vector<FourierPlan::Complex> roots_of_unity(int64_t order, int64_t count, Exponent exponent) {
   std::vector<FourierPlan::Complex> roots(count);
   for_each_polled(0, count, [&](int64_t k) {
-    roots[k] = std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(exponent(k)) / static_cast<double>(order));
+    roots[k] = std::polar(
+        1.0, -2 * std::numbers::pi * static_cast<double>(exponent(k)) / static_cast<double>(order));
   });
   return roots;
 }
@@ -226,10 +240,12 @@ FourierPlan::FourierPlan(int64_t length) : radices(UNBENT_DISPATCH(radices_of)(l
   FourierPlan longer(size);
   chirp = roots_of_unity(2 * length, length, [=](int64_t k) { return k * k % (2 * length); });
   std::vector<Complex> taps(size);
-  for (int64_t k = 0; k < length; ++k) taps[k] = taps[(size - k) % size] = std::conj(chirp[k]) / static_cast<float>(size);
+  for (int64_t k = 0; k < length; ++k)
+    taps[k] = taps[(size - k) % size] = std::conj(chirp[k]) / static_cast<float>(size);
   filter.resize(size);
-  longer.run({reinterpret_cast<float*>(taps.data()), 2, 1, false, reinterpret_cast<float*>(filter.data()), size},
-             ThreadPool::serial());
+  longer.run(
+      {reinterpret_cast<float*>(taps.data()), 2, 1, false, reinterpret_cast<float*>(filter.data()), size},
+      ThreadPool::serial());
   radices = std::move(longer.radices);
   roots = std::move(longer.roots);
 }
@@ -240,10 +256,11 @@ void FourierPlan::run(const FourierCall& call, ThreadPool& pool) const {
   constexpr int64_t kPointsPerTask = 8192;
   const int64_t size = std::ssize(roots);
   const int64_t lanes = call.count >= 4 && size <= kLongSignal ? UNBENT_DISPATCH(signals_to_a_vector)() : 1;
-  pool.for_ranges(ceil_div(call.count, lanes), ceil_div(kPointsPerTask, size * lanes), [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * lanes; first < end * lanes; first += lanes)
-      UNBENT_DISPATCH(transform_signals)(*this, call, first, std::min(lanes, call.count - first), lanes);
-  });
+  pool.for_ranges(
+      ceil_div(call.count, lanes), ceil_div(kPointsPerTask, size * lanes), [&](int64_t begin, int64_t end) {
+        for (int64_t first = begin * lanes; first < end * lanes; first += lanes)
+          UNBENT_DISPATCH(transform_signals)(*this, call, first, std::min(lanes, call.count - first), lanes);
+      });
 }
 
 }  // namespace unbent::kernels

@@ -1,6 +1,6 @@
 #include "onnx/import/operators/reading.h"
-#include "ops/taps.h"
 #include "ops/suppression.h"
+#include "ops/taps.h"
 
 namespace unbent::onnx {
 namespace {
@@ -30,7 +30,7 @@ Dim largest(const Context& c, const Expr& counts) {
 Taps over_image(const Expr& image, const Expr& batch, const Taps& rows, const Taps& columns) {
   const Expr first_row = counting(image.builder(), image->dim(0)).gather(batch, 0) * image->dim(1);
   return ops::crossed({(rows.cells + first_row.placed(0, 3)).unsqueeze(2), rows.weights.unsqueeze(2)},
-                 {columns.cells.unsqueeze(1), columns.weights.unsqueeze(1)}, image->dim(2));
+                      {columns.cells.unsqueeze(1), columns.weights.unsqueeze(1)}, image->dim(2));
 }
 
 /// Along one axis of `size`, for regions [count, 4] whose extent there is in columns `first` and `first + 2`.

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "onnx/import/operators/families.h"
 #include "ops/expr.h"
 #include "ops/inference.h"
-#include "onnx/import/operators/families.h"
 
 // Checked ways to read a node. Each throws Error, with expected and found, for what does not fit.
 
@@ -57,6 +57,5 @@ std::vector<int64_t> listed_axes(const Context& c, size_t index);
 std::vector<int> axes_of(const Context& c, size_t index, int rank);
 /// The axes from `first` up to `end`.
 std::vector<int> axes_between(int first, int end);
-
 
 }  // namespace unbent::onnx

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "onnx/import/operators/reading.h"
-#include "ops/taps.h"
 #include "ops/movement.h"
+#include "ops/taps.h"
 #include "ops/window.h"
 
 namespace unbent::onnx {

@@ -1,7 +1,7 @@
-#include "onnx/import/operators/sliding.h"
-#include "ops/taps.h"
-#include "ops/movement.h"
 #include "ops/sampling.h"
+#include "onnx/import/operators/sliding.h"
+#include "ops/movement.h"
+#include "ops/taps.h"
 
 // Operators that read or write an image at computed positions.
 

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/memory.h"
+#include "kernels/cpu/product/tiles/tile.h"
 #include "kernels/cpu/recurrent/lockstep.h"
 #include "kernels/cpu/recurrent/recurrent.h"
 
@@ -33,9 +34,9 @@ class Chance {
   std::mt19937 engine_;
 };
 
-bool close(float found, double expected) {
+bool close(float found, double expected, double tolerance = 2e-5) {
   if (!std::isfinite(expected)) return !std::isfinite(found);
-  return std::abs(found - expected) <= 2e-5;
+  return std::abs(found - expected) <= tolerance;
 }
 
 /// Two batch axes, rows and columns, with exactly the memory that it needs.
@@ -117,7 +118,7 @@ class AttentionCase {
         for (int64_t key = 0; key < call.keys; ++key) {
           sum += weights[key] * values[key * v.strides[2] + column * v.strides[3]];
         }
-        wrong += close(std::exchange(out.at(i[0], i[1], i[2], column), kSentinel), sum) ? 0 : 1;
+        wrong += close(std::exchange(out.at(i[0], i[1], i[2], column), kSentinel), sum, tolerance) ? 0 : 1;
       }
     });
     ASSERT_EQ(wrong, 0) << call.queries << " x " << call.keys << " x " << call.width;
@@ -126,6 +127,7 @@ class AttentionCase {
 
   Attention call;
   Operand q, k, v, scale;
+  double tolerance = 2e-5;
 
  private:
   double dot(const float* x, int64_t x_step, const float* y, int64_t y_step) const {
@@ -186,6 +188,42 @@ TEST(AttentionKernel, EqualsThePlainFormulaOnRandomViews) {
     test.call.zero_empty_rows = sizes.one_in(2);
     ASSERT_NO_FATAL_FAILURE(test.check());
   }
+}
+
+TEST(AttentionKernel, InInt16IsWithinTheRoundingOfHalves) {
+  for (const Left left : {Left::Int16, Left::PairedInt16}) {
+    for (int seed = 0; seed < 12 && scaled_tile(left) != nullptr; ++seed) {
+      SCOPED_TRACE(seed);
+      Chance sizes(seed);
+      AttentionCase test(seed, 5 + sizes.upto(45), 20 + sizes.upto(250), 8 + sizes.upto(25));
+      test.call.shortcut = scaled_tile(left);
+      test.tolerance = 5e-4;
+      if (seed % 3 == 0)
+        test.add_mask(3, -kInf, false, [](int64_t query, int64_t key) { return key < 9 * query; });
+      if (seed % 4 == 1) test.call.causal_offset = sizes.upto(200);
+      if (seed == 2) test.v.at(0, 0, 3, 0) = kInf;
+      if (seed == 7) test.k.at(0, 0, 3, 0) = std::nanf("");
+      if (seed == 8) test.q.at(0, 0, 3, 0) = 1e20F;
+      if (seed == 10) test.call.least_norm = 1e-12F;
+      test.call.zero_empty_rows = seed % 2 == 0;
+      ASSERT_NO_FATAL_FAILURE(test.check());
+    }
+  }
+}
+
+TEST(AttentionKernel, InInt16AKeyWithNoValuesDrownsNoOthers) {
+  if (scaled_tile(Left::Int16) == nullptr) GTEST_SKIP() << "the target has no such tile";
+  AttentionCase test(1, 20, 128, 32);
+  test.call.shortcut = scaled_tile(Left::Int16);
+  // The first key takes all but a thousandth of the weight.
+  Operand& bias = test.add_bias(7);
+  std::ranges::fill(bias.data, -12.0F);
+  bias.at(0, 0, 0, 0) = 0;
+  for_each_index(Shape{test.call.batch[0], test.call.batch[1], test.call.value_width},
+                 [&](Extents i) { test.v.at(i[0], i[1], 0, i[2]) = 0; });
+  for (float& x : test.k.data) x /= 8;
+  test.tolerance = 2e-7;
+  test.check();
 }
 
 TEST(AttentionKernel, SkipsNothingThatAMaskKeeps) {
@@ -293,7 +331,8 @@ class RecurrenceCase {
   using Vector = std::vector<double>;
 
   static bool matches(const float* found, const Vector& expected) {
-    return std::equal(found, found + expected.size(), expected.begin(), close);
+    return std::equal(found, found + expected.size(), expected.begin(),
+                      [](float x, double y) { return close(x, y); });
   }
 
   std::vector<float> floats(int64_t count, float scale) {

@@ -1,4 +1,5 @@
 #include "kernels/cpu/conv/convolution.h"
+#include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
 #include "kernels/cpu/dense_support.h"
@@ -73,7 +74,8 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
     }
   });
   for (const bool half : {false, true}) {
-    const Convolution convolution(filter, scales.data(), {half, [] { return PlainColumns(std::in_place); }}, pool);
+    const Convolution convolution(filter, scales.data(), {half, [] { return PlainColumns(std::in_place); }},
+                                  pool);
     // Winograd's cells may be rounded though the direct weights are not.
     const bool rounds = half && filter.inputs * filter.taps * filter.outputs >= 1024;
     for (const ConvMethod method : convolution.methods(geometry)) {
@@ -108,6 +110,44 @@ TEST(Convolution, DepthwiseMatchesPlainLoops) {
   });
 }
 
+TEST(Convolution, DepthwiseOfBytesIsExact) {
+  for_each_seed(30, [](Dice& dice, ThreadPool& pool) {
+    const Geometry geometry = any_geometry(dice);
+    const int64_t channels = dice.between(2, 70);
+    const std::vector<uint8_t> images = dice.bytes(input_pixels(geometry) * channels, 0, 255);
+    const ByteMatrix codes{images.data(), channels, 1, dice.one_in(2)};
+    std::vector<float> weights = dice.floats(geometry.taps() * channels);
+    for (float& weight : weights) weight = std::round(255 * weight);
+    const std::vector<float> scales(channels, 0.5F);
+    std::vector<double> sums(geometry.pixels() * channels);
+    for_each_tap(geometry, [&](int64_t pixel, int64_t tap, int64_t input) {
+      for (int64_t c = 0; c < channels; ++c)
+        sums[pixel * channels + c] += 0.5 * (codes.at(input, c) - 9) * weights[tap * channels + c];
+    });
+    CheckedOutput out(dice, geometry.pixels(), channels, 1);
+    out.epilogue = {.out = out.rows()};
+    if (geometry.pixels() == 0) return;
+    depthwise({LeftOperand::of({images.data(), channels}, 0, {codes.is_signed, 9, scales.data()}),
+               geometry,
+               Float32Weights({weights.data(), channels}, geometry.taps(), channels, pool),
+               1,
+               1,
+               {0, geometry.pixels()},
+               out.epilogue},
+              pool);
+    EXPECT_TRUE(out.matches(sums, 0));
+  });
+}
+
+TEST(Convolution, LongLinesMatchPlainLoops) {
+  Dice dice(1);
+  for (const int64_t stride : {1, 2}) {
+    const Geometry geometry{1, {}, sliding(2, 1, 1, 1, 0, 0), sliding(700, 5, stride, 1, 2, 1)};
+    check_convolution(dice, geometry, {nullptr, 19, 1, 1}, ThreadPool::serial());
+    check_convolution(dice, geometry, {nullptr, 1, 3, 5}, ThreadPool::serial());
+  }
+}
+
 TEST(Convolution, DilatedDepthwiseAndGroupsMatchPlainLoops) {
   for_each_seed(40, [](Dice& dice, ThreadPool& pool) {
     const auto axis = [&](int64_t longest) {
@@ -140,7 +180,8 @@ TEST(Convolution, WinogradMatchesPlainLoopsAndKeepsInfAndNaNInTheirWindows) {
 TEST(Convolution, WinogradTakesWhicheverAxesSuitIt) {
   for_each_seed(32, [](Dice& dice, ThreadPool& pool) {
     const auto axis = [&](int64_t longest) {
-      if (dice.one_in(2)) return sliding(dice.between(3, longest), 3, 1, 1, dice.between(0, 1), dice.between(0, 1));
+      if (dice.one_in(2))
+        return sliding(dice.between(3, longest), 3, 1, 1, dice.between(0, 1), dice.between(0, 1));
       return dice.one_in(2) ? any_axis(dice, 4, 2) : sliding(2, 1, 1, 1, 0, 0);
     };
     check_convolution(dice, {dice.between(1, 2), axis(3), axis(6), axis(10)},
@@ -151,16 +192,18 @@ TEST(Convolution, WinogradTakesWhicheverAxesSuitIt) {
 TEST(Convolution, WideOnesMatchPlainLoopsInEachFormat) {
   for_each_seed(6, [](Dice& dice, ThreadPool& pool) {
     const int64_t stride = dice.between(1, 3) / 3 + 1;
-    const Geometry geometry{1, {}, sliding(5, 3, stride, 1, 1, 1), sliding(dice.between(4, 9), 3, stride, 1, 1, 1)};
-    check_convolution(dice, geometry, {nullptr, 1, dice.between(64, 70), dice.between(96, 140), 9, stride == 1}, pool,
+    const Geometry geometry{
+        1, {}, sliding(5, 3, stride, 1, 1, 1), sliding(dice.between(4, 9), 3, stride, 1, 1, 1)};
+    check_convolution(dice, geometry,
+                      {nullptr, 1, dice.between(64, 70), dice.between(96, 140), 9, stride == 1}, pool,
                       dice.one_in(2));
   });
 }
 
 TEST(Convolution, ChoosesWinogradOnlyWhereItsWeightsPayOff) {
   const std::vector<float> weights(64 * 64 * 9);
-  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr, {false, [] { return PlainColumns(std::in_place); }},
-                                ThreadPool::serial());
+  const Convolution convolution({weights.data(), 1, 64, 64, 9}, nullptr,
+                                {false, [] { return PlainColumns(std::in_place); }}, ThreadPool::serial());
   const auto method = [&](int64_t side) {
     const WindowAxis axis = sliding(side, 3, 1, 1, 1, 1);
     return convolution.best_method({1, {}, axis, axis});
@@ -191,7 +234,8 @@ void check_transposed(Dice& dice, const Geometry& forward, Filter filter, Thread
     }
   });
   for (const bool half : {false, true}) {
-    const TransposedConvolution convolution(filter, scales.data(), {half, [] { return PlainColumns(std::in_place); }}, pool);
+    const TransposedConvolution convolution(filter, scales.data(),
+                                            {half, [] { return PlainColumns(std::in_place); }}, pool);
     CheckedOutput out(dice, geometry.pixels(), outputs, 1);
     convolution.run(images.data(), geometry, out.epilogue, pool);
     const bool rounds = convolution.format().starts_with("int16");
@@ -212,6 +256,17 @@ TEST(TransposedConvolution, WideOnesMatchPlainLoopsInEachFormat) {
                    ThreadPool::serial());
 }
 
+TEST(TransposedConvolution, MatchesPlainLoopsWhereWindowsTileTheOutput) {
+  for_each_seed(20, [](Dice& dice, ThreadPool& pool) {
+    const auto axis = [&](int64_t most) {
+      const int64_t size = dice.between(1, 3);
+      return sliding(size * dice.between(1, most), size, size, 1, 0, 0);
+    };
+    check_transposed(dice, {dice.between(1, 2), axis(2), axis(4), axis(12)},
+                     {nullptr, dice.between(1, 2), dice.between(2, 4), dice.between(8, 11)}, pool);
+  });
+}
+
 TEST(TransposedConvolution, DepthwiseMatchesPlainLoops) {
   for_each_seed(30, [](Dice& dice, ThreadPool& pool) {
     check_transposed(dice, any_geometry(dice), {nullptr, dice.between(1, 300), 1, 1}, pool);
@@ -222,6 +277,25 @@ TEST(TransposedConvolution, MatchesPlainLoopsInSeveralBands) {
   Dice dice(1);
   check_transposed(dice, {1, {}, sliding(60, 7, 2, 1, 3, 3), sliding(40, 7, 1, 1, 3, 3)}, {nullptr, 1, 1, 20},
                    ThreadPool::serial());
+}
+
+TEST(Pooling, OfBytesMatchesPlainLoops) {
+  for_each_seed(30, [](Dice& dice, ThreadPool& pool) {
+    const Geometry geometry = any_geometry(dice);
+    const int64_t channels = dice.between(1, 40);
+    const std::vector<uint8_t> images = dice.bytes(input_pixels(geometry) * channels, 0, 255);
+    const int flip = dice.one_in(2) ? 128 : 0;
+    std::vector<uint8_t> expected(geometry.pixels() * channels, flip);
+    std::vector<uint8_t> found(expected.size());
+    for_each_tap(geometry, [&](int64_t pixel, int64_t /*tap*/, int64_t input) {
+      for (int64_t c = 0; c < channels; ++c) {
+        uint8_t& largest = expected[pixel * channels + c];
+        largest = std::max(largest ^ flip, images[input * channels + c] ^ flip) ^ flip;
+      }
+    });
+    pool_largest_bytes(images.data(), flip != 0, channels, geometry, found.data(), pool);
+    EXPECT_EQ(found, expected);
+  });
 }
 
 TEST(Pooling, MatchesPlainLoops) {

@@ -28,6 +28,10 @@ class CheckedOutput {
     if (dice.one_in(4)) epilogue.gate = {gate_.data(), columns};
     if (dice.one_in(2)) epilogue.residual = {(dice.one_in(2) ? before_ : after_).data() + kGuard, stride_};
     if (dice.one_in(4)) epilogue.low = -0.25F;
+    if (rows % 4 == 1) {
+      epilogue.factor = -0.75F;
+      epilogue.shift = 0.125F;
+    }
     epilogue.out = this->rows();
   }
 
@@ -62,7 +66,7 @@ class CheckedOutput {
     apply_activation(epilogue.activation, &value, &value, 1);
     if (epilogue.gate.data != nullptr) value *= gate_[row * columns_ + column];
     if (epilogue.residual.data != nullptr) value += residual;
-    return value < epilogue.low ? epilogue.low : value;
+    return (value < epilogue.low ? epilogue.low : value) * epilogue.factor + epilogue.shift;
   }
 
   int64_t rows_;

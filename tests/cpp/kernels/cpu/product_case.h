@@ -4,8 +4,8 @@
 
 #include "base/check.h"
 #include "dice.h"
-#include "kernels/cpu/product/formats/scaled.h"
 #include "kernels/cpu/product/formats/int8.h"
+#include "kernels/cpu/product/formats/scaled.h"
 #include "kernels/cpu/product/formats/weight_only.h"
 #include "kernels/cpu/product/product.h"
 
@@ -22,8 +22,8 @@ inline bool is_for_few_rows(const Tile& tile) { return tile.left == Left::FewFlo
 
 inline bool rounds(const Tile& tile) { return is_int16(tile.left); }
 
-/// Of a sum of products of floats from -1 to 1. In int16 that is six standard deviations of the error, which is
-/// 1e-5 of the product of the two norms.
+/// Of a sum of products of floats from -1 to 1. In int16 that is six standard deviations of the error, which
+/// is 1e-5 of the product of the two norms.
 inline double tolerance_of(const Tile& tile, int64_t depth) {
   return rounds(tile) ? 6e-5 * static_cast<double>(depth) / 3 * 1.5 : 1e-7 * static_cast<double>(depth + 10);
 }
@@ -76,8 +76,9 @@ class ProductCase {
     const JoinedColumns::Part parts[] = {{{b.data(), sizes_.columns}, sizes_.columns}};
     const JoinedColumns write{parts, sizes_.depth};
     const FloatSource source{write, sizes_.depth, sizes_.columns};
-    weights = tile.right == Right::Scaled ? std::unique_ptr<PackedWeights>(ScaledWeights::pack(source, tile, {}, pool))
-                                          : std::make_unique<Float32Weights>(source, pool);
+    weights = tile.right == Right::Scaled
+                  ? std::unique_ptr<PackedWeights>(ScaledWeights::pack(source, tile, {}, pool))
+                  : std::make_unique<Float32Weights>(source, pool);
     UNBENT_CHECK(weights != nullptr);
     tolerance = tolerance_of(tile, sizes_.depth);
   }

@@ -71,7 +71,8 @@ TEST(ScaledProduct, IsWithinItsRoundingError) {
   for_each_scaled_tile([&](const Tile& tile) {
     Dice dice(5);
     for (int seed = 1; seed <= 30; ++seed) {
-      const Sizes sizes{dice.between(1, seed % 10 == 0 ? 200 : 14), dice.between(8, 300), dice.between(8, 90)};
+      const Sizes sizes{dice.between(1, seed % 10 == 0 ? 200 : 14), dice.between(8, 300),
+                        dice.between(8, 90)};
       EXPECT_TRUE(Operands(tile, seed, sizes).is_within(tolerance_of(tile, sizes.depth), pool)) << seed;
     }
     EXPECT_TRUE(Operands(tile, 1, {13, 2300, 70}).is_within(tolerance_of(tile, 2300), pool));
@@ -86,7 +87,8 @@ TEST(ScaledProduct, PairsRoundAboutAsPlainSumsDoEvenIfRowsArePositive) {
       for (float& x : operands.a) x = 1000 * (x + offset);
       const Float32Weights plain({operands.b.data(), 64}, 768, 64, ThreadPool::serial());
       const std::vector<double> sums = operands.sums();
-      EXPECT_LT(distance(operands.product(*operands.pack()), sums), 1.5 * distance(operands.product(plain), sums))
+      EXPECT_LT(distance(operands.product(*operands.pack()), sums),
+                1.5 * distance(operands.product(plain), sums))
           << offset;
     }
   });
@@ -162,8 +164,49 @@ TEST(ScaledProduct, GivesEqualRowsAndColumnsEqualBitsBesideRefusedRows) {
     for (size_t i = 0; i < operands.b.size(); i += 150) operands.b[i + 149] = operands.b[i];
     const std::vector<float> out = operands.product(*operands.pack(), pool);
     for (int64_t row = 0; row < 101; ++row) {
-      EXPECT_TRUE(std::equal(&out[row * 150], &out[row * 150 + 149], &out[row >= 1 && row < 60 ? 150 : 0])) << row;
+      EXPECT_TRUE(std::equal(&out[row * 150], &out[row * 150 + 149], &out[row >= 1 && row < 60 ? 150 : 0]))
+          << row;
       EXPECT_EQ(out[row * 150], out[row * 150 + 149]) << row;
+    }
+  });
+}
+
+TEST(ScaledProduct, TakesAFewHugeInputsApartAndTheRestOfTheirRowsAsUsual) {
+  ThreadPool pool(3);
+  for_each_scaled_tile([&](const Tile& tile) {
+    Operands operands(tile, 6, {30, 200, 150});
+    for (int64_t row = 0; row < 30; row += 2) {
+      for (const int64_t k : {row % 7, 100 + row % 3}) operands.a[row * 200 + k] = 3e6F;
+    }
+    for (int64_t k = 0; k < 200; ++k) {
+      for (int64_t j = 0; j < 150; j += 2) operands.b[k * 150 + j] *= k % 100 < 7 ? 0 : 1;
+    }
+    const std::vector<float> out = operands.product(*operands.pack(), pool);
+    const std::vector<double> sums = operands.sums();
+    for (size_t i = 0; i < out.size(); ++i)
+      EXPECT_NEAR(out[i], sums[i], tolerance_of(tile, 200) * (i % 2 == 1 && i / 150 % 2 == 0 ? 1e5 : 1)) << i;
+  });
+}
+
+TEST(ScaledProduct, ComputesOddColumnsPlainly) {
+  ThreadPool pool(3);
+  for_each_scaled_tile([&](const Tile& tile) {
+    Operands operands(tile, 7, {9, 300, 400});
+    for (int64_t column = 3; column < 400; column += 11) operands.odd.columns.push_back(column);
+    operands.odd.most = 40;
+    operands.b[7 * 400 + 391] = INFINITY;
+    operands.a[300] = NAN;
+    const std::unique_ptr<ScaledWeights> weights = operands.pack();
+    ASSERT_EQ(weights->odd_columns().size(), operands.odd.columns.size() + 1);
+    const std::vector<float> found = operands.product(*weights, pool);
+    const std::vector<float> plain =
+        operands.product(Float32Weights({operands.b.data(), 400}, 300, 400, pool));
+    for (int64_t i = 0; i < std::ssize(found); ++i) {
+      const bool is_odd = std::ranges::binary_search(weights->odd_columns(), i % 400);
+      EXPECT_TRUE(i / 400 == 1 ? std::isnan(found[i])
+                  : is_odd     ? found[i] == plain[i]
+                               : std::abs(found[i] - plain[i]) < 2 * tolerance_of(tile, 300))
+          << i;
     }
   });
 }

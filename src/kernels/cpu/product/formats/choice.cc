@@ -19,7 +19,8 @@ double product_time(const Tile& tile, const ProductSizes& sizes, int64_t rows) {
   const double size = is_int16(tile.left) ? 0.5 : 1;
   const double multiply = static_cast<double>(rows) * size * (is_paired(tile.left) ? kPairedShare : 1);
   const double prepare = tile.right == Right::Scaled
-                             ? depth * (kScaleInput + (sizes.of_patches ? kCopyInput : 0)) + columns * kScaleOutput + kScaleRow
+                             ? depth * (kScaleInput + (sizes.rows == RowKind::Patches ? kCopyInput : 0)) +
+                                   columns * kScaleOutput + kScaleRow
                              : 0;
   return depth * columns * std::max(multiply, size * kFetchFloat) + static_cast<double>(rows) * prepare;
 }
@@ -28,7 +29,8 @@ const Tile& fastest_tile(const ProductSizes& sizes, bool half) {
   // Plain products are more exact, and quicker to load, so they win a close contest.
   constexpr double kMargin = 0.94;
   constexpr int64_t kManyRows = 1024;
-  static const bool pairs = favours_pairs();
+  static const bool pairs_are_fast = favours_pairs();
+  const bool pairs = pairs_are_fast && sizes.rows != RowKind::Few;
   const Tile* fastest = &float_tile();
   // Deeper rows would round too coarsely.
   if (sizes.depth > kDeepestSum) return *fastest;
@@ -43,8 +45,8 @@ const Tile& fastest_tile(const ProductSizes& sizes, bool half) {
 }
 
 std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
-                                                 ThreadPool& pool, bool of_patches) {
-  const Tile& tile = fastest_tile({source.depth, source.columns, of_patches}, shortcuts.half);
+                                                 ThreadPool& pool, RowKind rows) {
+  const Tile& tile = fastest_tile({source.depth, source.columns, rows}, shortcuts.half);
   if (PlainColumns plain = tile.right == Right::Scaled ? shortcuts.plain_columns() : std::nullopt) {
     // Odd columns may take half of what the shortcut saves, in whole vectors.
     const int64_t lanes = tile.forms[0].columns;

@@ -19,20 +19,27 @@ struct Shortcuts {
   FunctionRef<PlainColumns()> plain_columns;
 };
 
+/// What a product's left operand will be.
+enum class RowKind : uint8_t {
+  Many,
+  /// Too few for pairs to gain.
+  Few,
+  Patches,
+};
+
 struct ProductSizes {
   int64_t depth;
   int64_t columns;
-  /// Whether the left operand is the patches of an image.
-  bool of_patches = false;
+  RowKind rows = RowKind::Many;
 };
 
 /// An estimate for so many rows, in the time of one plain multiplication.
 double product_time(const Tile& tile, const ProductSizes& sizes, int64_t rows);
 
-/// The tile that is fastest for many rows on this processor, if shortcuts are allowed.
+/// The tile that is fastest on this processor, if shortcuts are allowed.
 const Tile& fastest_tile(const ProductSizes& sizes, bool half);
 
 std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
-                                                 ThreadPool& pool, bool of_patches = false);
+                                                 ThreadPool& pool, RowKind rows = RowKind::Many);
 
 }  // namespace unbent::kernels

@@ -37,9 +37,9 @@ void JoinedColumns::operator()(int64_t first, int64_t count, OutputRows panel) c
 
 Float32Weights::Float32Weights(StridedMatrix source, int64_t depth, int64_t columns, ThreadPool& pool,
                                const float* column_scales)
-    : Float32Weights(
-          {JoinedColumns{std::array{JoinedColumns::Part{source, columns}}, depth, column_scales}, depth, columns},
-          pool) {}
+    : Float32Weights({JoinedColumns{std::array{JoinedColumns::Part{source, columns}}, depth, column_scales},
+                      depth, columns},
+                     pool) {}
 
 Float32Weights::Float32Weights(const FloatSource& source, ThreadPool& pool)
     : PackedWeights(source.depth, source.columns) {
@@ -58,7 +58,8 @@ Method Float32Weights::method(const LeftOperand& a, int64_t rows) const {
   constexpr int64_t kFewestRows = 48;
   constexpr int64_t kMostRows = 144;
   if (depth() <= kDeepestSum && Windows::suit(a, depth()))
-    return {.tile = &float_tile(rows), .fewest_rows = kFewestRows, .most_rows = 2 * kMostRows, .gathers = true};
+    return {
+        .tile = &float_tile(rows), .fewest_rows = kFewestRows, .most_rows = 2 * kMostRows, .gathers = true};
   const bool in_place = a.lies_in_rows() || (a.windows == nullptr && depth() == 1);
   return {&float_tile(rows), kFewestRows, kMostRows, in_place ? 0 : round_up(depth(), kQuad) * kWordBytes};
 }

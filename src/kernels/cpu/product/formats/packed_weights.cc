@@ -51,7 +51,8 @@ void for_each_panel(const PackedWeights& weights, int64_t width, ThreadPool& poo
                   });
 }
 
-void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth, FunctionRef<void(Interval, Rows)> use) {
+void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth,
+                     FunctionRef<void(Interval, Rows)> use) {
   if (a.lies_in_rows()) return use({0, rows.size()}, as_rows_of<const float>(a.bytes.from(rows.begin, 0)));
   constexpr int64_t kFloatsInCache = 6144;
   constexpr int64_t kLine = kAlignment / sizeof(float);

@@ -69,6 +69,7 @@ void for_each_panel(const PackedWeights& weights, int64_t width, ThreadPool& poo
 
 /// Calls use(part, floats) for parts of these rows of a float32 operand, counted from the first. They are
 /// copied, into the first cache, only if they do not lie as rows.
-void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth, FunctionRef<void(Interval, Rows)> use);
+void with_float_rows(const LeftOperand& a, Interval rows, int64_t depth,
+                     FunctionRef<void(Interval, Rows)> use);
 
 }  // namespace unbent::kernels

@@ -16,7 +16,9 @@ namespace unbent::kernels {
 class ScaledWeights::Restored final : public PackedWeights {
  public:
   explicit Restored(const ScaledWeights& scaled)
-      : PackedWeights(scaled.depth(), scaled.columns()), scaled_(scaled), plain_(nullptr, depth(), columns()) {}
+      : PackedWeights(scaled.depth(), scaled.columns()),
+        scaled_(scaled),
+        plain_(nullptr, depth(), columns()) {}
 
   std::string_view name() const override { return plain_.name(); }
   Method method(const LeftOperand& a, int64_t rows) const override {
@@ -56,27 +58,33 @@ ScaledWeights::ScaledWeights(const FloatSource& source, std::span<const float> g
   const float per_largest = 1.4142135F / std::max(std::ranges::max(gains), std::numeric_limits<float>::min());
   for (int64_t k = 0; k < depth(); ++k) {
     const float share = std::max(kLeastBalance, gains[k] * per_largest);
-    balance_[k] = std::bit_cast<float>(std::bit_cast<uint32_t>(share) & kExponent) * scaling_.sign_at(k);
+    balance_[k] = std::bit_cast<float>(std::bit_cast<uint32_t>(share) & kExponent);
+    // Else the term of a row that is all positive would be far larger than its products, and round as much.
+    if (tile.left == Left::PairedFloats && k < scaling_.words / 3 && k % 2 == 1) balance_[k] = -balance_[k];
   }
   scaling_.balance = balance_.data();
   // A row that picks one weight of each column gives them exactly.
   scaling_.fewest_nonzero = 2;
 }
 
-std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, const Tile& tile, Odd odd, ThreadPool& pool) {
+std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, const Tile& tile, Odd odd,
+                                                   ThreadPool& pool) {
   constexpr int64_t kSampledColumns = 128;
-  return pack(source, input_gains(source, kSampledColumns / Float32Weights::panel_width(), pool), tile, std::move(odd), pool);
+  return pack(source, input_gains(source, kSampledColumns / Float32Weights::panel_width(), pool), tile,
+              std::move(odd), pool);
 }
 
 std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, std::span<const float> gains,
                                                    const Tile& tile, Odd odd, ThreadPool& pool) {
-  if (std::ssize(odd.columns) > odd.most || !std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); }))
+  if (std::ssize(odd.columns) > odd.most ||
+      !std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); }))
     return nullptr;
   std::unique_ptr<ScaledWeights> made(new ScaledWeights(source, gains, tile));
   const int64_t padded[] = {made->scaling_.words + 2, round_up(source.columns, made->lanes())};
   made->memory_ = allocate_weights(checked_count(padded) * kWordBytes, pool);
   std::vector<uint64_t> odd_bits(made->faint_.size());
-  for (const int64_t column : odd.columns) odd_bits[column / tile.columns] |= uint64_t{1} << column % tile.columns;
+  for (const int64_t column : odd.columns)
+    odd_bits[column / tile.columns] |= uint64_t{1} << column % tile.columns;
   std::atomic<int64_t> found{0};
   for_each_panel(*made, tile.columns, pool, [&](int64_t first, int64_t count) {
     uint64_t& bits = odd_bits[first / tile.columns];
@@ -84,7 +92,8 @@ std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, st
   });
   if (found > odd.most) return nullptr;
   for (int64_t column = 0; column < source.columns && found > 0; ++column) {
-    if ((odd_bits[column / tile.columns] >> column % tile.columns & 1) != 0) made->odd_columns_.push_back(column);
+    if ((odd_bits[column / tile.columns] >> column % tile.columns & 1) != 0)
+      made->odd_columns_.push_back(column);
   }
   if (found > 0) made->pack_odd_columns(source, pool);
   return made;
@@ -100,8 +109,9 @@ uint64_t ScaledWeights::pack_panel(const FloatSource& source, int64_t first, int
       for (int64_t k = 0; k < depth(); ++k) floats.row(k)[std::countr_zero(left)] = 0;
     }
     faint.clear();
-    more = scaling_.scale_panel({floats.data, floats.stride},
-                                {reinterpret_cast<float*>(memory_.get()) + first * (scaling_.words + 2), floats.stride}, &faint);
+    more = scaling_.scale_panel(
+        {floats.data, floats.stride},
+        {reinterpret_cast<float*>(memory_.get()) + first * (scaling_.words + 2), floats.stride}, &faint);
   }
   faint.shrink_to_fit();
   return odd;
@@ -128,19 +138,22 @@ void ScaledWeights::restore(int64_t first, int64_t count, OutputRows panel) cons
   std::iota(depths.begin(), depths.end(), 0);
   restore_depths(depths, nullptr, first, count, panel);
   const int64_t width = Float32Weights::panel_width();
-  for (auto odd = std::ranges::lower_bound(odd_columns_, first); odd != odd_columns_.end() && *odd < first + count; ++odd) {
+  for (auto odd = std::ranges::lower_bound(odd_columns_, first);
+       odd != odd_columns_.end() && *odd < first + count; ++odd) {
     const int64_t place = odd - odd_columns_.begin();
-    copy_matrix({odd_weights_.floats(place / width * width) + place % width, width}, depth(), 1, panel.from(0, *odd - first));
+    copy_matrix({odd_weights_.floats(place / width * width) + place % width, width}, depth(), 1,
+                panel.from(0, *odd - first));
   }
 }
 
-void ScaledWeights::restore_depths(std::span<const uint16_t> depths, const int32_t* places, int64_t first, int64_t count,
-                                   OutputRows panel) const {
+void ScaledWeights::restore_depths(std::span<const uint16_t> depths, const int32_t* places, int64_t first,
+                                   int64_t count, OutputRows panel) const {
   const int64_t skipped = first % tile_->columns;
   const int64_t start = first - skipped;
   const int64_t whole = round_up(count, lanes());
   if (whole < panel.stride) std::fill_n(panel.data, std::ssize(depths) * panel.stride, 0.0F);
-  scaling_.restore_panel({reinterpret_cast<const float*>(this->panel(start)) + skipped, width_at(start)}, depths, whole, panel);
+  scaling_.restore_panel({reinterpret_cast<const float*>(this->panel(start)) + skipped, width_at(start)},
+                         depths, whole, panel);
   for (const FaintWeight& weight : faint_[start / tile_->columns]) {
     const int64_t row = places != nullptr ? places[weight.depth] : weight.depth;
     if (const int64_t column = weight.column - skipped; row >= 0 && column >= 0 && column < count)
@@ -149,7 +162,9 @@ void ScaledWeights::restore_depths(std::span<const uint16_t> depths, const int32
 }
 
 std::string_view ScaledWeights::name() const {
-  return tile_->left == Left::PairedFloats ? "float32_paired" : tile_->left == Left::Int16 ? "int16" : "int16_paired";
+  return tile_->left == Left::PairedFloats ? "float32_paired"
+         : tile_->left == Left::Int16      ? "int16"
+                                           : "int16_paired";
 }
 
 Method ScaledWeights::method(const LeftOperand& /*a*/, int64_t /*rows*/) const {

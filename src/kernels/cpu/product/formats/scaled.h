@@ -9,7 +9,8 @@ namespace unbent::kernels {
 /// their bounds. What the shortcut cannot take is multiplied plainly, by weights that are made float32 again.
 class ScaledWeights final : public PackedWeights {
  public:
-  /// Columns that stay plain, since they do not look trained or are not resolved. The panels have zeros there.
+  /// Columns that stay plain, since they do not look trained or are not resolved. The panels have zeros
+  /// there.
   struct Odd {
     /// In order.
     std::vector<int64_t> columns;
@@ -17,12 +18,13 @@ class ScaledWeights final : public PackedWeights {
     int64_t most = 0;
   };
 
-  /// `tile` is for Right::Scaled, and `gains` (resolution.h) may be estimates. Weights with the same gains and
-  /// tile can share their prepared rows. Null if a gain is not finite, or too many columns are odd.
+  /// `tile` is for Right::Scaled, and `gains` (resolution.h) may be estimates. Weights with the same gains
+  /// and tile can share their prepared rows. Null if a gain is not finite, or too many columns are odd.
   static std::unique_ptr<ScaledWeights> pack(const FloatSource& source, std::span<const float> gains,
                                              const Tile& tile, Odd odd, ThreadPool& pool);
   /// With gains from a sample of the columns.
-  static std::unique_ptr<ScaledWeights> pack(const FloatSource& source, const Tile& tile, Odd odd, ThreadPool& pool);
+  static std::unique_ptr<ScaledWeights> pack(const FloatSource& source, const Tile& tile, Odd odd,
+                                             ThreadPool& pool);
 
   ScaledWeights(const ScaledWeights&) = delete;
   ScaledWeights& operator=(const ScaledWeights&) = delete;
@@ -33,8 +35,8 @@ class ScaledWeights final : public PackedWeights {
   /// All the weights, as the plain tile takes them.
   const PackedWeights& restored() const { return *restored_; }
 
-  /// As a FloatSource writes, for a panel of the float32 tile. Paired floats come back as they were, and int16
-  /// within 1/64 of each weight.
+  /// As a FloatSource writes, for a panel of the float32 tile. Paired floats come back as they were, and
+  /// int16 within 1/64 of each weight.
   void restore(int64_t first, int64_t count, OutputRows panel) const;
   /// The same for some depths, in order, and with zeros for the odd columns. `places` has the row of each of
   /// those depths, and -1 for the others.
@@ -60,7 +62,9 @@ class ScaledWeights final : public PackedWeights {
   void pack_odd_columns(const FloatSource& source, ThreadPool& pool);
 
   int64_t lanes() const { return tile_->forms[0].columns; }
-  int64_t width_at(int64_t first) const { return std::min(tile_->columns, round_up(columns() - first, lanes())); }
+  int64_t width_at(int64_t first) const {
+    return std::min(tile_->columns, round_up(columns() - first, lanes()));
+  }
 
   const Tile* tile_;
   std::vector<float> balance_;

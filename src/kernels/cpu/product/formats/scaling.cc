@@ -54,7 +54,8 @@ HWY_INLINE Floats power_of_two_near(Floats x) { return power_of_two_below(x * sp
 HWY_INLINE Ints rounded(Floats x, Floats factor) { return as_ints(hn::MulAdd(x, factor, splat(0x1.8p23F))); }
 
 HWY_INLINE Words word_of(Floats low, Floats high, Floats factor) {
-  return as_words(hn::Or(hn::And(rounded(low, factor), splat_int(0xFFFF)), hn::ShiftLeft<16>(rounded(high, factor))));
+  return as_words(
+      hn::Or(hn::And(rounded(low, factor), splat_int(0xFFFF)), hn::ShiftLeft<16>(rounded(high, factor))));
 }
 
 template <Left kLeft>
@@ -88,13 +89,14 @@ HWY_INLINE Floats squares_of(const float* row, int64_t depth, const float* balan
 
 /// Returns the number of elements that are not faint.
 template <Left kLeft>
-HWY_INLINE int64_t write_row(const float* row, int64_t depth, const float* balance, Floats factor, float* to) {
+HWY_INLINE int64_t write_row(const float* row, int64_t depth, const float* balance, Floats factor,
+                             float* to) {
   size_t resolved = 0;
   for_each_two(row, depth, balance, [&](int64_t k, Floats low, Floats high) HWY_ATTR {
     if constexpr (kRounds<kLeft>) {
       const ShortTag tag;
-      const auto shorts =
-          hn::ConcatEven(tag, hn::BitCast(tag, rounded(high, factor)), hn::BitCast(tag, rounded(low, factor)));
+      const auto shorts = hn::ConcatEven(tag, hn::BitCast(tag, rounded(high, factor)),
+                                         hn::BitCast(tag, rounded(low, factor)));
       store_floats(hn::BitCast(FloatTag(), shorts), to + k / 2);
       resolved += hn::CountTrue(tag, hn::Gt(hn::Abs(shorts), hn::Set(tag, kWellResolved - 1)));
     } else {
@@ -121,7 +123,8 @@ template <Left kLeft>
 HWY_INLINE Words term_of(const float* words, int64_t third) {
   Words sums[2] = {splat(0), splat(0)};
   for_vectors(third, [&](int64_t k, auto part) HWY_ATTR {
-    sums[0] = std::exchange(sums[1], DotOf<kLeft>::add(part.load(words + k), part.load(words + third + k), sums[0]));
+    sums[0] = std::exchange(sums[1],
+                            DotOf<kLeft>::add(part.load(words + k), part.load(words + third + k), sums[0]));
   });
   return NumbersOf<kLeft>::add_sums(sums[0], sums[1]);
 }
@@ -144,7 +147,8 @@ HWY_INLINE Floats row_scales(Floats (&squares)[kFloatLanes], float per_norm) {
 
 /// Rows go in batches that stay in the first cache, so that sums across lanes serve many at once.
 template <Left kLeft>
-HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t rows, OutputRows to, int64_t* refused) {
+HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t rows, OutputRows to,
+                                  int64_t* refused) {
   constexpr int64_t kFloatsInCache = 4096;
   const auto [left, depth, words, balance, fewest_nonzero] = scaling;
   const int64_t batch = std::clamp<int64_t>(kFloatsInCache / depth, 1, kFloatLanes);
@@ -170,7 +174,8 @@ HWY_FLATTEN int64_t scale_rows_as(const Scaling& scaling, Rows from, int64_t row
       const int64_t nonzero = count_nonzero(row, depth);
       // Pairs need not cancel exactly, and a row of zeros must give the bias.
       if (nonzero == 0) out[words] = 0;
-      if (4 * resolved < nonzero || (nonzero > 0 && nonzero < fewest_nonzero) || std::isnan(scales[i])) refused[missed++] = first + i;
+      if (4 * resolved < nonzero || (nonzero > 0 && nonzero < fewest_nonzero) || std::isnan(scales[i]))
+        refused[missed++] = first + i;
     }
     if constexpr (kLeft != Left::Int16) {
       for (int64_t i = 0; i < count; ++i) sums[i] = term_of<kLeft>(to.row(first + i), words / 3);
@@ -223,14 +228,18 @@ class Columns {
     // Pairs need not cancel exactly, and a column of zeros must give the bias.
     store_floats(hn::IfThenZeroElse(hn::Eq(largest, splat(0)), scale), to.row(0));
     factor_ = splat(1) / scale;
-    for_each_word<kLeft>(scaling_.words, [&](int64_t word, int64_t row) HWY_ATTR { store_floats(word_at(word), to.row(row)); });
+    for_each_word<kLeft>(scaling_.words, [&](int64_t word, int64_t row)
+                                             HWY_ATTR { store_floats(word_at(word), to.row(row)); });
     store_floats(kLeft == Left::Int16 ? splat(0) : term({to.row(2), to.stride}), to.row(1));
     const auto in_range = hn::And(hn::Le(largest, splat(kHugeWeight)), hn::IsFinite(squares));
-    return bits_of(hn::Or(hn::Not(in_range), hn::And(hn::Lt(votes_, splat(0)), hn::Ge(largest, splat(kDeadWeight)))));
+    return bits_of(
+        hn::Or(hn::Not(in_range), hn::And(hn::Lt(votes_, splat(0)), hn::Ge(largest, splat(kDeadWeight)))));
   }
 
  private:
-  HWY_INLINE Floats balanced(int64_t k) const { return load_floats(from_.row(k)) * splat(1 / scaling_.balance[k]); }
+  HWY_INLINE Floats balanced(int64_t k) const {
+    return load_floats(from_.row(k)) * splat(1 / scaling_.balance[k]);
+  }
 
   HWY_INLINE Words word_at(int64_t word) {
     if constexpr (!kRounds<kLeft>) return scaled(word);
@@ -289,14 +298,16 @@ HWY_FLATTEN void scale_fractions_as(const Scaling& scaling, Rows from, const flo
   const int64_t part_words = scaling.words / kParts;
   const int64_t depth = scaling.depth;
   for (int64_t first = 0; first < to.stride; first += kFloatLanes) {
-    const auto balanced = [=](int64_t k) HWY_ATTR { return load_floats(from.row(k) + first) * splat(gains[k]); };
+    const auto balanced = [=](int64_t k)
+                              HWY_ATTR { return load_floats(from.row(k) + first) * splat(gains[k]); };
     Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
     for (int64_t k = 0; k < depth; k += 4) {
-      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) sums[i] = hn::MulAdd(balanced(k + i), balanced(k + i), sums[i]);
+      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) sums[i] =
+          hn::MulAdd(balanced(k + i), balanced(k + i), sums[i]);
     }
     const Floats squares = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     const Floats norm = hn::Sqrt(at_least(squares, splat(kLeastSquares)));
-    const Floats scale = kRounds<kLeft> ? norm * splat(1 / kLargestElement<kLeft>) : power_of_two_near(norm);
+    const Floats scale = norm * splat(1 / kLargestElement<kLeft>);
     const Floats factor = splat(1) / scale;
     // Squares that are zero or NaN stay so.
     store_floats(hn::IfThenElse(hn::Gt(squares, splat(0)), scale, squares), to.data + first);
@@ -305,17 +316,19 @@ HWY_FLATTEN void scale_fractions_as(const Scaling& scaling, Rows from, const flo
       Words words[kParts];
       UNBENT_UNROLLED for (int part = 0; part < kParts; ++part) {
         const int64_t k = part * part_words + turn;
-        words[part] = kRounds<kLeft> ? word_of(balanced(2 * k), balanced(2 * k + 1), factor) : balanced(k) * factor;
+        words[part] = word_of(balanced(2 * k), balanced(2 * k + 1), factor);
         store_floats(words[part], to.row(2 + turn * kParts + part) + first);
       }
-      if constexpr (kParts > 1) terms[0] = std::exchange(terms[1], DotOf<kLeft>::add(words[0], words[1], terms[0]));
+      if constexpr (kParts > 1)
+        terms[0] = std::exchange(terms[1], DotOf<kLeft>::add(words[0], words[1], terms[0]));
     }
     store_floats(negated<kLeft>(NumbersOf<kLeft>::add_sums(terms[0], terms[1])), to.row(1) + first);
   }
 }
 
 template <Left kLeft>
-void restore_panel_as(const Scaling& scaling, Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) {
+void restore_panel_as(const Scaling& scaling, Rows from, std::span<const uint16_t> depths, int64_t count,
+                      OutputRows to) {
   const int64_t third = scaling.words / 3;
   for (const int64_t k : depths) {
     const int64_t word = kRounds<kLeft> ? k / 2 : k;
@@ -323,7 +336,8 @@ void restore_panel_as(const Scaling& scaling, Rows from, std::span<const uint16_
     const float* row = from.row(2 + (is_paired(kLeft) ? 3 * (word - part * third) + part : word));
     for (int64_t first = 0; first < count; first += kFloatLanes) {
       Floats x = load_floats(row + first);
-      if (kRounds<kLeft>) x = to_floats(hn::ShiftRight<16>(k % 2 == 0 ? hn::ShiftLeft<16>(as_ints(x)) : as_ints(x)));
+      if (kRounds<kLeft>)
+        x = to_floats(hn::ShiftRight<16>(k % 2 == 0 ? hn::ShiftLeft<16>(as_ints(x)) : as_ints(x)));
       store_floats(x * load_floats(from.data + first) * splat(scaling.balance[k]), to.data + first);
     }
     to.data += to.stride;
@@ -332,10 +346,10 @@ void restore_panel_as(const Scaling& scaling, Rows from, std::span<const uint16_
 
 }  // namespace
 
-#define UNBENT_BY_LEFT(function)                                   \
-  (scaling.left == Left::PairedFloats ? function<Left::PairedFloats> \
+#define UNBENT_BY_LEFT(function)                                      \
+  (scaling.left == Left::PairedFloats  ? function<Left::PairedFloats> \
    : scaling.left == Left::PairedInt16 ? function<Left::PairedInt16>  \
-                                      : function<Left::Int16>)
+                                       : function<Left::Int16>)
 
 int64_t scale_rows(const Scaling& scaling, Rows from, int64_t rows, OutputRows to, int64_t* refused) {
   return UNBENT_BY_LEFT(scale_rows_as)(scaling, from, rows, to, refused);
@@ -346,10 +360,12 @@ uint64_t scale_panel(const Scaling& scaling, Rows from, OutputRows to, std::vect
 }
 
 void scale_fractions(const Scaling& scaling, Rows from, const float* gains, OutputRows to) {
-  UNBENT_BY_LEFT(scale_fractions_as)(scaling, from, gains, to);
+  (is_paired(scaling.left) ? scale_fractions_as<Left::PairedInt16>
+                           : scale_fractions_as<Left::Int16>)(scaling, from, gains, to);
 }
 
-void restore_panel(const Scaling& scaling, Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) {
+void restore_panel(const Scaling& scaling, Rows from, std::span<const uint16_t> depths, int64_t count,
+                   OutputRows to) {
   UNBENT_BY_LEFT(restore_panel_as)(scaling, from, depths, count, to);
 }
 

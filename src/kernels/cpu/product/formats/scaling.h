@@ -21,26 +21,24 @@ struct Scaling {
   Scaling(Left left, int64_t depth)
       : left(left),
         depth(depth),
-        words(round_up(left == Left::PairedFloats ? depth : ceil_div(depth, 2), left == Left::Int16 ? 1 : 3)) {}
+        words(
+            round_up(left == Left::PairedFloats ? depth : ceil_div(depth, 2), left == Left::Int16 ? 1 : 3)) {}
 
   /// Lists the rows that are not resolved or not finite in `refused`, and returns their number. Each row of
   /// `to` has room for `row_room()` bytes.
   int64_t scale_rows(Rows from, int64_t rows, OutputRows to, int64_t* refused) const;
   int64_t row_room() const { return round_up(words + 2, 16) * kWordBytes; }
 
-  /// Gives a bit for each column that is not resolved or not finite. The stride of `to` is the panel's width, and it has
-  /// `words + 2` rows.
+  /// Gives a bit for each column that is not resolved or not finite. The stride of `to` is the panel's width,
+  /// and it has `words + 2` rows.
   uint64_t scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const;
-  /// The same, quicker and with no check, for numbers from 0 to 1 and no balance under 1. `from` has zeros for
-  /// six more depths, and `gains` are the inverses of the balances.
+  /// The same in int16, quicker and with no check, for numbers from 0 to 1 and no balance under 1. `from` has
+  /// zeros for six more depths, and `gains` are the inverses of the balances.
   void scale_fractions(Rows from, const float* gains, OutputRows to) const;
 
-  /// Writes these depths of `count` columns of a panel, which are whole vectors. `from` starts at the first of them.
+  /// Writes these depths of `count` columns of a panel, which are whole vectors. `from` starts at the first
+  /// of them.
   void restore_panel(Rows from, std::span<const uint16_t> depths, int64_t count, OutputRows to) const;
-
-  /// Of each balance. Else the term of a row that is all positive would be far larger than its products, and
-  /// round as much.
-  float sign_at(int64_t k) const { return left == Left::PairedFloats && k < words / 3 && k % 2 == 1 ? -1 : 1; }
 
   Left left;
   int64_t depth;

@@ -30,7 +30,9 @@ class WeightOnlyWeights final : public PackedWeights {
   WeightOnlyWeights(const QuantisedBlocks& source, int64_t depth, int64_t columns, const float* column_scales,
                     const Tile& tile, ThreadPool& pool);
 
-  std::string_view name() const override { return tile_->left == Left::Runs ? "weight_only_int8" : "weight_only"; }
+  std::string_view name() const override {
+    return tile_->left == Left::Runs ? "weight_only_int8" : "weight_only";
+  }
   Method method(const LeftOperand& a, int64_t rows) const override;
   void describe(const LeftOperand& a, Strip& strip) const override;
   const std::byte* panel(int64_t column) const override {

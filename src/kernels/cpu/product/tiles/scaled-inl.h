@@ -45,9 +45,10 @@ struct Int16Numbers {
 
 template <class Numbers, int kRows, int kVectors>
 HWY_INLINE void undo_scales(const Strip& strip, RowsOf<const std::byte> a, Sums<kRows, kVectors>& sums) {
-  scale_and_bias(reinterpret_cast<const float*>(strip.panel), strip.bias, sums, [&](Ints sum, int r, int) HWY_ATTR {
-    return Numbers::value_of(sum) * splat_word(a.row(r) + strip.depth * kWordBytes);
-  });
+  scale_and_bias(reinterpret_cast<const float*>(strip.panel), strip.bias, sums,
+                 [&](Ints sum, int r, int) HWY_ATTR {
+                   return Numbers::value_of(sum) * splat_word(a.row(r) + strip.depth * kWordBytes);
+                 });
 }
 
 template <class RowDot>
@@ -61,12 +62,13 @@ struct Int16Kernel {
   }
 };
 
-/// Three products take two additions and two multiplications, which fills all four pipes of a core. Its work is
-/// in steps, since a tile may pause between them.
+/// Three products take two additions and two multiplications, which fills all four pipes of a core. Its work
+/// is in steps, since a tile may pause between them.
 template <class Numbers>
 struct PairedKernel {
   template <int kRows, int kVectors>
-  static HWY_INLINE void add_terms(const Strip& strip, RowsOf<const std::byte> a, Sums<kRows, kVectors>& sums) {
+  static HWY_INLINE void add_terms(const Strip& strip, RowsOf<const std::byte> a,
+                                   Sums<kRows, kVectors>& sums) {
     for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR {
       const Words row_term = splat_word(a.row(r) + (strip.depth + 1) * kWordBytes);
       sum = Numbers::add_sums(sum, Numbers::add_sums(row_term, load_words(strip.panel, kVectors + v)));
@@ -87,8 +89,8 @@ struct PairedKernel {
 
   /// Adds the words from `begin` to `end` of each third.
   template <int kRows, int kVectors>
-  static HWY_INLINE void add(const Strip& strip, RowsOf<const std::byte> a, int64_t begin, int64_t end, uintptr_t& ahead,
-                             Sums<kRows, kVectors>& sums) {
+  static HWY_INLINE void add(const Strip& strip, RowsOf<const std::byte> a, int64_t begin, int64_t end,
+                             uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
     using Dot = typename Numbers::Dot;
     constexpr int64_t kRowBytes = kVectors * kVectorBytes;
     const std::byte* rows[kRows];
@@ -96,13 +98,15 @@ struct PairedKernel {
     const int64_t third = strip.depth / 3 * kWordBytes;
     const int64_t ahead_step = ceil_div(3 * strip.ahead_step, Tile::kTurn);
     const std::byte* b = strip.panel + (2 + 3 * begin) * kRowBytes;
-    for (int64_t first = (begin - end) * kWordBytes, second = first + third, last = second + third; first != 0;
-         first += kWordBytes, second += kWordBytes, last += kWordBytes, b += 3 * kRowBytes, ahead += ahead_step) {
+    for (int64_t first = (begin - end) * kWordBytes, second = first + third, last = second + third;
+         first != 0; first += kWordBytes, second += kWordBytes, last += kWordBytes, b += 3 * kRowBytes,
+                 ahead += ahead_step) {
       // Else the compiler keeps a pointer for each third of each row, and runs out of registers.
       asm volatile("" : "+r"(first), "+r"(second), "+r"(last));
       fetch_weights<kRows, kVectors, 3>(ahead, ahead_step);
       Sums<2, kVectors> pair;
-      for_each_sum(pair, [&](Words& word, int w, int v) HWY_ATTR { word = load_words(b + w * kRowBytes, v); });
+      for_each_sum(pair,
+                   [&](Words& word, int w, int v) HWY_ATTR { word = load_words(b + w * kRowBytes, v); });
       UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
         const Words x = splat_word(rows[r] + first);
         const Words y = splat_word(rows[r] + second);

@@ -27,9 +27,10 @@ enum class Left : uint8_t {
   /// Two int16 to a word, then the float that they are multiplied by.
   Int16,
   /// For Winograd's inner product, a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1, which trades a
-  /// multiplication for additions. The words are in three thirds. Each of the first third is paired with one of
-  /// the second, and the last third is multiplied plainly. Then come the float that they are multiplied by, and
-  /// the row's *term*: minus the sum of its a0 a1. An int16 is under 2^14 in size, so that two can be added.
+  /// multiplication for additions. The words are in three thirds. Each of the first third is paired with one
+  /// of the second, and the last third is multiplied plainly. Then come the float that they are multiplied
+  /// by, and the row's *term*: minus the sum of its a0 a1. An int16 is under 2^14 in size, so that two can be
+  /// added.
   PairedFloats,
   PairedInt16,
   /// Four bytes to a word, in an even number of words. If the panel has zeros, their sum follows.
@@ -153,8 +154,9 @@ struct Tile : TileForm {
   static constexpr int64_t kMostColumns = 64;
   /// Words of a row that one turn of a tile's loop takes.
   static constexpr int64_t kTurn = 4;
-  /// Turns of a paired tile whose part of a panel stays in the first cache, and which are summed by themselves.
-  static constexpr int64_t kPairedRun = 48;
+  /// Turns of a paired tile whose part of a panel stays in the first cache, and which are summed by
+  /// themselves.
+  static constexpr int64_t kPairedRun = 40;
 
   /// The narrowest that has the first `count` columns of a panel.
   const TileForm& form_for(int64_t count) const {
@@ -163,7 +165,9 @@ struct Tile : TileForm {
     return *form;
   }
 
-  bool gathers() const { return (right == Right::Floats && left != Left::StridedFloats) || right == Right::BytesBy4; }
+  bool gathers() const {
+    return (right == Right::Floats && left != Left::StridedFloats) || right == Right::BytesBy4;
+  }
 
   /// Has the tiles of a strip share the fetching of the panel that comes next.
   void fetch_meanwhile(const std::byte* next_panel, const Heights& heights, Strip& strip) const {

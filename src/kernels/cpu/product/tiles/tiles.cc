@@ -49,7 +49,8 @@ template <class Kernel, Left kLeft, int kRows, int kVectors>
 HWY_INLINE bool take_turns(const Strip& strip, int64_t row, uintptr_t& ahead, Sums<kRows, kVectors>& sums) {
   const RowsOf<const std::byte> a{strip.a.row(row), strip.a.stride};
   HWY_ALIGN float own[kRows * kVectors * kFloatLanes];
-  const OutputRows carried = strip.carried.data != nullptr ? strip.carried.from(row, 0) : OutputRows{own, kVectors * kFloatLanes};
+  const OutputRows carried =
+      strip.carried.data != nullptr ? strip.carried.from(row, 0) : OutputRows{own, kVectors * kFloatLanes};
   const int64_t all = strip.depth / 3;
   const int64_t end = std::min(all, strip.turns_done + strip.turns);
   if (end == all) fetch_rows<kRows>(strip, row);
@@ -59,7 +60,8 @@ HWY_INLINE bool take_turns(const Strip& strip, int64_t row, uintptr_t& ahead, Su
     Kernel::add(strip, a, turn, next, ahead, sums);
     turn == 0 ? Kernel::add_terms(strip, a, sums) : Kernel::add_carried(carried, sums);
     if (next == all) return true;
-    for_each_sum(sums, [&](Words& sum, int r, int v) HWY_ATTR { store_floats(sum, carried.row(r) + v * kFloatLanes); });
+    for_each_sum(sums, [&](Words& sum, int r, int v)
+                           HWY_ATTR { store_floats(sum, carried.row(r) + v * kFloatLanes); });
     if (next == end) return false;
     turn = next;
   }
@@ -107,8 +109,8 @@ constexpr TileForm make_form() {
                 (kRight == Right::Scaled && kVectors < kPanel)) {
     // A paired tile needs three general registers for its thirds, besides one for each row.
     constexpr int kTallest = kLeft == Left::FewFloats ? kRows : is_paired(kLeft) ? 6 : TileForm::kMostRows;
-    return form_of<Kernel, kLeft, kRight == Right::Scaled ? kVectors : kPanel, kVectors>(
-        std::make_integer_sequence<int, std::min(kRows * kPanel / kVectors, kTallest)>());
+    return form_of < Kernel, kLeft, kRight == Right::Scaled ? kVectors : kPanel,
+           kVectors > (std::make_integer_sequence<int, std::min(kRows * kPanel / kVectors, kTallest)>());
   } else {
     return {};
   }
@@ -117,9 +119,10 @@ constexpr TileForm make_form() {
 template <class Kernel, Left kLeft, Right kRight, int kRows, int kPanel>
 constexpr Tile make_tile(std::string_view name, std::string_view extension) {
   static_assert(kPanel <= Tile::kMostVectors && kPanel * kFloatLanes <= Tile::kMostColumns);
-  constexpr std::array kForms{
-      make_form<Kernel, kLeft, kRight, kRows, kPanel, 1>(), make_form<Kernel, kLeft, kRight, kRows, kPanel, 2>(),
-      make_form<Kernel, kLeft, kRight, kRows, kPanel, 3>(), make_form<Kernel, kLeft, kRight, kRows, kPanel, 4>()};
+  constexpr std::array kForms{make_form<Kernel, kLeft, kRight, kRows, kPanel, 1>(),
+                              make_form<Kernel, kLeft, kRight, kRows, kPanel, 2>(),
+                              make_form<Kernel, kLeft, kRight, kRows, kPanel, 3>(),
+                              make_form<Kernel, kLeft, kRight, kRows, kPanel, 4>()};
   return {kForms[kPanel - 1], name, extension, kLeft, kRight, kForms};
 }
 

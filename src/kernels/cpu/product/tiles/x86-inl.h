@@ -46,7 +46,9 @@ struct Vpmaddwd {
     return as_words(as_ints(sum) + as_ints(a));
   }
 
-  static HWY_INLINE void add(Words a, const Words (&b)[1], Words (&sums)[1]) { sums[0] = add(a, b[0], sums[0]); }
+  static HWY_INLINE void add(Words a, const Words (&b)[1], Words (&sums)[1]) {
+    sums[0] = add(a, b[0], sums[0]);
+  }
 
   /// With a whole row of the panel, `a` can hold the last product.
   static HWY_INLINE void add(Words a, const Words (&b)[2], Words (&sums)[2]) {
