@@ -21,8 +21,8 @@ TEST(Bands, HoldWhatEachWindowReadsAndComputeEachOutputOnce) {
     const Bands bands(images, upto(3), kTiny);
     std::vector<int> computed(images.images * axis.output);
     const auto pixel_at = [](uintptr_t origin, int64_t pixel) -> int64_t& {
-      return *reinterpret_cast<int64_t*>(origin +
-                                         pixel * sizeof(int64_t));  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      return *reinterpret_cast<int64_t*>(origin + pixel * sizeof(int64_t));
     };
     const auto make = [&](kernels::Interval pixels, uintptr_t origin) {
       for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) pixel_at(origin, pixel) = pixel;
