@@ -51,14 +51,19 @@ class Columns {
   int axis_;
 };
 
+/// With no factor in common with the depth, it meets each tap of a window equally often.
+int64_t sample_step(int64_t depth) {
+  int64_t step = ceil_div(depth, kSamples);
+  while (std::gcd(step, depth) != 1) ++step;
+  return step;
+}
+
 /// The depths at which every column is looked at, and what is ordinary there.
 struct Probes {
   explicit Probes(const Columns& columns) {
     constexpr int64_t kMostColumns = 256;
     const int64_t depth = columns.depth();
-    // A step with no factor in common with the depth meets each tap of a window equally often.
-    int64_t step = ceil_div(depth, kSamples);
-    while (std::gcd(step, depth) != 1) ++step;
+    const int64_t step = sample_step(depth);
     const int64_t column_step = ceil_div(columns.count(), kMostColumns);
     std::vector<double> column_totals(ceil_div(columns.count(), column_step));
     for (int64_t i = 0; i < std::min(depth, kSamples); ++i) {
@@ -145,6 +150,21 @@ std::optional<std::vector<int64_t>> untrained_columns(const Tensor& weights, int
   }
   // Training leaves no exact zero, and rounding to a narrow type few. A tap of a 3x3 window is a ninth.
   return 16 * zeros < seen ? std::optional(std::move(untrained)) : std::nullopt;
+}
+
+std::optional<std::vector<int64_t>> untrained_columns(const Tensor& scales, int64_t depth, int64_t columns,
+                                                      FunctionRef<bool(int64_t, int64_t)> is_zero) {
+  const Tensor one_column = Tensor::view(scales.dtype(), {1, scales.shape()[0], scales.shape()[1]},
+                                         scales.data(), {0, scales.strides()[0], scales.strides()[1]});
+  if (!untrained_columns(one_column, 0)) return std::nullopt;
+  const int64_t step = sample_step(depth);
+  std::vector<int64_t> untrained;
+  for (int64_t column = 0; column < columns; ++column) {
+    int64_t zeros = 0;
+    for (int64_t i = 0; i < kSamples; ++i) zeros += is_zero(i * step % depth, column) ? 1 : 0;
+    if (2 * zeros >= kSamples) untrained.push_back(column);
+  }
+  return untrained;
 }
 
 }  // namespace unbent::passes

@@ -295,6 +295,40 @@ def test_dequantised_weights_stay_quantised(g, dtype, rows):
     g.check(g("MatMul", x, g("DequantizeLinear", codes, g.scales(72), axis=0)))
 
 
+def half_product(g, x, bits, codes=None, scales=None, columns=211):
+    """Its result with --fp16, its plain one, and whether --fp16 rounds it more than float32 does."""
+    blocks = x.shape[-1] // 32
+    codes = g.integers(np.uint8, columns, blocks, 4 * bits) if codes is None else codes
+    scales = g.scales(columns, blocks) if scales is None else scales
+    sizes = {"K": x.shape[-1], "N": columns, "bits": bits, "block_size": 32}
+    y = g("MatMulNBits", g.input(x), codes, scales, domain=MICROSOFT, **sizes)
+    found = g.run(y, precision="fp16")
+    return found, g.run(y, reference=True), not np.array_equal(found, g.run(y), equal_nan=True)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("rows", [23, 301])
+def test_weight_only_products_take_half_precision(g, bits, rows):
+    x = g.normal(rows, 352)
+    x[1, 7], x[2, 9], x[3] = 1e5, np.inf, 0
+    codes = g.integers(np.uint8, 211, 11, 4 * bits)
+    codes[5, 1:] = 0x88 if bits == 4 else 0x80
+    found, answer, rounds = half_product(g, x, bits, codes)
+    target = make_session("g (float[1] x) => (float[1] y) { y = Neg(x) }").inspect().target
+    assert rounds == (rows > 100 and target.startswith("avx"))
+    np.testing.assert_array_equal(found[2:4], answer[2:4])
+    assert_right(found[4:, 5], answer[4:, 5])
+    for row in (0, 1, *range(4, rows)):
+        assert_right(found[row], answer[row], "fp16")
+
+
+def test_weight_only_products_of_whole_numbers_stay_exact(g):
+    x = g.integers(np.int8, 64, 352).astype(f32)
+    found, answer, rounds = half_product(g, x, 4, scales=np.ones((211, 11), f32))
+    assert not rounds
+    np.testing.assert_array_equal(found, answer)
+
+
 def test_tables_are_dequantised_after_the_lookup(g):
     indices = g.input(np.array([[4, 0, -1], [2, 2, 1]]))
     scales, attributes = g.scales(500, 3), {"block_size": 16, "domain": MICROSOFT}

@@ -10,6 +10,7 @@
 #include "kernels/cpu/product/formats/weight_only.h"
 #include "ops/strided.h"
 #include "passes/shortcuts.h"
+#include "passes/trained_weights.h"
 
 namespace unbent::cpu {
 namespace {
@@ -161,9 +162,11 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
   const int64_t depth = codes.shape()[0] * (blocks.packed_bits != 0 ? 8 / bits : 1);
   const int64_t columns = codes.shape()[1];
   const int64_t block = blocks.block != 0 ? std::min(blocks.block, depth) : depth;
+  const bool may_round = with.options.precision == Precision::Fp16 &&
+                         !ops::as_product(*node.op)->reaches_jump && row_kind(node) == kernels::RowKind::Many;
   const std::string recipe =
-      fmt::format("weight-only {} {} {}{}{}", blocks.attributes(), format.rounds_input, epilogue.recipe(),
-                  WeightCache::fingerprint(scales), WeightCache::fingerprint(zeros));
+      fmt::format("weight-only {} {} {} {}{}{}", blocks.attributes(), format.rounds_input, may_round,
+                  epilogue.recipe(), WeightCache::fingerprint(scales), WeightCache::fingerprint(zeros));
   return get(with, codes, recipe, [&](const Tensor& /*codes*/) {
     const auto by_block = [&](const Tensor& some) {
       return floats_of(ops::expanded(some, {ceil_div(depth, block), columns}));
@@ -173,6 +176,9 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
     auto packed = std::make_unique<kernels::WeightOnlyWeights>(
         source, depth, columns, epilogue.scales(),
         kernels::WeightOnlyWeights::tile_for(bits, format.rounds_input), with.pool);
+    const auto is_zero = [&](int64_t row, int64_t column) { return source.is_zero(row, column); };
+    const auto plain_columns = [&] { return passes::untrained_columns(scales, depth, columns, is_zero); };
+    if (may_round) packed->offer_int16({true, plain_columns}, with.pool);
     release_pages(scales);
     return packed;
   });

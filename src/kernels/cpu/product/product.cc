@@ -231,8 +231,9 @@ void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, 
                  epilogue.simplified());
 }
 
-void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool,
+void multiply(const LeftOperand& a, const PackedWeights& weights, const Epilogue& epilogue, ThreadPool& pool,
               Tiling tiling) {
+  const PackedWeights& b = weights.for_rows(a.rows);
   if (a.rows == 0 || b.columns() == 0) return;
   const Method method = b.method(a, a.rows);
   const bool in_place = method.row_room + method.panel_room == 0 && !method.gathers;

@@ -20,9 +20,9 @@ namespace unbent::kernels {
 inline constexpr int64_t kDeepestSum = 8192;
 inline constexpr int64_t kSumRun = 1024;
 
-/// epilogue(a b), where `a` has b.depth() columns of the type that `b` takes, and does not overlap the
-/// output. Any number of rows is efficient, from one up.
-void multiply(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool,
+/// epilogue(a weights), where `a` has a column of the type that they take for each depth, and does not
+/// overlap the output. Any number of rows is efficient, from one up.
+void multiply(const LeftOperand& a, const PackedWeights& weights, const Epilogue& epilogue, ThreadPool& pool,
               Tiling tiling = Tiling::Modelled);
 
 /// The same as one task, for one row or more and some columns, of which the first starts a panel. `epilogue`

@@ -44,16 +44,23 @@ const Tile& fastest_tile(const ProductSizes& sizes, bool half) {
   return *fastest;
 }
 
-std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
+std::unique_ptr<const PackedWeights> pack_scaled(const FloatSource& source, const Shortcuts& shortcuts,
                                                  ThreadPool& pool, RowKind rows) {
   const Tile& tile = fastest_tile({source.depth, source.columns, rows}, shortcuts.half);
-  if (PlainColumns plain = tile.right == Right::Scaled ? shortcuts.plain_columns() : std::nullopt) {
-    // Odd columns may take half of what the shortcut saves, in whole vectors.
-    const int64_t lanes = tile.forms[0].columns;
-    const int64_t most_odd = source.columns / (is_int16(tile.left) ? 4 : 10) / lanes * lanes;
-    if (auto scaled = ScaledWeights::pack(source, tile, {std::move(*plain), most_odd}, pool)) return scaled;
-  }
-  return std::make_unique<Float32Weights>(source, pool);
+  // Pairs alone gain less than it costs to scale a panel at each use.
+  const bool pays = source.lasts ? is_int16(tile.left) : tile.right == Right::Scaled;
+  PlainColumns plain = pays ? shortcuts.plain_columns() : std::nullopt;
+  if (!plain) return nullptr;
+  // Odd columns may take half of what the shortcut saves, in whole vectors.
+  const int64_t lanes = tile.forms[0].columns;
+  const int64_t most_odd = source.columns / (is_int16(tile.left) ? 4 : 10) / lanes * lanes;
+  return ScaledWeights::pack(source, tile, {std::move(*plain), most_odd}, pool);
+}
+
+std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
+                                                 ThreadPool& pool, RowKind rows) {
+  auto scaled = pack_scaled(source, shortcuts, pool, rows);
+  return scaled ? std::move(scaled) : std::make_unique<Float32Weights>(source, pool);
 }
 
 }  // namespace unbent::kernels

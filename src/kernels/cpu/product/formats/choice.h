@@ -39,6 +39,11 @@ double product_time(const Tile& tile, const ProductSizes& sizes, int64_t rows);
 /// The tile that is fastest on this processor, if shortcuts are allowed.
 const Tile& fastest_tile(const ProductSizes& sizes, bool half);
 
+/// Null unless a shortcut is allowed and pays.
+std::unique_ptr<const PackedWeights> pack_scaled(const FloatSource& source, const Shortcuts& shortcuts,
+                                                 ThreadPool& pool, RowKind rows = RowKind::Many);
+
+/// Those, or else plain ones.
 std::unique_ptr<const PackedWeights> pack_floats(const FloatSource& source, const Shortcuts& shortcuts,
                                                  ThreadPool& pool, RowKind rows = RowKind::Many);
 

@@ -18,6 +18,9 @@ struct FloatSource {
   FunctionRef<void(int64_t first, int64_t count, OutputRows panel)> write;
   int64_t depth;
   int64_t columns;
+  /// Whether `write` outlives the format, and is quick enough to be called at each use. Scaled weights then
+  /// store no panels.
+  bool lasts = false;
 };
 
 /// Matrices side by side.

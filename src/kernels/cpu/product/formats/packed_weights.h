@@ -37,6 +37,8 @@ class PackedWeights {
 
   /// For profiles.
   virtual std::string_view name() const = 0;
+  /// Itself, or the same weights in a form that is quicker for a product of so many rows.
+  virtual const PackedWeights& for_rows(int64_t /*rows*/) const { return *this; }
   /// For `a`, which is all or some of the `rows` of a product.
   virtual Method method(const LeftOperand& a, int64_t rows) const = 0;
   /// Sets the strip's depth, and whatever else the tile needs to know of these operands.

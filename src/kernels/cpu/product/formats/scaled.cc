@@ -46,6 +46,7 @@ class ScaledWeights::Restored final : public PackedWeights {
 ScaledWeights::ScaledWeights(const FloatSource& source, std::span<const float> gains, const Tile& tile)
     : PackedWeights(source.depth, source.columns),
       tile_(&tile),
+      source_(source.lasts ? std::optional(source) : std::nullopt),
       balance_(round_up(source.depth, 32)),
       scaling_(tile.left, source.depth),
       faint_(ceil_div(source.columns, tile.columns)),
@@ -80,7 +81,7 @@ std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, st
       !std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); }))
     return nullptr;
   std::unique_ptr<ScaledWeights> made(new ScaledWeights(source, gains, tile));
-  const int64_t padded[] = {made->scaling_.words + 2, round_up(source.columns, made->lanes())};
+  const int64_t padded[] = {made->stored_rows(), round_up(source.columns, made->lanes())};
   made->memory_ = allocate_weights(checked_count(padded) * kWordBytes, pool);
   std::vector<uint64_t> odd_bits(made->faint_.size());
   for (const int64_t column : odd.columns)
@@ -100,8 +101,10 @@ std::unique_ptr<ScaledWeights> ScaledWeights::pack(const FloatSource& source, st
 }
 
 uint64_t ScaledWeights::pack_panel(const FloatSource& source, int64_t first, int64_t count, uint64_t odd) {
-  const Scratch memory(depth() * width_at(first) * sizeof(float));
+  const Scratch memory((depth() + (source_ ? panel_rows() : 0)) * width_at(first) * sizeof(float));
   const OutputRows floats{memory.as<float>(), width_at(first)};
+  float* stored = reinterpret_cast<float*>(memory_.get()) + first * stored_rows();
+  const OutputRows scaled{source_ ? floats.row(depth()) : stored, floats.stride};
   source.write(first, count, floats);
   std::vector<FaintWeight>& faint = faint_[first / tile_->columns];
   for (uint64_t more = 1; more != 0; odd |= more) {
@@ -109,10 +112,9 @@ uint64_t ScaledWeights::pack_panel(const FloatSource& source, int64_t first, int
       for (int64_t k = 0; k < depth(); ++k) floats.row(k)[std::countr_zero(left)] = 0;
     }
     faint.clear();
-    more = scaling_.scale_panel(
-        {floats.data, floats.stride},
-        {reinterpret_cast<float*>(memory_.get()) + first * (scaling_.words + 2), floats.stride}, &faint);
+    more = scaling_.scale_panel({floats.data, floats.stride}, scaled, source_ ? nullptr : &faint);
   }
+  if (source_) std::copy_n(scaled.data, scaled.stride, stored);
   faint.shrink_to_fit();
   return odd;
 }
@@ -132,7 +134,16 @@ void ScaledWeights::pack_odd_columns(const FloatSource& source, ThreadPool& pool
   odd_weights_ = Float32Weights({write, depth(), std::ssize(odd_columns_)}, pool);
 }
 
+void ScaledWeights::expand_panel(int64_t column, std::byte* to) const {
+  const int64_t width = width_at(column);
+  const Scratch floats(depth() * width * sizeof(float));
+  source_->write(column, std::min(width, columns() - column), {floats.as<float>(), width});
+  std::memcpy(to, panel(column), width * kWordBytes);
+  scaling_.rescale_panel({floats.as<float>(), width}, {reinterpret_cast<float*>(to), width});
+}
+
 void ScaledWeights::restore(int64_t first, int64_t count, OutputRows panel) const {
+  if (source_) return source_->write(first, count, panel);
   const Scratch memory(depth() * sizeof(uint16_t));
   const std::span depths(memory.as<uint16_t>(), depth());
   std::iota(depths.begin(), depths.end(), 0);
@@ -148,6 +159,13 @@ void ScaledWeights::restore(int64_t first, int64_t count, OutputRows panel) cons
 
 void ScaledWeights::restore_depths(std::span<const uint16_t> depths, const int32_t* places, int64_t first,
                                    int64_t count, OutputRows panel) const {
+  if (source_) {
+    const Scratch all(depth() * panel.stride * sizeof(float));
+    source_->write(first, count, {all.as<float>(), panel.stride});
+    for (int64_t i = 0; i < std::ssize(depths); ++i)
+      std::copy_n(all.as<float>() + depths[i] * panel.stride, panel.stride, panel.row(i));
+    return;
+  }
   const int64_t skipped = first % tile_->columns;
   const int64_t start = first - skipped;
   const int64_t whole = round_up(count, lanes());
@@ -170,10 +188,13 @@ std::string_view ScaledWeights::name() const {
 Method ScaledWeights::method(const LeftOperand& /*a*/, int64_t /*rows*/) const {
   constexpr int64_t kFewestRows = 48;
   constexpr int64_t kMostRows = 144;
+  // More rows share a panel that has to be made.
+  const int64_t sharing = source_ ? 2 : 1;
   return {.tile = tile_,
-          .fewest_rows = kFewestRows,
-          .most_rows = kMostRows,
+          .fewest_rows = kFewestRows * sharing,
+          .most_rows = kMostRows * sharing,
           .row_room = scaling_.row_room(),
+          .panel_room = source_ ? panel_rows() * tile_->columns * kWordBytes : 0,
           .shortcut = this};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "kernels/cpu/product/formats/float32.h"
 #include "kernels/cpu/product/formats/scaling.h"
 
@@ -38,8 +40,8 @@ class ScaledWeights final : public PackedWeights {
   /// As a FloatSource writes, for a panel of the float32 tile. Paired floats come back as they were, and
   /// int16 within 1/64 of each weight.
   void restore(int64_t first, int64_t count, OutputRows panel) const;
-  /// The same for some depths, in order, and with zeros for the odd columns. `places` has the row of each of
-  /// those depths, and -1 for the others.
+  /// The same for some depths, in order, and with any numbers for the odd columns. `places` has the row of
+  /// each of those depths, and -1 for the others.
   void restore_depths(std::span<const uint16_t> depths, const int32_t* places, int64_t first, int64_t count,
                       OutputRows panel) const;
 
@@ -47,10 +49,11 @@ class ScaledWeights final : public PackedWeights {
   Method method(const LeftOperand& a, int64_t rows) const override;
   void describe(const LeftOperand& /*a*/, Strip& strip) const override { strip.depth = scaling_.words; }
   const std::byte* panel(int64_t column) const override {
-    return memory_.get() + std::min(column, round_up(columns(), lanes())) * (scaling_.words + 2) * kWordBytes;
+    return memory_.get() + std::min(column, round_up(columns(), lanes())) * stored_rows() * kWordBytes;
   }
   int64_t prepare_rows(const LeftOperand& a, Interval rows, RowsOf<std::byte> to,
                        int64_t* refused) const override;
+  void expand_panel(int64_t column, std::byte* to) const override;
 
  private:
   class Restored;
@@ -61,12 +64,16 @@ class ScaledWeights final : public PackedWeights {
   uint64_t pack_panel(const FloatSource& source, int64_t first, int64_t count, uint64_t odd);
   void pack_odd_columns(const FloatSource& source, ThreadPool& pool);
 
+  int64_t panel_rows() const { return scaling_.words + 2; }
+  /// With a source that lasts, only the scales.
+  int64_t stored_rows() const { return source_ ? 1 : panel_rows(); }
   int64_t lanes() const { return tile_->forms[0].columns; }
   int64_t width_at(int64_t first) const {
     return std::min(tile_->columns, round_up(columns() - first, lanes()));
   }
 
   const Tile* tile_;
+  std::optional<FloatSource> source_;
   std::vector<float> balance_;
   Scaling scaling_;
   std::shared_ptr<std::byte> memory_;

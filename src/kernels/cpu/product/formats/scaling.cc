@@ -230,15 +230,32 @@ class Columns {
     factor_ = splat(1) / scale;
     for_each_word<kLeft>(scaling_.words, [&](int64_t word, int64_t row)
                                              HWY_ATTR { store_floats(word_at(word), to.row(row)); });
-    store_floats(kLeft == Left::Int16 ? splat(0) : term({to.row(2), to.stride}), to.row(1));
+    write_term(to);
     const auto in_range = hn::And(hn::Le(largest, splat(kHugeWeight)), hn::IsFinite(squares));
     return bits_of(
         hn::Or(hn::Not(in_range), hn::And(hn::Lt(votes_, splat(0)), hn::Ge(largest, splat(kDeadWeight)))));
   }
 
+  HWY_INLINE void rescale(OutputRows to) const {
+    const Floats scale = load_floats(to.row(0));
+    const Floats factor = hn::IfThenZeroElse(hn::Eq(scale, splat(0)), splat(1) / scale);
+    const auto at = [&](int64_t k) HWY_ATTR { return k < scaling_.depth ? balanced(k) : splat(0); };
+    for_each_word<kLeft>(scaling_.words, [&](int64_t word, int64_t row) HWY_ATTR {
+      store_floats(kRounds<kLeft> ? word_of(at(2 * word), at(2 * word + 1), factor) : at(word) * factor,
+                   to.row(row));
+    });
+    write_term(to);
+  }
+
  private:
   HWY_INLINE Floats balanced(int64_t k) const {
-    return load_floats(from_.row(k)) * splat(1 / scaling_.balance[k]);
+    // The inverse of a power of two, with no division.
+    const uint32_t inverse = 0x7F000000 - std::bit_cast<uint32_t>(scaling_.balance[k]);
+    return load_floats(from_.row(k)) * splat(std::bit_cast<float>(inverse));
+  }
+
+  HWY_INLINE void write_term(OutputRows to) const {
+    store_floats(kLeft == Left::Int16 ? splat(0) : term({to.row(2), to.stride}), to.row(1));
   }
 
   HWY_INLINE Words word_at(int64_t word) {
@@ -290,6 +307,12 @@ uint64_t scale_panel_as(const Scaling& scaling, Rows from, OutputRows to, std::v
   for (int64_t first = 0; first < to.stride; first += kFloatLanes)
     refused |= uint64_t{Columns<kLeft>(scaling, from, first, faint).scale(to.from(0, first))} << first;
   return refused;
+}
+
+template <Left kLeft>
+HWY_FLATTEN void rescale_panel_as(const Scaling scaling, Rows from, OutputRows to) {
+  for (int64_t first = 0; first < to.stride; first += kFloatLanes)
+    Columns<kLeft>(scaling, from, first, nullptr).rescale(to.from(0, first));
 }
 
 template <Left kLeft>
@@ -359,6 +382,10 @@ uint64_t scale_panel(const Scaling& scaling, Rows from, OutputRows to, std::vect
   return UNBENT_BY_LEFT(scale_panel_as)(scaling, from, to, faint);
 }
 
+void rescale_panel(const Scaling& scaling, Rows from, OutputRows to) {
+  UNBENT_BY_LEFT(rescale_panel_as)(scaling, from, to);
+}
+
 void scale_fractions(const Scaling& scaling, Rows from, const float* gains, OutputRows to) {
   (is_paired(scaling.left) ? scale_fractions_as<Left::PairedInt16>
                            : scale_fractions_as<Left::Int16>)(scaling, from, gains, to);
@@ -384,6 +411,10 @@ int64_t Scaling::scale_rows(Rows from, int64_t rows, OutputRows to, int64_t* ref
 
 uint64_t Scaling::scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const {
   return UNBENT_DISPATCH_AVX(uint64_t, scale_panel, *this, from, to, faint);
+}
+
+void Scaling::rescale_panel(Rows from, OutputRows to) const {
+  UNBENT_DISPATCH_AVX(void, rescale_panel, *this, from, to);
 }
 
 void Scaling::scale_fractions(Rows from, const float* gains, OutputRows to) const {

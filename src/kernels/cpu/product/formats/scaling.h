@@ -32,6 +32,8 @@ struct Scaling {
   /// Gives a bit for each column that is not resolved or not finite. The stride of `to` is the panel's width,
   /// and it has `words + 2` rows.
   uint64_t scale_panel(Rows from, OutputRows to, std::vector<FaintWeight>* faint) const;
+  /// The same in one pass, for a panel that has the row of scales that `scale_panel` gave it.
+  void rescale_panel(Rows from, OutputRows to) const;
   /// The same in int16, quicker and with no check, for numbers from 0 to 1 and no balance under 1. `from` has
   /// zeros for six more depths, and `gains` are the inverses of the balances.
   void scale_fractions(Rows from, const float* gains, OutputRows to) const;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/check.h"
+#include "base/memory.h"
 #include "kernels/cpu/product/formats/weight_only_vectors.h"
 
 namespace unbent::kernels {
@@ -39,6 +40,11 @@ uint32_t four_codes(const QuantisedBlocks& source, int64_t row, int64_t column) 
 }
 
 }  // namespace
+
+bool QuantisedBlocks::is_zero(int64_t row, int64_t column) const {
+  const uint32_t code = four_codes(*this, row / 4 * 4, column) >> (row % 4 * 8) & UINT8_MAX;
+  return static_cast<float>(code) == zero_of(*this, row / block, column);
+}
 
 WeightOnlyWeights::WeightOnlyWeights(const QuantisedBlocks& source, int64_t depth, int64_t columns,
                                      const float* column_scales, const Tile& tile, ThreadPool& pool)
@@ -87,6 +93,15 @@ const Tile& WeightOnlyWeights::tile_for(int bits, bool rounds_rows) {
   return best_tile(rounds_rows ? Left::Runs : Left::Floats, bits == 8 ? Right::Codes8 : Right::Codes4);
 }
 
+void WeightOnlyWeights::offer_int16(const Shortcuts& shortcuts, ThreadPool& pool) {
+  if (tile_->left != Left::Runs) int16_ = pack_scaled({*this, depth(), columns(), true}, shortcuts, pool);
+}
+
+const PackedWeights& WeightOnlyWeights::for_rows(int64_t rows) const {
+  constexpr int64_t kFewestToScale = 24;
+  return int16_ && rows >= kFewestToScale ? *int16_ : *this;
+}
+
 Method WeightOnlyWeights::method(const LeftOperand& a, int64_t rows) const {
   if (tile_->left == Left::Runs) {
     return {.tile = tile_,
@@ -124,9 +139,23 @@ int64_t WeightOnlyWeights::prepare_rows(const LeftOperand& a, Interval rows, Row
 }
 
 void WeightOnlyWeights::expand_panel(int64_t column, std::byte* to) const {
-  Strip strip{.panel = panel(column)};
+  (*this)(column, tile_->columns, {reinterpret_cast<float*>(to), tile_->columns});
+}
+
+void WeightOnlyWeights::operator()(int64_t first, int64_t /*count*/, OutputRows panel) const {
+  const int64_t width = tile_->columns;
+  Strip strip;
   describe({}, strip);
-  expand_codes(bits(), strip, reinterpret_cast<float*>(to));
+  for (int64_t done = 0; done < panel.stride; done += width) {
+    strip.panel = this->panel(first + done);
+    if (done + width <= panel.stride) {
+      expand_codes(bits(), strip, panel.from(0, done));
+    } else {
+      const Scratch whole(depth() * width * sizeof(float));
+      expand_codes(bits(), strip, {whole.as<float>(), width});
+      copy_matrix({whole.as<float>(), width}, depth(), panel.stride - done, panel.from(0, done));
+    }
+  }
 }
 
 }  // namespace unbent::kernels

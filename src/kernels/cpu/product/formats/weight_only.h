@@ -1,11 +1,13 @@
 #pragma once
 
-#include "kernels/cpu/product/formats/packed_weights.h"
+#include "kernels/cpu/product/formats/choice.h"
 
 namespace unbent::kernels {
 
 /// Weights (code - zero) * scale, as a model holds them.
 struct QuantisedBlocks {
+  bool is_zero(int64_t row, int64_t column) const;
+
   ByteMatrix codes;
   /// Of a code: 2, 4 or 8.
   int bits = 8;
@@ -30,9 +32,18 @@ class WeightOnlyWeights final : public PackedWeights {
   WeightOnlyWeights(const QuantisedBlocks& source, int64_t depth, int64_t columns, const float* column_scales,
                     const Tile& tile, ThreadPool& pool);
 
+  WeightOnlyWeights(const WeightOnlyWeights&) = delete;
+  WeightOnlyWeights& operator=(const WeightOnlyWeights&) = delete;
+
+  /// Lets products of many rows take int16, with each panel made of the codes as it is needed.
+  void offer_int16(const Shortcuts& shortcuts, ThreadPool& pool);
+  /// As a FloatSource writes.
+  void operator()(int64_t first, int64_t count, OutputRows panel) const;
+
   std::string_view name() const override {
-    return tile_->left == Left::Runs ? "weight_only_int8" : "weight_only";
+    return tile_->left == Left::Runs ? "weight_only_int8" : int16_ ? "weight_only_int16" : "weight_only";
   }
+  const PackedWeights& for_rows(int64_t rows) const override;
   Method method(const LeftOperand& a, int64_t rows) const override;
   void describe(const LeftOperand& a, Strip& strip) const override;
   const std::byte* panel(int64_t column) const override {
@@ -53,6 +64,7 @@ class WeightOnlyWeights final : public PackedWeights {
   float common_zero_;
   int64_t panel_rows_ = 0;
   std::shared_ptr<std::byte> memory_;
+  std::unique_ptr<const PackedWeights> int16_;
 };
 
 }  // namespace unbent::kernels

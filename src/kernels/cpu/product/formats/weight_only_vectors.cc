@@ -13,7 +13,7 @@ namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
 template <int kBits>
-HWY_FLATTEN void expand(const Strip& strip, float* to) {
+HWY_FLATTEN void expand(const Strip& strip, OutputRows to) {
   BlockReader<kPanelVectors> reader(strip);
   for (int64_t k = 0; k < strip.depth;) {
     const int64_t end = reader.enter_block(k);
@@ -25,7 +25,7 @@ HWY_FLATTEN void expand(const Strip& strip, float* to) {
     }
     for (; k < end; k += 32 / kBits) {
       reader.for_each_code<kBits>(zeros, [&](int i, int v, Floats weight) HWY_ATTR {
-        store_floats(weight * scales[v], to + (k + i) * kPanelWidth + v * kFloatLanes);
+        store_floats(weight * scales[v], to.row(k + i) + v * kFloatLanes);
       });
     }
   }
@@ -53,7 +53,9 @@ void round_run(const float* x, RoundedRun& run) {
 
 }  // namespace
 
-void expand_codes(int bits, const Strip& strip, float* to) { (bits == 4 ? expand<4> : expand<8>)(strip, to); }
+void expand_codes(int bits, const Strip& strip, OutputRows to) {
+  (bits == 4 ? expand<4> : expand<8>)(strip, to);
+}
 
 void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -68,7 +70,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unbent::kernels {
 
-void expand_codes(int bits, const Strip& strip, float* to) { UNBENT_DISPATCH(expand_codes)(bits, strip, to); }
+void expand_codes(int bits, const Strip& strip, OutputRows to) {
+  UNBENT_DISPATCH(expand_codes)(bits, strip, to);
+}
 
 void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to) {
   UNBENT_DISPATCH(round_runs)(a, rows, depth, to);

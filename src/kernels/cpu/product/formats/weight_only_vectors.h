@@ -7,7 +7,7 @@
 namespace unbent::kernels {
 
 /// Writes the strip's panel of codes as one of floats.
-void expand_codes(int bits, const Strip& strip, float* to);
+void expand_codes(int bits, const Strip& strip, OutputRows to);
 
 void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to);
 
