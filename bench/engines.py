@@ -19,7 +19,7 @@ Run = Callable[[Arrays], list[NDArray[Any]]]
 
 @dataclass(frozen=True)
 class Job:
-    model: Path
+    model: Path | bytes
     threads: int
     fixed_feed: Arrays | None
     """The inputs, if their shapes will not change."""

@@ -1,0 +1,1 @@
+"""The sweep of every operator beside ONNX Runtime: `./dev bench --operators`."""
