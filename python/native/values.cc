@@ -55,9 +55,16 @@ bool is_numpy_array(nb::handle value) {
 /// NumPy takes any byte but 0 for true, as in `bytes.view(bool)`; kernels count on 1.
 Tensor with_plain_booleans(const Tensor& tensor) {
   Tensor dense = tensor.dense();
-  uint8_t bits = 0;
-  for (const uint8_t byte : std::span(dense.data<uint8_t>(), dense.bytes())) bits |= byte;
-  if (bits <= 1) return dense;
+  // In runs of a fixed length, which the compiler vectorises.
+  std::array<uint8_t, 64> bits{};
+  const uint8_t* next = dense.data<uint8_t>();
+  size_t left = dense.bytes();
+  for (; left >= bits.size(); left -= bits.size(), next += bits.size()) {
+#pragma GCC unroll 64
+    for (size_t i = 0; i < bits.size(); ++i) bits[i] |= next[i];
+  }
+  for (size_t i = 0; i < left; ++i) bits[i] |= next[i];
+  if (std::ranges::max(bits) <= 1) return dense;
   Tensor copy = dense.clone();
   for (uint8_t& byte : std::span(copy.data<uint8_t>(), copy.bytes())) byte = byte != 0 ? 1 : 0;
   return copy;

@@ -1,21 +1,28 @@
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 
 #include "base/elements.h"
-#include "kernels/cpu/map/loops.h"
+#include "kernels/cpu/dispatch.h"
 
-namespace unbent::kernels {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/map/cast_loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/map/loops-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
-    if (value >= static_cast<From>(Limits::max())) return Limits::max();
-    if (value <= static_cast<From>(Limits::min())) return Limits::min();
-    if (std::isnan(value)) return 0;
+    // With no branch, so that it is vectorised.
+    const bool is_high = value >= static_cast<From>(Limits::max());
+    const From kept = is_high || std::isnan(value) ? 0 : std::max(value, static_cast<From>(Limits::min()));
+    return static_cast<To>(kept) | (is_high ? Limits::max() : 0);
   }
   return static_cast<To>(value);
 }
@@ -32,6 +39,8 @@ StepLoop with_common_type(DType dtype, Use use) {
       return use(int32_t{});
     case DType::I64:
       return use(int64_t{});
+    case DType::I16:
+      return use(int16_t{});
     case DType::I8:
       return use(int8_t{});
     case DType::U8:
@@ -81,4 +90,13 @@ StepLoop cast_loop(DType from, DType to) {
   return &cast_through<int64_t>;
 }
 
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+StepLoop cast_loop(DType from, DType to) { return UNBENT_DISPATCH(cast_loop)(from, to); }
+
 }  // namespace unbent::kernels
+#endif

@@ -17,11 +17,6 @@ std::optional<DType> wider(DType dtype) {
   return size_of(dtype) == 4 ? DType::I64 : DType::I32;
 }
 
-StepLoop find_loop(Fn fn, DType from, DType to) {
-  const StepLoop loop = vector_loop(fn, from, to);
-  return loop != nullptr ? loop : fn == Fn::Cast ? cast_loop(from, to) : plain_loop(fn, from);
-}
-
 bool gives_bool(Fn fn) { return fn == Fn::IsNan || fn == Fn::Equal || fn == Fn::Less || fn == Fn::LessEqual; }
 
 /// Rewrites a formula into one in which each step has a loop, if it can.
@@ -49,7 +44,12 @@ class Legaliser {
   }
 
   int cast(int value, DType dtype) {
-    return steps_[value].dtype == dtype ? value : append({Fn::Cast, dtype, {value}});
+    const DType from = steps_[value].dtype;
+    if (from == dtype) return value;
+    // Only float32 has quick loops to and from halves. It holds them, and every integer in float16's range.
+    const bool by_float32 = from == DType::F16 || from == DType::BF16 ||
+                            (dtype == DType::F16 && !is_float(from) && from != DType::U64);
+    return append({Fn::Cast, dtype, {by_float32 && dtype != DType::F32 ? cast(value, DType::F32) : value}});
   }
 
   int add(Step step) {
@@ -146,6 +146,13 @@ int64_t cost_of(const Step& step) {
 }
 
 }  // namespace
+
+StepLoop find_loop(Fn fn, DType from, DType to) {
+  if (const StepLoop loop = vector_loop(fn, from, to)) return loop;
+  if (fn == Fn::Cast) return cast_loop(from, to);
+  const StepLoop loop = simple_loop(fn, from);
+  return loop != nullptr ? loop : plain_loop(fn, from);
+}
 
 std::optional<MapProgram> MapProgram::compile(const Formula& formula, std::span<const DType> inputs) {
   if (std::any_of(formula.begin(), formula.end(),

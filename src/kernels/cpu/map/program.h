@@ -7,6 +7,9 @@
 
 namespace unbent::kernels {
 
+/// The quickest of those in steps.h, or null.
+StepLoop find_loop(Fn fn, DType from, DType to);
+
 /// A formula as loops over blocks that fit in the L1 cache. Immutable.
 ///
 /// Columns are numbered: the inputs, the output, the temporaries, then the literals. All but the
@@ -15,7 +18,7 @@ struct MapProgram {
   static constexpr int64_t kWorkspaceBytes = int64_t{32} << 10;
   static constexpr size_t kMostColumns = 256;
 
-  /// Nothing if the formula has strings, arithmetic on uint64 or a CastUnsaturated to float8, or keeps
+  /// Nothing if the formula has strings, a power of uint64 or a CastUnsaturated to float8, or keeps
   /// well over a hundred values at once.
   static std::optional<MapProgram> compile(const Formula& formula, std::span<const DType> inputs);
 

@@ -9,6 +9,9 @@ namespace unbent::kernels {
 /// A uniform column holds this many copies of its value, or the whole block if that is shorter.
 inline constexpr int64_t kUniformCopies = 16;
 
+/// Bool is stored as a byte, which compilers vectorise more readily.
+using Flag = uint8_t;
+
 /// The elements of one value in a block. The chunk at i starts at element `i & mask`.
 struct Column {
   static constexpr int64_t kUniform = 0;
@@ -52,9 +55,12 @@ struct MapStep {
 
 // Each of these gives null if it has no such loop. `from` is the dtype of the last operand.
 
-/// Float32 work in the vectors of the active target.
+/// Float32 work, and some functions of float64, in the vectors of the active target.
 StepLoop vector_loop(Fn fn, DType from, DType to);
-/// Bool, int32, int64 and float64, the cheap functions of float32, and Select and Bitcast of any dtype.
+/// What takes an instruction or two, for bool and for numbers of 1, 4 or 8 bytes; and Select and Bitcast of
+/// any dtype.
+StepLoop simple_loop(Fn fn, DType from);
+/// Division of integers, powers, and the library's functions of float64, an element at a time.
 StepLoop plain_loop(Fn fn, DType from);
 /// Between any two numeric dtypes, but from uint64 to no float other than float64.
 StepLoop cast_loop(DType from, DType to);

@@ -2,11 +2,14 @@
 #include <cmath>
 
 #include "kernels/cpu/dispatch.h"
-#include "kernels/cpu/map/loops.h"
+#include "kernels/cpu/map/steps.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/map/vector_loops.cc"
 #include <hwy/foreach_target.h>
+
+// It must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/map/narrow-inl.h"
@@ -164,6 +167,41 @@ HWY_INLINE Floats sine(Floats x) {
   return hn::IfThenElse(moderate, result, load_floats(lanes));
 }
 
+HWY_INLINE Floats arcsine(Floats x) { return hn::Asin(FloatTag(), x); }
+HWY_INLINE Floats arccosine(Floats x) { return hn::Acos(FloatTag(), x); }
+HWY_INLINE Floats arctangent(Floats x) { return hn::Atan(FloatTag(), x); }
+
+/// Highway's functions of doubles hold within a range. Other elements take the library's.
+template <Fn kFn>
+HWY_FLATTEN void of_doubles(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const hn::ScalableTag<double> tag;
+  constexpr int64_t kLanes = kFloatLanes / 2;
+  const auto low = hn::Set(tag, kFn == Fn::Log ? std::numeric_limits<double>::min() : -700);
+  const auto high = hn::Set(tag, kFn == Fn::Log ? std::numeric_limits<double>::max() : 700);
+  const Column a = columns[step.args[0]];
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const int64_t lanes = std::min(kLanes, count - i);
+    double in[kLanes];
+    double results[kLanes];
+    if (lanes < kLanes) std::fill(std::copy_n(a.at<double>(i), lanes, in), in + kLanes, 1.0);
+    const auto x = hn::LoadU(tag, lanes < kLanes ? in : a.at<double>(i));
+    const auto y = kFn == Fn::Exp ? hn::Exp(tag, x) : kFn == Fn::Log ? hn::Log(tag, x) : hn::Tanh(tag, x);
+    if (lanes == kLanes && hn::AllTrue(tag, hn::And(hn::Ge(x, low), hn::Le(x, high)))) {
+      hn::StoreU(y, tag, static_cast<double*>(out) + i);
+      continue;
+    }
+    hn::StoreU(x, tag, in);
+    hn::StoreU(y, tag, results);
+    for (int64_t j = 0; j < lanes; ++j) {
+      const double e = in[j];
+      static_cast<double*>(out)[i + j] = e >= hn::GetLane(low) && e <= hn::GetLane(high) ? results[j]
+                                         : kFn == Fn::Exp                                ? std::exp(e)
+                                         : kFn == Fn::Log                                ? std::log(e)
+                                                                                         : std::tanh(e);
+    }
+  }
+}
+
 StepLoop find_cast(DType from, DType to) {
   using SignedTag = hn::Rebind<int8_t, FloatTag>;
   if (to == DType::F32) {
@@ -182,6 +220,9 @@ StepLoop find_cast(DType from, DType to) {
 
 StepLoop find_loop(Fn fn, DType from, DType to) {
   if (fn == Fn::Cast) return find_cast(from, to);
+  if (from == DType::F64 && fn == Fn::Exp) return &of_doubles<Fn::Exp>;
+  if (from == DType::F64 && fn == Fn::Log) return &of_doubles<Fn::Log>;
+  if (from == DType::F64 && fn == Fn::Tanh) return &of_doubles<Fn::Tanh>;
   if (from != DType::F32) return nullptr;
   switch (fn) {
       // clang-format off
@@ -203,6 +244,9 @@ StepLoop find_loop(Fn fn, DType from, DType to) {
     case Fn::HardSwish: return &unary<hard_swish>;
     case Fn::Sin: return &unary<sine<false>>;
     case Fn::Cos: return &unary<sine<true>>;
+    case Fn::Asin: return &unary<arcsine>;
+    case Fn::Acos: return &unary<arccosine>;
+    case Fn::Atan: return &unary<arctangent>;
     case Fn::Add: return &binary<fold<Combine::Sum>>;
     case Fn::Sub: return &binary<subtract>;
     case Fn::Mul: return &binary<multiply>;
