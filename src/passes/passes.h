@@ -28,7 +28,7 @@ void index_by_masks(Rewriter& rewriter);
 
 // Attention.
 void fuse_attention(Rewriter& rewriter);
-void unfold_uncommon_cells(Rewriter& rewriter);
+void unfold_uncommon_ops(Rewriter& rewriter);
 
 // Products.
 void compute_weights(Rewriter& rewriter);

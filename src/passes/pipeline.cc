@@ -21,7 +21,7 @@ const std::vector<Pass> kPipeline = {
 
     // Attention, while its element-wise steps are still apart.
     fuse_attention,
-    unfold_uncommon_cells,
+    unfold_uncommon_ops,
     unfold_unit_norms,
 
     // Less work: slices pushed up, shuffles made into row maps.

@@ -32,17 +32,19 @@ std::optional<Lowered> lower_reduce(const Node& node, Lowering& /*with*/) {
   });
 }
 
+void find_extremes(kernels::ArgReducePlan::Choice choice, int axis, Call& call) {
+  if (call.output().count() == 0) return;
+  auto& plan = call.state<kernels::ArgReducePlan>();
+  if (call.layout_changed()) plan.prepare(choice, strided(call.input(0)), call.output().strides(), axis);
+  plan.run(call.input(0).data, call.output(0).data, call.output(1).as<int64_t>(), call.pool());
+}
+
 std::optional<Lowered> lower_arg_reduce(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<ops::ArgReduce>();
-  if (!kernels::is_native(node.inputs[0]->dtype())) return std::nullopt;
+  if (!kernels::ReducePlan::supports(node.inputs[0]->dtype(), kernels::Combine::Max)) return std::nullopt;
   const kernels::ArgReducePlan::Choice choice{.largest = op.reduction == ops::Reduction::Max,
                                               .last = op.last};
-  return lowered_as(node, [choice, axis = op.axis](Call& call) {
-    if (call.output().count() == 0) return;
-    auto& plan = call.state<kernels::ArgReducePlan>();
-    if (call.layout_changed()) plan.prepare(choice, strided(call.input(0)), call.output().strides(), axis);
-    plan.run(call.input(0).data, call.output(0).data, call.output(1).as<int64_t>(), call.pool());
-  });
+  return lowered_as(node, [choice, axis = op.axis](Call& call) { find_extremes(choice, axis, call); });
 }
 
 std::optional<Lowered> lower_prefix_scan(const Node& node, Lowering& /*with*/) {
@@ -58,6 +60,9 @@ std::optional<Lowered> lower_top_k(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<ops::TopK>();
   if (!kernels::is_native(node.inputs[0]->dtype())) return std::nullopt;
   return lowered_as(node, [largest = op.largest, axis = op.axis](Call& call) {
+    // A NaN is the least of all to ArgMin, but not here.
+    if (call.output().dim(axis) == 1 && (largest || !is_float(call.output().dtype())))
+      return find_extremes({.largest = largest, .last = false}, axis, call);
     kernels::top_k(largest, strided(call.input(0)), strided(call.output(0)), call.output(1).as<int64_t>(),
                    axis, call.pool());
   });

@@ -1,6 +1,6 @@
 #include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
-#include "kernels/cpu/reduce/reduce.h"
+#include "kernels/cpu/reduce/fibres.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce/arg_reduce.cc"
@@ -99,7 +99,7 @@ void search_columns(const Panel& panel, const void* in, void* values, int64_t* i
 
 /// Null if the panel does not suit vectors.
 ArgReducePlan::Kernel float_searcher(const Panel& panel, bool largest) {
-  if (panel.has_rows()) return panel.length >= kFloatLanes ? &search_rows : nullptr;
+  if (panel.has_rows()) return panel.length >= kLongRow ? &search_rows : nullptr;
   if (!panel.has_columns() || panel.width < kFloatLanes || panel.length > INT32_MAX) return nullptr;
   return largest ? &search_columns<Combine::Max> : &search_columns<Combine::Min>;
 }
@@ -111,30 +111,9 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 namespace {
 
-template <class T>
-void search_plainly(const Panel& panel, const void* in, void* values, int64_t* indices,
-                    ArgReducePlan::Choice choice) {
-  WorkMeter meter;
-  for (int64_t i = 0; i < panel.width; ++i) {
-    const T* x = static_cast<const T*>(in) + i * panel.in.across;
-    int64_t index = choice.last ? panel.length - 1 : 0;
-    T best = x[index * panel.in.along];
-    for (int64_t step = 1; step < panel.length && !is_nan(best); ++step) {
-      meter.add();
-      const int64_t j = choice.last ? panel.length - 1 - step : step;
-      const T value = x[j * panel.in.along];
-      if (choice.largest ? value <= best : value >= best) continue;
-      best = value;
-      index = j;
-    }
-    static_cast<T*>(values)[i * panel.out.across] = best;
-    indices[i * panel.out.across] = index;
-  }
-}
-
 ArgReducePlan::Kernel pick_kernel(DType dtype, const Panel& panel, bool largest) {
   const auto kernel = dtype == DType::F32 ? UNBENT_DISPATCH(float_searcher)(panel, largest) : nullptr;
-  return kernel != nullptr ? kernel : with_native_type(dtype, []<class T>(T) { return &search_plainly<T>; });
+  return kernel != nullptr ? kernel : fibre_searcher(dtype, largest);
 }
 
 }  // namespace

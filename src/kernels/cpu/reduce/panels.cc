@@ -38,8 +38,13 @@ bool Panels::prepare(Extents shape, Extents in_strides, Extents out_strides, Axi
 
 void Panels::share(int64_t cost, ThreadPool& pool,
                    FunctionRef<void(const Panel&, int64_t, int64_t)> kernel) const {
-  // Threads share columns by whole cache lines.
-  const int64_t unit = panel_.has_columns() ? 32 : 1;
+  // Threads share columns by whole cache lines, and stream their part of a row faster the longer it is.
+  constexpr int64_t kLine = 32;
+  constexpr int64_t kLongPart = 512;
+  const int64_t even = ceil_div(panel_.width, ceil_div(pool.size(), std::max<int64_t>(outer_.count(), 1)));
+  const int64_t longest =
+      std::min(kLongPart, (int64_t{4} << 20) / (std::max<int64_t>(panel_.length, 1) * cost));
+  const int64_t unit = panel_.has_columns() ? std::max(kLine, round_up(std::min(even, longest), kLine)) : 1;
   const int64_t units = ceil_div(panel_.width, unit);
   const int64_t count = outer_.count() * units;
   const int64_t bytes =

@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/move/copy.h"
+#include "kernels/cpu/reduce/fibres.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce/reduce.cc"
@@ -98,39 +98,19 @@ int64_t count_parts(const Panel& panel) {
   return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(parts, kFewestParts, kMostParts)));
 }
 
-template <Combine kCombine, class T>
-void reduce_plainly(const Panel& panel, const void* in, void* out, double factor) {
-  using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
-  for (int64_t i = 0; i < panel.width; ++i) {
-    Total total = identity<kCombine, Total>();
-    for_each_polled(0, panel.length, [&](int64_t j) {
-      total = combine<kCombine, Total>(total,
-                                       static_cast<const T*>(in)[i * panel.in.across + j * panel.in.along]);
-    });
-    if constexpr (std::is_floating_point_v<T>) total *= factor;
-    static_cast<T*>(out)[i * panel.out.across] = static_cast<T>(total);
-  }
-}
-
 ReducePlan::Kernel pick_kernel(DType dtype, Combine combine, const Panel& panel) {
-  // A product of floats keeps its order and takes double, so that it does not overflow on the way.
-  if (dtype == DType::F32 && combine != Combine::Product && (panel.has_rows() || panel.has_columns())) {
-    return UNBENT_DISPATCH(float_reducer)(combine, panel.has_rows());
-  }
-  if (dtype == DType::Bool) {
-    return combine == Combine::Max ? &reduce_plainly<Combine::Max, bool>
-                                   : &reduce_plainly<Combine::Min, bool>;
-  }
-  return with_native_type(dtype, [&]<class T>(T) {
-    return with_combine(combine, []<Combine kCombine>() { return &reduce_plainly<kCombine, T>; });
-  });
+  const bool has_long_rows = panel.has_rows() && panel.length >= kLongRow;
+  // A product of floats takes double, so that it does not overflow on the way.
+  if (dtype == DType::F32 && combine != Combine::Product && (has_long_rows || panel.has_columns()))
+    return UNBENT_DISPATCH(float_reducer)(combine, has_long_rows);
+  return fibre_reducer(dtype, combine);
 }
 
 }  // namespace
 
 bool ReducePlan::supports(DType dtype, Combine combine) {
   if (dtype == DType::Bool) return combine == Combine::Max || combine == Combine::Min;
-  return is_native(dtype) && (combine != Combine::Mean || is_float(dtype));
+  return is_native(dtype) || dtype == DType::I8 || dtype == DType::U8;
 }
 
 void ReducePlan::prepare(Combine combine, const Strided& in, const Strided& out, AxisSet axes) {

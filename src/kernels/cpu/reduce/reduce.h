@@ -16,7 +16,7 @@ class ReducePlan {
   void prepare(Combine combine, const Strided& in, const Strided& out, AxisSet axes);
   void run(const Strided& in, const Strided& out, ThreadPool& pool) const;
 
-  /// Multiplies each result by `factor`, if it is a float.
+  /// `factor` is 1, or for a mean the inverse of the number of elements.
   using Kernel = void (*)(const Panel& panel, const void* in, void* out, double factor);
 
  private:
@@ -41,7 +41,7 @@ class ArgReducePlan {
     bool last;
   };
 
-  /// For a dtype that `is_native`.
+  /// For a dtype whose Max a ReducePlan supports.
   void prepare(Choice choice, const Strided& in, Extents out_strides, int axis);
   void run(const void* in, void* values, int64_t* indices, ThreadPool& pool) const;
 

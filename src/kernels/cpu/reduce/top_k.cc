@@ -49,10 +49,40 @@ int64_t keep_best(Candidate* candidates, int64_t held, int64_t count) {
   return candidates[count - 1].key;
 }
 
+/// For a few: keeps them in order, and passes over runs in which none beats the worst.
+template <class T>
+void insert_best(const T* x, int64_t stride, int64_t length, bool largest, std::span<Candidate> best) {
+  constexpr int64_t kRun = 16;
+  const int64_t flip = largest ? -1 : 0;
+  const auto insert = [&](int64_t i, int64_t place) {
+    const int64_t key = key_of(x[i * stride]) ^ flip;
+    if (i >= std::ssize(best) && key >= best.back().key) return;
+    for (; place > 0 && best[place - 1].key > key; --place) best[place] = best[place - 1];
+    best[place] = {key, i};
+  };
+  for (int64_t i = 0; i < std::ssize(best); ++i) insert(i, i);
+  for_each_polled(0, ceil_div(length - std::ssize(best), kRun), [&](int64_t run) {
+    const int64_t first = std::ssize(best) + run * kRun;
+    if (stride == 1 && first + kRun <= length) {
+      const T worst = x[best.back().index];
+      int no_better = 0;
+      if (largest) {
+        for (int64_t i = 0; i < kRun; ++i) no_better += x[first + i] <= worst;
+      } else {
+        for (int64_t i = 0; i < kRun; ++i) no_better += x[first + i] >= worst;
+      }
+      if (no_better == kRun) return;
+    }
+    for (int64_t i = first; i < std::min(first + kRun, length); ++i) insert(i, std::ssize(best) - 1);
+  });
+}
+
 /// Candidates that beat the last cut are gathered until there is no more room, then cut again.
 template <class T>
 void select_best(const T* x, int64_t stride, int64_t length, bool largest, int64_t count,
                  std::span<Candidate> candidates) {
+  constexpr int64_t kFew = 24;
+  if (count <= kFew) return insert_best(x, stride, length, largest, candidates.first(count));
   const int64_t flip = largest ? -1 : 0;
   int64_t held = std::ssize(candidates);
   for_each_polled(0, held, [&](int64_t i) { candidates[i] = {key_of(x[i * stride]) ^ flip, i}; });
