@@ -48,6 +48,8 @@ void measure(benchmark::State& state, const Tile* tile, Sizes sizes) {
 
 std::vector<Sizes> sizes_for(const Tile& tile) {
   if (tile.left == Left::StridedFloats) return {{64, 32, tile.columns}, {64, 128, tile.columns}};
+  // The sweep of operators times these.
+  if (tile.right == Right::Wide) return {};
   if (is_for_few_rows(tile)) return {{1, 768, 3072}, {2, 768, 3072}};
   return {{4096, 96, 384},  {1024, 768, 192}, {64, 3072, 768}, {49, 768, 3072},
           {128, 1536, 384}, {512, 576, 3072}, {3136, 256, 64}, {26, 384, 1536}};

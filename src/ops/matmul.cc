@@ -2,6 +2,8 @@
 
 #include "ir/graph.h"
 #include "ir/storable.h"
+#include "ops/build.h"
+#include "ops/dequantise.h"
 #include "ops/inference.h"
 #include "ops/wide.h"
 
@@ -17,12 +19,7 @@ int64_t matrix_start(const Tensor& tensor, Extents batch) {
   return start;
 }
 
-}  // namespace
-
-Facts MatMul::infer(Inference& in) const {
-  expect_tensors(in, 2);
-  expect_numbers(in[0]);
-  expect_dtype(in[1], in[0].dtype, "the right matrix");
+Dims product_shape(Inference& in) {
   const int rank = rank_of(in[0]);
   if (rank < 2) fail("expected a matrix, found {}", to_string(in[0]));
   expect_rank(in[1], rank, "the right matrix");
@@ -31,7 +28,16 @@ Facts MatMul::infer(Inference& in) const {
   for (int axis = 0; axis < rank - 2; ++axis)
     shape[axis] = broadcast_size(in, shape[axis], in[1].shape[axis], axis);
   shape.back() = in[1].shape.back();
-  return {tensor_fact(in[0].dtype, std::move(shape))};
+  return shape;
+}
+
+}  // namespace
+
+Facts MatMul::infer(Inference& in) const {
+  expect_tensors(in, 2);
+  expect_numbers(in[0]);
+  expect_dtype(in[1], in[0].dtype, "the right matrix");
+  return {tensor_fact(in[0].dtype, product_shape(in))};
 }
 
 std::vector<Datum> MatMul::evaluate(const Evaluation& call) const {
@@ -70,6 +76,24 @@ int MatMul::input_axis(const Values& inputs, size_t input, int output_axis) cons
   return output_axis == summed ? kUnrelated : output_axis;
 }
 
-const Storable kStorable{MatMul()};
+Facts ByteMatMul::infer(Inference& in) const {
+  expect_tensors(in, 4);
+  for (const size_t codes : {0, 1}) {
+    if (in[codes].dtype != DType::I8) expect_dtype(in[codes], DType::U8, "a quantised matrix");
+    expect_dtype(in[codes + 2], in[codes].dtype, "a zero point");
+    expect_rank(in[codes + 2], 0, "a zero point");
+  }
+  return {tensor_fact(DType::I32, product_shape(in))};
+}
+
+Values ByteMatMul::decompose(Builder& b, const Values& inputs) const {
+  // Float32 is the quicker, where it holds every partial sum.
+  constexpr int64_t kDeepestInFloats = (1 << 24) / (UINT8_MAX * UINT8_MAX);
+  const DType dtype = less_equal(inputs[0]->dim(-1), kDeepestInFloats) == 1 ? DType::F32 : DType::I32;
+  const Values operands{centred(b, inputs[0], inputs[2], dtype), centred(b, inputs[1], inputs[3], dtype)};
+  return {cast(b, b.add(MatMul(), operands), DType::I32)};
+}
+
+const Storable kStorable{MatMul(), ByteMatMul()};
 
 }  // namespace unbent::ops

@@ -16,4 +16,15 @@ struct MatMul final : Op {
   int input_axis(const Values& inputs, size_t input, int output_axis) const override;
 };
 
+/// The same for two matrices of int8 or uint8, each less its scalar zero point, which are the last two
+/// inputs. Gives int32.
+struct ByteMatMul final : Op {
+  std::string_view name() const override { return "ByteMatMul"; }
+  Facts infer(Inference& in) const override;
+  Values decompose(Builder& b, const Values& inputs) const override;
+  int input_axis(const Values& inputs, size_t input, int output_axis) const override {
+    return input < 2 ? MatMul().input_axis(inputs, input, output_axis) : kUnrelated;
+  }
+};
+
 }  // namespace unbent::ops

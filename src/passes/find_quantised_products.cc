@@ -160,8 +160,38 @@ bool sums_fit_float32(Builder& b, const Quantised& weights, const std::vector<in
   return totals != nullptr && std::ranges::max(to_reals(*totals)) <= kMostWeight;
 }
 
-/// An int32 product that is cast to float32 is a product of float32 operands with a scale of 1, if an integer
-/// kernel takes that or float32 sums it exactly.
+/// An int32 product of bytes as one of float32 operands with a scale of 1: if float32 sums it exactly or,
+/// where `may_round` the result, an integer kernel takes it. Else null.
+Value* in_floats(Builder& b, const Node& product, bool may_round) {
+  const bool is_conv = product.as<ops::Conv>() != nullptr;
+  if ((!is_conv && product.as<ops::MatMul>() == nullptr) || product.output()->dtype() != DType::I32)
+    return nullptr;
+  const Value* right = product.inputs[1];
+  const Dim depth = is_conv ? unbent::product(std::span(right->shape()).subspan(1)) : right->dim(-2);
+  if (less_equal(depth, kDeepestExact) != 1) return nullptr;
+
+  Values operands;
+  std::optional<Quantised> source;
+  for (Value* operand : product.inputs) {
+    source = quantised_source(b, operand);
+    if (!source || !source->has_bytes() || ops::uniform_value(source->scales) != 1.0) return nullptr;
+    source->scales = ops::cast(b, source->scales, DType::F32);
+    operands.push_back(b.add(source->op, source->operands()));
+  }
+  Value* plain = b.add_all(product.op, operands)[0];
+  if (plain->producer == nullptr) return nullptr;
+  const Values taken =
+      is_conv ? quantised_convolution(b, *plain->producer) : quantised_matmul(b, *plain->producer);
+  const Node* found = taken.empty() ? nullptr : taken[0]->producer;
+  const bool has_kernel = found != nullptr && ops::format_of<ops::IntegerWeights>(*found->op) != nullptr;
+  if (has_kernel && may_round) return taken[0];
+  std::vector<int> depth_axes(is_conv ? right->rank() - 1 : 1);
+  std::iota(depth_axes.begin(), depth_axes.end(), is_conv ? 1 : right->rank() - 2);
+  if (!sums_fit_float32(b, *source, depth_axes, depth)) return nullptr;
+  return has_kernel ? taken[0] : plain;
+}
+
+/// An int32 product that is cast to float32.
 Values float_product(Builder& b, const Node& node) {
   if (node.as<ops::Map>() == nullptr || node.output()->dtype() != DType::F32) return {};
   const Term cast(node.output());
@@ -169,33 +199,29 @@ Values float_product(Builder& b, const Node& node) {
   if (sums == nullptr || sums->dtype() != DType::I32 || sums->shape() != node.output()->shape()) return {};
   const Node* view = sums->producer != nullptr && sums->producer->op->is_view() ? sums->producer : nullptr;
   if (view != nullptr) sums = view->inputs[0];
-  const bool is_conv = sums->made_by<ops::Conv>() != nullptr;
-  if (!is_conv && sums->made_by<ops::MatMul>() == nullptr) return {};
-  const Value* right = sums->producer->inputs[1];
-  const Dim depth = is_conv ? product(std::span(right->shape()).subspan(1)) : right->dim(-2);
-  if (less_equal(depth, kDeepestExact) != 1) return {};
+  Value* result = sums->producer != nullptr ? in_floats(b, *sums->producer, true) : nullptr;
+  if (result == nullptr) return {};
+  return view != nullptr ? b.add_all(view->op, {result}) : Values{result};
+}
 
-  Values operands;
-  std::optional<Quantised> source;
-  for (Value* operand : sums->producer->inputs) {
-    source = quantised_source(b, operand);
-    if (!source || !source->has_bytes() || ops::uniform_value(source->scales) != 1.0) return {};
-    source->scales = ops::cast(b, source->scales, DType::F32);
-    operands.push_back(b.add(source->op, source->operands()));
-  }
-  Values result = b.add_all(sums->producer->op, operands);
-  const Node* in_floats = result[0]->producer;
-  if (in_floats == nullptr) return {};
-  const Values taken = is_conv ? quantised_convolution(b, *in_floats) : quantised_matmul(b, *in_floats);
-  std::vector<int> depth_axes(is_conv ? right->rank() - 1 : 1);
-  std::iota(depth_axes.begin(), depth_axes.end(), is_conv ? 1 : right->rank() - 2);
-  const Node* found = taken.empty() ? nullptr : taken[0]->producer;
-  if (found != nullptr && ops::format_of<ops::IntegerWeights>(*found->op) != nullptr) {
-    result = taken;
-  } else if (!sums_fit_float32(b, *source, depth_axes, depth)) {
-    return {};
-  }
-  return view != nullptr ? b.add_all(view->op, result) : result;
+/// A product of two dequantised tensors that no packed weights serve.
+Values byte_product(Builder& b, const Node& node) {
+  if (node.as<ops::MatMul>() == nullptr) return {};
+  const DType dtype = node.output()->dtype();
+  if (dtype != DType::I32 && less_equal(node.inputs[0]->dim(-1), kDeepestExact) != 1) return {};
+  const std::optional<Quantised> x = quantised_source(b, node.inputs[0]);
+  const std::optional<Quantised> y = quantised_source(b, node.inputs[1]);
+  if (!x || !y || !x->has_bytes() || !y->has_bytes() || !x->is_per_tensor() || !y->is_per_tensor()) return {};
+  Value* sums = b.add(ops::ByteMatMul(),
+                      {x->codes, y->codes, ops::reshape(b, x->zeros, {}), ops::reshape(b, y->zeros, {})});
+  Value* factor = ops::apply(b, Fn::Mul, {x->scales, y->scales});
+  sums = ops::cast(b, sums, dtype);
+  return {ops::uniform_value(factor) == 1.0 ? sums : ops::apply(b, Fn::Mul, {sums, factor})};
+}
+
+Values whole_convolution(Builder& b, const Node& node) {
+  Value* result = node.as<ops::Conv>() != nullptr ? in_floats(b, node, false) : nullptr;
+  return result != nullptr ? Values{ops::cast(b, result, DType::I32)} : Values();
 }
 
 /// An embedding table stays quantised if only the rows that are looked up are dequantised, and so does an
@@ -229,6 +255,7 @@ void find_quantised_products(Rewriter& rewriter) {
                   {"quantised matmul", quantised_matmul},
                   {"quantised convolution", quantised_convolution},
                   {"gather before dequantising", gather_before_dequantising}});
+  rewriter.apply({{"byte product", byte_product}, {"whole convolution", whole_convolution}});
   rewriter.apply({{"decompose dequantise", decompose_dequantise}});
 }
 

@@ -2,6 +2,7 @@
 #include "backends/cpu/tuner.h"
 #include "backends/cpu/window.h"
 #include "base/memory.h"
+#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/transposed.h"
 #include "kernels/cpu/product/batched.h"
@@ -28,6 +29,10 @@ std::string_view name_of(Tiling tiling) {
       break;
   }
   return "modelled";
+}
+
+int byte_of(const View& scalar) {
+  return scalar.dtype() == DType::I8 ? int{*scalar.as<int8_t>()} : int{*scalar.as<uint8_t>()};
 }
 
 /// A product with constant weights of any format. Its inputs are x; its zero point and the factors, if it is
@@ -66,10 +71,8 @@ class ProductKernel final : public Kernel {
     // A transposed convolution has columns for each tap.
     for (int64_t j = channels; j < packed().columns(); ++j)
       scales.as<float>()[j] = scales.as<float>()[j - channels];
-    const bool is_signed = x.dtype() == DType::I8;
-    const int zero = kernels::ByteMatrix{call.input(1).as<uint8_t>(), 0, 0, is_signed}.at(0, 0);
     run_on(LeftOperand::of({x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()}, rows,
-                           {is_signed, zero, scales.as<float>()}),
+                           {x.dtype() == DType::I8, byte_of(call.input(1)), scales.as<float>()}),
            call);
   }
 
@@ -134,10 +137,11 @@ class MatMulKernel final : public Kernel {
       const View& view = call.input(input);
       for (int axis = 0; axis < view.rank(); ++axis)
         strides[input][axis] = view.dim(axis) == 1 ? 0 : view.stride(axis);
-      return kernels::MatrixBatch{view.as<float>(), Extents(strides[input], view.rank())};
+      const int zero = input + 2 < call.input_count() ? byte_of(call.input(input + 2)) : 0;
+      return kernels::MatrixBatch{view.data, Extents(strides[input], view.rank()), view.dtype(), zero};
     };
     const View& out = call.output();
-    multiply_batches(batch(0), batch(1), out.shape(), call.input(0).dim(-1), out.as<float>(), call.pool());
+    multiply_batches(batch(0), batch(1), out.shape(), call.input(0).dim(-1), out.data, call.pool());
   }
 
   double flops(Call& call) const override {
@@ -153,12 +157,15 @@ std::optional<Lowered> lower_product(const Node& node, Lowering& with) {
 }
 
 std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
-  if (node.output()->dtype() != DType::F32) return std::nullopt;
-  return Lowered{.kernel = std::make_unique<MatMulKernel>(), .inputs = operands_of(node), .name = "matmul"};
+  const DType dtype = node.inputs[0]->dtype();
+  if (!kernels::is_native(node.output()->dtype())) return std::nullopt;
+  return Lowered{.kernel = std::make_unique<MatMulKernel>(),
+                 .inputs = operands_of(node),
+                 .name = dtype == DType::F32 ? "matmul" : fmt::format("matmul_{}", dtype)};
 }
 
 const Lowers<ops::Linear, ops::FusedConv> kProductLowering(lower_product, can_pack_weights);
-const Lowers<ops::MatMul> kMatmulLowering(lower_matmul);
+const Lowers<ops::MatMul, ops::ByteMatMul> kMatmulLowering(lower_matmul);
 
 }  // namespace
 }  // namespace unbent::cpu

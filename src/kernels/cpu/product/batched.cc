@@ -1,10 +1,15 @@
 #include "kernels/cpu/product/batched.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "kernels/cpu/move/tile.h"
 #include "kernels/cpu/product/formats/float32.h"
+#include "kernels/cpu/product/formats/int8.h"
+#include "kernels/cpu/product/formats/wide.h"
 #include "kernels/cpu/product/gemv.h"
 #include "kernels/cpu/product/product.h"
 
@@ -13,13 +18,16 @@ namespace {
 
 constexpr int64_t kWorkPerTask = 1 << 17;
 
+const std::byte* start_of(MatrixBatch batch, Extents shape, int64_t index) {
+  int64_t offset = 0;
+  for (size_t axis = shape.size() - 2; index > 0 && axis-- > 0; index /= shape[axis])
+    offset += index % shape[axis] * batch.strides[axis];
+  return static_cast<const std::byte*>(batch.data) + offset * static_cast<int64_t>(size_of(batch.dtype));
+}
+
 StridedMatrix matrix_at(MatrixBatch batch, Extents shape, int64_t index) {
-  const size_t rank = shape.size();
-  StridedMatrix matrix{batch.data, batch.strides[rank - 2], batch.strides[rank - 1]};
-  for (size_t axis = rank - 2; index > 0 && axis-- > 0; index /= shape[axis]) {
-    matrix.data += index % shape[axis] * batch.strides[axis];
-  }
-  return matrix;
+  const Extents strides = batch.strides.last(2);
+  return {reinterpret_cast<const float*>(start_of(batch, shape, index)), strides[0], strides[1]};
 }
 
 void pack(StridedMatrix b, int64_t depth, int64_t columns, float* panels, ThreadPool& pool) {
@@ -68,28 +76,104 @@ bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
   return true;
 }
 
+/// Multiplies matrices of the batch on one thread's memory, and packs a right one only if it is not the last.
+class Multiplier {
+ public:
+  Multiplier(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, ThreadPool& pool)
+      : a_(a),
+        b_(b),
+        shape_(shape),
+        rows_(shape[shape.size() - 2]),
+        right_shape_{depth, shape.back()},
+        size_(static_cast<int64_t>(size_of(a.dtype))),
+        copies_left_(a.dtype != DType::F32 && a.strides.back() != 1),
+        pool_(pool),
+        panels_(panel_bytes()),
+        left_(copies_left_ ? rows_ * depth * size_ : 0),
+        zeros_(size_ == 1 ? shape.back() : 0, b.zero) {}
+
+  void run(int64_t index, void* out) {
+    const std::byte* right = start_of(b_, shape_, index);
+    if (right != std::exchange(packed_from_, right)) pack_right(right);
+    const OutputRows words{static_cast<float*>(out) + index * rows_ * packed_->columns(), packed_->columns()};
+    multiply(left_at(index), *packed_, {.out = words}, pool_);
+  }
+
+ private:
+  int64_t panel_bytes() const {
+    const auto [depth, columns] = right_shape_;
+    if (b_.dtype == DType::F32) return depth * round_up(columns, Float32Weights::panel_width()) * size_;
+    return size_ == 1 ? 0 : WideWeights::bytes_for(b_.dtype, depth, columns);
+  }
+
+  void pack_right(const std::byte* right) {
+    const auto [depth, columns] = right_shape_;
+    const Extents strides = b_.strides.last(2);
+    if (b_.dtype == DType::F32) {
+      pack({reinterpret_cast<const float*>(right), strides[0], strides[1]}, depth, columns,
+           panels_.as<float>(), pool_);
+      packed_ = &floats_.emplace(panels_.as<float>(), depth, columns);
+    } else if (size_ == 1) {
+      const ByteMatrix codes{reinterpret_cast<const uint8_t*>(right), strides[0], strides[1],
+                             b_.dtype == DType::I8};
+      packed_ =
+          &bytes_.emplace(codes, zeros_.data(), depth, columns, pool_, Int8Weights::usual_tile(), false);
+    } else {
+      const Strided numbers{const_cast<std::byte*>(right), b_.dtype, right_shape_, strides};
+      packed_ = &wide_.emplace(numbers, panels_.as<std::byte>(), pool_);
+    }
+  }
+
+  LeftOperand left_at(int64_t index) const {
+    if (a_.dtype == DType::F32) return LeftOperand::of(matrix_at(a_, shape_, index), rows_);
+    const Extents strides = a_.strides.last(2);
+    const int64_t depth = right_shape_[0];
+    RowsOf<const std::byte> rows{start_of(a_, shape_, index), strides[0] * size_};
+    if (copies_left_) {
+      TileCopy(size_, {strides[0], strides[1]}, {depth, 1})(rows.data, left_.as<std::byte>(), rows_, depth);
+      rows = {left_.as<std::byte>(), depth * size_};
+    }
+    return {
+        .bytes = rows, .rows = rows_, .element_size = size_, .quantised = {a_.dtype == DType::I8, a_.zero}};
+  }
+
+  MatrixBatch a_;
+  MatrixBatch b_;
+  Extents shape_;
+  int64_t rows_;
+  std::array<int64_t, 2> right_shape_;
+  int64_t size_;
+  bool copies_left_;
+  ThreadPool& pool_;
+  Scratch panels_;
+  Scratch left_;
+  std::vector<int64_t> zeros_;
+  const std::byte* packed_from_ = nullptr;
+  const PackedWeights* packed_ = nullptr;
+  std::optional<Float32Weights> floats_;
+  std::optional<Int8Weights> bytes_;
+  std::optional<WideWeights> wide_;
+};
+
 }  // namespace
 
-void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, float* out,
+void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, void* out,
                       ThreadPool& pool) {
-  if (depth == 0) std::fill_n(out, count_of(shape), 0.0F);
-  if (depth == 0 || count_of(shape) == 0 || multiply_vectors(a, b, shape, depth, out, pool)) return;
+  if (count_of(shape) == 0) return;
+  if (depth == 0) {
+    std::memset(out, 0, count_of(shape) * std::max(size_of(a.dtype), sizeof(int32_t)));
+    return;
+  }
+  if (a.dtype == DType::F32 && multiply_vectors(a, b, shape, depth, static_cast<float*>(out), pool)) return;
   const int64_t rows = shape[shape.size() - 2];
-  const int64_t columns = shape.back();
   const int64_t matrices = count_of(shape.first(shape.size() - 2));
-  const int64_t packed_floats = depth * round_up(columns, Float32Weights::panel_width());
+  const int64_t packed_floats = depth * round_up(shape.back(), Float32Weights::panel_width());
   const auto multiply_range = [&](int64_t begin, int64_t end, ThreadPool& helpers) {
-    const Scratch panels(packed_floats * sizeof(float));
-    const Float32Weights packed(panels.as<float>(), depth, columns);
-    const float* packed_from = nullptr;
+    Multiplier multiplier(a, b, shape, depth, helpers);
     WorkMeter meter;
     for (int64_t index = begin; index < end; ++index) {
       meter.add(packed_floats);
-      const StridedMatrix right = matrix_at(b, shape, index);
-      if (right.data != packed_from) pack(right, depth, columns, panels.as<float>(), helpers);
-      packed_from = right.data;
-      multiply(LeftOperand::of(matrix_at(a, shape, index), rows), packed,
-               {.out = OutputRows{out + index * rows * columns, columns}}, helpers);
+      multiplier.run(index, out);
     }
   };
 

@@ -12,7 +12,8 @@ struct LeftOperand {
     bool is_signed = false;
     /// Each byte stands for itself minus this.
     int zero = 0;
-    /// One for each column of the product, which multiplies its exact sums.
+    /// One for each column of the product, which multiplies its exact sums. With none, those are written as
+    /// int32.
     const float* scales = nullptr;
   };
 

@@ -1,4 +1,5 @@
 #include "kernels/cpu/dense_support.h"
+#include "kernels/cpu/product/batched.h"
 #include "kernels/cpu/product_case.h"
 
 namespace unbent::kernels::dense_test {
@@ -44,6 +45,38 @@ void check_alone(const Tile& tile, Dice& dice) {
   ASSERT_TRUE(out.matches(sums, 3e-6));
 }
 
+/// Of whole numbers, so that every order of summing gives the same.
+template <class T>
+void check_wide(Dice& dice, ThreadPool& pool) {
+  const auto [rows, depth, columns] = Sizes{dice.between(1, 40), dice.between(0, 50), dice.between(1, 70)};
+  const auto numbers = [&](int64_t count) {
+    std::vector<T> values(count);
+    for (T& value : values) value = static_cast<T>(dice.between(-1000, 1000) * (sizeof(T) == 8 ? 4099 : 1));
+    return values;
+  };
+  const std::vector<T> a = numbers(rows * depth);
+  const std::vector<T> b = numbers(depth * columns);
+  const Shape a_strides = dice.one_in(2) ? Shape{depth, 1} : Shape{1, rows};
+  const Shape b_strides = dice.one_in(2) ? Shape{columns, 1} : Shape{1, depth};
+  std::vector<T> out(rows * columns, 7);
+  multiply_batches({a.data(), a_strides, dtype_of<T>()}, {b.data(), b_strides, dtype_of<T>()},
+                   Shape{rows, columns}, depth, out.data(), pool);
+  std::vector<T> sums(out.size());
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    for (int64_t k = 0; k < depth; ++k)
+      sums[i] +=
+          a[i / columns * a_strides[0] + k * a_strides[1]] * b[k * b_strides[0] + i % columns * b_strides[1]];
+  }
+  ASSERT_EQ(out, sums);
+}
+
+void check(const Tile& tile, Dice& dice, ThreadPool& pool) {
+  if (tile.left == Left::Doubles) return check_wide<double>(dice, pool);
+  if (tile.left == Left::Int32s) return check_wide<int32_t>(dice, pool);
+  if (tile.left == Left::Int64s) return check_wide<int64_t>(dice, pool);
+  tile.left == Left::StridedFloats ? check_alone(tile, dice) : check_in_product(tile, dice, pool);
+}
+
 TEST(Tiles, EachMatchesPlainLoops) {
   ThreadPool pool(3);
   ASSERT_GE(usable_tiles().size(), 9);
@@ -51,9 +84,7 @@ TEST(Tiles, EachMatchesPlainLoops) {
     std::cout << tile.name << ", " << tile.rows << " x " << tile.columns << '\n';
     for (int seed = 1; seed <= 60; ++seed) {
       Dice dice(seed);
-      ASSERT_NO_FATAL_FAILURE(tile.left == Left::StridedFloats ? check_alone(tile, dice)
-                                                               : check_in_product(tile, dice, pool))
-          << tile.name << ", seed " << seed;
+      ASSERT_NO_FATAL_FAILURE(check(tile, dice, pool)) << tile.name << ", seed " << seed;
     }
   }
 }
@@ -64,7 +95,7 @@ TEST(Tiles, EveryFormatReadsPatches) {
   constexpr int64_t kChannels = 16;
   const Sizes sizes{10, 4 * kChannels, 21};
   for (const Tile& tile : usable_tiles()) {
-    if (tile.left == Left::StridedFloats) continue;
+    if (tile.left == Left::StridedFloats || tile.right == Right::Wide) continue;
     Dice dice(3);
     const ProductCase product(dice, tile, sizes, ThreadPool::serial());
     LeftOperand image = product.left;

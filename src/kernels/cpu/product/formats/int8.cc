@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/check.h"
+#include "base/memory.h"
+#include "kernels/cpu/move/tile.h"
 #include "kernels/cpu/product/formats/int8_steps.h"
 #include "kernels/cpu/product/windows.h"
 
@@ -12,31 +15,71 @@ namespace {
 constexpr int64_t kUnit = sizeof(uint64_t);
 constexpr uint64_t kSignBits = 0x8080808080808080;
 
+/// No tile of bytes is wider. Loops of this fixed length are vectorised.
+constexpr int64_t kLanes = 32;
+
+using Line = std::array<uint8_t, kLanes>;
+
+/// For each column, the code to store as 0: as near its zero point as int8 allows. That keeps the weights
+/// small, and often leaves nothing over.
+Line centres_of(std::span<const Line> codes, const int* zeros) {
+  Line low;
+  Line high{};
+  low.fill(UINT8_MAX);
+  for (const Line& line : codes) {
+    for (int64_t j = 0; j < kLanes; ++j) {
+      low[j] = line[j] < low[j] ? line[j] : low[j];
+      high[j] = line[j] > high[j] ? line[j] : high[j];
+    }
+  }
+  Line centres;
+  for (int64_t j = 0; j < kLanes; ++j)
+    centres[j] = static_cast<uint8_t>(std::clamp(zeros[j], high[j] - INT8_MAX, low[j] - INT8_MIN));
+  return centres;
+}
+
 /// The words of one panel.
 std::vector<int32_t> pack_bytes(ByteMatrix source, const int64_t* zero_points, int64_t depth,
                                 Interval columns, const Tile& tile) {
   const int64_t width = tile.columns;
-  const int64_t group = tile.right == Right::BytesBy8 ? 8 : 4;
-  std::vector<int32_t> words((2 + round_up(depth, kUnit) / kWordBytes) * width);
-  auto* bytes = reinterpret_cast<int8_t*>(words.data() + 2 * width);
+  const int64_t padded = round_up(depth, kUnit);
+  const Scratch memory(padded * sizeof(Line));
+  const std::span lines(memory.as<Line>(), padded);
+  if (columns.size() < kLanes) std::ranges::fill(lines, Line{});
+  TileCopy(1, {source.row_stride, source.column_stride}, {kLanes, 1})(
+      reinterpret_cast<const std::byte*>(source.data + columns.begin * source.column_stride),
+      memory.as<std::byte>(), depth, columns.size());
+  // From here on, codes and zero points are unsigned.
+  const uint8_t sign = source.is_signed ? 0x80 : 0;
+  for (Line& line : lines.first(source.is_signed ? depth : 0)) {
+    for (uint8_t& code : line) code ^= sign;
+  }
+  int zeros[kLanes];
+  for (int64_t j = 0; j < kLanes; ++j)
+    zeros[j] = sign + (j < columns.size() ? static_cast<int>(zero_points[columns.begin + j]) : 0);
+  const Line centres = centres_of(lines.first(depth), zeros);
+  std::ranges::fill(lines.subspan(depth), centres);
+
+  std::vector<int32_t> words((2 + padded / kWordBytes) * width);
+  uint32_t sums[kLanes] = {};
+  for (int64_t k = 0; k < padded; k += kWordBytes) {
+    int8_t four[kLanes][kWordBytes];
+    for (int64_t j = 0; j < kLanes; ++j) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kWordBytes; ++i) four[j][i] = static_cast<int8_t>(lines[k + i][j] - centres[j]);
+    }
+    for (int64_t j = 0; j < kLanes; ++j)
+      sums[j] += static_cast<uint16_t>(lines[k][j] + lines[k + 1][j] + lines[k + 2][j] + lines[k + 3][j]);
+    if (tile.right == Right::BytesBy8) {
+      for (int64_t j = 0; j < width; ++j)
+        std::memcpy(&words[(2 + k / kUnit * 2) * width + 2 * j + k / kWordBytes % 2], four[j], kWordBytes);
+    } else {
+      std::memcpy(&words[(2 + k / kWordBytes) * width], four, width * kWordBytes);
+    }
+  }
   for (int64_t j = 0; j < columns.size(); ++j) {
-    const int64_t column = columns.begin + j;
-    int low = INT16_MAX;
-    int high = INT16_MIN;
-    for (int64_t k = 0; k < depth; ++k) {
-      low = std::min(low, source.at(k, column));
-      high = std::max(high, source.at(k, column));
-    }
-    // As near the zero point as int8 allows: that keeps the weights small, and often leaves nothing over.
-    const int centre = std::clamp(static_cast<int>(zero_points[column]), high - INT8_MAX, low - INT8_MIN);
-    int64_t sum = 0;
-    for (int64_t k = 0; k < depth; ++k) {
-      const int64_t within = k & (group - 1);
-      sum += bytes[(k - within) * width + j * group + within] =
-          static_cast<int8_t>(source.at(k, column) - centre);
-    }
-    words[j] = static_cast<int32_t>(sum);
-    words[width + j] = static_cast<int32_t>(zero_points[column]) - centre;
+    words[j] = static_cast<int32_t>(sums[j] - padded * centres[j]);
+    words[width + j] = zeros[j] - centres[j];
   }
   if (tile.right == Right::BytesInSteps) cut_into_steps(words, 2 * width, width);
   return words;
@@ -55,9 +98,10 @@ int64_t sum_of_bytes(std::span<const uint64_t> units, uint64_t flipped) {
 }  // namespace
 
 Int8Weights::Int8Weights(ByteMatrix source, const int64_t* zeros, int64_t depth, int64_t columns,
-                         ThreadPool& pool, const Tile& tile)
+                         ThreadPool& pool, const Tile& tile, bool lasts)
     : PackedWeights(depth, columns), tile_(&tile), starts_{0} {
   const int64_t width = tile.columns;
+  UNBENT_CHECK(width <= kLanes);
   std::vector<std::vector<int32_t>> panels(ceil_div(columns, width));
   pool.for_each(std::ssize(panels), [&](int64_t index) {
     panels[index] =
@@ -67,7 +111,7 @@ Int8Weights::Int8Weights(ByteMatrix source, const int64_t* zeros, int64_t depth,
     starts_.push_back(starts_.back() + std::ssize(words) * kWordBytes);
     has_zeros_ = has_zeros_ || std::ranges::count(std::span(words).subspan(width, width), 0) != width;
   }
-  memory_ = allocate_weights(starts_.back(), pool);
+  memory_ = lasts ? allocate_weights(starts_.back(), pool) : allocate(starts_.back());
   for (size_t i = 0; i < panels.size(); ++i)
     std::memcpy(memory_.get() + starts_[i], panels[i].data(), starts_[i + 1] - starts_[i]);
 }

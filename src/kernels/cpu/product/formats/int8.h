@@ -13,10 +13,14 @@ class Int8Weights final : public PackedWeights {
   static bool suits(const Tile& tile) {
     return tile.left == Left::UnsignedBytes || tile.left == Left::SignedBytes;
   }
+  static const Tile& usual_tile() {
+    return best_tile([](const Tile& each) { return suits(each); });
+  }
 
-  /// Stands for source - zeros, with one zero point for each column. `depth` is below 2^31.
+  /// Stands for source - zeros, with one zero point for each column. `depth` is below 2^31. Only weights
+  /// that last share huge pages with others.
   Int8Weights(ByteMatrix source, const int64_t* zeros, int64_t depth, int64_t columns, ThreadPool& pool,
-              const Tile& tile = best_tile([](const Tile& each) { return suits(each); }));
+              const Tile& tile = usual_tile(), bool lasts = true);
 
   std::string_view name() const override { return "int8"; }
   Method method(const LeftOperand& a, int64_t rows) const override;

@@ -163,8 +163,35 @@ struct ByteKernel {
         sum = as_words(as_ints(sum) - hn::Mul(as_ints(load_words(zeros, v)), row_sum));
       });
     }
+    if (strip.scales == nullptr) return;
     scale_and_bias(strip.scales, strip.bias, sums,
                    [](Ints sum, int, int) HWY_ATTR { return to_floats(sum); });
+  }
+};
+
+/// In the compiler's own vectors, since Highway cannot multiply 64-bit integers.
+template <class T>
+struct WideKernel {
+  static constexpr int64_t kBytes = std::max<int64_t>(kVectorBytes, sizeof(T));
+  using Numbers [[gnu::vector_size(kBytes)]] = T;
+
+  template <int kPanel, int kRows, int kVectors>
+  static HWY_INLINE void multiply(const Strip& strip, RowsOf<const std::byte> a, uintptr_t& /*ahead*/,
+                                  Sums<kRows, kVectors>& sums) {
+    constexpr int kCount = kVectors * kVectorBytes / kBytes;
+    Numbers totals[kRows][kCount] = {};
+    for (int64_t k = 0; k < strip.depth; ++k) {
+      UNBENT_UNROLLED for (int v = 0; v < kCount; ++v) {
+        Numbers weights;
+        std::memcpy(&weights, strip.panel + (k * kCount + v) * kBytes, kBytes);
+        UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) totals[r][v] +=
+            reinterpret_cast<const T*>(a.row(r))[k] * weights;
+      }
+    }
+    UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) {
+      UNBENT_UNROLLED for (int v = 0; v < kCount; ++v)
+          std::memcpy(static_cast<void*>(&sums[r][v * kVectors / kCount]), &totals[r][v], kBytes);
+    }
   }
 };
 

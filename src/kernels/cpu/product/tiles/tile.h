@@ -38,6 +38,10 @@ enum class Left : uint8_t {
   SignedBytes,
   /// RoundedRuns.
   Runs,
+  /// For Right::Wide. Integers wrap.
+  Doubles,
+  Int32s,
+  Int64s,
 };
 
 constexpr bool is_paired(Left left) { return left == Left::PairedFloats || left == Left::PairedInt16; }
@@ -62,6 +66,9 @@ enum class Right : uint8_t {
   /// their high bits.
   Codes4,
   Codes8,
+  /// Numbers of the left row's kind, each in as many columns of words as it needs. The tile writes the bits
+  /// of its sums, and takes no epilogue.
+  Wide,
 };
 
 /// Stands for codes * scale.
@@ -79,12 +86,13 @@ struct Strip {
   RowsOf<const std::byte> a;
   int64_t a_step = kWordBytes;
   const std::byte* panel = nullptr;
-  /// In words of the left row; against codes, in elements.
+  /// In words of the left row; against codes and wide numbers, in elements.
   int64_t depth = 0;
   /// For a tile that `gathers`: if set, a row of `a` is an address, and its word k lies offsets[k] bytes on.
   const int32_t* offsets = nullptr;
 
-  /// Of bytes: the left operand's zero point, and a factor for each column.
+  /// Of bytes: the left operand's zero point, and a factor for each column. With no factors the tile writes
+  /// the bits of its int32 sums, and takes no epilogue.
   int32_t left_zero = 0;
   const float* scales = nullptr;
   /// Of bytes and codes.

@@ -10,6 +10,9 @@ UNBENT_TILE("", StridedFloats, Floats, 6, 2, StridedKernel)
 UNBENT_TILE("", StridedFloats, Floats, 4, 3, StridedKernel)
 UNBENT_TILE("", Floats, Codes4, 1, kPanelVectors, CodeKernel<4>)
 UNBENT_TILE("", Floats, Codes8, 1, kPanelVectors, CodeKernel<8>)
+UNBENT_TILE("", Doubles, Wide, 6, kPanelVectors, WideKernel<double>)
+UNBENT_TILE("", Int32s, Wide, 4, kPanelVectors, WideKernel<uint32_t>)
+UNBENT_TILE("", Int64s, Wide, 4, kPanelVectors, WideKernel<uint64_t>)
 
 #if HWY_TARGET <= HWY_AVX2
 UNBENT_TILE("", PairedFloats, Scaled, kPairedRows, kPairedVectors, PairedKernel<FloatNumbers>)
