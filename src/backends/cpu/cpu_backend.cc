@@ -3,6 +3,7 @@
 #include "backends/cpu/arrange_tables.h"
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/resize.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/tuner.h"
 #include "ir/core_ops.h"
@@ -44,6 +45,7 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
 
 void CpuBackend::optimise(passes::Rewriter& rewriter) {
   arrange_tables(rewriter);
+  join_resizes(rewriter);
   fuse_conversions(rewriter);
   find_row_chains(rewriter);
 }

@@ -1,115 +1,152 @@
 #include "kernels/cpu/move/resample.h"
 
-#include "kernels/cpu/dispatch.h"
+#include <utility>
+
+#include "kernels/cpu/long_ranges.h"
+#include "kernels/cpu/map/program.h"
 #include "kernels/cpu/move/indices.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/move/resample.cc"
-#include <hwy/foreach_target.h>
-
-#include "kernels/cpu/simd-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace unbent::kernels::HWY_NAMESPACE {
-
-/// Blends rows of `width` floats, which lie at `offsets`, into each of `count` rows of `out`.
-void blend_rows(const float* x, const int64_t* offsets, const float* weights, int64_t taps, int64_t count,
-                int64_t width, float* out) {
-  for (int64_t i = 0; i < count; ++i, offsets += taps, weights += taps, out += width) {
-    int64_t c = 0;
-    for (; c + 2 * kFloatLanes <= width; c += 2 * kFloatLanes) {
-      Floats low = splat(0);
-      Floats high = splat(0);
-      for (int64_t t = 0; t < taps; ++t) {
-        low = hn::MulAdd(splat(weights[t]), load_floats(x + offsets[t] + c), low);
-        high = hn::MulAdd(splat(weights[t]), load_floats(x + offsets[t] + c + kFloatLanes), high);
-      }
-      store_floats(low, out + c);
-      store_floats(high, out + c + kFloatLanes);
-    }
-    for (; c < width; c += kFloatLanes) {
-      const int64_t lanes = std::min(kFloatLanes, width - c);
-      Floats sum = splat(0);
-      for (int64_t t = 0; t < taps; ++t) {
-        sum = hn::MulAdd(splat(weights[t]), load_first(x + offsets[t] + c, lanes), sum);
-      }
-      // Lanes that spill into later rows are overwritten in their turn.
-      const bool has_room = c + kFloatLanes <= (count - i) * width;
-      has_room ? store_floats(sum, out + c) : store_first(sum, out + c, lanes);
-    }
-  }
-}
-
-}  // namespace unbent::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace unbent::kernels {
 namespace {
 
-/// Along the last axis, this many rows at a time are transposed, so that the blend is of vectors.
-constexpr int64_t kBand = 16;
+/// One function of adjacent elements.
+class Conversion {
+ public:
+  Conversion(Fn fn, DType from, DType to)
+      : step_{.loop = find_loop(fn, from, to), .fn = fn, .from = from, .to = to} {}
 
-struct Taps {
-  const int64_t* offsets;
-  const float* weights;
-  int64_t count;
-  int64_t per_output;
+  void operator()(const void* from, void* to, int64_t count) const {
+    const Column column{from, Column::kVarying};
+    step_.loop(step_, &column, to, count);
+  }
+
+ private:
+  MapStep step_;
 };
 
-void resample_last_axis(const float* x, int64_t rows, int64_t size, const Taps& taps, float* out) {
-  const Scratch scratch((size + taps.count) * kBand * sizeof(float));
-  float* band = scratch.as<float>();
-  float* blended = band + size * kBand;
-  const TileCopy into_band(sizeof(float), {1, size}, {kBand, 1});
-  const TileCopy out_of_band(sizeof(float), {1, kBand}, {taps.count, 1});
-  if (rows < kBand) std::fill_n(band, size * kBand, 0.0F);
-  for (int64_t row = 0; row < rows; row += kBand) {
-    const int64_t count = std::min(kBand, rows - row);
-    into_band(reinterpret_cast<const std::byte*>(x + row * size), scratch.as<std::byte>(), size, count);
-    UNBENT_DISPATCH(blend_rows)(band, taps.offsets, taps.weights, taps.per_output, taps.count, kBand,
-                                blended);
-    out_of_band(reinterpret_cast<const std::byte*>(blended),
-                reinterpret_cast<std::byte*>(out + row * taps.count), count, taps.count);
+/// The most rows from the first to the last that one output reads.
+int64_t reach_of(const AxisTaps& down) {
+  int64_t reach = 1;
+  for (int64_t i = 0; i < down.outputs; ++i) {
+    const auto [low, high] = std::ranges::minmax(std::span(down.cells).subspan(i * down.taps, down.taps));
+    reach = std::max(reach, high - low + 1);
   }
+  return reach;
 }
+
+/// Blending along a line is the slower step, so it is done to the inputs' rows or to the outputs', whichever
+/// are fewer. A ring keeps the rows that neighbouring outputs share.
+class PlaneResampler {
+ public:
+  PlaneResampler(const Strided& x, const AxisTaps& down, const AxisTaps& across, int axis, const Strided& out)
+      : x_(x),
+        out_(out),
+        down_(down),
+        outputs_{0, across.outputs},
+        pixel_(count_of(x.shape.subspan(axis + 2))),
+        in_row_(across.size * pixel_),
+        out_row_(across.outputs * pixel_),
+        along_line_(across, pixel_, count_of(x.shape.first(axis)) * std::min(down.size, down.outputs)),
+        grows_(down.outputs > down.size),
+        held_row_(grows_ ? out_row_ : in_row_),
+        slots_(grows_ || x.dtype != DType::F32 ? reach_of(down) : 0),
+        widen_(Fn::Cast, x.dtype, DType::F32),
+        narrow_(Fn::Cast, DType::F32, out.dtype) {}
+
+  int64_t row_bytes() const { return (held_row_ * down_.taps + out_row_) * int64_t{sizeof(float)}; }
+
+  /// Rows are counted through all the planes.
+  void run(Interval rows) const {
+    const Scratch numbers((slots_ + down_.taps) * sizeof(int64_t));
+    const Scratch floats((slots_ * held_row_ + in_row_ + out_row_) * sizeof(float));
+    auto* held = numbers.as<int64_t>();
+    int64_t* places = held + slots_;
+    auto* ring = floats.as<float>();
+    float* line = ring + slots_ * held_row_;
+    std::fill_n(held, slots_, -1);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t first_tap = row % down_.outputs * down_.taps;
+      for (int64_t t = 0; t < down_.taps; ++t) {
+        const int64_t source = places[t] = row / down_.outputs * down_.size + down_.cells[first_tap + t];
+        if (slots_ == 0) continue;
+        places[t] %= slots_;
+        if (std::exchange(held[places[t]], source) != source)
+          fetch(source, line, ring + places[t] * held_row_);
+      }
+      float* result = out_.dtype == DType::F32 ? out_.as<float>() + row * out_row_ : line + in_row_;
+      blend_rows(slots_ > 0 ? ring : x_.as<float>(), places,
+                 down_.weights != nullptr ? down_.weights + first_tap : nullptr, down_.taps, held_row_,
+                 grows_ ? result : line);
+      if (!grows_) along_line_(line, outputs_, result);
+      if (is_integer(out_.dtype)) round_(result, result, out_row_);
+      if (out_.dtype != DType::F32)
+        narrow_(result, out_.as() + row * out_row_ * out_.element_size(), out_row_);
+    }
+  }
+
+ private:
+  void fetch(int64_t row, float* line, float* to) const {
+    const std::byte* from = x_.as() + row * in_row_ * x_.element_size();
+    if (x_.dtype != DType::F32) widen_(from, grows_ ? line : to, in_row_);
+    if (grows_)
+      along_line_(x_.dtype != DType::F32 ? line : reinterpret_cast<const float*>(from), outputs_, to);
+  }
+
+  const Strided& x_;
+  const Strided& out_;
+  const AxisTaps& down_;
+  Interval outputs_;
+  // In floats.
+  int64_t pixel_;
+  int64_t in_row_;
+  int64_t out_row_;
+  LineBlend along_line_;
+  bool grows_;
+  int64_t held_row_;
+  int64_t slots_;
+  Conversion widen_;
+  Conversion round_{Fn::Round, DType::F32, DType::F32};
+  Conversion narrow_;
+};
 
 }  // namespace
 
 void resample(const Strided& x, const Strided& indices, const Strided& weights, int axis, float* out,
               ThreadPool& pool) {
-  const int64_t outer = count_of(x.shape.first(axis));
-  const int64_t size = x.shape[axis];
+  const int64_t lines = count_of(x.shape.first(axis));
   const int64_t width = count_of(x.shape.subspan(axis + 1));
-  const Indices index(indices);
-  const Scratch offsets(indices.count() * sizeof(int64_t));
-  for (int64_t i = 0, count = indices.count(); i < count; ++i) {
-    offsets.as<int64_t>()[i] = checked_index(index[i], size) * (width == 1 ? kBand : width);
-  }
   const Densified dense_weights(weights, pool);
-  const Taps taps{offsets.as<int64_t>(), dense_weights.as<float>(), indices.shape[0], indices.shape[1]};
-  if (outer * taps.count * width == 0) return;
+  const AxisTaps taps(indices, dense_weights.as<float>(), x.shape[axis]);
+  if (taps.taps == 0) std::fill_n(out, lines * taps.outputs * width, 0.0F);
+  if (lines * indices.count() * width == 0) return;
 
   const Densified dense(x, pool);
-  if (width == 1) {
-    pool.for_ranges(ceil_div(outer, kBand), grain_for((size + taps.count) * kBand * 8),
-                    [&](int64_t begin, int64_t end) {
-                      const int64_t row = begin * kBand;
-                      resample_last_axis(dense.as<float>() + row * size, std::min(end * kBand, outer) - row,
-                                         size, taps, out + row * taps.count);
-                    });
-    return;
-  }
-  Nest<2> planes;
-  planes.push(outer, {size * width, taps.count * width});
-  pool.for_ranges(outer * taps.count, grain_for(width * 8), [&](int64_t begin, int64_t end) {
-    planes.visit_runs(begin, end, taps.count, [&](auto plane, int64_t first, int64_t count) {
-      UNBENT_DISPATCH(blend_rows)(dense.as<float>() + plane[0], taps.offsets + first * taps.per_output,
-                                  taps.weights + first * taps.per_output, taps.per_output, count, width,
-                                  out + plane[1] + first * width);
+  const LineBlend blend(taps, width, lines);
+  const int64_t unit = width < LineBlend::kGrain ? LineBlend::kGrain : 1;
+  const int64_t units = ceil_div(taps.outputs, unit);
+  Nest<2> starts;
+  starts.push(lines, {taps.size * width, taps.outputs * width});
+  pool.for_ranges(lines * units, grain_for(unit * width * taps.taps * 4), [&](int64_t begin, int64_t end) {
+    starts.visit_runs(begin, end, units, [&](auto start, int64_t first, int64_t count) {
+      blend(dense.as<float>() + start[0], {first * unit, std::min((first + count) * unit, taps.outputs)},
+            out + start[1]);
     });
   });
 }
 
+void resample_planes(const Strided& x, const AxisTaps& down, const AxisTaps& across, int axis,
+                     const Strided& out, ThreadPool& pool) {
+  if (out.count() == 0) return;
+  if (down.taps == 0 || across.taps == 0) {
+    std::memset(out.data, 0, out.count() * out.element_size());
+    return;
+  }
+  const PlaneResampler resampler(x, down, across, axis, out);
+  const int64_t rows = count_of(out.shape.first(axis + 1));
+  // Each range fills the ring anew.
+  const int64_t grain =
+      grain_for_long_ranges(grain_for(resampler.row_bytes()), rows, resampler.row_bytes(), pool);
+  pool.for_ranges(rows, grain, [&](int64_t begin, int64_t end) { resampler.run({begin, end}); });
+}
+
 }  // namespace unbent::kernels
-#endif

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "kernels/cpu/strided.h"
+#include "kernels/cpu/move/blend.h"
 
 namespace unbent::kernels {
 
@@ -9,5 +9,10 @@ namespace unbent::kernels {
 /// Indices are int64 and may count from the end; one that is out of range throws Error.
 void resample(const Strided& x, const Strided& indices, const Strided& weights, int axis, float* out,
               ThreadPool& pool);
+
+/// The same along `axis` and the next in one pass, with no tensor between. `x` and `out` are dense, and each
+/// is of float32, float16 or bytes; results are rounded to the nearest byte.
+void resample_planes(const Strided& x, const AxisTaps& down, const AxisTaps& across, int axis,
+                     const Strided& out, ThreadPool& pool);
 
 }  // namespace unbent::kernels
