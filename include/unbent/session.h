@@ -139,6 +139,8 @@ struct Inspection {
   int fused_attention = 0;
   std::vector<Miss> missed_attention;
   std::vector<HostStep> host_steps;
+  /// The steps of a CPU session that have no kernel, and run their op's plain definition. Nothing is copied.
+  std::vector<HostStep> plain_steps;
   /// The instruction set that the kernels use.
   std::string target;
   int threads = 0;

@@ -130,11 +130,15 @@ nb::tuple inspect(const Session& session) {
   nb::list missed;
   for (const auto& [node, reason] : inspection.missed_attention)
     missed.append(nb::make_tuple(to_text(node), to_text(reason)));
-  nb::list on_host;
-  for (const Inspection::HostStep& step : inspection.host_steps)
-    on_host.append(nb::make_tuple(to_text(step.node), to_text(step.op)));
+  const auto listed = [](const std::vector<Inspection::HostStep>& steps) {
+    nb::list list;
+    for (const Inspection::HostStep& step : steps)
+      list.append(nb::make_tuple(to_text(step.node), to_text(step.op)));
+    return list;
+  };
   return nb::make_tuple(to_text(inspection.graph), counts, inspection.fused_attention, missed,
-                        to_text(inspection.target), inspection.threads, on_host);
+                        to_text(inspection.target), inspection.threads, listed(inspection.host_steps),
+                        listed(inspection.plain_steps));
 }
 
 Feed to_feed(const nb::dict& values, nb::handle to_native, Lender& lender) {

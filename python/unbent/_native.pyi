@@ -44,7 +44,16 @@ class Session:
     def metadata(self) -> tuple[str, str, str, str, int, dict[str, str]]: ...
     def inspect(
         self,
-    ) -> tuple[str, dict[str, int], int, list[tuple[str, str]], str, int, list[tuple[str, str]]]: ...
+    ) -> tuple[
+        str,
+        dict[str, int],
+        int,
+        list[tuple[str, str]],
+        str,
+        int,
+        list[tuple[str, str]],
+        list[tuple[str, str]],
+    ]: ...
     def stream(self, time_axes: dict[str, int], /) -> Stream: ...
     def run(
         self,

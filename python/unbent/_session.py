@@ -53,6 +53,8 @@ class Inspection(NamedTuple):
     threads: int
     host_steps: list[tuple[str, str]]
     """Node and operator, for each step of a GPU session that runs on the host."""
+    plain_steps: list[tuple[str, str]]
+    """Node and operator, for each step of a CPU session that has no kernel."""
 
 
 def _converter(session: _native.Session) -> "partial[Native]":

@@ -59,6 +59,9 @@ void print_text(const Session& session, const Inspection& inspection) {
              inspection.missed_attention.size());
   for (const Inspection::Miss& miss : inspection.missed_attention)
     fmt::print("  {}: {}\n", miss.node, miss.reason);
+  fmt::print("steps with no kernel: {}\n", inspection.plain_steps.size());
+  for (const Inspection::HostStep& step : inspection.plain_steps)
+    fmt::print("  {}: {}\n", step.node, step.op);
   if (!inspection.host_steps.empty()) fmt::print("on the host:\n");
   for (const Inspection::HostStep& step : inspection.host_steps) {
     fmt::print("  {}: {}\n", step.node, step.op);
@@ -76,6 +79,9 @@ void print_report(const Session& session, const Inspection& inspection) {
   for (const auto& [node, op, downloads, uploads] : inspection.host_steps) {
     on_host.push_back({{"node", node}, {"operator", op}, {"downloads", downloads}, {"uploads", uploads}});
   }
+  Json plain = Json::array();
+  for (const Inspection::HostStep& step : inspection.plain_steps)
+    plain.push_back({{"node", step.node}, {"operator", step.op}});
   print_json({{"producer", session.metadata().producer},
               {"metadata", session.metadata().properties},
               {"inputs", to_json(session.inputs())},
@@ -86,6 +92,7 @@ void print_report(const Session& session, const Inspection& inspection) {
               {"operators", inspection.operator_counts},
               {"attention", {{"fused", inspection.fused_attention}, {"missed", missed}}},
               {"host_steps", on_host},
+              {"plain_steps", plain},
               {"graph", inspection.graph}});
 }
 

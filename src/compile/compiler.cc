@@ -60,6 +60,16 @@ std::vector<Inspection::HostStep> host_steps(const Graph& graph, const Accelerat
   return steps;
 }
 
+std::vector<Inspection::HostStep> plain_steps(const Program& program) {
+  std::vector<Inspection::HostStep> steps;
+  for (const Program::Step& step : program.steps) {
+    if (!step.name.ends_with(kPlainSuffix)) continue;
+    steps.push_back({step.sources.empty() ? "" : program.sources[step.sources.front()],
+                     step.name.substr(0, step.name.size() - kPlainSuffix.size())});
+  }
+  return steps;
+}
+
 }  // namespace
 
 struct Compiler::Impl {
@@ -143,6 +153,8 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
   if (impl_->accelerator) {
     inspection.target = impl_->accelerator->target();
     inspection.host_steps = host_steps(*graph, *impl_->accelerator);
+  } else if (!impl_->options.reference) {
+    inspection.plain_steps = plain_steps(emit_program(*graph, impl_->backend));
   }
   return inspection;
 }

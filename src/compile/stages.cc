@@ -22,6 +22,7 @@ void merge(Inspection& all, Inspection part) {
   std::ranges::move(part.stages, std::back_inserter(all.stages));
   for (const auto& [name, count] : part.operator_counts) all.operator_counts[name] += count;
   all.host_steps.insert(all.host_steps.end(), part.host_steps.begin(), part.host_steps.end());
+  all.plain_steps.insert(all.plain_steps.end(), part.plain_steps.begin(), part.plain_steps.end());
   all.fused_attention += part.fused_attention;
   all.missed_attention.insert(all.missed_attention.end(), part.missed_attention.begin(),
                               part.missed_attention.end());

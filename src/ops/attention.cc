@@ -79,7 +79,8 @@ std::vector<Datum> Attention::evaluate(const Evaluation& call) const {
 Value* Attention::products(Builder& b, const Values& inputs) const {
   Value* q = least_norm ? unit_rows(b, inputs[0], *least_norm) : inputs[0];
   Value* k = least_norm ? unit_rows(b, inputs[1], *least_norm) : inputs[1];
-  return matmul(b, apply(b, Fn::Mul, {q, inputs[3]}), move_axis(b, k, -1, -2));
+  Value* sums = matmul(b, apply(b, Fn::Mul, {q, inputs[3]}), move_axis(b, k, -1, -2));
+  return soft_cap ? apply(b, Fn::Mul, apply(b, Fn::Tanh, {sums}), *soft_cap) : sums;
 }
 
 Value* Attention::masked(Builder& b, Value* sums, const Values& inputs) const {

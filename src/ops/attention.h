@@ -17,7 +17,7 @@ enum class ZeroRows : uint8_t {
 
 constexpr auto names_of(ZeroRows /*any*/) { return name_list("", "zero_if_empty", "zero_if_nan"); }
 
-/// softmax(scale q k' + biases) v
+/// softmax(scale q k' + biases) v, or with a soft cap softmax(cap tanh(scale q k') + biases) v
 ///
 /// Inputs, of one float dtype and one rank: q [..., queries, width], k [..., keys, width],
 /// v [..., keys, value width], scale [..., 1, 1] and biases [..., queries, keys]. A size of 1
@@ -28,7 +28,7 @@ struct Attention final : Op {
 
   std::string_view name() const override { return "Attention"; }
   void fields(Fields& f) override {
-    f("inner_axes", inner_axes)("least_norm", least_norm)("replaces", replaces, {})(
+    f("inner_axes", inner_axes)("least_norm", least_norm)("soft_cap", soft_cap)("replaces", replaces, {})(
         "causal_offset", causal_offset)("causal_fill", causal_fill, -std::numeric_limits<float>::infinity())(
         "zero_rows", zero_rows)("as written", reaches_jump);
   }
@@ -51,6 +51,8 @@ struct Attention final : Op {
 
   /// If set, rows of q and k are first divided by their L2 norm, or by this if it is larger.
   std::optional<float> least_norm;
+  /// Positive and finite.
+  std::optional<float> soft_cap;
   /// For each bias, in the order in which they apply: whether a value other than zero takes the
   /// place of its score, and is not added to it.
   std::vector<bool> replaces;

@@ -81,7 +81,7 @@ std::optional<Pattern> find_pattern(Builder& b, const Node& node) {
   if (const auto* op = node.as<ops::Attention>(); op != nullptr && op->inner_axes == 0) {
     return attention::pattern_of(node);
   }
-  if (node.as<ops::MatMul>() == nullptr) return std::nullopt;
+  if (node.as<ops::MatMul>() == nullptr && node.as<ops::ByteMatMul>() == nullptr) return std::nullopt;
   attention::Match found = attention::match(b, node);
   if (found.softmax != nullptr && !found.pattern) {
     const Sources& sources = found.softmax->sources;

@@ -65,6 +65,17 @@ SPELLINGS = {
         model_of(f"a = Where(keep, zero, low)  t = Add(s, a)  {END}", "bool[b,1,m,n] keep"),
         "replaces=[false]",
     ),
+    "soft_cap": (
+        model_of(
+            f"""a = Mul(s, half)  c = Tanh(a)  d = Div(c, half)  e = Where(keep, zero, low)  t = Add(d, e)  {END}""",
+            "bool[b,1,m,n] keep",
+        ),
+        "soft_cap=2",
+    ),
+    "soft_cap_of_the_operator": (
+        model_of("y = Attention<softcap = 3.0, is_causal = 1>(q, k, v)"),
+        "soft_cap=3",
+    ),
     "nan_guard": (
         model_of(
             """a = Where(keep, zero, hidden)  t = Add(s, a)  p = Softmax(t)  bad = IsNaN(p)
@@ -147,7 +158,11 @@ SPELLINGS = {
 }
 
 NEAR_MISSES = {
-    "capped": (model_of(f"t = Tanh(s)  {END}"), "scores pass through"),
+    "squashed": (model_of(f"t = Erf(s)  {END}"), "scores pass through"),
+    "capped_late": (
+        model_of(f"a = Add(s, bias)  t = Tanh(a)  {END}", "float[m,n] bias"),
+        "capped after a bias",
+    ),
     "scale_of_each_key": (model_of(f"t = Mul(s, by)  {END}", "float[n] by"), "scores pass through"),
     "scaled_by_zero": (model_of(f"t = Mul(s, zero)  {END}"), "scores pass through"),
     "filled_with_zero": (model_of(f"t = Where(keep, s, zero)  {END}", "bool[m,n] keep"), "not replaced"),

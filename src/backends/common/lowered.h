@@ -46,6 +46,9 @@ struct Lowered {
   std::string name;
 };
 
+/// Ends the name of a step that runs its op's plain definition.
+inline constexpr std::string_view kPlainSuffix = " (plain)";
+
 /// All the node's inputs.
 std::vector<KernelInput> operands_of(const Node& node, Layout layout = Layout::Any);
 

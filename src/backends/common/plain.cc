@@ -102,7 +102,7 @@ Lowered lower_plainly(const Node& node, ScalarSource& sizes) {
   return {.kernel = std::make_unique<PlainKernel>(node, sizes),
           .inputs = operands_of(node),
           .placement = Placement::Own,
-          .name = fmt::format("{} (plain)", node.op->name())};
+          .name = fmt::format("{}{}", node.op->name(), kPlainSuffix)};
 }
 
 }  // namespace unbent

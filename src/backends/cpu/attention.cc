@@ -22,6 +22,7 @@ class AttentionKernel final : public Kernel {
       : replaces_(op.replaces),
         order_(op.output_order(rank)),
         least_norm_(op.least_norm),
+        soft_cap_(op.soft_cap),
         zero_rows_(op.zero_rows),
         causal_fill_(op.causal_fill),
         may_round_(with.options.precision == Precision::Fp16 && !op.reaches_jump) {
@@ -83,6 +84,7 @@ class AttentionKernel final : public Kernel {
                       .out_strides = plan.out_strides.data(),
                       .scale = matrices(3),
                       .least_norm = least_norm_,
+                      .soft_cap = soft_cap_,
                       .biases = std::span(plan.biases).first(replaces_.size()),
                       .zero_empty_rows = zero_rows_ != ops::ZeroRows::None,
                       .zero_nan_rows = zero_rows_ == ops::ZeroRows::AnyNan};
@@ -92,6 +94,7 @@ class AttentionKernel final : public Kernel {
   std::vector<bool> replaces_;
   std::vector<int> order_;
   std::optional<float> least_norm_;
+  std::optional<float> soft_cap_;
   ops::ZeroRows zero_rows_;
   float causal_fill_;
   bool may_round_;

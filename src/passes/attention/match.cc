@@ -1,6 +1,7 @@
 // Walks back from an attention's second product, over its softmax, to its first.
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/build.h"
 #include "ops/map.h"
@@ -13,9 +14,9 @@ namespace unbent::passes::attention {
 namespace {
 
 /// The nearest T that `value` comes from through element-wise steps and views or, if `loosely`,
-/// through any data movement.
+/// through any data movement. Only if `quantised` does it pass through integers.
 template <class T>
-const Node* origin(const Value* value, bool loosely) {
+const Node* origin(const Value* value, bool loosely, bool quantised = false) {
   constexpr size_t kMostValues = 48;
   std::vector<const Value*> reached = {value};
   for (size_t next = 0; next < reached.size() && next < kMostValues; ++next) {
@@ -24,7 +25,7 @@ const Node* origin(const Value* value, bool loosely) {
     if (node->as<T>() != nullptr) return node;
     const bool close = node->as<ops::Map>() || node->as<ops::Transpose>() || node->as<ops::Reshape>();
     for (size_t i = 0; i < node->inputs.size(); ++i) {
-      if (is_float(node->inputs[i]->dtype()) && (close || (loosely && node->op->moves(i)))) {
+      if ((is_float(node->inputs[i]->dtype()) || quantised) && (close || (loosely && node->op->moves(i)))) {
         reached.push_back(node->inputs[i]);
       }
     }
@@ -121,6 +122,7 @@ class Walk {
   bool take_step(const Applied& step, size_t kept) {
     const Values& operands = step.operands;
     if (pattern_.take_factor(step, kept, at_)) return true;
+    if (step.fn == Fn::Tanh) return take_cap();
     if (step.fn == Fn::Add) return take_bias(operands[1 - kept], false);
     if (step.fn == Fn::Sub && kept == 0) return take_bias(ops::apply(b_, Fn::Neg, {operands[1]}), false);
     if (step.fn != Fn::Select) return miss_step("scores");
@@ -131,8 +133,19 @@ class Walk {
     return take_bias(ops::apply(b_, Fn::Select, choice), true);
   }
 
+  /// The gain met so far is the cap.
+  bool take_cap() {
+    const auto cap = static_cast<float>(pattern_.gain);
+    if (pattern_.op.soft_cap || !pattern_.factors.empty() || !std::isnormal(cap) || cap < 0)
+      return miss_step("scores");
+    pattern_.op.soft_cap = cap;
+    pattern_.gain = 1;
+    return true;
+  }
+
   /// The factors met so far apply after this bias, and so to it as well.
   bool take_bias(Value* bias, bool replaces) {
+    if (pattern_.op.soft_cap) return miss("the scores are capped after a bias");
     if (!pattern_.factors.empty()) return miss("the scores are scaled by a tensor after a bias");
     if (pattern_.biases.size() == ops::Attention::kMostBiases) return miss("the scores have too many biases");
     if (pattern_.gain != 1) bias = ops::apply(b_, Fn::Mul, bias, pattern_.gain);
@@ -164,10 +177,17 @@ class Walk {
 }  // namespace
 
 Match match(Builder& b, const Node& product) {
+  if (product.as<ops::ByteMatMul>() != nullptr) {
+    const Node* softmax = origin<ops::Softmax>(product.inputs[0], true, true);
+    return {softmax, {}, "its weights are quantised"};
+  }
   Match result;
   for (size_t side = 0; side < 2 && !result.pattern; ++side) {
     const Node* softmax = origin<ops::Softmax>(product.inputs[side], true);
     const Node* first = softmax != nullptr ? origin<ops::MatMul>(softmax->inputs[0], true) : nullptr;
+    if (softmax != nullptr && first == nullptr &&
+        origin<ops::ByteMatMul>(softmax->inputs[0], true, true) != nullptr)
+      return {softmax, {}, "its queries and keys are quantised"};
     // Between two layers of weights, a softmax is only an activation.
     if (first == nullptr || (first->inputs[1]->constant() && product.inputs[1]->constant())) continue;
     result = Walk(b, product, side).run(softmax);

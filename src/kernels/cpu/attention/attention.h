@@ -48,6 +48,8 @@ struct Attention {
   Matrices scale;  ///< [1, 1]
   /// If set, rows of q and k are divided by their L2 norm, or by this if it is larger.
   std::optional<float> least_norm;
+  /// If set, each scaled product p becomes soft_cap * tanh(p).
+  std::optional<float> soft_cap;
   /// Applied in order.
   std::span<const ScoreBias> biases;
   /// If set, `causal_fill` is added, last, where key > query + offset.

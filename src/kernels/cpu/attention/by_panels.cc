@@ -158,7 +158,8 @@ class Task {
       if (!hn::AllTrue(FloatTag(), hn::IsFinite(total))) return kInfinity;
       largest = std::max(largest, max_of_lanes(total));
     }
-    return largest * key_bound;
+    const float bound = largest * key_bound;
+    return attention_.soft_cap && bound < kInfinity ? *attention_.soft_cap : bound;
   }
 
   /// Points `keys_` and `values_` at a block, or at a copy whose rows fall in different cache sets.
@@ -202,6 +203,7 @@ class Task {
       for (Floats& score : std::span(scores_, head_.score_scale != 1 ? keys * kCount : 0))
         score = hn::Mul(score, rest);
     }
+    cap_scores(attention_.soft_cap, reinterpret_cast<float*>(scores_), keys * kCount * kFloatLanes);
     apply_biases(panel, begin, end);
     hide_future(panel, begin, end);
     Floats kept[kCount];

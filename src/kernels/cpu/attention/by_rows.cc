@@ -28,6 +28,7 @@ void score_row(const Attention& attention, const Head& head, int64_t query, floa
   scale(head.q.at(query), head.query_scale, scaled, attention.width);
   gemv(scaled, head.k.transposed(), attention.width, attention.keys, scores);
   if (head.score_scale != 1) scale(scores, head.score_scale, scores, attention.keys);
+  cap_scores(attention.soft_cap, scores, attention.keys);
 }
 
 void bias_row(StridedMatrix bias, bool replaces, int64_t keys, float* scores) {

@@ -11,6 +11,8 @@
 #define UNBENT_ATTENTION_PANEL_INL_H
 #endif
 
+#include <optional>
+
 #include "kernels/cpu/lanes-inl.h"
 #include "kernels/cpu/math-inl.h"
 #include "kernels/cpu/product/tiles/tile.h"
@@ -30,6 +32,12 @@ HWY_INLINE void multiply_panel(StridedMatrix a, int64_t rows, int64_t depth, con
               .kept = reinterpret_cast<const float*>(kept),
               .to = {reinterpret_cast<float*>(out), tile.columns}};
   tile.multiply(Heights(rows, tile.rows), strip);
+}
+
+inline void cap_scores(std::optional<float> cap, float* scores, int64_t count) {
+  if (cap)
+    transform_floats(scores, scores, count,
+                     [factor = *cap](Floats x) HWY_ATTR { return tanh(x) * splat(factor); });
 }
 
 /// A weight this far below its row's largest is too small for a normal float, and counts as zero. Denormal

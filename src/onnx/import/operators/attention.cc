@@ -41,7 +41,7 @@ void hide_by_position(Context& c, MultiHead& layer, const Dim& queries, const Di
   if (seen) layer.add_bias(bias_from(*seen, layer.dtype(), kHidden));
 }
 
-/// For a soft cap, a wider softmax, or the fourth output. The cap comes before the mask.
+/// For a wider softmax or the fourth output. The cap comes before the mask.
 Expr attend_in_stages(Context& c, const MultiHead& layer) {
   const float cap = c.real("softcap", 0);
   const Expr products = layer.products();
@@ -67,8 +67,8 @@ void attention(Context& c) {
   hide_by_position(c, layer, q->dim(2), k->dim(2));
   if (!layer.op.replaces.empty()) layer.op.zero_rows = ops::ZeroRows::Empty;
 
-  const bool staged =
-      c.wants(3) || c.real("softcap", 0) > 0 || c.dtype("softmax_precision", DType::F32) == DType::F64;
+  const bool staged = c.wants(3) || c.dtype("softmax_precision", DType::F32) == DType::F64;
+  if (!staged) layer.cap_products(c.real("softcap", 0));
   const Expr y = staged ? attend_in_stages(c, layer) : layer.attend();
   c.set_output(0, c.input(0)->rank() == 3 ? merge_heads(y) : y);
   c.set_output(1, k);

@@ -1,5 +1,7 @@
 #include "onnx/import/operators/heads.h"
 
+#include <cmath>
+
 namespace unbent::onnx {
 namespace {
 
@@ -54,6 +56,13 @@ MultiHead::MultiHead(const Expr& q, const Expr& k, const Expr& v, float scale)
                                  : 1 / q.with(ops::size_value(b_, q->dim(3), wide)).apply(Fn::Sqrt);
   inputs_ = {q.to(wide), repeat_heads(k.to(wide), q->dim(1)), repeat_heads(v.to(wide), q->dim(1)),
              factor.with_rank(4)};
+}
+
+void MultiHead::cap_products(float cap) {
+  if (!(cap > 0)) return;
+  if (!std::isnormal(cap)) fail("expected a finite soft cap, found {}", cap);
+  op.soft_cap = cap;
+  inputs_[3] = Expr(b_, inputs_[3]) / cap;
 }
 
 void MultiHead::add_bias(const Expr& bias) {

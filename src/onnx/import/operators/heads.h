@@ -30,6 +30,8 @@ class MultiHead {
 
   DType dtype() const { return inputs_[0]->dtype(); }
   void add_bias(const Expr& bias);
+  /// Makes each product cap * tanh(product / cap), if `cap` is positive.
+  void cap_products(float cap);
 
   Expr attend() const { return narrowed(b_.add(op, inputs_)); }
 

@@ -132,11 +132,9 @@ class GroupQuery {
                    input(c_, 11, 1).to(layer.dtype()).placed(1, 4));
     }
     layer.op.zero_rows = ops::ZeroRows::Empty;
-    const float cap = c_.real("softcap", 0);
+    layer.cap_products(c_.real("softcap", 0));
     layer.add_bias(bias);
-    c_.set_output(
-        0, merge_heads(cap > 0 ? layer.mix(layer.weights(layer.masked(soft_cap(layer.products(), cap))))
-                               : layer.attend()));
+    c_.set_output(0, merge_heads(layer.attend()));
   }
 
  private:
