@@ -4,7 +4,7 @@
 #include <array>
 
 #include "ir/storable.h"
-#include "ops/build.h"
+#include "ops/expr.h"
 #include "ops/inference.h"
 
 namespace unbent::ops {
@@ -12,6 +12,14 @@ namespace {
 
 Value* at_least_float32(Builder& b, Value* x) {
   return x->dtype() == DType::F64 ? x : cast(b, x, DType::F32);
+}
+
+/// The logarithm of the sum of `powers`, the largest of which is 1. Summed with it, small ones would be lost.
+Expr log_of_total(const Expr& shifted, const Expr& powers, int axis) {
+  const Expr is_peak = equals(shifted, 0);
+  const Expr excess = where(is_peak, 0, powers).sum({axis}) + (is_peak.to(powers->dtype()).sum({axis}) - 1);
+  const Expr total = excess + 1;
+  return total.apply(Fn::Log) + (excess - (total - 1)) / total;
 }
 
 }  // namespace
@@ -27,9 +35,8 @@ Values Softmax::decompose(Builder& b, const Values& inputs) const {
   Value* x = at_least_float32(b, inputs[0]);
   Value* shifted = apply(b, Fn::Sub, {x, reduce(b, Reduction::Max, x, {axis})});
   Value* powers = apply(b, Fn::Exp, {shifted});
-  Value* total = reduce(b, Reduction::Sum, powers, {axis});
-  Value* result = logarithm ? apply(b, Fn::Sub, {shifted, apply(b, Fn::Log, {total})})
-                            : apply(b, Fn::Div, {powers, total});
+  Value* result = logarithm ? apply(b, Fn::Sub, {shifted, log_of_total({b, shifted}, {b, powers}, axis)})
+                            : apply(b, Fn::Div, {powers, reduce(b, Reduction::Sum, powers, {axis})});
   return {cast(b, result, inputs[0]->dtype())};
 }
 

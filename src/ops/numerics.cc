@@ -116,6 +116,30 @@ double determinant_of(double* matrix, int64_t n, WorkMeter& meter) {
   return result;
 }
 
+/// Gauss-Jordan elimination with partial pivoting. It spoils `matrix`, and `inverse` starts as zeros.
+void invert(double* matrix, double* inverse, int64_t n, WorkMeter& meter) {
+  for (int64_t k = 0; k < n; ++k) inverse[k * n + k] = 1;
+  for (int64_t k = 0; k < n; ++k) {
+    int64_t best = k;
+    for (int64_t i = k + 1; i < n; ++i) {
+      if (std::abs(matrix[i * n + k]) > std::abs(matrix[best * n + k])) best = i;
+    }
+    const double pivot = matrix[best * n + k];
+    for (double* side : {matrix, inverse}) {
+      if (best != k) std::swap_ranges(side + k * n, side + (k + 1) * n, side + best * n);
+      for (int64_t j = 0; j < n; ++j) side[k * n + j] /= pivot;
+    }
+    for (int64_t i = 0; i < n; ++i) {
+      if (i == k) continue;
+      meter.add(n);
+      const double factor = matrix[i * n + k];
+      for (double* side : {matrix, inverse}) {
+        for (int64_t j = 0; j < n; ++j) side[i * n + j] -= factor * side[k * n + j];
+      }
+    }
+  }
+}
+
 double log_add_exp(double a, double b) {
   if (a == b) return a + std::numbers::ln2;
   return a > b ? a + std::log1p(std::exp(b - a)) : b + std::log1p(std::exp(a - b));
@@ -129,6 +153,12 @@ Fact floats_of_rank_from(const Inference& in, int rank) {
   expect_floats(in[0]);
   if (rank_of(in[0]) < rank) fail("expected rank {} or more, found {}", rank, to_string(in[0]));
   return tensor_fact(in[0].dtype, in[0].shape);
+}
+
+Fact square_matrices(Inference& in) {
+  Fact fact = floats_of_rank_from(in, 2);
+  agree(in, fact.shape.end()[-2], fact.shape.back(), "the width of a square matrix");
+  return fact;
 }
 
 }  // namespace
@@ -175,8 +205,7 @@ std::vector<Datum> Fourier::evaluate(const Evaluation& call) const {
 }
 
 Facts Determinant::infer(Inference& in) const {
-  Fact fact = floats_of_rank_from(in, 2);
-  agree(in, fact.shape.end()[-2], fact.shape.back(), "the width of a square matrix");
+  Fact fact = square_matrices(in);
   fact.shape.resize(fact.shape.size() - 2);
   return {fact};
 }
@@ -192,6 +221,21 @@ std::vector<Datum> Determinant::evaluate(const Evaluation& call) const {
   return {out};
 }
 
+Facts MatrixInverse::infer(Inference& in) const { return {square_matrices(in)}; }
+
+std::vector<Datum> MatrixInverse::evaluate(const Evaluation& call) const {
+  const Tensor& x = call.tensor(0);
+  const Tensor matrices = doubles_of(x);
+  const Tensor inverses = Tensor::zeros(DType::F64, x.shape());
+  const int64_t n = x.shape().back();
+  WorkMeter meter;
+  for (int64_t first = 0; first < x.count(); first += n * n) {
+    meter.add();
+    invert(matrices.data<double>() + first, inverses.data<double>() + first, n, meter);
+  }
+  return {converted(inverses, x.dtype())};
+}
+
 Facts RunningLogSumExp::infer(Inference& in) const { return {floats_of_rank_from(in, 1)}; }
 
 std::vector<Datum> RunningLogSumExp::evaluate(const Evaluation& call) const {
@@ -204,6 +248,6 @@ std::vector<Datum> RunningLogSumExp::evaluate(const Evaluation& call) const {
   return {converted(totals, x.dtype())};
 }
 
-const Storable kStorable{Fourier(false, false), Determinant(), RunningLogSumExp()};
+const Storable kStorable{Fourier(false, false), Determinant(), MatrixInverse(), RunningLogSumExp()};
 
 }  // namespace unbent::ops

@@ -28,6 +28,13 @@ struct Determinant final : Op {
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 };
 
+/// Of each matrix in [..., n, n]. That of a singular one has infinities or NaNs.
+struct MatrixInverse final : Op {
+  std::string_view name() const override { return "MatrixInverse"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+};
+
 /// The logarithm of the running sum of exponentials along the last axis.
 struct RunningLogSumExp final : Op {
   std::string_view name() const override { return "RunningLogSumExp"; }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "onnx/import/operators/control_flow.h"
+#include "onnx/import/operators/flex_attention.h"
 #include "onnx/import/unread.h"
 
 namespace unbent::onnx {
@@ -128,8 +129,34 @@ class Expander {
     add_loop(nodes, std::move(inputs), node_.outputs, std::move(body));
   }
 
+  void expand_flex_attention(Nodes& nodes) {
+    refuse_unread(model_, node_, {3, "prob_mod scale score_mod softmax_precision"});
+    expect_count("inputs", 3, node_.inputs.size());
+    pad_outputs(node_, 1);
+    const auto step = [&](Import import, ValueId operand, ValueId result) {
+      nodes.push_back(like_node(import, node_.inputs, {result}));
+      nodes.back().inputs.push_back(operand);
+      nodes.back().attributes = node_.attributes;
+      return result;
+    };
+    const ValueId scores = add_modifier(nodes, "score_mod", step(import_flex_scores, kAbsent, new_value()));
+    const ValueId weights = add_modifier(nodes, "prob_mod", step(import_flex_softmax, scores, new_value()));
+    step(import_flex_mixture, weights, node_.outputs.front());
+  }
+
  private:
   using Import = void (*)(Context&);
+
+  /// Inlines a graph of one input and one output, if the node has it, and returns what it makes of `value`.
+  ValueId add_modifier(Nodes& nodes, std::string_view role, ValueId value) {
+    if (node_.find(role) == nullptr) return value;
+    SourceGraph graph = take_graph(node_, role);
+    expect_count(fmt::format("input of {}", role), 1, graph.inputs.size());
+    expect_count(fmt::format("output of {}", role), 1, graph.outputs.size());
+    nodes.push_back({.op_type = "Identity", .inputs = {value}, .outputs = {graph.inputs.front().id}});
+    std::ranges::move(graph.nodes, std::back_inserter(nodes));
+    return graph.outputs.front().id;
+  }
 
   ValueId new_value() { return model_.add_value("..."); }
 
@@ -220,9 +247,12 @@ class Expander {
 }  // namespace
 
 void desugar(Model& model, SourceNode node, Nodes& nodes) {
-  if (!node.domain.empty()) return nodes.push_back(std::move(node));
+  const bool is_flex =
+      node.domain == "ai.onnx.preview" && node.op_type == "FlexAttention" && node.import == nullptr;
+  if (!node.domain.empty() && !is_flex) return nodes.push_back(std::move(node));
   try {
     Expander expander(model, node);
+    if (is_flex) return expander.expand_flex_attention(nodes);
     if (node.op_type == "If") return expander.expand_if(nodes);
     if (node.op_type == "Loop") return expander.expand_loop(nodes);
     if (node.op_type == "Scan") return expander.expand_scan(nodes);

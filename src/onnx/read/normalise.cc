@@ -171,6 +171,13 @@ class Normaliser {
 
   /// Desugaring has checked what it made, and a plugin judges its own nodes.
   void check_support(const SourceNode& node) {
+    if (node.import == nullptr && node.domain == "com.microsoft.nchwc") {
+      fail(
+          "unsupported operator: {}.{}. ONNX Runtime saved this file after rearranging it in its NCHWc "
+          "layout, "
+          "which suits only the machine that saved it; use the original model",
+          node.domain, node.op_type);
+    }
     if (node.import == nullptr) {
       unsupported_.insert(fmt::format("{}{}{} (opset {})", node.domain, node.domain.empty() ? "" : ".",
                                       node.op_type, node.opset));

@@ -1,7 +1,5 @@
 #include "kernels/cpu/norm/softmax.h"
 
-#include <cmath>
-
 #include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/move/copy.h"
@@ -18,22 +16,38 @@ HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
-/// The sum of e^(x - peak) over a row; the terms go to `out` if `kKeep`.
-template <bool kKeep>
+/// For a logarithm, the terms that are exactly 1 are counted apart, since small ones would be lost beside
+/// them.
+HWY_INLINE Floats without_peaks(Floats shifted, Floats e, Floats& count) {
+  const auto is_peak = hn::Eq(shifted, splat(0));
+  count = hn::Add(count, hn::IfThenElseZero(is_peak, splat(1)));
+  return hn::IfThenZeroElse(is_peak, e);
+}
+
+HWY_INLINE Floats log_one_plus(Floats x) {
+  const Floats rounded = hn::Add(x, splat(1));
+  return hn::Add(log(rounded), hn::Div(hn::Sub(x, hn::Sub(rounded, splat(1))), rounded));
+}
+
+/// The sum of e^(x - peak) over a row: less 1 for a logarithm, and otherwise with the terms left in `out`.
+template <bool kLogarithm>
 HWY_INLINE float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
   double total = 0;
+  double peaks = kLogarithm ? -1 : 0;
   for (int64_t first = 0; first < length; first += kRunLength / 4) {
     if (first > 0 && first % (kRunLength << 6) == 0) poll_cancellation();
     Floats sum = splat(0);
+    Floats count = splat(0);
     for_vectors(std::min(kRunLength / 4, length - first), [&](int64_t i, auto part) HWY_ATTR {
-      const Floats e =
-          exp_nonpositive(part.padded(hn::Sub(part.load(x + first + i), splat(peak)), -kInfinity));
-      if constexpr (kKeep) part.store(e, out + first + i);
-      sum = hn::Add(sum, e);
+      const Floats shifted = part.padded(hn::Sub(part.load(x + first + i), splat(peak)), -kInfinity);
+      const Floats e = exp_nonpositive(shifted);
+      if constexpr (!kLogarithm) part.store(e, out + first + i);
+      sum = hn::Add(sum, kLogarithm ? without_peaks(shifted, e, count) : e);
     });
     total += sum_of_lanes(sum);
+    if constexpr (kLogarithm) peaks += sum_of_lanes(count);
   }
-  return static_cast<float>(total);
+  return static_cast<float>(kLogarithm ? total + peaks : total);
 }
 
 /// Short rows go a few at a time through each stage, so that their long chains of latency overlap.
@@ -50,10 +64,12 @@ void softmax_rows(const Panel& panel, const float* first_in, float* first_out) {
     float sums[kMostRows];
     for (int64_t r = 0; r < rows; ++r) peaks[r] = fold_row<Combine::Max>(in(r), length);
     for (int64_t r = 0; r < rows; ++r)
-      sums[r] = sum_of_exponentials<!kLogarithm>(in(r), length, peaks[r], out(r));
+      sums[r] = sum_of_exponentials<kLogarithm>(in(r), length, peaks[r], out(r));
+    if constexpr (kLogarithm)
+      transform_floats(sums, sums, rows, [](Floats excess) HWY_ATTR { return log_one_plus(excess); });
     for (int64_t r = 0; r < rows; ++r) {
       if constexpr (kLogarithm) {
-        const Floats shift = splat(std::log(sums[r]));
+        const Floats shift = splat(sums[r]);
         const Floats peak = splat(peaks[r]);
         transform_floats(in(r), out(r), length,
                          [=](Floats v) HWY_ATTR { return hn::Sub(hn::Sub(v, peak), shift); });
@@ -72,6 +88,7 @@ void softmax_columns(const Panel& panel, const float* x, int64_t width, bool log
   float peaks[kStrip];
   float sums[kStrip] = {};
   float lost[kStrip] = {};
+  float counts[kStrip] = {};
   std::fill_n(peaks, kStrip, -kInfinity);
   const auto for_elements = [&](auto body) HWY_ATTR {
     for (int64_t row = 0; row < panel.length; ++row) {
@@ -84,8 +101,13 @@ void softmax_columns(const Panel& panel, const float* x, int64_t width, bool log
                    HWY_ATTR { store_floats(hn::Max(load_floats(peaks + c), part.load(from)), peaks + c); });
   for_elements([&](const float* from, float* to, int64_t c, auto part) HWY_ATTR {
     const Floats shifted = hn::Sub(part.load(from), load_floats(peaks + c));
-    const Floats e = exp_nonpositive(shifted);
+    Floats e = exp_nonpositive(shifted);
     part.store(logarithm ? shifted : e, to);
+    if (logarithm) {
+      Floats count = load_floats(counts + c);
+      e = without_peaks(shifted, e, count);
+      store_floats(count, counts + c);
+    }
     // Kahan's summation, for long columns.
     const Floats term = hn::Add(e, load_floats(lost + c));
     const Floats sum = hn::Add(load_floats(sums + c), term);
@@ -93,7 +115,10 @@ void softmax_columns(const Panel& panel, const float* x, int64_t width, bool log
     store_floats(sum, sums + c);
   });
   for (int64_t c = 0; c < width; c += kFloatLanes) {
-    store_floats(logarithm ? log(load_floats(sums + c)) : hn::Div(splat(1), load_floats(sums + c)), sums + c);
+    const Floats sum = load_floats(sums + c);
+    store_floats(logarithm ? log_one_plus(hn::Add(sum, hn::Sub(load_floats(counts + c), splat(1))))
+                           : hn::Div(splat(1), sum),
+                 sums + c);
   }
   for_elements([&](const float* /*from*/, float* to, int64_t c, auto part) HWY_ATTR {
     const Floats total = load_floats(sums + c);

@@ -100,6 +100,7 @@ void gated_swish(Context& c) {
 }
 
 constexpr Operator kTable[] = {
+    {"Affine", activate, {1, "alpha beta"}},
     {"Celu", activate, {1, "alpha"}},
     {"Elu", activate, {1, "alpha"}},
     {"GeGLU", gated_gelu, {2, "approximate"}},
@@ -109,7 +110,9 @@ constexpr Operator kTable[] = {
     {"LeakyRelu", activate, {1, "alpha"}},
     {"Mish", activate},
     {"PRelu", parametric_relu, {2}},
+    {"ParametricSoftplus", activate, {1, "alpha beta"}},
     {"Relu", relu},
+    {"ScaledTanh", activate, {1, "alpha beta"}},
     {"Selu", activate, {1, "alpha gamma"}},
     {"Shrink", activate, {1, "bias lambd"}},
     {"Softsign", activate},

@@ -4,11 +4,11 @@
 namespace unbent::onnx {
 namespace {
 
-/// Runs an op whose channels come last, and adds the third input as a bias.
+/// Runs an op whose channels come last, and adds the input at `bias`.
 template <class Op>
-Expr convolved(const Context& c, Op op, const Expr& x) {
+Expr convolved(const Context& c, Op op, const Expr& x, size_t bias = 2) {
   const Expr y = x.with(c.b.add(std::move(op), {x.move_axis(1, -1), c.input(1)}));
-  return (c.has_input(2) ? y + input(c, 2).reshape({y->dim(-1)}) : y).move_axis(-1, 1);
+  return (c.has_input(bias) ? y + input(c, bias).reshape({y->dim(-1)}) : y).move_axis(-1, 1);
 }
 
 Expr convolution(const Context& c) {
@@ -36,9 +36,18 @@ Dims requested_sizes(const Context& c, const ops::Window& window, const Dims& sp
   return sizes;
 }
 
+template <bool kPadsAreInput>
 void conv_transpose(Context& c) {
   const Dims spatial = spatial_sizes(c.input(0));
   ops::Window window = read_window(c, kernel_size(c, c.input(1)), spatial);
+  if (kPadsAreInput && c.has_input(2)) {
+    const Dims pads = sizes_input(c, 2, 2 * spatial.size());
+    for (const Dim& pad : pads)
+      c.b.require(both(less_equal(0, pad), less_equal(pad, kMaxExtent)),
+                  "expected pads from 0 to {}, found {}", {kMaxExtent, pad});
+    window.pad_before.assign(pads.begin(), pads.begin() + std::ssize(spatial));
+    window.pad_after.assign(pads.begin() + std::ssize(spatial), pads.end());
+  }
   Shape extra = c.integers("output_padding");
   if (extra.empty()) extra.resize(spatial.size());
   expect_count("attribute output_padding", extra.size(), spatial.size());
@@ -52,7 +61,8 @@ void conv_transpose(Context& c) {
     }
     window.pad_after[i] = window.pad_after[i] - extra[i];
   }
-  c.set_output(convolved(c, ops::ConvTranspose(std::move(window), positive(c, "group", 1)), input(c, 0)));
+  c.set_output(convolved(c, ops::ConvTranspose(std::move(window), positive(c, "group", 1)), input(c, 0),
+                         kPadsAreInput ? 3 : 2));
 }
 
 void causal_conv_with_state(Context& c) {
@@ -76,8 +86,13 @@ constexpr Operator kTable[] = {
     {"CausalConvWithState", causal_conv_with_state, {4, "activation dilation"}},
     {"Conv", conv, {3, "auto_pad dilations group kernel_shape pads strides"}},
     {"ConvTranspose",
-     conv_transpose,
+     conv_transpose<false>,
      {3, "auto_pad dilations group kernel_shape output_padding output_shape pads strides"}},
+    {"ConvTransposeWithDynamicPads",
+     conv_transpose<true>,
+     {4, "auto_pad dilations group kernel_shape output_padding strides"},
+     1,
+     kMicrosoft},
     {"FusedConv",
      fused_conv,
      {4, "activation activation_params auto_pad dilations group kernel_shape pads strides"},

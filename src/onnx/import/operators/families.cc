@@ -15,10 +15,12 @@ constexpr Operators (*kFamilies[])() = {
     detection_operators,
     einsum_operators,
     generator_operators,
+    gguf_block_operators,
     indexing_operators,
     learning_operators,
     loss_operators,
     microsoft_attention_operators,
+    microsoft_tensor_operators,
     normalisation_operators,
     optional_operators,
     packing_operators,
@@ -36,6 +38,7 @@ constexpr Operators (*kFamilies[])() = {
     signal_operators,
     slice_operators,
     string_operators,
+    withdrawn_operators,
 };
 // clang-format on
 

@@ -17,10 +17,12 @@ Operators convolution_operators();
 Operators detection_operators();
 Operators einsum_operators();
 Operators generator_operators();
+Operators gguf_block_operators();
 Operators indexing_operators();
 Operators learning_operators();
 Operators loss_operators();
 Operators microsoft_attention_operators();
+Operators microsoft_tensor_operators();
 Operators normalisation_operators();
 Operators optional_operators();
 Operators packing_operators();
@@ -38,5 +40,6 @@ Operators shape_operators();
 Operators signal_operators();
 Operators slice_operators();
 Operators string_operators();
+Operators withdrawn_operators();
 
 }  // namespace unbent::onnx

@@ -51,16 +51,18 @@ Expr whole_range(Builder& b, const Dim& start, const Dim& limit, const Dim& delt
 
 void range(Context& c) {
   const DType dtype = c.input(0)->dtype();
+  // Only com.microsoft's Range may leave it out.
+  const Expr given = c.has_input(2) || c.opset() >= 11 ? input(c, 2) : ExprOrNumber(1).beside(input(c, 0));
   if (is_integer(dtype))
-    return c.set_output(whole_range(c.b, c.size(c.input(0)), c.size(1), c.size(2)).to(dtype));
+    return c.set_output(whole_range(c.b, c.size(c.input(0)), c.size(1), c.size(given)).to(dtype));
   const auto whole_start = whole_number(c.input(0));
   const auto whole_limit = whole_number(c.input(1));
-  const auto whole_delta = whole_number(c.input(2));
+  const auto whole_delta = whole_number(given);
   if (whole_start && whole_limit && whole_delta) {
     return c.set_output(whole_range(c.b, *whole_start, *whole_limit, *whole_delta).to(dtype));
   }
   const Expr start = scalar_input(c, 0).widened();
-  const Expr delta = scalar_input(c, 2).widened();
+  const Expr delta = (c.has_input(2) ? scalar_input(c, 2) : given).widened();
   const Expr steps = (scalar_input(c, 1).widened() - start).to(DType::F64) / delta.to(DType::F64);
   const Dim count = max(c.size(steps.apply(Fn::Ceil).to(DType::I64)), 0);
   c.set_output((counting(c.b, count).to(start->dtype()) * delta + start).to(dtype));

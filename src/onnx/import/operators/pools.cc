@@ -43,6 +43,11 @@ void max_pool(Context& c) {
   c.set_outputs({x.with(found[0]).move_axis(-1, 1), plane * product(spatial_sizes(x)) + position});
 }
 
+void channels_last_max_pool(Context& c) {
+  const Expr x = input(c, 0);
+  c.set_output(c.b.add(read_pool(c, PoolKind::Max, x.move_axis(-1, 1)), {x}));
+}
+
 void average_pool(Context& c) { c.set_output(average_pooled(c, input(c, 0))); }
 
 /// The p-norm, given how to sum.
@@ -104,6 +109,11 @@ constexpr Operator kTable[] = {
     {"LpPool", lp_pool, {1, "auto_pad ceil_mode dilations kernel_shape p pads strides"}, 2},
     {"MaxPool", max_pool, {1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"}},
     {"MaxUnpool", max_unpool, {3, "kernel_shape pads strides"}},
+    {"NhwcMaxPool",
+     channels_last_max_pool,
+     {1, "auto_pad ceil_mode dilations kernel_shape pads strides"},
+     1,
+     kMicrosoft},
 };
 
 }  // namespace
