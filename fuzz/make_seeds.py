@@ -16,14 +16,13 @@ LARGEST = 8192
 sys.path[:0] = [str(ROOT / "tests/python"), str(ROOT / "bench/zoo")]
 
 
-def with_constants(model: onnx.ModelProto, case: Path, first: int) -> onnx.ModelProto:
+def with_constants(model: onnx.ModelProto, inputs: list[Any], first: int) -> onnx.ModelProto:
     """The tensor inputs from `first` on become initializers, which puts their values in reach."""
     result = copy.deepcopy(model)
-    for index in reversed(range(first, len(model.graph.input))):
-        path = case / f"test_data_set_0/input_{index}.pb"
-        if path.exists() and model.graph.input[index].type.HasField("tensor_type"):
-            result.graph.initializer.append(onnx.load_tensor(path))
-            result.graph.initializer[-1].name = result.graph.input.pop(index).name
+    for index in reversed(range(first, len(inputs))):
+        if model.graph.input[index].type.HasField("tensor_type"):
+            name = result.graph.input.pop(index).name
+            result.graph.initializer.append(numpy_helper.from_array(np.asarray(inputs[index]), name))
     return result
 
 
@@ -38,11 +37,12 @@ def with_open_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
 def models() -> Iterator[onnx.ModelProto]:
     import traps
     from random_graphs import random_model
+    from standard_cases import standard_cases
 
-    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/*/*/model.onnx")):
-        model = onnx.load(path)
-        partly = with_constants(model, path.parent, 1)
-        yield from (model, partly, with_open_sizes(partly), with_constants(model, path.parent, 0))
+    for _, case in sorted(standard_cases().items()):
+        inputs = case.runs[0][0]
+        partly = with_constants(case.model, inputs, 1)
+        yield from (case.model, partly, with_open_sizes(partly), with_constants(case.model, inputs, 0))
     yield from (onnx.parser.parse_model(traps.HEADER + text) for text, _ in traps.TRAPS.values())
     yield from map(random_model, range(400))
 

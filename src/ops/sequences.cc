@@ -156,24 +156,31 @@ Facts SplitToSequence::infer(Inference& in) const {
   return {sequence_fact(in[0].dtype, in[1].shape[0], std::move(elements))};
 }
 
+Shape SplitToSequence::checked_lengths(const Tensor& lengths, int64_t size) const {
+  if (lengths.count() > kMaxPieces) fail("expected at most {} pieces, found {}", kMaxPieces, lengths.count());
+  Shape checked = to_integers(lengths);
+  int64_t total = 0;
+  for (const int64_t length : checked) {
+    if (length < 0 || length > size - total)
+      fail("expected a length of 0 to {}, found {}", size - total, length);
+    if (!keep_axis && length != 1) fail("expected a length of 1 on an axis to drop, found {}", length);
+    total += length;
+  }
+  if (total != size) fail("expected lengths that add up to {}, found {}", size, total);
+  return checked;
+}
+
 std::vector<Datum> SplitToSequence::evaluate(const Evaluation& call) const {
   const Tensor& x = call.tensor(0);
-  const int64_t size = x.shape()[axis];
-  if (call.tensor(1).count() > kMaxPieces)
-    fail("expected at most {} pieces, found {}", kMaxPieces, call.tensor(1).count());
   Shape dropped = x.shape();
   dropped.erase(dropped.begin() + axis);
   Sequence pieces;
   int64_t start = 0;
-  for (const int64_t length : to_integers(call.tensor(1))) {
-    if (length < 0 || length > size - start)
-      fail("expected a length of 0 to {}, found {}", size - start, length);
-    if (!keep_axis && length != 1) fail("expected a length of 1 on an axis to drop, found {}", length);
+  for (const int64_t length : checked_lengths(call.tensor(1), x.shape()[axis])) {
     const Tensor piece = sliced(x, axis, start, length);
     pieces.push_back(keep_axis ? piece : piece.reshaped(dropped));
     start += length;
   }
-  if (start != size) fail("expected lengths that add up to {}, found {}", size, start);
   return {std::move(pieces)};
 }
 

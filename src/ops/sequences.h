@@ -82,6 +82,9 @@ struct SplitToSequence final : Op {
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }
 
+  /// Throws Error unless they cut up an axis of this size.
+  Shape checked_lengths(const Tensor& lengths, int64_t size) const;
+
   int axis;
   bool keep_axis;
 };

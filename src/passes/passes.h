@@ -20,6 +20,7 @@ void unfold_unit_norms(Rewriter& rewriter);
 void find_group_norms(Rewriter& rewriter);
 void fuse_maps(Rewriter& rewriter);
 void hoist_invariants(Rewriter& rewriter);
+void guard_loop_work(Rewriter& rewriter);
 
 // Data movement.
 void push_slices(Rewriter& rewriter);

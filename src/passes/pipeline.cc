@@ -43,6 +43,9 @@ const std::vector<Pass> kPipeline = {
     hoist_invariants,
     simplify,
     fuse_maps,
+
+    // Last, since no pattern is found across the branch that it makes.
+    guard_loop_work,
 };
 
 }  // namespace

@@ -1,17 +1,14 @@
-"""The node, simple and PyTorch cases that ship with onnx, through `unbent.backend`."""
+"""The cases that ship with onnx, through `unbent.backend`."""
 
 from pathlib import Path
 
-import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+from standard_cases import standard_cases
 
 import unbent.backend
 
-KINDS = ("node", "simple", "pytorch-converted", "pytorch-operator")
-CASES = {case.name: case for kind in KINDS for case in load_model_tests(kind=kind)}
+CASES = standard_cases()
 
 # docs/operators.md gives the reasons.
 REFUSED = """
@@ -22,17 +19,14 @@ REFUSED = """
     image_decoder_decode_pnm_rgb image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb
 """
 DIFFERENT = """
-    attention_3d_with_past_and_present_qk_matmul_softcap attention_4d_with_qk_matmul_softcap
-    attention_3d_with_past_and_present_qk_matmul_bias attention_4d_with_past_and_present_qk_matmul_bias
-    attention_4d_with_past_and_present_qk_matmul_bias_3d_mask
-    attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal
-    attention_4d_with_past_and_present_qk_matmul_bias_4d_mask
-    attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal attention_4d_with_qk_matmul_bias
-    dft_inverse dft_inverse_opset19 maxunpool_export_with_output_shape
-    qlinearmatmul_2D_int8_float16 qlinearmatmul_2D_int8_float32
-    qlinearmatmul_3D_int8_float16 qlinearmatmul_3D_int8_float32
-    resize_downsample_scales_cubic_align_corners resize_downsample_scales_linear_align_corners
-"""
+    attention_4d_causal_fp16_expanded averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
+    dft_inverse dft_inverse_opset19
+""" + " ".join(
+    f"logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
+    for bits in (16, 32, 64)
+    for axis in (0, 1, -1)
+    for version in ("", "_ver18")
+)
 # The runner cannot compare its answer, a sequence that holds a scalar.
 UNCOMPARABLE = "loop16_seq_none"
 # Their answers are one random draw, which ours equals only by chance.
@@ -46,31 +40,14 @@ def names(text):
 
 
 PASSED = sorted(set(CASES) - set(names(f"{REFUSED} {DIFFERENT} {UNCOMPARABLE} {RANDOM}")))
-READERS = {
-    "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
-    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
-    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
-}
-
-
-def read_values(folder, role, declared):
-    values = []
-    for index in range(len(list(folder.glob(f"{role}_*.pb")))):
-        message, convert = READERS[declared[index].type.WhichOneof("value")]
-        values.append(convert(message.FromString((folder / f"{role}_{index}.pb").read_bytes())))
-    return values
 
 
 def run_case(name, **options):
     case = CASES[name]
-    model = onnx.load(Path(case.model_dir) / "model.onnx")
-    prepared = unbent.backend.prepare(model, **options)
-    folders = list(Path(case.model_dir).glob("test_data_set_*"))
-    assert folders
-    for folder in folders:
-        found = list(prepared.run(read_values(folder, "input", model.graph.input)))
-        answers = read_values(folder, "output", model.graph.output)
-        Runner.assert_similar_outputs(answers, found, case.rtol, case.atol)
+    prepared = unbent.backend.prepare(case.model, **options)
+    assert case.runs
+    for inputs, answers in case.runs:
+        Runner.assert_similar_outputs(answers, list(prepared.run(inputs)), case.rtol, case.atol)
 
 
 def test_the_counts_are_those_of_the_manual():

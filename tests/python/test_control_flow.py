@@ -326,3 +326,16 @@ def test_deep_nesting_of_growing_states_loads():
     session = make_session(model_of("(int64 n, float[k] p0, float[1] x) => (float[?] r0)", nodes))
     (y,) = session.run(None, {"n": integer(1), "p0": np.float32([1, 2]), "x": np.float32([3])})
     assert y.tolist() == [1, 2, 3]
+
+
+def test_work_that_left_a_loop_is_done_only_if_the_loop_runs():
+    model = """g (int64 n, bool go, float[1,1] x, float[4,4] a) => (float[1,1] y, float[4,4] shared) {
+        shared = Abs(a)
+        y = Loop(n, go, x) <body = b (int64 i, bool c, float[1,1] s) => (bool d, float[1,1] t) {
+            d = Identity(c)  square = MatMul(shared, a)  mean = ReduceMean(square)  t = Add(s, mean) }> }"""
+    session, oracle = make_session(model), onnxruntime_session(parse_model(model))
+    for count, go in ((0, True), (3, True), (3, False), (-1, True), (1, True)):
+        feed = {"n": integer(count), "go": np.array(go), "x": floats(1, 1), "a": floats(4, 4)}
+        np.testing.assert_equal(session.run(None, feed), oracle.run(None, feed))
+    graph = session.inspect().graph
+    assert graph.index("abs") < graph.index("If{") < graph.index("MatMul") < graph.index("Loop{")

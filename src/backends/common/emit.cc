@@ -8,6 +8,7 @@
 #include "backends/common/constant_digests.h"
 #include "base/cancellation.h"
 #include "ir/core_ops.h"
+#include "ops/movement.h"
 #include "ops/views.h"
 #include "runtime/memory_plan.h"
 
@@ -22,6 +23,13 @@ bool is_repeatable(const Node* node) {
     for_each_node(region, [&](const Node* inner) { repeatable &= inner->op->is_deterministic(); });
   }
   return repeatable;
+}
+
+/// A result that is kept from run to run is copied for each caller. A scatter that writes it costs no more.
+bool is_better_redone(const Node* node) {
+  return node->as<ops::ScatterElements>() != nullptr &&
+         std::ranges::all_of(node->output()->users,
+                             [&](const Node* user) { return user == node->parent->yield; });
 }
 
 class Emitter {
@@ -104,7 +112,7 @@ class Emitter {
   void assign_phases() {
     for (const Node* node : graph_.root()->nodes()) {
       const Needs needs = needs_of(graph_, node);
-      Phase phase = is_repeatable(node) ? Phase::Once : Phase::PerRun;
+      Phase phase = is_repeatable(node) && !is_better_redone(node) ? Phase::Once : Phase::PerRun;
       for (const Value* value : needs.values) phase = std::max(phase, places_[value->id].phase);
       for (const int symbol : needs.symbols) phase = std::max(phase, phase_of_symbol(symbol));
       for (const Value* output : node->outputs) places_[output->id].phase = phase;

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "backends/common/backend.h"
 #include "backends/common/builtins.h"
+#include "base/cancellation.h"
 #include "base/shape.h"
 #include "passes/rewriter.h"
 
@@ -128,6 +130,34 @@ void run_at(const Call& call, int64_t position) {
   call.blocks().share(call.output(), element);
 }
 
+/// Each piece is a view of the whole.
+void run_split(const Call& call, const ops::SplitToSequence& op) {
+  const View& whole = call.input(0);
+  const auto* queue = dynamic_cast<const Queue*>(&call.device());
+  const Shape lengths = op.checked_lengths(
+      queue != nullptr ? queue->download(call.input(1)) : borrow(call.input(1)), whole.dim(op.axis));
+  const int64_t count = std::ssize(lengths);
+  call.output().set_dense_layout(&count);
+  call.blocks().assign(call.output(), call.blocks().new_sequence());
+  LocalView piece(whole.dtype(), whole.rank() - (op.keep_axis ? 0 : 1));
+  piece.block = whole.block;
+  piece.data = whole.data;
+  Sizes shape;
+  Sizes strides;
+  for (int axis = 0; axis < piece.rank(); ++axis) {
+    const int from = op.keep_axis || axis < op.axis ? axis : axis + 1;
+    shape[axis] = whole.dim(from);
+    strides[axis] = whole.stride(from);
+  }
+  for_each_polled(0, count, [&](int64_t i) {
+    if (op.keep_axis) shape[op.axis] = lengths[i];
+    piece.set_layout(shape.data(), strides.data());
+    call.blocks().push(call.output().block, piece);
+    if (whole.count() > 0)
+      piece.data += lengths[i] * whole.stride(op.axis) * static_cast<int64_t>(size_of(whole.dtype()));
+  });
+}
+
 class JoinKernel final : public Kernel {
  public:
   JoinKernel(const ops::SequenceConcat& op, std::vector<Scalar> known)
@@ -195,6 +225,10 @@ std::optional<Lowered> lower_sequence(const Node& node, ScalarSource& sizes) {
       run_at(call, call.size(position));
     };
     return Lowered{make_kernel(run), operands_of(node), Placement::Own};
+  }
+  if (const auto* split = node.as<ops::SplitToSequence>()) {
+    return Lowered{make_kernel([op = *split](Call& call) { run_split(call, op); }), operands_of(node),
+                   Placement::Keep};
   }
   const auto* join = node.as<ops::SequenceConcat>();
   if (join == nullptr || node.output()->dtype() == DType::String) return std::nullopt;

@@ -16,14 +16,8 @@ HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
-/// For a logarithm, the terms that are exactly 1 are counted apart, since small ones would be lost beside
+/// For a logarithm, the terms of a sum that are exactly 1 are counted apart: small ones would be lost beside
 /// them.
-HWY_INLINE Floats without_peaks(Floats shifted, Floats e, Floats& count) {
-  const auto is_peak = hn::Eq(shifted, splat(0));
-  count = hn::Add(count, hn::IfThenElseZero(is_peak, splat(1)));
-  return hn::IfThenZeroElse(is_peak, e);
-}
-
 HWY_INLINE Floats log_one_plus(Floats x) {
   const Floats rounded = hn::Add(x, splat(1));
   return hn::Add(log(rounded), hn::Div(hn::Sub(x, hn::Sub(rounded, splat(1))), rounded));
@@ -33,21 +27,25 @@ HWY_INLINE Floats log_one_plus(Floats x) {
 template <bool kLogarithm>
 HWY_INLINE float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
   double total = 0;
-  double peaks = kLogarithm ? -1 : 0;
+  int64_t peaks = 0;
   for (int64_t first = 0; first < length; first += kRunLength / 4) {
     if (first > 0 && first % (kRunLength << 6) == 0) poll_cancellation();
     Floats sum = splat(0);
-    Floats count = splat(0);
     for_vectors(std::min(kRunLength / 4, length - first), [&](int64_t i, auto part) HWY_ATTR {
       const Floats shifted = part.padded(hn::Sub(part.load(x + first + i), splat(peak)), -kInfinity);
       const Floats e = exp_nonpositive(shifted);
-      if constexpr (!kLogarithm) part.store(e, out + first + i);
-      sum = hn::Add(sum, kLogarithm ? without_peaks(shifted, e, count) : e);
+      if constexpr (kLogarithm) {
+        const auto is_peak = hn::Eq(shifted, splat(0));
+        peaks += static_cast<int64_t>(hn::CountTrue(FloatTag(), is_peak));
+        sum = hn::IfThenElse(is_peak, sum, hn::Add(sum, e));
+      } else {
+        part.store(e, out + first + i);
+        sum = hn::Add(sum, e);
+      }
     });
     total += sum_of_lanes(sum);
-    if constexpr (kLogarithm) peaks += sum_of_lanes(count);
   }
-  return static_cast<float>(kLogarithm ? total + peaks : total);
+  return static_cast<float>(kLogarithm ? total + static_cast<double>(peaks - 1) : total);
 }
 
 /// Short rows go a few at a time through each stage, so that their long chains of latency overlap.
@@ -55,7 +53,7 @@ template <bool kLogarithm>
 void softmax_rows(const Panel& panel, const float* first_in, float* first_out) {
   constexpr int64_t kMostRows = 8;
   const int64_t length = panel.length;
-  const int64_t batch = length <= 256 ? kMostRows : 1;
+  const int64_t batch = length <= 256 ? kMostRows : kLogarithm && length <= 2048 ? 4 : 1;
   for (int64_t top = 0; top < panel.width; top += batch) {
     const int64_t rows = std::min(batch, panel.width - top);
     const auto in = [&](int64_t row) { return first_in + (top + row) * panel.in.across; };
@@ -104,9 +102,9 @@ void softmax_columns(const Panel& panel, const float* x, int64_t width, bool log
     Floats e = exp_nonpositive(shifted);
     part.store(logarithm ? shifted : e, to);
     if (logarithm) {
-      Floats count = load_floats(counts + c);
-      e = without_peaks(shifted, e, count);
-      store_floats(count, counts + c);
+      const auto is_peak = hn::Eq(shifted, splat(0));
+      store_floats(hn::Add(load_floats(counts + c), hn::IfThenElseZero(is_peak, splat(1))), counts + c);
+      e = hn::IfThenZeroElse(is_peak, e);
     }
     // Kahan's summation, for long columns.
     const Floats term = hn::Add(e, load_floats(lost + c));

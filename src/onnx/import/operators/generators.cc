@@ -3,6 +3,8 @@
 
 #include "onnx/import/operators/reading.h"
 #include "ops/map.h"
+#include "ops/movement.h"
+#include "ops/progression.h"
 
 // Operators that make a tensor from attributes and sizes.
 
@@ -44,7 +46,11 @@ std::optional<Dim> whole_number(const Value* x) {
 
 Expr whole_range(Builder& b, const Dim& start, const Dim& limit, const Dim& delta) {
   b.require(negate(equal(delta, 0)), "the step of a range must not be 0");
-  Expr steps = counting(b, max(ceil_div(limit - start, delta), 0));
+  const Dim count = max(ceil_div(limit - start, delta), 0);
+  if (!delta.is_constant())
+    return {b, b.add(ops::Progression(count), {ops::size_value(b, start), ops::size_value(b, delta)})};
+  // Passes and streams follow positions that are spelled so.
+  Expr steps = counting(b, count);
   if (delta != 1) steps = steps * delta;
   return start == 0 ? steps : steps + start;
 }
@@ -65,13 +71,18 @@ void range(Context& c) {
   const Expr delta = (c.has_input(2) ? scalar_input(c, 2) : given).widened();
   const Expr steps = (scalar_input(c, 1).widened() - start).to(DType::F64) / delta.to(DType::F64);
   const Dim count = max(c.size(steps.apply(Fn::Ceil).to(DType::I64)), 0);
-  c.set_output((counting(c.b, count).to(start->dtype()) * delta + start).to(dtype));
+  c.set_output(start.with(c.b.add(ops::Progression(count), {start, delta})).to(dtype));
 }
 
 void eye_like(Context& c) {
   const Expr x = input(c, 0, 2);
-  const Expr diagonal = counting(c.b, x->dim(1), 1, 2) - counting(c.b, x->dim(0), 0, 2);
-  c.set_output(equals(diagonal, c.integer("k", 0)).to(c.dtype("dtype", x->dtype())));
+  const DType dtype = c.dtype("dtype", x->dtype());
+  const int64_t k = std::clamp(c.integer("k", 0), -ops::kMaxAmount, ops::kMaxAmount);
+  // A row that the diagonal misses writes a zero.
+  const Expr diagonal = counting(c.b, select(less(0, x->dim(1)), x->dim(0), 0), 0, 2) + k;
+  const Expr column = clamp(diagonal, 0, x->dim(1) - 1);
+  c.set_output(c.b.add(ops::ScatterElements(1, ops::Reduction::None),
+                       {zero(c.b, dtype).expand(x->shape()), column, equals(column, diagonal).to(dtype)}));
 }
 
 void one_hot(Context& c) {

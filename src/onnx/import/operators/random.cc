@@ -9,13 +9,13 @@ namespace {
 
 using Distribution = ops::Random::Distribution;
 
-Expr draw(const Context& c, Distribution distribution, Dims shape) {
+/// In float64 only if that is the dtype that the numbers serve.
+Expr draw(const Context& c, Distribution distribution, DType dtype, Dims shape) {
   std::optional<uint32_t> seed;
-  if (c.has("seed")) {
-    seed = static_cast<uint32_t>(c.op_type() == "Dropout" ? c.integer("seed")
-                                                          : truncate_to(DType::I64, c.real("seed")));
-  }
-  return {c.b, c.b.add(ops::Random(distribution, std::move(shape), seed), {})};
+  if (c.has("seed")) seed = static_cast<uint32_t>(truncate_to(DType::I64, c.real("seed")));
+  return {c.b,
+          c.b.add(ops::Random(distribution, dtype == DType::F64 ? dtype : DType::F32, std::move(shape), seed),
+                  {})};
 }
 
 /// The shape and dtype are those of the input, if there is one.
@@ -23,27 +23,28 @@ template <Distribution kDistribution>
 void random(Context& c) {
   const bool like = c.op_type().ends_with("Like");
   const Shape& stated = c.integers("shape");
-  const Expr x = draw(c, kDistribution, like ? c.input(0)->shape() : Dims(stated.begin(), stated.end()));
-  const double low = c.real("low", 0);
-  const Expr y = kDistribution == Distribution::Normal ? x * c.real("scale", 1) + c.real("mean", 0)
-                                                       : x * (c.real("high", 1) - low) + low;
-  c.set_output(y.to(c.dtype("dtype", like ? c.input(0)->dtype() : DType::F32)));
+  const DType dtype = c.dtype("dtype", like ? c.input(0)->dtype() : DType::F32);
+  const Expr x =
+      draw(c, kDistribution, dtype, like ? c.input(0)->shape() : Dims(stated.begin(), stated.end()));
+  constexpr bool kNormal = kDistribution == Distribution::Normal;
+  const double shift = c.real(kNormal ? "mean" : "low", 0);
+  const double scale = kNormal ? c.real("scale", 1) : c.real("high", 1) - shift;
+  const Expr y = scale == 1 && shift == 0 ? x : x * scale + shift;
+  c.set_output(y.to(dtype));
 }
 
 void bernoulli(Context& c) {
   const Expr chance = input(c, 0);
-  c.set_output((draw(c, Distribution::Uniform, chance->shape()) < chance.to(DType::F64))
-                   .to(c.dtype("dtype", chance->dtype())));
+  const Expr draws = draw(c, Distribution::Uniform, chance->dtype(), chance->shape());
+  c.set_output((draws < chance.to(draws->dtype())).to(c.dtype("dtype", chance->dtype())));
 }
 
-/// An outcome is the number of cumulative probabilities that a uniform draw reaches.
 void multinomial(Context& c) {
-  const Expr logits = input(c, 0, 2).to(DType::F64);
-  const Expr cumulative =
-      logits.with(c.b.add(ops::PrefixScan(ops::Reduction::Sum, 1), {c.b.add(ops::Softmax(1), {logits})}));
-  const Expr draws = draw(c, Distribution::Uniform, {logits->dim(0), positive(c, "sample_size", 1), 1});
-  const Expr reached = cumulative.slice(1, 0, logits->dim(1) - 1).unsqueeze(1) <= draws;
-  c.set_output(reached.to(DType::I64).sum({2}).squeeze(2).to(c.dtype("dtype", DType::I32)));
+  const Expr logits = input(c, 0, 2).floated();
+  const Expr weights = logits.with(c.b.add(ops::Softmax(1), {logits})).to(DType::F32);
+  const Expr draws =
+      draw(c, Distribution::Uniform, DType::F64, {logits->dim(0), positive(c, "sample_size", 1)});
+  c.set_output(draws.with(c.b.add(ops::PickClasses(), {weights, draws})).to(c.dtype("dtype", DType::I32)));
 }
 
 void dropout(Context& c) {
@@ -52,8 +53,11 @@ void dropout(Context& c) {
     const DType mask = c.opset() < 10 ? x->dtype() : DType::Bool;
     return c.set_outputs({x, x.with(ops::scalar(c.b, mask, 1)).expand(x->shape())});
   }
-  const Expr draws = draw(c, Distribution::Uniform, x->shape());
-  const Expr ratio = c.has_input(1) ? scalar_input(c, 1).to(DType::F64) : ExprOrNumber(0.5).beside(draws);
+  const Expr draws =
+      c.has("seed")
+          ? x.with(c.b.add(ops::RandomTwister(x->shape(), static_cast<uint32_t>(c.integer("seed"))), {}))
+          : draw(c, Distribution::Uniform, x->dtype(), x->shape());
+  const Expr ratio = c.has_input(1) ? scalar_input(c, 1).to(draws->dtype()) : ExprOrNumber(0.5).beside(draws);
   const Expr kept = draws >= ratio;
   const Expr scale = (1.0 / (1 - ratio)).to(x.widened()->dtype());
   c.set_outputs({where(kept, x.widened() * scale, 0).to(x->dtype()), kept});

@@ -3,6 +3,7 @@
 
 #include "onnx/import/operators/control_flow.h"
 #include "onnx/import/operators/reading.h"
+#include "ops/movement.h"
 #include "ops/norms.h"
 #include "ops/numerics.h"
 
@@ -68,23 +69,31 @@ void arg_reduce(Context& c) {
 }
 
 /// Before opset 13, all the axes from "axis" on count as one.
-template <Expr (*kAlong)(const Expr&, int axis)>
+template <Expr (*kAlong)(const Context&, const Expr&, int axis)>
 void along_axis(Context& c) {
   const Expr x = input(c, 0);
   const int axis = axis_of(c, x->rank(), c.opset() < 13 ? 1 : -1);
-  if (c.opset() >= 13) return c.set_output(kAlong(x, axis));
+  if (c.opset() >= 13) return c.set_output(kAlong(c, x, axis));
   const Expr rows = x.reshape(joined(dims_between(x, 0, axis), {product(dims_between(x, axis, x->rank()))}));
-  c.set_output(kAlong(rows, axis).reshape(x->shape()));
+  c.set_output(kAlong(c, rows, axis).reshape(x->shape()));
 }
 
 template <bool kLogarithm>
-Expr softmax(const Expr& x, int axis) {
-  return x.with(x.builder().add(ops::Softmax(axis, kLogarithm), {x}));
+Expr softmax(const Context& c, const Expr& x, int axis) {
+  return x.with(c.b.add(ops::Softmax(axis, kLogarithm), {x}));
 }
 
-Expr hardmax(const Expr& x, int axis) {
-  const Expr positions = counting(x.builder(), x->dim(axis), axis, x->rank());
-  return equals(positions, position_of(x, Reduction::Max, axis, false)).to(x->dtype());
+/// A comparison fuses and streams, but the positions along a long axis could outweigh the data.
+Expr hardmax(const Context& c, const Expr& x, int axis) {
+  constexpr int64_t kLongest = 1 << 17;
+  const Expr best = position_of(x, Reduction::Max, axis, false);
+  if (c.presume(less_equal(x->dim(axis), kLongest))) {
+    const Expr positions = counting(c.b, x->dim(axis), axis, x->rank()).to(DType::F32);
+    return where(equals(positions, best.to(DType::F32)), ExprOrNumber(1).beside(x), 0);
+  }
+  const Values operands{zero(c.b, x->dtype()).expand(x->shape()), best,
+                        ExprOrNumber(1).beside(x).expand(best->shape())};
+  return x.with(c.b.add(ops::ScatterElements(axis, Reduction::None), operands));
 }
 
 /// A running sum of Bool is outside the standard, but exporters emit it, and it can only mean a count.

@@ -34,15 +34,27 @@ void affine_grid(Context& c) {
   if (size.size() != 4 && size.size() != 5) fail("the size must have 4 or 5 values, but has {}", size.size());
   const Dims spatial(size.begin() + 2, size.end());
   const int axes = static_cast<int>(spatial.size());
-  Values coordinates;
-  for (int i = axes - 1; i >= 0; --i) {
-    const Expr twice = counting(c.b, spatial[i], i, axes).to(theta->dtype()) * 2;
-    coordinates.push_back((twice - (spatial[i] - 1)) /
-                          (c.flag("align_corners") ? max(spatial[i] - 1, 1) : spatial[i]));
+  const Dims maps = {size[0], axes, axes + 1};
+  for (int axis = 1; axis < 3; ++axis) {
+    c.b.require(equal(theta->dim(axis), maps[axis]), "expected size {} on axis {} of theta, found {}",
+                {maps[axis], axis, theta->dim(axis)});
   }
-  coordinates.push_back(ExprOrNumber(1).beside(theta));
-  const Expr points = stack(c.b, coordinates, spatial).reshape({product(spatial), axes + 1});
-  const Expr grid = points.matmul(theta.move_axis(1, 2)).reshape(joined(joined({size[0]}, spatial), {axes}));
+  const auto coordinates = [&](int i, int axis, int rank) {
+    const Expr twice = counting(c.b, spatial[i], axis, rank).to(theta->dtype()) * 2;
+    return (twice - (spatial[i] - 1)) / (c.flag("align_corners") ? max(spatial[i] - 1, 1) : spatial[i]);
+  };
+  // The last two axes are computed as one, since the last alone is too short for vectors.
+  const auto column = [&](int index) { return theta.reshape(maps).at(2, index).unsqueeze(1); };
+  const auto as_line = [&](const Expr& points) {
+    Dims line(axes + 1, 1);
+    line.front() = size[0];
+    line.back() = spatial.back() * axes;
+    return points.expand({size[0], spatial.back(), axes}).reshape(line);
+  };
+  Expr grid = as_line(coordinates(axes - 1, 1, 3) * column(0) + column(axes));
+  for (int i = axes - 2; i >= 0; --i)
+    grid = grid + coordinates(i, i + 1, axes + 1) * as_line(column(axes - 1 - i));
+  grid = grid.reshape(joined(joined({size[0]}, spatial), {axes}));
   c.set_output(grid.to(c.input(0)->dtype()));
 }
 

@@ -79,13 +79,17 @@ void mel_weight_matrix(Context& c) {
   };
   const Expr pitches =
       counting(c.b, bands + 2).to(DType::F64) * ((pitch(4) - pitch(3)) / (bands + 2)) + pitch(3);
-  const Expr edges = ((pitches.apply(Fn::Exp) - 1) * kBreakHertz * (length + 1) / c.size(2)).apply(Fn::Floor);
-  const Expr low = edges.slice(0, 0, bands);
-  const Expr centre = edges.slice(0, 1, bands);
-  const Expr high = edges.slice(0, 2, bands);
-  const Expr bin = counting(c.b, floor_div(length, 2) + 1, 0, 2).to(DType::F64);
+  const DType dtype = c.dtype("output_datatype", DType::F32);
+  // Whole numbers of bins, which float32 holds.
+  const Expr edges = ((pitches.apply(Fn::Exp) - 1) * kBreakHertz * (length + 1) / c.size(2))
+                         .apply(Fn::Floor)
+                         .to(dtype == DType::F64 ? dtype : DType::F32);
+  const Expr low = edges.slice(0, 0, bands).unsqueeze(1);
+  const Expr centre = edges.slice(0, 1, bands).unsqueeze(1);
+  const Expr high = edges.slice(0, 2, bands).unsqueeze(1);
+  const Expr bin = counting(c.b, floor_div(length, 2) + 1).to(edges->dtype());
   const Expr slope = where(bin < centre, (bin - low) / (centre - low), (high - bin) / (high - centre));
-  c.set_output(where(equals(bin, centre), 1, maximum(slope, 0)).to(c.dtype("output_datatype", DType::F32)));
+  c.set_output(where(equals(bin, centre), 1, maximum(slope, 0)).to(dtype).transpose({1, 0}));
 }
 
 constexpr Operator kTable[] = {
