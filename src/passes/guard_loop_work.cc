@@ -19,8 +19,8 @@ std::vector<Node*> private_work(const Node* loop, const Variance& variance) {
     return chosen.contains(user) || user->parent->is_within(loop->regions[0]);
   };
   const auto is_private = [&](const Value* value) {
-    return variance.varies(value) && value->bindings.empty() && !value->is_sequence() &&
-           std::ranges::all_of(value->users, serves_body);
+    return variance.varies(value) && value->bindings.empty() && !value->fact.contents &&
+           !value->is_sequence() && std::ranges::all_of(value->users, serves_body);
   };
   // Latest first, so that a node's users are judged before it.
   std::map<int64_t, Node*, std::greater<>> candidates;

@@ -1,6 +1,7 @@
 """Timeouts, Ctrl-C, the memory limit and forks; see docs/limits.md."""
 
 import contextlib
+import math
 import signal
 import threading
 import time
@@ -199,7 +200,7 @@ HUNGRY = {
     ),
     "split string": lambda n: ('p, y = StringSplit<delimiter="a">(x)', {"x": text(n)}, {}),
     "packed operand": lambda n: ("y = MatMul(a, b)", {"a": noise(2, 4 * n), "b": noise(4 * n, 2)}, {}),
-    "widened operand": lambda n: ("y = Det(x)", {"x": noise(n // 16, 8, 8)}, {}),
+    "widened operand": lambda n: ("y = Det(x)", {"x": noise(2 * math.isqrt(n), 2 * math.isqrt(n))}, {}),
     "table of keys": lambda n: ("y = Unique(x)", {"x": np.arange(n // 2, dtype=np.int32)}, {}),
     "shared elements": lambda n: (
         f"t = Neg(x)  y = SequenceConstruct({', '.join(['t'] * 32)})",

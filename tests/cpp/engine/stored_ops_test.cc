@@ -52,7 +52,7 @@ TEST(StoredOps, EveryKindOfFieldComesBack) {
 }
 
 TEST(StoredOps, OneThatHoldsStateIsNeitherWrittenNorRead) {
-  EXPECT_THROW(bytes_of(Random(Random::Distribution::Normal, {}, 1)), Unstorable);
+  EXPECT_THROW(bytes_of(Random(Random::Distribution::Normal, DType::F32, {}, 1)), Unstorable);
   Encoder out;
   out(std::string("Random"), 0, 0);
   EXPECT_THROW(op_of(out.bytes), Error);
