@@ -155,9 +155,11 @@ class Factors {
     const auto line = [=](int64_t i) { return strip + i * width; };
     std::fill(strip, line(n_), 0.0);
     for (int64_t j = 0; j < columns; ++j) line(first + j)[j] = 1;
-    for (int64_t i = first + 1; i < n_; ++i)
-      subtract_(line(i), width, row(i) + first, line(first), width, i - first);
     WorkMeter meter;
+    for (int64_t i = first + 1; i < n_; ++i) {
+      meter.add(n_);
+      subtract_(line(i), width, row(i) + first, line(first), width, i - first);
+    }
     for (int64_t i = n_ - 1; i >= 0; --i) {
       meter.add(n_);
       subtract_(line(i), width, row(i) + i + 1, line(i + 1), width, n_ - 1 - i);
