@@ -10,8 +10,6 @@
 namespace unbent::ops {
 namespace {
 
-enum Input : uint8_t { kQueries, kKeys, kDecays, kValues, kRates, kState, kInputCount };
-
 /// One head's matrix.
 struct State {
   float* data;
@@ -52,6 +50,7 @@ Facts LinearAttention::infer(Inference& in) const {
     for (size_t axis = 0; axis < shapes[i].size(); ++axis)
       agree(in, shapes[i][axis], in[i].shape[axis], "an operand's size");
   }
+  require_within(in, q[3], 1, kMaxAmount, "the number of queries for each state");
   Facts facts = {tensor_fact(DType::F32, joined(rates, {q[3], columns})), tensor_fact(DType::F32, state)};
   if (keeps_states) facts.push_back(tensor_fact(DType::F32, joined(rates, {q[4], columns})));
   return facts;

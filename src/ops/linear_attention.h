@@ -13,6 +13,8 @@ namespace unbent::ops {
 /// rows, columns]. Gives the readings [batch, steps, heads, readers, columns], the last state and, with
 /// `keeps_states`, all the states [batch, steps, heads, rows, columns].
 struct LinearAttention final : Op {
+  enum Input : uint8_t { kQueries, kKeys, kDecays, kValues, kRates, kState, kInputCount };
+
   LinearAttention(bool corrects, bool keeps_states) : corrects(corrects), keeps_states(keeps_states) {}
 
   std::string_view name() const override { return "LinearAttention"; }

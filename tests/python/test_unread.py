@@ -18,9 +18,10 @@ ALLOW_ANY_ATTRIBUTE = {"LayerNormalization", "SimplifiedLayerNormalization"}
 # Inputs that stand for something that is not implemented.
 REFUSED_INPUTS = {
     "Attention": {6},
-    "GroupQueryAttention": {12, 13, 14, 15, 16},
-    "MatMulNBits": {4},
-    "MultiHeadAttention": {8, 9},
+    "GatedAdd": {3},
+    "GatedDeltaNet": {3, 9, 10},
+    "MultiHeadAttention": {9},
+    "QMoE": {15, 16, 17, 18, 19, 20},
 }
 SCHEMAS = [
     schema

@@ -22,21 +22,6 @@ using Made = std::unique_ptr<const kernels::PackedWeights>;
 
 static_assert(WeightOnly::kRun == kernels::RoundedRun::kLength);
 
-kernels::StridedMatrix floats_of(const Tensor& matrix) {
-  return {matrix.data<float>(), matrix.strides()[0], matrix.strides()[1]};
-}
-
-kernels::ByteMatrix bytes_of(const Tensor& matrix) {
-  return {matrix.data<uint8_t>(), matrix.strides()[0], matrix.strides()[1],
-          is_signed_integer(matrix.dtype())};
-}
-
-/// Broadcast weights could be far larger than the model, once packed.
-bool is_stored_whole(const Value* weights) {
-  const Tensor* tensor = weights->constant();
-  return tensor != nullptr && tensor->count() > 0 && extent_of(*tensor).size() >= tensor->bytes();
-}
-
 Packed get(Lowering& with, const Tensor& weights, const std::string& recipe,
            FunctionRef<Made(const Tensor&)> make) {
   const std::shared_ptr<const Made> made = with.weights.get(weights, recipe, make);
@@ -185,6 +170,20 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
 }
 
 }  // namespace
+
+kernels::StridedMatrix floats_of(const Tensor& matrix) {
+  return {matrix.data<float>(), matrix.strides()[0], matrix.strides()[1]};
+}
+
+kernels::ByteMatrix bytes_of(const Tensor& matrix) {
+  return {matrix.data<uint8_t>(), matrix.strides()[0], matrix.strides()[1],
+          is_signed_integer(matrix.dtype())};
+}
+
+bool is_stored_whole(const Value* weights) {
+  const Tensor* tensor = weights->constant();
+  return tensor != nullptr && tensor->count() > 0 && extent_of(*tensor).size() >= tensor->bytes();
+}
 
 bool can_pack_weights(const Node& node) {
   const ops::FusedProduct& op = *ops::as_product(*node.op);

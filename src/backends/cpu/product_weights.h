@@ -7,6 +7,13 @@
 
 namespace unbent::cpu {
 
+kernels::StridedMatrix floats_of(const Tensor& matrix);
+kernels::ByteMatrix bytes_of(const Tensor& matrix);
+
+/// Whether it is a constant that is neither empty nor broadcast. Broadcast weights could be far larger than
+/// the model, once packed.
+bool is_stored_whole(const Value* weights);
+
 /// Whether the product engine takes this FusedProduct by itself. Float32 convolutions have more methods.
 bool can_pack_weights(const Node& node);
 

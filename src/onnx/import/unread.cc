@@ -24,12 +24,15 @@ constexpr Harmless kHarmless[] = {
     // Hints.
     {.operators = kEvery, .attributes = "consumed_inputs", .last_opset = 5},
     {"LinearAttention", "chunk_size"},
+    {"GatedDeltaNet LinearAttention", "chunk_size", kMicrosoft},
+    {"MatMulBnb4", "training_mode", kMicrosoft},
     {"StringNormalizer", "locale"},
     {"TreeEnsemble", "nodes_hitrates", "ai.onnx.ml"},
     // What the inputs and outputs tell anyway.
     {"Gemm", "broadcast"},
     {"GRU LSTM RNN", "hidden_size output_sequence"},
     {"Optional", "type"},
+    {"DynamicQuantizeLSTM", "hidden_size", kMicrosoft},
     {"EmbedLayerNormalization", "mask_index_type", kMicrosoft},
     // Leave to do less than is always done: to sort, and to compute in float32.
     {"TopK", "sorted"},
@@ -42,14 +45,14 @@ constexpr Harmless kHarmless[] = {
     {"RotaryEmbedding", "scale", kMicrosoft},
     // Details of inputs, outputs and switches that are refused.
     {"Attention", "rotary_embedding_dim", kMicrosoft},
-    {"GroupQueryAttention",
-     "k_norm_epsilon k_quant_type kv_cache_bit_width q_norm_epsilon qk_norm_epsilon qk_output v_quant_type",
-     kMicrosoft},
+    {"GroupQueryAttention", "qk_output", kMicrosoft},
     // Switches that are off.
-    {"Attention", "do_rotary past_present_share_buffer", kMicrosoft, INT32_MAX, true},
-    {"GroupQueryAttention", "sliding_window_cache", kMicrosoft, INT32_MAX, true},
+    {"Attention QAttention", "do_rotary past_present_share_buffer", kMicrosoft, INT32_MAX, true},
+    {"CausalConvWithState", "input_channel_offset input_channels state_length", kMicrosoft, INT32_MAX, true},
+    {"CausalConvWithState GatedDeltaNet", "state_update_capacity", kMicrosoft, INT32_MAX, true},
+    {"MoE QMoE", "swiglu_limit_after_activation use_sparse_mixer", kMicrosoft, INT32_MAX, true},
     {"MatMulNBits", "weight_prepacked", kMicrosoft, INT32_MAX, true},
-    {"RotaryEmbedding", "is_packed_batching", kMicrosoft, INT32_MAX, true},
+    {"MRotaryEmbedding RotaryEmbedding", "is_packed_batching", kMicrosoft, INT32_MAX, true},
 };
 
 bool lists(std::string_view names, std::string_view name) {

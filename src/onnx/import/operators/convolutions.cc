@@ -1,5 +1,6 @@
 #include "onnx/import/operators/activations.h"
 #include "onnx/import/operators/sliding.h"
+#include "onnx/import/operators/state_window.h"
 
 namespace unbent::onnx {
 namespace {
@@ -65,21 +66,57 @@ void conv_transpose(Context& c) {
                          kPadsAreInput ? 3 : 2));
 }
 
-void causal_conv_with_state(Context& c) {
-  const Expr x = input(c, 0, 3);
-  const Expr weights = input(c, 1, 3);
-  ops::Window window = explicit_window(c, kernel_size(c, weights));
+struct Continued {
+  Expr y;
+  /// The past and then the input.
+  Expr whole;
+  /// How many positions a state has.
+  int64_t history;
+};
+
+/// A depthwise convolution of `x` [batch, channels, length] after a `past` that broadcasts.
+Continued causal_convolution(const Context& c, const Expr& x, const Expr& past) {
+  ops::Window window = explicit_window(c, kernel_size(c, input(c, 1, 3)));
   window.dilations = {positive(c, "dilation", 1)};
   const int64_t history = reach(window, 0) - 1;
-  const Expr past =
-      (c.has_input(3) ? input(c, 3) : zero(c.b, x->dtype())).expand({x->dim(0), x->dim(1), history});
-  const Expr whole = x.with(ops::concat(c.b, {past, x}, 2));
+  const Expr whole = x.with(ops::concat(c.b, {past.expand({x->dim(0), x->dim(1), history}), x}, 2));
   // A convolution needs at least one position.
   const Expr padded = whole.pad(2, 0, max(1 - x->dim(2), 0));
   const Expr y =
       convolved(c, ops::Conv(std::move(window), c.concrete(x->dim(1))), padded).slice(2, 0, x->dim(2));
-  c.set_output(choice(c, "activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Fn::Silu));
-  c.set_output(1, whole.slice(2, x->dim(2), history));
+  return {choice(c, "activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Fn::Silu), whole,
+          history};
+}
+
+void causal_conv_with_state(Context& c) {
+  const Expr x = input(c, 0, 3);
+  const Continued result = causal_convolution(c, x, c.has_input(3) ? input(c, 3) : zero(c.b, x->dtype()));
+  c.set_output(result.y);
+  c.set_output(1, result.whole.slice(2, x->dim(2), result.history));
+}
+
+void microsoft_causal_conv(Context& c) {
+  if (c.integer("ndim", 1) != 1) fail("attribute ndim must be 1, but is {}", c.integer("ndim"));
+  if (c.integer("state_channels_last", -1) != -1)
+    fail("attribute state_channels_last is not supported unless it is -1");
+  if (c.wants(2)) fail("the output of state updates is not supported");
+  const bool channels_last = c.flag("channels_last");
+  const Expr given = channels_last ? input_of_rank_from(c, 0, 3) : input(c, 0, 3);
+  const Dims channels = dims_between(given, 2, given->rank());
+  const auto read = [&](const Expr& x) {
+    return channels_last ? x.reshape({x->dim(0), x->dim(1), product(channels)}).move_axis(2, 1) : x;
+  };
+  const auto written = [&](const Expr& y) {
+    return channels_last ? y.move_axis(1, 2).reshape(joined({y->dim(0), y->dim(2)}, channels)) : y;
+  };
+  const StateWindow window(c);
+  const Expr x = read(given);
+  const Continued result = causal_convolution(
+      c, x, c.has_input(3) ? read(window.latest(3, given->rank())) : zero(c.b, x->dtype()));
+  c.set_output(written(result.y));
+  c.set_output(1, window.of(x->dim(2), [&](const Dim& steps) {
+    return written(result.whole.slice(2, steps, result.history));
+  }));
 }
 
 constexpr Operator kTable[] = {
@@ -91,6 +128,11 @@ constexpr Operator kTable[] = {
     {"ConvTransposeWithDynamicPads",
      conv_transpose<true>,
      {4, "auto_pad dilations group kernel_shape output_padding strides"},
+     1,
+     kMicrosoft},
+    {"CausalConvWithState",
+     microsoft_causal_conv,
+     {4, "activation channels_last dilation ndim state_channels_last state_window"},
      1,
      kMicrosoft},
     {"FusedConv",

@@ -1,7 +1,9 @@
 #include <limits>
 
 #include "onnx/import/operators/heads.h"
-#include "ops/movement.h"
+#include "onnx/import/operators/key_value_cache.h"
+#include "onnx/import/operators/quantising.h"
+#include "ops/norms.h"
 
 namespace unbent::onnx {
 namespace {
@@ -21,11 +23,11 @@ Expr kept_keys(Context& c, const Expr& mask, const Dim& batch, const Dim& keys) 
   return before_end & (key >= mask.slice(0, batch, batch).placed(0, 4));
 }
 
-/// What Attention and MultiHeadAttention share. Both have their bias at input 5.
+/// What Attention, QAttention and MultiHeadAttention share. A bias is at input 5, unless the mask is.
 Expr attend_with_padding(Context& c, const Expr& q, const Expr& k, const Expr& v, size_t mask,
                          const Dim& past) {
   MultiHead layer(q, k, v, c.real("scale", 0));
-  if (c.has_input(5)) layer.add_bias(input(c, 5, 4));
+  if (mask != 5 && c.has_input(5)) layer.add_bias(input(c, 5, 4));
   if (c.has_input(mask)) {
     const Expr kept = kept_keys(c, index_input(c, mask), q->dim(0), k->dim(2));
     layer.add_bias(bias_from(kept, layer.dtype(), c.real("mask_filter_value", -10000)));
@@ -34,22 +36,31 @@ Expr attend_with_padding(Context& c, const Expr& q, const Expr& k, const Expr& v
   return merge_heads(layer.attend());
 }
 
-void attention(Context& c) {
-  Expr merged = input(c, 0, 3).matmul(input(c, 1, 2));
+/// For queries, keys and values side by side, before the bias at input 2.
+void attend_projected(Context& c, Expr merged, size_t mask, size_t past) {
   if (c.has_input(2)) merged = merged + input(c, 2, 1);
   Dims widths(c.integers("qkv_hidden_sizes").begin(), c.integers("qkv_hidden_sizes").end());
   if (widths.empty()) widths.assign(3, floor_div(merged->dim(2), 3));
   expect_count("qkv_hidden_sizes", widths.size(), 3);
   const auto part = [&](size_t index, const Dim& start) {
     const Expr fresh = split_heads(merged.slice(2, start, widths[index]), positive(c, "num_heads"));
-    if (index == 0 || !c.has_input(4)) return fresh;
-    return fresh.with(ops::concat(c.b, {input(c, 4, 5).at(0, index == 1 ? 0 : 1), fresh}, 2));
+    if (index == 0 || !c.has_input(past)) return fresh;
+    return fresh.with(ops::concat(c.b, {input(c, past, 5).at(0, index == 1 ? 0 : 1), fresh}, 2));
   };
   const Expr q = part(0, 0);
   const Expr k = part(1, widths[0]);
   const Expr v = part(2, widths[0] + widths[1]);
-  c.set_output(0, attend_with_padding(c, q, k, v, 3, k->dim(2) - q->dim(2)));
+  c.set_output(0, attend_with_padding(c, q, k, v, mask, k->dim(2) - q->dim(2)));
   if (c.wants(1)) c.set_output(1, ops::concat(c.b, {k.unsqueeze(0), v.unsqueeze(0)}, 0));
+}
+
+void attention(Context& c) { attend_projected(c, input(c, 0, 3).matmul(input(c, 1, 2)), 3, 4); }
+
+void quantised_attention(Context& c) {
+  const Expr merged = dequantised_input(c, 0, 3, 6, -1).matmul(dequantised_input(c, 1, 4, 7, -1));
+  if (merged->rank() != 3)
+    fail("expected an input of rank 3 and weights of rank 2, found a product {}", to_string(merged->fact));
+  attend_projected(c, merged.to(c.input(3)->dtype()), 5, 8);
 }
 
 /// Part 0, 1 or 2 of MultiHeadAttention's queries, keys and values, in any of their forms.
@@ -68,14 +79,28 @@ Expr heads_of_part(const Context& c, int part) {
 
 void multi_head_attention(Context& c) {
   if (c.wants(3)) fail("the output of the scores is not supported");
-  const Expr k = after_past(c, 6, heads_of_part(c, 1));
-  const Expr v = after_past(c, 7, heads_of_part(c, 2));
+  // With a length for the past, the caches are buffers of a fixed size.
+  const Dim past = c.has_input(8) ? c.size(8) : c.has_input(6) ? input(c, 6, 4)->dim(2) : 0;
+  const auto cached = [&](int part) {
+    const Expr fresh = heads_of_part(c, part);
+    if (!c.has_input(8)) {
+      const Expr all = after_past(c, 5 + part, fresh);
+      c.set_output(part, all);
+      return all;
+    }
+    const Expr buffer = input(c, 5 + part, 4);
+    c.b.require(less_equal(0, past), "expected a past length of 0 or more, found {}", {past});
+    c.b.require(less_equal(past + fresh->dim(2), buffer->dim(2)),
+                "expected a buffer for {} positions, found {}", {past + fresh->dim(2), buffer->dim(2)});
+    const Expr all = written_at(buffer, counting(c.b, fresh->dim(2), 1, 2) + past, fresh);
+    c.set_output(part, all);
+    return all.slice(2, 0, past + fresh->dim(2));
+  };
+  const Expr k = cached(1);
+  const Expr v = cached(2);
   const Expr q = heads_of_part(c, 0);
   // One query alone sees every key.
-  const Dim past = select(equal(q->dim(2), 1), k->dim(2), c.has_input(6) ? c.input(6)->dim(2) : 0);
-  c.set_output(0, attend_with_padding(c, q, k, v, 4, past));
-  c.set_output(1, k);
-  c.set_output(2, v);
+  c.set_output(0, attend_with_padding(c, q, k, v, 4, select(equal(q->dim(2), 1), k->dim(2), past)));
 }
 
 /// By the rows at `positions` of the tables at inputs `cosines` and the next.
@@ -87,45 +112,72 @@ Expr rotate_by_tables(const Context& c, const Expr& heads, size_t cosines, const
   return rotate(heads, angles(cosines), angles(cosines + 1), interleaved);
 }
 
-void rotary_embedding(Context& c) {
+/// What the rotary operators share. `turn` takes heads, and the number of pairs to turn.
+void embed_positions(Context& c, FunctionRef<Expr(const Expr&, const Dim&)> turn) {
   const int64_t stated = c.integer("rotary_embedding_dim", 0);
   const Dim pairs = stated > 0 ? stated / 2 : input(c, 2, 2)->dim(1);
   const bool merged = c.input(0)->rank() == 3;
   int64_t heads = c.integer("num_heads", 0);
   if (merged && heads <= 0) heads = c.concrete(max(floor_div(c.input(0)->dim(2), 2 * pairs), 1));
-  const Expr x = merged ? split_heads(input(c, 0), heads) : input(c, 0, 4);
-  // One position alone is that of the first token.
-  const Expr positions = c.input(1)->rank() < 2
-                             ? counting(c.b, x->dim(2), 1, 2) + scalar_input(c, 1).to(DType::I64)
-                             : input(c, 1, 2);
-  const Expr y = rotate_by_tables(c, x, 2, positions, pairs, c.flag("interleaved"));
+  const Expr y = turn(merged ? split_heads(input(c, 0), heads) : input(c, 0, 4), pairs);
   c.set_output(merged ? merge_heads(y) : y);
 }
 
-/// Each sequence has a length of its own, so fresh keys are written into the cache, not appended.
+void rotary_embedding(Context& c) {
+  embed_positions(c, [&](const Expr& x, const Dim& pairs) {
+    // One position alone is that of the first token.
+    const Expr positions = c.input(1)->rank() < 2
+                               ? counting(c.b, x->dim(2), 1, 2) + scalar_input(c, 1).to(DType::I64)
+                               : input(c, 1, 2);
+    return rotate_by_tables(c, x, 2, positions, pairs, c.flag("interleaved"));
+  });
+}
+
+/// Each pair turns by one of a token's three positions: in time, in height or in width.
+void multimodal_rotary_embedding(Context& c) {
+  const std::vector<int64_t>& sections = c.integers("mrope_section");
+  expect_count("attribute mrope_section", sections.size(), 3);
+  for (const int64_t size : sections) {
+    if (size < 0 || size > kMaxExtent) fail("expected sections from 0 to {}, found {}", kMaxExtent, size);
+  }
+  const int64_t layout = c.integer("mrope_layout", 0);
+  if (layout != 0 && layout != 1) fail("attribute mrope_layout must be 0 or 1, but is {}", layout);
+  embed_positions(c, [&](const Expr& x, const Dim& pairs) {
+    const int64_t total = sections[0] + sections[1] + sections[2];
+    c.b.require(equal(pairs, total), "expected sections that sum to {}, found {}", {pairs, total});
+    const Expr pair = counting(c.b, pairs);
+    const auto turns_by = [&](int axis) {
+      if (layout == 1) return equals(pair % 3, axis) & (pair < 3 * sections[axis]);
+      return pair >= sections[0] + (axis == 2 ? sections[1] : 0);
+    };
+    const auto angles = [&](size_t table) {
+      const auto by = [&](int axis) {
+        return input(c, table, 2).slice(1, 0, pairs).gather(input(c, 1, 3).at(0, axis), 0);
+      };
+      return where(turns_by(2), by(2), where(turns_by(1), by(1), by(0)));
+    };
+    const float scale = c.real("scale", 1);
+    return rotate(x, angles(2) * scale, angles(3) * scale, c.flag("interleaved"));
+  });
+}
+
 class GroupQuery {
  public:
   explicit GroupQuery(Context& c)
       : c_(c),
         heads_(positive(c, "num_heads")),
         shared_heads_(positive(c, "kv_num_heads")),
-        queries_(input(c, 0, 3)->dim(1)),
-        keys_(c.size(6)),
-        ends_(index_input(c, 5).reshape({c.input(0)->dim(0), 1}) + 1),
-        // A first prompt is padded on the right.
-        positions_(maximum(ends_ - queries_, 0) + counting(c.b, queries_, 1, 2)) {}
+        cache_(c),
+        keys_(cache_.length()) {}
 
   void import() {
-    const Expr k = cached(3, rotated(part(1)));
-    const Expr v = cached(4, part(2));
-    c_.set_output(1, k);
-    c_.set_output(2, v);
+    const Expr k = cache_.update(0, [&] { return rotated(normalised(1)); });
+    const Expr v = cache_.update(1, [&] { return part(2); });
     // A sink is one more key, with a score of its own and no value.
     const int sinks = c_.has_input(11) || c_.integer("smooth_softmax", 0) == 1 ? 1 : 0;
-    const auto used = [&](const Expr& cache) { return cache.slice(2, 0, keys_).pad(2, 0, sinks); };
-    MultiHead layer(rotated(part(0)), used(k), used(v), c_.real("scale", 0));
-    Expr bias = bias_from(visible(), layer.dtype(), kHidden);
-    if (c_.has_input(10)) bias = bias + input(c_, 10, 4).slice(3, 0, keys_).to(layer.dtype());
+    MultiHead layer(rotated(normalised(0)), k.pad(2, 0, sinks), v.pad(2, 0, sinks), c_.real("scale", 0));
+    Expr bias = bias_from(cache_.visible(), layer.dtype(), kHidden);
+    if (c_.has_input(10)) bias = bias + cache_.columns_of(input(c_, 10, 4)).to(layer.dtype());
     if (sinks > 0) bias = bias.pad(3, 0, 1);
     if (c_.has_input(11)) {
       bias = where(counting(c_.b, keys_ + 1, 3, 4) < keys_, bias,
@@ -145,43 +197,41 @@ class GroupQuery {
     return split_heads(input(c_, 0), heads_ + 2 * shared_heads_).slice(1, first, count);
   }
 
+  /// The queries or the keys.
+  Expr normalised(size_t index) const {
+    if (c_.has_input(14) != c_.has_input(15))
+      fail("expected norm weights for both queries and keys, found one");
+    if (!c_.has_input(14)) return part(index);
+    const float epsilon =
+        c_.real(index == 0 ? "q_norm_epsilon" : "k_norm_epsilon", c_.real("qk_norm_epsilon", 1e-6F));
+    // With the length before the heads, which is how a projection leaves them.
+    const Expr x = part(index).move_axis(1, 2);
+    const Values operands = {x, input(c_, 14 + index, 1).with_rank(4), zero(c_.b, x->dtype()).with_rank(4)};
+    return x.with(c_.b.add(ops::Norm(ops::NormKind::Rms, {3}, epsilon), operands)).move_axis(2, 1);
+  }
+
   Expr rotated(const Expr& x) const {
     if (!c_.flag("do_rotary")) return x;
-    Expr positions = positions_;
-    if (c_.has_input(9)) {
+    Expr positions = cache_.positions();
+    if (c_.has_input(9) && c_.has_input(16)) {
+      positions = input(c_, 9, 2);
+    } else if (c_.has_input(9)) {
       const Expr given = input(c_, 9, 2).to(DType::I64);
-      const Expr first_prompt = given.with(c_.b.size_tensor({equal(queries_, keys_)}, {}, DType::Bool));
-      positions = where(first_prompt, given.slice(0, 0, 1).slice(1, 0, 1) + positions_, given);
+      const Expr first_prompt = given.with(c_.b.size_tensor({equal(x->dim(2), c_.size(6))}, {}, DType::Bool));
+      positions = where(first_prompt, given.slice(0, 0, 1).slice(1, 0, 1) + positions, given);
+    } else if (c_.has_input(16)) {
+      // Padding may run past the tables.
+      positions = minimum(positions, input(c_, 7, 2)->dim(0) - 1);
+      c_.b.require(less_equal(c_.size(cache_.ends().reduce(ops::Reduction::Max, {0})), c_.input(7)->dim(0)),
+                   "expected sequences within the {} rows of the rotary tables", {c_.input(7)->dim(0)});
     }
     return rotate_by_tables(c_, x, 7, positions, input(c_, 7, 2)->dim(1), c_.flag("rotary_interleaved"));
   }
 
-  Expr cached(size_t past, const Expr& fresh) const {
-    const Dim& batch = fresh->dim(0);
-    const Expr old = c_.has_input(past) ? input(c_, past, 4) : fresh.slice(2, 0, 0);
-    const Expr rows = stack(
-        c_.b, {counting(c_.b, batch, 0, 3), counting(c_.b, shared_heads_, 1, 3), positions_.unsqueeze(1)},
-        {batch, shared_heads_, queries_});
-    const Expr room = old.pad(2, 0, max(keys_, old->dim(2)) - old->dim(2));
-    return old.with(c_.b.add(ops::ScatterND(ops::Reduction::None), {room, rows, fresh}));
-  }
-
-  Expr visible() const {
-    const Expr key = counting(c_.b, keys_, 3, 4);
-    const Expr own = positions_.unsqueeze(1).unsqueeze(3);
-    Expr seen = key < ends_.placed(0, 4);
-    if (c_.flag("causal", true)) seen = seen & (key <= own);
-    const int64_t window = c_.integer("local_window_size", -1);
-    return window < 0 ? seen : seen & (key > own - window);
-  }
-
   Context& c_;
   int64_t heads_, shared_heads_;
-  Dim queries_, keys_;
-  /// [batch, 1]
-  Expr ends_;
-  /// [batch, queries]
-  Expr positions_;
+  KeyValueCache cache_;
+  Dim keys_;
 };
 
 void group_query_attention(Context& c) {
@@ -197,14 +247,25 @@ constexpr Operator kTable[] = {
      kMicrosoft},
     {"GroupQueryAttention",
      group_query_attention,
-     {12,
-      "causal do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax "
-      "softcap"},
+     {17,
+      "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size "
+      "num_heads q_norm_epsilon qk_norm_epsilon rotary_interleaved scale sliding_window_cache smooth_softmax "
+      "softcap v_quant_type"},
+     1,
+     kMicrosoft},
+    {"MRotaryEmbedding",
+     multimodal_rotary_embedding,
+     {4, "interleaved mrope_layout mrope_section num_heads rotary_embedding_dim scale"},
      1,
      kMicrosoft},
     {"MultiHeadAttention",
      multi_head_attention,
-     {8, "mask_filter_value num_heads scale unidirectional"},
+     {9, "mask_filter_value num_heads scale unidirectional"},
+     1,
+     kMicrosoft},
+    {"QAttention",
+     quantised_attention,
+     {9, "mask_filter_value num_heads scale unidirectional"},
      1,
      kMicrosoft},
     {"RotaryEmbedding", rotary_embedding, {4, "interleaved num_heads rotary_embedding_dim"}, 1, kMicrosoft},

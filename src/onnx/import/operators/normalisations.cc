@@ -2,7 +2,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "onnx/import/operators/reading.h"
+#include "onnx/import/operators/quantising.h"
 #include "ops/norms.h"
 #include "ops/window.h"
 
@@ -67,16 +67,43 @@ void skip_layer_norm(Context& c) {
   c.set_output(3, x);
 }
 
-void embed_layer_norm(Context& c) {
+/// `table` reads one of the inputs from 2 to 6, at a rank.
+void embed_and_normalise(Context& c, const Expr& positions, FunctionRef<Expr(size_t, int)> table) {
   const Expr ids = input(c, 0, 2);
-  const Expr positions = c.has_input(8) ? input(c, 8, 2) : counting(c.b, ids->dim(1), 1, 2);
-  Expr x = input(c, 2, 2).gather(ids, 0) + input(c, 3, 2).gather(positions, 0);
-  if (c.has_input(1) && c.has_input(4)) x = x + input(c, 4, 2).gather(input(c, 1, 2), 0);
+  Expr x = table(2, 2).gather(ids, 0) + table(3, 2).gather(positions, 0);
+  if (c.has_input(1) && c.has_input(4)) x = x + table(4, 2).gather(input(c, 1, 2), 0);
   c.set_output(
-      normalised(x, NormKind::Layer, {2}, c.real("epsilon", kMicrosoftEpsilon), c.input(5), c.input(6)));
+      normalised(x, NormKind::Layer, {2}, c.real("epsilon", kMicrosoftEpsilon), table(5, 1), table(6, 1)));
   c.set_output(1, c.has_input(7) ? equals(input(c, 7, 2), 1).to(DType::I32).sum({1}).squeeze(1)
                                  : zero(c.b, DType::I32).expand({ids->dim(0)}));
   c.set_output(2, x);
+}
+
+Expr token_numbers(Context& c) { return counting(c.b, input(c, 0, 2)->dim(1), 1, 2); }
+
+void embed_layer_norm(Context& c) {
+  embed_and_normalise(c, c.has_input(8) ? input(c, 8, 2) : token_numbers(c),
+                      [&](size_t index, int rank) { return input(c, index, rank); });
+}
+
+void quantised_embed_layer_norm(Context& c) {
+  embed_and_normalise(c, token_numbers(c), [&](size_t index, int rank) {
+    return dequantised(input(c, index, rank), scalar_input(c, index + 6).to(DType::F32).with_rank(rank),
+                       scalar_input(c, index + 11).with_rank(rank));
+  });
+}
+
+/// Each run of as many elements as the scale has is normalised by itself.
+void gated_rms_norm(Context& c) {
+  const Expr x = input_of_rank_from(c, 0, 1).widened();
+  const Dim width = input(c, 1, 1)->dim(0);
+  c.b.require(equal(mod(x->dim(-1), max(width, 1)), 0),
+              "expected a width that is a multiple of the scale's {}, found {}", {width, x->dim(-1)});
+  const Dims runs = joined(dims_between(x, 0, x->rank() - 1), {floor_div(x->dim(-1), max(width, 1)), width});
+  const Expr y = normalised(x.reshape(runs), NormKind::Rms, {x->rank()}, c.real("epsilon", kDefaultEpsilon),
+                            c.input(1), nullptr);
+  const Fn gate = choice(c, "activation", {"silu", "swish", "sigmoid"}) == "sigmoid" ? Fn::Sigmoid : Fn::Silu;
+  c.set_output((y.reshape(x->shape()) * input(c, 2).to(x->dtype()).apply(gate)).to(c.input(0)->dtype()));
 }
 
 void instance_norm(Context& c) {
@@ -181,6 +208,8 @@ constexpr Operator kTable[] = {
     {"RMSNormalization", layer_norm<NormKind::Rms>, {2, "axis epsilon stash_type"}},
     {"SimplifiedLayerNormalization", layer_norm<NormKind::Rms>, {2, "axis epsilon stash_type"}},
     {"EmbedLayerNormalization", embed_layer_norm, {9, "epsilon"}, 1, kMicrosoft},
+    {"GatedRMSNorm", gated_rms_norm, {3, "activation epsilon"}, 1, kMicrosoft},
+    {"QEmbedLayerNormalization", quantised_embed_layer_norm, {18, "epsilon"}, 1, kMicrosoft},
     {"SkipLayerNormalization", skip_layer_norm<NormKind::Layer>, {5, "epsilon"}, 1, kMicrosoft},
     {"SkipSimplifiedLayerNormalization", skip_layer_norm<NormKind::Rms>, {4, "epsilon"}, 1, kMicrosoft},
 };

@@ -23,7 +23,31 @@ Expr dequantised(const Expr& codes, const Expr& scales, const Expr& zeros, const
 
 Expr dequantised_input(const Context& c, size_t codes, size_t scale, size_t zero, int axis) {
   const Expr x = input(c, codes);
-  return dequantised(x, parameter_for(x, input(c, scale).to(DType::F32), axis), zero_point(c, zero, x, axis));
+  // A vector of open length may turn out to hold one element.
+  const auto fitted = [&](const Expr& parameter) {
+    Dims shape = parameter->shape();
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (!shape[i].is_constant()) shape[i] = x->dim(static_cast<int>(i));
+    }
+    return parameter.expand(std::move(shape));
+  };
+  return dequantised(x, fitted(parameter_for(x, input(c, scale).to(DType::F32), axis)),
+                     fitted(zero_point(c, zero, x, axis)));
+}
+
+Expr unpacked_zeros(const Context& c, const Expr& zeros, int bits, const Dim& count) {
+  if (zeros->dtype() != DType::U8 || bits == 8) return zeros.to(DType::F32);
+  // They grow only as far as the scales reach, and the kernels need them as constants.
+  Builder b = c.b;
+  b.fold_everything = zeros->constant() != nullptr && zeros->constant()->is_dense();
+  const int rank = zeros->rank();
+  const Values operands{zeros, ops::with_rank(b, ops::scalar(b, DType::F32, 1), rank),
+                        zero(b, DType::U8).with_rank(rank)};
+  return zeros.with(ops::Dequantise(rank - 1, 0, bits).decompose(b, operands)[0]).slice(-1, 0, count);
+}
+
+Expr middle_code(const Context& c, int bits, int rank) {
+  return Expr(c.b, ops::scalar(c.b, DType::F32, 1 << (bits - 1))).with_rank(rank);
 }
 
 Expr quantised(const Expr& x, const Expr& scales, const Expr& zeros, bool saturate) {
@@ -47,6 +71,11 @@ DynamicallyQuantised quantised_dynamically(const Expr& x) {
   const Expr scale = where(equals(range, 0), 1, range / UINT8_MAX);
   const Expr zero = (-low / scale).apply(Fn::Round).to(DType::U8);
   return {quantised(x, scale, zero), scale, zero};
+}
+
+Expr rounded_dynamically(const Expr& x) {
+  const DynamicallyQuantised y = quantised_dynamically(x);
+  return dequantised(y.codes, y.scale.with_rank(x->rank()), y.zero.with_rank(x->rank()));
 }
 
 }  // namespace unbent::onnx

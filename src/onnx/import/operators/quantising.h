@@ -20,6 +20,12 @@ Expr dequantised(const Expr& codes, const Expr& scales, const Expr& zeros,
 /// To float32, for the inputs that hold the codes, their scale and, optionally, their zero point.
 Expr dequantised_input(const Context& c, size_t codes, size_t scale, size_t zero, int axis = 0);
 
+/// The first `count` zero points along the last axis, as float32. Those of uint8 are packed.
+Expr unpacked_zeros(const Context& c, const Expr& zeros, int bits, const Dim& count);
+
+/// The zero point of unsigned codes that come with none, as float32.
+Expr middle_code(const Context& c, int bits, int rank);
+
 /// To the dtype of `zeros`.
 Expr quantised(const Expr& x, const Expr& scales, const Expr& zeros, bool saturate = true);
 
@@ -34,5 +40,8 @@ struct DynamicallyQuantised {
 
 /// To uint8, over the range of `x` and 0.
 DynamicallyQuantised quantised_dynamically(const Expr& x);
+
+/// What those codes stand for, so that a product with it is one of integers.
+Expr rounded_dynamically(const Expr& x);
 
 }  // namespace unbent::onnx

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "onnx/import/operators/activations.h"
-#include "onnx/import/operators/reading.h"
+#include "onnx/import/operators/quantising.h"
 
 namespace unbent::onnx {
 namespace {
@@ -89,7 +89,14 @@ Biases read_biases(Context& c, Cell cell, const Expr& recurrent_weights) {
           all.slice(1, 2 * width - late, late)};
 }
 
-void import_layer(Context& c, Cell cell) {
+struct Weights {
+  /// Of an input, as [..., directions * gates * hidden].
+  FunctionRef<Expr(const Expr& x)> project;
+  /// [directions, gates * hidden, hidden]
+  Expr recurrent;
+};
+
+void import_layer(Context& c, Cell cell, const Weights& weights) {
   const std::string_view direction = choice(c, "direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
   Recurrent op;
@@ -102,14 +109,12 @@ void import_layer(Context& c, Cell cell) {
   const bool batch_first = c.flag("layout");
   const auto swapped = [&](const Expr& x) { return batch_first ? x.move_axis(0, 1) : x; };
   const Expr x = swapped(input(c, 0, 3).widened());
-  const Expr w = input(c, 1, 3).widened();
-  const Expr r = input(c, 2, 3).widened();
+  const Expr& r = weights.recurrent;
   const Dim steps = x->dim(0);
   const Dim batch = x->dim(1);
   const Dim width = directions * r->dim(1);
   const Biases biases = read_biases(c, cell, r);
-  const Expr projected =
-      x.matmul(w.reshape({width, w->dim(2)}).transpose({1, 0})) + biases.projected.reshape({width});
+  const Expr projected = weights.project(x) + biases.projected.reshape({width});
   const auto state = [&](size_t index) {
     return c.has_input(index) ? swapped(input(c, index, 3).widened())
                               : zero(c.b, x->dtype()).expand({directions, batch, r->dim(2)});
@@ -128,6 +133,33 @@ void import_layer(Context& c, Cell cell) {
   }
 }
 
+void import_layer(Context& c, Cell cell) {
+  const Expr w = input(c, 1, 3).widened();
+  const auto project = [&](const Expr& x) {
+    return x.matmul(w.reshape({w->dim(0) * w->dim(1), w->dim(2)}).transpose({1, 0}));
+  };
+  import_layer(c, cell, {project, input(c, 2, 3).widened()});
+}
+
+/// The input is rounded to bytes, for a product of integers. The state is not rounded.
+void dynamic_quantize_lstm(Context& c) {
+  const Expr w = input(c, 1, 3);
+  const Expr r = input(c, 2, 3);
+  const Dims columns = {r->dim(0), r->dim(2)};
+  const auto by_column = [&](size_t index) {
+    const Expr given = input(c, index);
+    return (given->rank() == 1 ? given.unsqueeze(1) : given).expand(columns);
+  };
+  const auto project = [&](const Expr& x) {
+    const auto flat = [&](size_t index) { return by_column(index).reshape({1, product(columns)}); };
+    const Expr codes = w.transpose({1, 0, 2}).reshape({w->dim(1), product(columns)});
+    return rounded_dynamically(x).matmul(dequantised(codes, flat(8).to(DType::F32), flat(9)));
+  };
+  const Expr recurrent =
+      dequantised(r, by_column(10).to(DType::F32).unsqueeze(1), by_column(11).unsqueeze(1));
+  import_layer(c, Cell::Lstm, {project, recurrent.transpose({0, 2, 1})});
+}
+
 void gru(Context& c) { import_layer(c, c.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst); }
 void lstm(Context& c) { import_layer(c, Cell::Lstm); }
 void rnn(Context& c) { import_layer(c, Cell::Plain); }
@@ -138,6 +170,11 @@ constexpr Operator kTable[] = {
      {6, "activation_alpha activation_beta activations clip direction layout linear_before_reset"}},
     {"LSTM", lstm, {8, "activation_alpha activation_beta activations clip direction input_forget layout"}},
     {"RNN", rnn, {6, "activation_alpha activation_beta activations clip direction layout"}},
+    {"DynamicQuantizeLSTM",
+     dynamic_quantize_lstm,
+     {12, "activation_alpha activation_beta activations clip direction input_forget"},
+     1,
+     kMicrosoft},
 };
 
 }  // namespace

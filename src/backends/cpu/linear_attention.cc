@@ -1,0 +1,34 @@
+#include "ops/linear_attention.h"
+
+#include "backends/cpu/arrays.h"
+#include "kernels/cpu/recurrent/linear_attention.h"
+
+namespace unbent::cpu {
+namespace {
+
+using enum ops::LinearAttention::Input;
+
+std::optional<Lowered> lower_linear_attention(const Node& node, Lowering& /*with*/) {
+  const auto& op = *node.as<ops::LinearAttention>();
+  Lowered lowered = lowered_as(node, [corrects = op.corrects, keeps_states = op.keeps_states](Call& call) {
+    kernels::attend_linearly({.queries = strided(call.input(kQueries)),
+                              .keys = strided(call.input(kKeys)),
+                              .decays = strided(call.input(kDecays)),
+                              .values = strided(call.input(kValues)),
+                              .rates = strided(call.input(kRates)),
+                              .state = call.input(kState).as<float>(),
+                              .corrects = corrects,
+                              .readings = call.output(0).as<float>(),
+                              .last_state = call.output(1).as<float>(),
+                              .all_states = keeps_states ? call.output(2).as<float>() : nullptr},
+                             call.pool());
+  });
+  lowered.inputs[kValues].layout = Layout::Rows;
+  lowered.inputs[kState].layout = Layout::Dense;
+  return lowered;
+}
+
+const Lowers<ops::LinearAttention> kLinearAttentionLowering(lower_linear_attention);
+
+}  // namespace
+}  // namespace unbent::cpu
