@@ -1,5 +1,7 @@
 #include "ops/recurrent.h"
 
+#include <algorithm>
+
 #include "ir/core_ops.h"
 #include "ir/storable.h"
 #include "ops/build.h"
@@ -26,8 +28,10 @@ void expect(Inference& in, size_t input, std::string_view what, DType dtype, con
 /// The loop of one direction. Its states are the outputs so far, the state, and the cell state.
 class Unfolding {
  public:
-  Unfolding(const Recurrent& op, Builder& outer, const Values& inputs, int64_t direction)
+  Unfolding(const Recurrent& op, Builder& outer, const Values& inputs, int64_t direction,
+            std::optional<Recurrent::Product> product)
       : op_(op),
+        product_(product),
         outer_(outer),
         inputs_(inputs),
         direction_(direction),
@@ -68,19 +72,32 @@ class Unfolding {
     return squeeze(outer_, slice(outer_, inputs_[input], axis, direction_, 1), axis);
   }
 
+  /// Whether every sequence is known to have all the steps.
+  bool are_all_whole() const {
+    const Value* lengths = inputs_[kLengths];
+    while (lengths->producer != nullptr && lengths->producer->op->is_view())
+      lengths = lengths->producer->inputs[0];
+    const auto is_whole = [&](const Dim& length) { return length == inputs_[kProjected]->dim(0); };
+    return lengths->fact.contents && std::ranges::all_of(*lengths->fact.contents, is_whole);
+  }
+
   Values advance(const Dim& time, Value* zero) {
     projected_ = squeeze(b_, slice(b_, own(kProjected, 2), 0, time, 1), 0);
     Value* state = body_->params[1];
     Values next = op_.cell == Cell::Lstm    ? lstm(state, body_->params[2])
                   : op_.cell == Cell::Plain ? Values{gate(0, 0, product(state, 0))}
                                             : Values{gru(state)};
-    Value* live = apply(b_, Fn::Less, {size_value(b_, time), unsqueeze(outer_, inputs_[kLengths], 1)});
-    Value* output = unsqueeze(b_, apply(b_, Fn::Select, {live, next[0], zero}), 0);
+    const auto if_live = [&, always = are_all_whole()](Value* fresh, Value* otherwise) {
+      if (always) return fresh;
+      Value* live = apply(b_, Fn::Less, {size_value(b_, time), unsqueeze(outer_, inputs_[kLengths], 1)});
+      return apply(b_, Fn::Select, {live, fresh, otherwise});
+    };
+    Value* output = unsqueeze(b_, if_live(next[0], zero), 0);
     Values results = {
         b_.add(ScatterND(Reduction::None), {body_->params[0], b_.size_tensor({time}, {1, 1}), output})};
     for (size_t i = 0; i < next.size(); ++i) {
       Value* old = body_->params[i + 1];
-      results.push_back(reshape(b_, apply(b_, Fn::Select, {live, next[i], old}), old->shape()));
+      results.push_back(reshape(b_, if_live(next[i], old), old->shape()));
     }
     return results;
   }
@@ -89,6 +106,7 @@ class Unfolding {
   Value* times(Value* x, Value* y) { return apply(b_, Fn::Mul, {x, y}); }
 
   Value* product(Value* state, int64_t gate) {
+    if (product_) return slice(b_, (*product_)(b_, state, direction_), 1, gate * hidden_, hidden_);
     Value* weights = slice(outer_, own(kWeights), 0, gate * hidden_, hidden_);
     return matmul(b_, state, transpose(outer_, weights, {1, 0}));
   }
@@ -126,6 +144,7 @@ class Unfolding {
   }
 
   const Recurrent& op_;
+  std::optional<Recurrent::Product> product_;
   Builder& outer_;
   const Values& inputs_;
   int64_t direction_;
@@ -193,9 +212,13 @@ std::vector<Datum> Recurrent::evaluate(const Evaluation& call) const {
 }
 
 Values Recurrent::decompose(Builder& b, const Values& inputs) const {
+  return unfold(b, inputs, std::nullopt);
+}
+
+Values Recurrent::unfold(Builder& b, const Values& inputs, std::optional<Product> product) const {
   std::vector<Values> parts(cell == Cell::Lstm ? 3 : 2);
   for (int64_t direction = 0; direction * activation_count(cell) < std::ssize(activations); ++direction) {
-    const Values states = Unfolding(*this, b, inputs, direction).build();
+    const Values states = Unfolding(*this, b, inputs, direction, product).build();
     for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(unsqueeze(b, states[i], i == 0 ? 2 : 0));
   }
   Values outputs;

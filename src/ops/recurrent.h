@@ -66,6 +66,10 @@ struct Recurrent final : Op {
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   /// A Loop for each direction.
   Values decompose(Builder& b, const Values& inputs) const override;
+  /// The same, where `product` gives the sums [batch, gates * hidden] of a direction's state, in the loop's
+  /// body.
+  using Product = FunctionRef<Value*(Builder& body, Value* state, int64_t direction)>;
+  Values unfold(Builder& b, const Values& inputs, std::optional<Product> product) const;
   bool may_fold() const override { return false; }
 
   /// Whether a node with these inputs is what kernels cover: float32, with no clip, coupling or

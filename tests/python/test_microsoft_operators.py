@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +10,7 @@ import single_node
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from single_node import node_model, onnx_runtime
-from support import assert_right, command, make_session
+from support import assert_right, command, make_session, parse_model
 
 import unbent
 
@@ -85,32 +86,21 @@ def assert_agrees(model, feed, op):
 
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
-def test_a_quantised_lstm_rounds_its_input_but_not_its_state(tmp_path, direction, per_channel):
+def test_an_lstm_from_the_quantiser(tmp_path, direction, per_channel):
     count = 2 if direction == "bidirectional" else 1
-    x, w, r, bias = floats(7, 3, 24), floats(count, 64, 24) / 4, floats(count, 64, 16) / 4, floats(count, 128)
-    attributes = {"outputs": 3, "hidden_size": 16, "direction": direction}
-    lengths = int32(7, 2, 5)
-    model, feed = node_model("LSTM", [x, w, r, bias, lengths], constant=range(1, 5), **attributes)
+    inputs = [floats(5, 2, 24), floats(count, 32, 24) / 4, floats(count, 32, 8) / 4, floats(count, 64)]
+    attributes = {"outputs": 3, "hidden_size": 8, "direction": direction, "constant": range(1, 4)}
+    model, feed = node_model("LSTM", [*inputs, None, floats(count, 2, 8), floats(count, 2, 8)], **attributes)
     model = quantised(tmp_path, model, per_channel=per_channel, reduce_range=True)
-    (node,) = model.graph.node
-    assert node.op_type == "DynamicQuantizeLSTM"
-    stored = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
+    assert_agrees(model, feed, "DynamicQuantizeLSTM")
+    assert kernels(tmp_path, model, feed).count("int8") == 1 + count
 
-    def weights(*indices):
-        values, scale, zero = (stored[node.input[index]].astype(f32) for index in indices)
-        return ((values - zero.reshape(count, 1, -1)) * scale.reshape(count, 1, -1)).transpose(0, 2, 1)
-
-    rounded, scale, zero = onnx_runtime(*node_model("DynamicQuantizeLinear", [x], outputs=3))
-    inputs = [(rounded.astype(f32) - zero) * scale, weights(1, 8, 9), weights(2, 10, 11), bias, lengths]
-    exact = onnx_runtime(*node_model("LSTM", inputs, **attributes))
-    for reference in (False, True):
-        results = make_session(model, reference=reference).run(None, feed)
-        for found, answer, rougher in zip(results, exact, onnx_runtime(model, feed), strict=True):
-            assert_right(found, answer)
-            assert np.abs(found - rougher).max() < 0.02
-    names = kernels(tmp_path, model, feed)
-    assert "int8" in names
-    assert "recurrent" in names
+    # Where lengths differ, a step's range is taken over other rows than in ONNX Runtime.
+    model, feed = node_model("LSTM", [*inputs, int32(5, 2)], **attributes)
+    model = quantised(tmp_path, model, per_channel=per_channel, reduce_range=True)
+    for found, answer in zip(make_session(model).run(None, feed), onnx_runtime(model, feed), strict=True):
+        assert np.abs(found - answer).max() < 0.02
+        assert np.array_equal(found == 0, answer == 0)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
@@ -155,6 +145,18 @@ def test_four_bit_floats_from_the_quantiser(tmp_path, kind, depth, columns):
     quantiser.process()
     assert_agrees(quantiser.model.model, feed, "MatMulBnb4")
     assert "float32" in kernels(tmp_path, quantiser.model.model, feed)
+
+
+def test_four_bit_floats_in_a_branch_are_packed(tmp_path):
+    model = parse_model("""g (float[1,256] x, bool c) => (float[] y) { y = If(c) <
+        then_branch = t () => (float[] a) {
+            a = com.microsoft.MatMulBnb4<K = 256, N = 256, block_size = 64, quant_type = 1>(x, w, s) },
+        else_branch = e () => (float[] b) { b = Neg(x) }> }""")
+    for name, array in {"w": codes(32768), "s": scales(1024)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    names = kernels(tmp_path, model, {"x": floats(1, 256), "c": np.array(True)})
+    assert "float32" in names
+    assert "Gather" not in names
 
 
 def test_four_bit_floats_that_are_not_transposed():
@@ -275,6 +277,18 @@ def test_padded_chunks_in_a_shared_buffer(slides, has_positions):
             assert_right(y[entry, :count], answers[0][entry, :count])
             for cache, answer in zip(caches, answers[1:], strict=True):
                 assert_right(cache[entry, :, :end], answer[entry, :, :end])
+
+
+def test_a_float8_cache():
+    """ONNX Runtime has it on GPUs only, so it is given the floats that the cache stands for."""
+    inputs = group_query(3, [8], 5)
+    stored = {index: (inputs[index] * 4).astype(ml_dtypes.float8_e4m3fn) for index in (1, 2, 3, 4)}
+    floated = inputs | {index: each.astype(f32) / 4 for index, each in stored.items()}
+    y, *caches = peer("GroupQueryAttention", *placed(floated), **HEADS)
+    answers = [y, *((cache * 4).astype(ml_dtypes.float8_e4m3fn) for cache in caches)]
+    inputs |= {3: stored[3], 4: stored[4], 12: f32([0.25]), 13: f32([0.25])}
+    attributes = {"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8}
+    check("GroupQueryAttention", *placed(inputs), answers=answers, **HEADS, **attributes)
 
 
 def test_norms_of_queries_and_keys():
@@ -505,6 +519,25 @@ def test_experts_round_their_inputs_if_the_model_lets_them(tmp_path):
     assert np.abs(make_session(model).run(None, feed)[0] - answer).max() < 2e-3 * np.abs(answer).max()
 
 
+def test_experts_of_eight_bits_in_blocks():
+    """ONNX Runtime would round their inputs, so it is given the weights as floats."""
+    inputs, attributes = quantised_experts(5, 8, 32)
+    up, down = ((inputs[i].astype(f32) - 128) * inputs[i + 1].repeat(32, 2) for i in (2, 5))
+    floated = inputs[0], inputs[1], up, inputs[4], down, inputs[7]
+    answers = peer("MoE", *floated, k=2, normalize_routing_weights=1, **SWIGLU)
+    check("QMoE", *placed(inputs), answers=answers, **attributes)
+
+
+def test_a_grouped_product_has_the_kernel_of_experts(tmp_path):
+    x, weights, bias = floats(4, 6), floats(3, 6, 5), floats(3, 5)
+    chosen = np.array([[0, 2], [2, 2], [-1, 1], [3, 0]])
+    answer = np.einsum("tk,tckn->tcn", x, weights[chosen % 3]) + bias[chosen % 3]
+    answer[2, 0] = answer[3, 0] = 0
+    single_node.check("GroupedMatMul", x, weights, chosen, bias, answers=[answer], opset=29)
+    model, feed = node_model("GroupedMatMul", [x, weights, chosen, bias], constant=[1, 3], opset=29)
+    assert "grouped float32" in kernels(tmp_path, model, feed)
+
+
 def test_an_expert_that_is_not_chosen_is_not_read():
     x, scores, up, down = floats(6, 8), floats(6, 3), floats(3, 4, 8), floats(3, 8, 4)
     scores[:, 1] = -9
@@ -551,6 +584,7 @@ SIZES = {"K": 16, "N": 1, "block_size": 16}
         ("MoE", EXPERTS, {"activation_type": "swiglu"}, "swiglu_fusion 1 or 2"),
         ("MoE", EXPERTS, {"use_sparse_mixer": 1}, "unless it is 0"),
         ("MatMulNBits", [*BLOCKS[:1], codes(1, 1, 8), scales(1), None, np.full(16, 2, np.int32)], SIZES, "2"),
+        ("MatMulBnb4", BLOCKS[:3], SIZES | {"quant_type": 0, "N": 2}, "must have 16 values, but has 8"),
         ("MatMulBnb4", BLOCKS[:3], SIZES | {"quant_type": 2}, "0 .FP4. or 1 .NF4., found 2"),
         ("LinearAttention", [floats(1, 2, 12)] * 3, {"q_num_heads": 2, "kv_num_heads": 3}, "cannot share"),
     ],

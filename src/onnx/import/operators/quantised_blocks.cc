@@ -8,6 +8,7 @@
 #include "base/platform/mapped_file.h"
 #include "onnx/import/operators/quantising.h"
 #include "ops/linear.h"
+#include "ops/strided.h"
 
 namespace unbent::onnx {
 namespace {
@@ -100,34 +101,44 @@ void matmul_n_bits(Context& c) {
                         ops::with_neutral_epilogue(c.b, operands, columns))));
 }
 
-/// What each byte of bitsandbytes' FP4 or NF4 stands for, as [256, 2]. The high bits come first.
-Tensor pairs_of_levels(int64_t type) {
-  constexpr float kLevels[2][16] = {
+/// bitsandbytes' FP4 (0) or NF4 (1), as float32 [rows, width]. A byte's high bits come first, and blocks run
+/// on from one row into the next.
+Tensor decoded_floats(const Tensor& codes, const Tensor& largest, int64_t type, int64_t block, Shape shape) {
+  static constexpr float kLevels[2][16] = {
       {0, 1.0F / 192, 2.0F / 3, 1, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F, 0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3,
        -0.5F, -1.0F / 6, -0.25F},
       {-1, -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.184773430F, -0.0910500363F, 0,
        0.0795802996F, 0.160930201F, 0.246112302F, 0.337915242F, 0.440709829F, 0.562617004F, 0.722956836F, 1}};
   if (type != 0 && type != 1) fail("attribute quant_type must be 0 (FP4) or 1 (NF4), found {}", type);
-  std::vector<float> pairs;
-  for (const float first : kLevels[type]) {
-    for (const float second : kLevels[type]) pairs.insert(pairs.end(), {first, second});
+  const Tensor weights(DType::F32, std::move(shape));
+  const uint8_t* from = codes.data<uint8_t>();
+  float* to = weights.data<float>();
+  WorkMeter meter;
+  for (int64_t start = 0; start < weights.count(); start += block) {
+    meter.add(block);
+    const float scale = largest.data<float>()[start / block];
+    for (int64_t i = start, end = std::min(start + block, weights.count()); i < end; ++i)
+      to[i] = kLevels[type][i % 2 == 0 ? from[i / 2] / 16 : from[i / 2] % 16] * scale;
   }
-  return Tensor::of({UINT8_MAX + 1, 2}, pairs);
+  release_pages(codes);
+  return weights;
 }
 
-/// Blocks run on from one row of the weights into the next.
+/// The weights are decoded here, so that they are packed in a branch too, where merged decoders have them.
 void matmul_bnb4(Context& c) {
   const int64_t block = block_attribute(c, 0);
-  const int64_t rows = positive(c, "N");
-  const int64_t width = positive(c, "K");
-  const int64_t count = rows * width;
-  const int64_t bytes = (count + 1) / 2;
-  const int64_t blocks = (count + block - 1) / block;
+  const Shape shape = {positive(c, "N"), positive(c, "K")};
+  const auto vector_input = [&](size_t index, int64_t expected, DType dtype) {
+    const Tensor found = c.concrete(c.input(index));
+    expect_count(fmt::format("input {}", index), found.count(), expected);
+    return ops::converted(found, dtype);
+  };
   if (c.input(1)->dtype() != DType::U8) fail("expected uint8 weights, found {}", c.input(1)->dtype());
-  const Expr codes = input(c, 1).reshape({bytes}).pad(0, 0, blocks * block / 2 - bytes);
-  const Expr levels = codes.with(c.b.constant(pairs_of_levels(c.integer("quant_type")))).gather(codes, 0);
-  const Expr scaled = levels.reshape({blocks, block}) * input(c, 2).reshape({blocks, 1}).to(DType::F32);
-  const Expr weights = scaled.reshape({blocks * block}).slice(0, 0, count).reshape({rows, width});
+  if (!is_float(c.input(2)->dtype())) fail("expected scales of floats, found {}", c.input(2)->dtype());
+  const Tensor codes = vector_input(1, ceil_div(shape[0] * shape[1], 2), DType::U8);
+  const Tensor largest = vector_input(2, ceil_div(shape[0] * shape[1], block), DType::F32);
+  const Expr weights(c.b,
+                     c.b.constant(decoded_floats(codes, largest, c.integer("quant_type"), block, shape)));
   const Expr x = input_of_rank_from(c, 0, 1);
   c.set_output(
       x.to(DType::F32).matmul(c.flag("transB", true) ? weights.transpose({1, 0}) : weights).to(x->dtype()));

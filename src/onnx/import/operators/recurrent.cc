@@ -94,6 +94,8 @@ struct Weights {
   FunctionRef<Expr(const Expr& x)> project;
   /// [directions, gates * hidden, hidden]
   Expr recurrent;
+  /// If set, it multiplies the state, and only the shape of `recurrent` counts.
+  std::optional<Recurrent::Product> feed_back;
 };
 
 void import_layer(Context& c, Cell cell, const Weights& weights) {
@@ -126,7 +128,9 @@ void import_layer(Context& c, Cell cell, const Weights& weights) {
   if (cell == Cell::Lstm && c.has_input(7) && ops::uniform_value(c.input(7)) != 0.0)
     inputs.push_back(input(c, 7).widened());
 
-  const Values outputs = c.b.add_all(std::make_shared<Recurrent>(std::move(op)), inputs);
+  // Adding the op checks the operands, whether or not its outputs are used.
+  Values outputs = c.b.add_all(std::make_shared<Recurrent>(op), inputs);
+  if (weights.feed_back) outputs = op.unfold(c.b, inputs, weights.feed_back);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Expr y = x.with(outputs[i]).to(c.input(0)->dtype());
     c.set_output(i, i == 0 && !batch_first ? y.move_axis(1, 2) : swapped(y));
@@ -141,7 +145,7 @@ void import_layer(Context& c, Cell cell) {
   import_layer(c, cell, {project, input(c, 2, 3).widened()});
 }
 
-/// The input is rounded to bytes, for a product of integers. The state is not rounded.
+/// The input, and the state at each step, are rounded to bytes for products of integers.
 void dynamic_quantize_lstm(Context& c) {
   const Expr w = input(c, 1, 3);
   const Expr r = input(c, 2, 3);
@@ -155,9 +159,17 @@ void dynamic_quantize_lstm(Context& c) {
     const Expr codes = w.transpose({1, 0, 2}).reshape({w->dim(1), product(columns)});
     return rounded_dynamically(x).matmul(dequantised(codes, flat(8).to(DType::F32), flat(9)));
   };
-  const Expr recurrent =
-      dequantised(r, by_column(10).to(DType::F32).unsqueeze(1), by_column(11).unsqueeze(1));
-  import_layer(c, Cell::Lstm, {project, recurrent.transpose({0, 2, 1})});
+  std::vector<Expr> recurrent;
+  // A layer with any other number of directions is refused before its loops are made.
+  for (int64_t direction = 0; direction < std::min<int64_t>(c.concrete(r->dim(0)), 2); ++direction) {
+    const auto own = [&](size_t index) { return by_column(index).slice(0, direction, 1); };
+    recurrent.push_back(dequantised(r.at(0, direction), own(10).to(DType::F32), own(11)));
+  }
+  const auto feed_back = [&](Builder& body, Value* state, int64_t direction) -> Value* {
+    return rounded_dynamically({body, state}).matmul(recurrent.at(direction));
+  };
+  import_layer(c, Cell::Lstm,
+               {project, zero(c.b, DType::F32).expand({r->dim(0), r->dim(2), r->dim(1)}), feed_back});
 }
 
 void gru(Context& c) { import_layer(c, c.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst); }
