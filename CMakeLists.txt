@@ -100,7 +100,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_source_files_properties(src/base/digest_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
 # Positions must round as the plain definition's do, since the nearest pixel depends on their last bit.
-set_source_files_properties(src/kernels/cpu/move/grid_sample.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(src/kernels/cpu/move/grid_sample.cc src/kernels/cpu/move/boxes.cc
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 # These leave it to the compiler to vectorise loops of any length. No kernel reads floating-point exception flags.
 set_source_files_properties(
   src/kernels/cpu/map/cast_loops.cc src/kernels/cpu/map/simple_loops.cc src/kernels/cpu/reduce/fibres.cc

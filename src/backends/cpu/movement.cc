@@ -80,7 +80,7 @@ std::optional<Lowered> lower_scatter_elements(const Node& node, Lowering& /*with
   if (!can_scatter(node, op.reduction)) return std::nullopt;
   const auto run = [axis = op.axis, combine = combine_of(op.reduction)](Call& call) {
     kernels::scatter_elements(strided(call.output()), strided(call.input(0)), strided(call.input(1)), axis,
-                              combine);
+                              combine, call.pool());
   };
   return lowered_as(node, run, Placement::InPlace);
 }

@@ -1,10 +1,16 @@
 #include "ops/sampling.h"
 
 #include "backends/cpu/arrays.h"
+#include "backends/cpu/window.h"
+#include "kernels/cpu/conv/patches.h"
+#include "kernels/cpu/move/boxes.h"
 #include "kernels/cpu/move/copy.h"
+#include "kernels/cpu/move/deform.h"
 #include "kernels/cpu/move/grid_sample.h"
 #include "kernels/cpu/signal/fourier.h"
+#include "ops/boxes.h"
 #include "ops/numerics.h"
+#include "ops/patches.h"
 
 namespace unbent::cpu {
 namespace {
@@ -20,6 +26,47 @@ std::optional<Lowered> lower_grid_sample(const Node& node, Lowering& /*with*/) {
                                .align_corners = op.align_corners};
   const auto run = [mode](Call& call) {
     grid_sample(mode, strided(call.input(0)), strided(call.input(1)), call.output().as<float>(), call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
+}
+
+std::optional<Lowered> lower_pool_boxes(const Node& node, Lowering& /*with*/) {
+  if (!ops::PoolBoxes::is_common(node.inputs)) return std::nullopt;
+  const auto& op = *node.as<ops::PoolBoxes>();
+  const kernels::BoxMode mode{.averages = op.kind == ops::BoxPooling::Average,
+                              .takes_whole_pixels = op.kind == ops::BoxPooling::LargestPixel,
+                              .rows = op.rows,
+                              .columns = op.columns,
+                              .scale = op.scale,
+                              .samples = op.samples,
+                              .half_pixel = op.half_pixel};
+  const auto run = [mode](Call& call) {
+    pool_boxes(mode, strided(call.input(0)), strided(call.input(1)), call.input(2).as<int64_t>(),
+               call.output().as<float>(), call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
+}
+
+std::optional<Lowered> lower_deformed_patches(const Node& node, Lowering& with) {
+  if (!ops::DeformedPatches::is_common(node.inputs)) return std::nullopt;
+  const auto& op = *node.as<ops::DeformedPatches>();
+  const auto run = [window = LoweredWindow(node, op.window, with.sizes), groups = op.groups](Call& call) {
+    const View& x = call.input(0);
+    const float* factors = call.input_count() > 2 ? call.input(2).as<float>() : nullptr;
+    kernels::deform_patches({x.as<float>(), call.input(1).as<float>(), factors, geometry_of(window, call),
+                             x.rank() - 2, x.dim(-1), groups, call.output().as<float>()},
+                            call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
+}
+
+std::optional<Lowered> lower_join_patches(const Node& node, Lowering& with) {
+  if (!ops::JoinPatches::is_common(node.inputs)) return std::nullopt;
+  const auto run = [window =
+                        LoweredWindow(node, node.as<ops::JoinPatches>()->window, with.sizes)](Call& call) {
+    kernels::Geometry geometry = geometry_of(window, call);
+    geometry.batch = call.output().dim(0);
+    join_patches(call.input(0).as<float>(), geometry, call.output().as<float>(), call.pool());
   };
   return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
 }
@@ -48,6 +95,9 @@ std::optional<Lowered> lower_fourier(const Node& node, Lowering& /*with*/) {
 }
 
 const Lowers<ops::GridSample> kGridSampleLowering(lower_grid_sample);
+const Lowers<ops::PoolBoxes> kPoolBoxesLowering(lower_pool_boxes);
+const Lowers<ops::DeformedPatches> kDeformedPatchesLowering(lower_deformed_patches);
+const Lowers<ops::JoinPatches> kJoinPatchesLowering(lower_join_patches);
 const Lowers<ops::Frames> kFramesLowering(lower_frames);
 const Lowers<ops::Fourier> kFourierLowering(lower_fourier);
 

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "backends/cpu/arrays.h"
 #include "backends/cpu/epilogue.h"
-#include "backends/cpu/lowering.h"
+#include "backends/cpu/planes.h"
 #include "backends/cpu/tuner.h"
 #include "backends/cpu/window.h"
 #include "kernels/cpu/conv/convolution.h"
+#include "kernels/cpu/conv/lines.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
 #include "passes/shortcuts.h"
@@ -14,6 +16,7 @@ namespace {
 
 using kernels::ConvMethod;
 using kernels::Convolution;
+using kernels::LineConvolution;
 using kernels::TransposedConvolution;
 
 std::string_view name_of(ConvMethod method) {
@@ -31,6 +34,7 @@ std::string_view name_of(ConvMethod method) {
 }
 
 constexpr size_t kMostAxes = 3;
+constexpr int64_t kFewChannels = 8;
 
 bool has_kernel(const Node& node, const ops::Window& window) {
   return node.inputs[0]->dtype() == DType::F32 && window.size.size() <= kMostAxes;
@@ -40,14 +44,38 @@ bool slides_by_three(const ops::Window& window, size_t axis) {
   return window.size[axis] == 3 && window.strides[axis] == 1 && window.dilations[axis] == 1;
 }
 
-/// `Packed` is Convolution or TransposedConvolution. Weights that are not constant are packed at each call.
+/// For weights whose first two sizes are these.
+kernels::Filter filter_of(int64_t first, int64_t second, int64_t groups, int64_t taps, bool transposed) {
+  kernels::Filter filter{nullptr, groups, second, first / groups, taps};
+  if (transposed) std::swap(filter.inputs, filter.outputs);
+  return filter;
+}
+
+bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
+  const ops::Window& window = op.window;
+  const std::optional<Shape> weights = constants_of(node.inputs[1]->shape());
+  if (!weights || window.size.empty()) return false;
+  const Dim& width = node.output()->dim(-2);
+  return LineConvolution::suits(
+      filter_of((*weights)[0], (*weights)[1], op.groups, count_of(window.size), op.transposed), op.transposed,
+      {.output = width.is_constant() ? width.value() : -1,
+       .size = window.size.back(),
+       .stride = window.strides.back(),
+       .dilation = window.dilations.back()});
+}
+
+/// `Packed` is Convolution, TransposedConvolution or LineConvolution; only the last can work `in_planes`.
+/// Weights that are not constant are packed at each call.
 template <class Packed>
 class ConvKernel final : public Kernel {
  public:
-  ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<KernelInput>& inputs)
+  ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with, std::vector<KernelInput>& inputs,
+             bool in_planes = false)
       : window_(node, op.window, with.sizes),
         groups_(op.groups),
         taps_(count_of(op.window.size)),
+        transposed_(op.transposed),
+        in_planes_(in_planes),
         half_(with.options.precision == Precision::Fp16),
         is_3x3_(op.window.size.size() == 2 && slides_by_three(op.window, 0) && slides_by_three(op.window, 1)),
         tuner_(with.tuner) {
@@ -56,8 +84,8 @@ class ConvKernel final : public Kernel {
     if (weights == nullptr) inputs.push_back({node.inputs[1], Layout::Dense});
     if (node.as<ops::FusedConv>() != nullptr) epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
     if (weights == nullptr) return;
-    const std::string recipe =
-        fmt::format("convolution {} {} {} {}", kTransposed, groups_, op.reaches_jump, epilogue_.recipe());
+    const std::string recipe = fmt::format("convolution {} {} {} {} {}", kAlongLines, transposed_, groups_,
+                                           op.reaches_jump, epilogue_.recipe());
     packed_ = with.weights.get(*weights, recipe, [&](const Tensor& aligned) {
       const Tensor dense = aligned.dense();
       return pack(LocalView(dense), with.pool, [&] { return passes::columns_as_written(node); });
@@ -71,28 +99,36 @@ class ConvKernel final : public Kernel {
   }
 
   double flops(Call& call) const override {
-    const View& positions = kTransposed ? call.input(0) : call.output();
-    const int64_t per_element = (kTransposed ? call.output() : call.input(0)).dim(-1) / groups_ * taps_;
+    const View& positions = transposed_ ? call.input(0) : call.output();
+    const int64_t per_element = (transposed_ ? call.output() : call.input(0)).dim(-1) / groups_ * taps_;
     return 2 * static_cast<double>(positions.count()) * static_cast<double>(per_element);
   }
 
   std::string_view format() const { return packed_ ? packed_->format() : "float32"; }
 
  private:
-  static constexpr bool kTransposed = std::is_same_v<Packed, TransposedConvolution>;
+  static constexpr bool kAlongLines = std::is_same_v<Packed, LineConvolution>;
 
   Packed pack(const View& weights, ThreadPool& pool,
               FunctionRef<kernels::PlainColumns()> plain_columns) const {
-    kernels::Filter filter{weights.as<float>(),      groups_, weights.dim(1),
-                           weights.dim(0) / groups_, taps_,   is_3x3_};
-    if (kTransposed) std::swap(filter.inputs, filter.outputs);
-    return {filter, epilogue_.scales(), {half_, plain_columns}, pool};
+    kernels::Filter filter = filter_of(weights.dim(0), weights.dim(1), groups_, taps_, transposed_);
+    filter.weights = weights.as<float>();
+    filter.is_3x3 = is_3x3_;
+    if constexpr (kAlongLines) {
+      return {filter, epilogue_.scales(), transposed_};
+    } else {
+      return {filter, epilogue_.scales(), {half_, plain_columns}, pool};
+    }
   }
 
   void convolve(const Packed& packed, Call& call) const {
     const kernels::Geometry geometry = geometry_of(window_, call);
     const auto* images = call.input(0).as<const float>();
-    if constexpr (kTransposed) {
+    if constexpr (kAlongLines) {
+      in_planes_
+          ? packed.run_on_planes(planes_of(call).as<float>(), geometry, epilogue_.bind(call), call.pool())
+          : packed.run(images, geometry, epilogue_.bind(call), call.pool());
+    } else if constexpr (std::is_same_v<Packed, TransposedConvolution>) {
       packed.run(images, geometry, epilogue_.bind(call), call.pool());
     } else if (const int64_t rows = call.output().row_count(); rows != geometry.pixels()) {
       packed.run_part(images, geometry, {call.first_row(), call.first_row() + rows}, epilogue_.bind(call),
@@ -119,6 +155,8 @@ class ConvKernel final : public Kernel {
   LoweredWindow window_;
   int64_t groups_;
   int64_t taps_;
+  bool transposed_;
+  bool in_planes_;
   bool half_;
   bool is_3x3_;
   std::shared_ptr<Tuner> tuner_;
@@ -130,7 +168,7 @@ class ConvKernel final : public Kernel {
 bool takes_parts(const Node& node) {
   const auto* conv = node.as<ops::FusedConv>();
   if (conv == nullptr || !has_kernel(node, conv->window) || conv->transposed ||
-      node.inputs[1]->constant() == nullptr)
+      node.inputs[1]->constant() == nullptr || goes_along_lines(node, *conv))
     return false;
   if (conv->groups > 1)
     return node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
@@ -151,7 +189,13 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
                                to_string(op.window.strides));
     lowered.kernel = std::move(kernel);
   };
-  if (op.transposed) {
+  if (goes_along_lines(node, op)) {
+    const bool in_planes =
+        !op.epilogue.has_gate && !op.epilogue.has_residual && stands_between_transposes(node);
+    take(std::make_unique<ConvKernel<LineConvolution>>(node, op, with, lowered.inputs, in_planes),
+         "line_conv");
+    if (in_planes) keep_in_planes(node, lowered);
+  } else if (op.transposed) {
     take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs),
          "transposed_conv");
   } else {
@@ -161,32 +205,66 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
   return lowered;
 }
 
+void pool_images(ops::PoolKind kind, const void* images, int64_t channels, const kernels::Geometry& geometry,
+                 void* out, Call& call) {
+  using kernels::Pooling;
+  const DType dtype = call.output().dtype();
+  int64_t* places = kind == ops::PoolKind::MaxWithIndex ? call.output(1).as<int64_t>() : nullptr;
+  const auto find = [&]<class T>(T) {
+    kernels::find_largest(static_cast<const T*>(images), channels, geometry, static_cast<T*>(out), places,
+                          call.pool());
+  };
+  if (dtype == DType::F64) return find(double{});
+  if (places != nullptr)
+    return dtype == DType::F32 ? find(float{}) : dtype == DType::U8 ? find(uint8_t{}) : find(int8_t{});
+  if (dtype != DType::F32) {
+    return pool_largest_bytes(static_cast<const uint8_t*>(images), dtype == DType::I8, channels, geometry,
+                              static_cast<uint8_t*>(out), call.pool());
+  }
+  pool_windows(kind == ops::PoolKind::Max       ? Pooling::Max
+               : kind == ops::PoolKind::Average ? Pooling::Average
+                                                : Pooling::AverageWithPads,
+               static_cast<const float*>(images), channels, geometry, static_cast<float*>(out), call.pool());
+}
+
+/// For a pool whose output is channels-first. It takes the planes for images of one channel, unless
+/// transposing them costs less than starting so many lines.
+void pool_planes(ops::PoolKind kind, kernels::Geometry geometry, Call& call) {
+  const View& x = call.input(0);
+  const View& out = call.output();
+  if (x.dim(-1) <= kFewChannels && geometry.x.input >= 4 * x.dim(-1)) {
+    geometry.batch *= x.dim(-1);
+    return pool_images(kind, planes_of(call).as(), 1, geometry, out.data, call);
+  }
+  const Scratch pooled(out.count() * size_of(out.dtype()));
+  pool_images(kind, kernels::Densified(strided(x), call.pool()).as(), x.dim(-1), geometry, pooled.as<void>(),
+              call);
+  copy({pooled.as<void>(), out.dtype(), out.shape(), kernels::DenseStrides(out.shape())}, strided(out),
+       call.pool());
+}
+
 std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const auto& op = *node.as<ops::Pool>();
   const DType dtype = node.inputs[0]->dtype();
-  if ((dtype == DType::U8 || dtype == DType::I8) && op.kind == ops::PoolKind::Max &&
-      op.window.size.size() <= kMostAxes) {
-    const auto run = [window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
-      const View& x = call.input(0);
-      pool_largest_bytes(x.as<uint8_t>(), x.dtype() == DType::I8, x.dim(-1), geometry_of(window, call),
-                         call.output().as<uint8_t>(), call.pool());
-    };
-    return Lowered{.kernel = make_kernel(run),
-                   .inputs = operands_of(node, Layout::Dense),
-                   .name = "pool_int8 " + to_string(op.window.size)};
-  }
-  if (!has_kernel(node, op.window) || op.kind == ops::PoolKind::MaxWithIndex) return std::nullopt;
-  kernels::Pooling kind = kernels::Pooling::Max;
-  if (op.kind == ops::PoolKind::Average) kind = kernels::Pooling::Average;
-  if (op.kind == ops::PoolKind::AverageWithPads) kind = kernels::Pooling::AverageWithPads;
-  const auto run = [kind, window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
+  const bool is_byte = dtype == DType::U8 || dtype == DType::I8;
+  const bool is_max = op.kind == ops::PoolKind::Max || op.kind == ops::PoolKind::MaxWithIndex;
+  const bool has_dtype = dtype == DType::F32 || (is_max && (is_byte || dtype == DType::F64));
+  if (!has_dtype || op.window.size.size() > kMostAxes) return std::nullopt;
+  const Dim& channels = node.inputs[0]->dim(-1);
+  const bool in_planes = dtype == DType::F32 && node.outputs.size() == 1 && stands_between_transposes(node) &&
+                         (!channels.is_constant() || channels.value() <= kFewChannels);
+  const auto run = [kind = op.kind, in_planes,
+                    window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
     const View& x = call.input(0);
-    pool_windows(kind, x.as<float>(), x.dim(-1), geometry_of(window, call), call.output().as<float>(),
-                 call.pool());
+    const kernels::Geometry geometry = geometry_of(window, call);
+    in_planes ? pool_planes(kind, geometry, call)
+              : pool_images(kind, x.data, x.dim(-1), geometry, call.output().data, call);
   };
-  return Lowered{.kernel = make_kernel(run),
-                 .inputs = operands_of(node, Layout::Dense),
-                 .name = "pool " + to_string(op.window.size)};
+  Lowered lowered{.kernel = make_kernel(run),
+                  .inputs = operands_of(node, Layout::Dense),
+                  .name = (is_byte ? "pool_int8 " : "pool ") + to_string(op.window.size)};
+  if (in_planes) keep_in_planes(node, lowered);
+  return lowered;
 }
 
 const Lowers<ops::Conv, ops::ConvTranspose, ops::FusedConv> kConvLowering(lower_conv, takes_parts);

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/pooling.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd-inl.h"
+#include "kernels/cpu/conv/joins-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -23,11 +23,6 @@ struct Cells {
   int64_t count;
   float divisor;
 };
-
-template <bool kMax>
-HWY_INLINE Floats join(Floats result, Floats value) {
-  return kMax ? hn::IfThenElse(hn::Eq(value, value), at_least(result, value), value) : result + value;
-}
 
 template <bool kMax, int kVectors, class Load, class Store>
 HWY_INLINE void pool_vectors(const Cells& cells, int64_t channel, Load load, Store store) {
@@ -67,7 +62,6 @@ void pool_pixel(const Cells& cells, int64_t channels, float* out) {
 
 /// Halves a large window, since a long sum loses each new term's low bits.
 void average_pixel(const Cells& cells, int64_t channels, float* out) {
-  constexpr int64_t kMostTerms = 256;
   if (std::ssize(cells.rows) * cells.count <= kMostTerms) return pool_pixel<false>(cells, channels, out);
   poll_cancellation();
   Cells first = cells;
@@ -109,7 +103,7 @@ class LinePooler {
         places_((count_ - 1) * x.stride + 1),
         width_(places_ + (x.size - 1) * x.dilation),
         inside_(steps_within(start_, 1, width_, x.input)),
-        memory_((width_ + count_) * channels * sizeof(float)) {
+        memory_((width_ + count_ + (x.stride > 1 ? places_ : 0)) * channels * sizeof(float)) {
     for (int64_t i = 0; i < count_ && !kMax; ++i)
       std::fill_n(divisors() + i * channels, channels, counted_taps(kind, x, outputs.begin + i));
   }
@@ -119,22 +113,19 @@ class LinePooler {
     auto* joined = memory_.as<float>();
     std::fill_n(joined, inside_.begin * channels_, kNeutral);
     std::fill(joined + inside_.end * channels_, joined + width_ * channels_, kNeutral);
-    for_vectors(inside_.size() * channels_, [&](int64_t i, auto part) HWY_ATTR {
+    const int64_t first = (start_ + inside_.begin) * channels_;
+    float* inside = joined + inside_.begin * channels_;
+    for_vectors(inside_.size() * channels_, [=](int64_t i, auto part) HWY_ATTR {
       Floats result = splat(kNeutral);
-      for (const float* row : rows)
-        result = join<kMax>(result, part.load(row + (start_ + inside_.begin) * channels_ + i));
-      part.store(result, joined + inside_.begin * channels_ + i);
+      for (const float* row : rows) result = join<kMax>(result, part.load(row + first + i));
+      part.store(result, inside + i);
     });
-    float* pooled = x_.stride == 1 ? out : joined;
-    for_vectors(places_ * channels_, [&](int64_t i, auto part) HWY_ATTR {
-      Floats result = part.load(joined + i);
-      for (int64_t tap = 1; tap < x_.size; ++tap)
-        result = join<kMax>(result, part.load(joined + i + tap * x_.dilation * channels_));
-      part.store(result, pooled + i);
-    });
+    const bool is_wide = x_.size > kWidestPlainWindow;
+    float* pooled = x_.stride == 1 ? out : is_wide ? spare() : joined;
+    is_wide ? join_by_doubling(joined, pooled) : join_taps(joined, pooled);
     const int64_t pixel = channels_ * int64_t{sizeof(float)};
     if (x_.stride > 1)
-      copy_runs({memory_.as<std::byte>(), x_.stride * pixel}, count_, pixel,
+      copy_runs({reinterpret_cast<std::byte*>(pooled), x_.stride * pixel}, count_, pixel,
                 {reinterpret_cast<std::byte*>(out), pixel});
     for_vectors(kMax ? 0 : count_ * channels_, [&](int64_t i, auto part) HWY_ATTR {
       part.store(part.load(out + i) / (part.load(divisors() + i) * splat(counted_rows)), out + i);
@@ -142,7 +133,39 @@ class LinePooler {
   }
 
  private:
+  static constexpr int64_t kWidestPlainWindow = 8;
+
   float* divisors() const { return memory_.as<float>() + width_ * channels_; }
+  float* spare() const { return divisors() + count_ * channels_; }
+
+  void join_taps(const float* joined, float* pooled) const {
+    const int64_t step = x_.dilation * channels_;
+    for_vectors(places_ * channels_, [=, size = x_.size](int64_t i, auto part) HWY_ATTR {
+      Floats result = part.load(joined + i);
+      for (int64_t tap = 1; tap < size; ++tap)
+        result = join<kMax>(result, part.load(joined + i + tap * step));
+      part.store(result, pooled + i);
+    });
+  }
+
+  /// Each pass leaves at every place of `joined` a window of twice as many taps. The bits of the size say
+  /// which of those make up the whole.
+  void join_by_doubling(float* joined, float* pooled) const {
+    const auto join_lines = [&](const float* a, const float* b, int64_t places, float* to) HWY_ATTR {
+      for_vectors(places * channels_, [=](int64_t i, auto part) HWY_ATTR {
+        part.store(join<kMax>(part.load(a + i), part.load(b + i)), to + i);
+      });
+    };
+    const int64_t step = x_.dilation * channels_;
+    for (int64_t taps = 1, done = 0; done < x_.size; taps *= 2) {
+      poll_cancellation();
+      if (taps > 1) join_lines(joined, joined + taps / 2 * step, width_ - (taps - 1) * x_.dilation, joined);
+      if ((x_.size & taps) == 0) continue;
+      if (done == 0) std::copy_n(joined, places_ * channels_, pooled);
+      if (done > 0) join_lines(pooled, joined + done * step, places_, pooled);
+      done += taps;
+    }
+  }
 
   int64_t channels_;
   const WindowAxis& x_;
@@ -158,8 +181,10 @@ template <bool kMax>
 void pool_lines_of(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
                    Interval lines, Interval outputs) {
   const LinePooler<kMax> pooler(kind, channels, geometry.x, outputs);
-  const Scratch table(geometry.z.size * geometry.y.size * sizeof(float*));
+  const Scratch table(most_rows(geometry) * sizeof(float*));
+  WorkMeter meter;
   for (int64_t index = lines.begin; index < lines.end; ++index) {
+    meter.add(most_rows(geometry) * outputs.size());
     const Line line = geometry.line(index);
     const float** last = table.as<const float*>();
     geometry.for_each_input_row(line,
@@ -182,8 +207,7 @@ void pool_lines(Pooling kind, const float* images, int64_t channels, const Geome
 void pool_pixels(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
                  Interval pixels) {
   const WindowAxis& x = geometry.x;
-  const Scratch table(std::min(geometry.z.size, geometry.z.input) *
-                      std::min(geometry.y.size, geometry.y.input) * sizeof(float*));
+  const Scratch table(most_rows(geometry) * sizeof(float*));
   for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
     const Line line = geometry.line(pixel / x.output);
     const float** last = table.as<const float*>();
@@ -213,14 +237,17 @@ void pool_windows(Pooling kind, const float* images, int64_t channels, const Geo
   constexpr int64_t kCellsPerTask = 1 << 15;
   if (channels == 0 || geometry.pixels() == 0) return;
   const WindowAxis& x = geometry.x;
-  // Longer sums are taken in halves.
-  constexpr int64_t kWidestWindow = 64;
+  constexpr int64_t kLongestPad = 64;
   constexpr int64_t kFewChannels = 16;
-  const bool is_small =
-      std::max({geometry.z.size * geometry.y.size, x.size * x.dilation, x.stride}) <= kWidestWindow;
-  if (is_small && (x.stride == 1 || channels * x.stride <= 2 * kFewChannels)) {
+  // Lines hold their padding, and are joined at every place.
+  const bool fits_lines = x.size * x.dilation <= 2 * x.input + kLongestPad &&
+                          (kind == Pooling::Max || most_rows(geometry) <= kMostTerms);
+  const bool wastes_little = x.stride == 1 || channels * x.stride <= 2 * kFewChannels ||
+                             (x.stride <= x.size && (channels <= 2 || kFewChannels * x.stride <= x.size));
+  if (fits_lines && wastes_little) {
     constexpr int64_t kFloatsInCache = 4096;
-    const int64_t piece = std::max(kFloatsInCache / (channels * x.stride), 4 * x.size);
+    const int64_t piece =
+        std::max(kFloatsInCache / (channels * x.stride), 4 * x.size * x.dilation / x.stride + 1);
     const int64_t pieces = ceil_div(x.output, piece);
     const int64_t lines = geometry.lines();
     const int64_t grain = kCellsPerTask / (std::min(piece, x.output) * channels * x.stride) + 1;

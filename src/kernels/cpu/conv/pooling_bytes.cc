@@ -38,8 +38,7 @@ void pool_largest_bytes(const uint8_t* images, bool is_signed, int64_t channels,
   const uint8_t flip = is_signed ? 0x80 : 0;
   const int64_t grain = kCellsPerTask / channels / x.output / geometry.z.size / geometry.y.size / x.size + 1;
   pool.for_ranges(geometry.lines(), grain, [&](int64_t begin, int64_t end) {
-    const Scratch table(std::min(geometry.z.size, geometry.z.input) *
-                        std::min(geometry.y.size, geometry.y.input) * sizeof(uint8_t*));
+    const Scratch table(most_rows(geometry) * sizeof(uint8_t*));
     WorkMeter meter;
     for (int64_t line = begin; line < end; ++line) {
       const uint8_t** last = table.as<const uint8_t*>();

@@ -2,22 +2,11 @@
 
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "kernels/cpu/conv/sources.h"
 #include "kernels/cpu/product/product.h"
 
 namespace unbent::kernels {
 namespace {
-
-/// Calls visit(input index, tap) for each pair that adds to this output index.
-template <class Visit>
-void for_each_source(const WindowAxis& axis, int64_t index, Visit visit) {
-  const int64_t reach = (axis.size - 1) * axis.dilation;
-  const int64_t padded = index + axis.pad_before;
-  for (int64_t input = padded > reach ? ceil_div(padded - reach, axis.stride) : 0;
-       input < axis.input && input * axis.stride <= padded; ++input) {
-    const int64_t distance = padded - input * axis.stride;
-    if (distance % axis.dilation == 0) visit(input, distance / axis.dilation);
-  }
-}
 
 /// The inputs that may add to these outputs.
 Interval sources_of(const WindowAxis& axis, Interval outputs) {
@@ -87,7 +76,6 @@ struct Band {
 
   void gather(Interval pixels, const Epilogue& epilogue) const {
     constexpr int64_t kFloatsInCache = 4096;
-    const WindowAxis& y = geometry.y;
     const WindowAxis& x = geometry.x;
     const int64_t longest = std::min({ceil_div(kFloatsInCache, channels), x.output, pixels.size()});
     const Scratch scratch(2 * longest * channels * sizeof(float));
@@ -100,12 +88,9 @@ struct Band {
       const int64_t first = pixel % x.output;
       count = std::min({longest, x.output - first, pixels.end - pixel});
       std::fill_n(sums.data, count * channels, 0.0F);
-      for_each_source(geometry.z, line.z, [&](int64_t slice, int64_t i) {
-        for_each_source(y, line.y, [&](int64_t row, int64_t j) {
-          meter.add(x.size);
-          add_input_row((slice * y.input + row) * x.input, (i * y.size + j) * x.size, {first, first + count},
-                        sums.data);
-        });
+      for_each_source_row(geometry, line, [&](int64_t tap, int64_t input) {
+        meter.add(x.size);
+        add_input_row(input, tap, {first, first + count}, sums.data);
       });
       if (epilogue.bias != nullptr) add_rows({biases.data, channels}, nullptr, count, channels, sums);
       finish_rows(epilogue.from(pixel, 0), sums, count, channels);

@@ -125,6 +125,11 @@ void gather_elements(const Strided& data, const Strided& indices, int axis, void
       // An index that is broadcast names a whole row.
       if (index_step == 0 && step == 1) {
         std::memcpy(to, data.as() + offset_of(first) * element_size, run * element_size);
+      } else if (index_step == 1 && step == 0 && stride == 1) {
+        const auto along_row = [=](int64_t i) { return checked_index(index[i], size); };
+        with_element_size(element_size, [&]<class T>(T) {
+          read_elements<T>(data.as() + base[0] * element_size, first, first + run, along_row, to);
+        });
       } else {
         with_element_size(element_size, [&]<class T>(T) {
           read_elements<T>(data.as(), first, first + run, offset_of, to);

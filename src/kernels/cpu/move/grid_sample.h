@@ -14,6 +14,9 @@ struct GridMode {
   bool align_corners;
 };
 
+/// Throws Error for an image too large to sample.
+void expect_few_enough_pixels(int64_t pixels);
+
 /// As ops::GridSample, for dense float32 arrays of up to three spatial axes. Throws Error for an image of
 /// 2^30 pixels or more.
 void grid_sample(const GridMode& mode, const Strided& x, const Strided& grid, float* out, ThreadPool& pool);

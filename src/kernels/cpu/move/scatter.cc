@@ -43,27 +43,96 @@ Update pick_update(const Strided& data, Combine combine) {
   });
 }
 
+/// A loop over the updates: its strides in the data, the indices and the dense updates.
+using Loop = Nest<3>::Axis;
+
+/// Some updates, as two loops. The first steps along the axis, and its stride in the data is that of an
+/// index.
+struct Slab {
+  std::byte* data;
+  const int64_t* indices;
+  const std::byte* updates;
+  Loop along;
+  Loop across;
+  int64_t axis_size;
+};
+
+template <Combine kCombine, class T>
+void update_slab(const Slab slab) {
+  const auto update = [=](int64_t i, int64_t j) {
+    const int64_t index = slab.indices[i * slab.along.strides[1] + j * slab.across.strides[1]];
+    const int64_t place =
+        checked_index(index, slab.axis_size) * slab.along.strides[0] + j * slab.across.strides[0];
+    const std::byte* from = slab.updates + (i * slab.along.strides[2] + j) * int64_t{sizeof(T)};
+    T* to = reinterpret_cast<T*>(slab.data) + place;
+    if constexpr (kCombine == Combine::Replace) {
+      std::memcpy(to, from, sizeof(T));
+    } else {
+      *to = combine<kCombine>(*to, *reinterpret_cast<const T*>(from));
+    }
+  };
+  if (slab.across.size == 1) return for_each_polled(0, slab.along.size, [=](int64_t i) { update(i, 0); });
+  WorkMeter meter;
+  for (int64_t i = 0; i < slab.along.size; ++i) {
+    meter.add(slab.across.size);
+    for (int64_t j = 0; j < slab.across.size; ++j) update(i, j);
+  }
+}
+
+auto pick_slab_update(const Strided& data, Combine combine) {
+  if (combine == Combine::Replace)
+    return with_element_size(data.element_size(),
+                             []<class T>(T) { return &update_slab<Combine::Replace, T>; });
+  return with_native_type(data.dtype, [&]<class T>(T) {
+    return with_combine(combine, []<Combine kCombine>() { return &update_slab<kCombine, T>; });
+  });
+}
+
+/// For indices that are broadcast across the slab, each of which names a whole row.
+void update_rows(const Slab& slab, Update update, int64_t element_size) {
+  WorkMeter meter;
+  for (int64_t i = 0; i < slab.along.size; ++i) {
+    meter.add(slab.across.size);
+    const int64_t position = checked_index(slab.indices[i * slab.along.strides[1]], slab.axis_size);
+    update(slab.updates + i * slab.along.strides[2] * element_size,
+           slab.data + position * slab.along.strides[0] * element_size, slab.across.strides[0],
+           slab.across.size);
+  }
+}
+
 }  // namespace
 
 void scatter_elements(const Strided& data, const Strided& indices, const Strided& updates, int axis,
-                      Combine combine) {
-  const Densified dense(updates, ThreadPool::serial());
-  const Update update = pick_update(data, combine);
+                      Combine combine, ThreadPool& pool) {
+  constexpr int64_t kUpdatesPerTask = 1 << 13;
+  constexpr int64_t kLineBytes = 64;
+  if (indices.count() == 0) return;
+  const Densified dense(updates, pool);
+  const DenseStrides strides(updates.shape);
   const int64_t size = data.element_size();
-  Nest<2> nest;
-  for (int i = 0; i < indices.rank(); ++i)
-    nest.push(indices.shape[i], {i == axis ? 0 : data.strides[i], indices.strides[i]});
-  if (nest.count() == 0) return;
-  // An index that is broadcast names a whole row.
-  const bool by_rows = nest.rank() > 0 && nest[nest.rank() - 1].strides[1] == 0;
-  const auto row = by_rows ? nest.pop() : Nest<2>::Axis{1, {}};
-  const std::byte* from = dense.as();
-  WorkMeter meter;
-  nest.visit(0, nest.count(), [&](auto base) {
-    meter.add(row.size);
-    const int64_t position = checked_index(indices.as<int64_t>()[base[1]], data.shape[axis]);
-    update(from, data.as() + (base[0] + position * data.strides[axis]) * size, row.strides[0], row.size);
-    from += row.size * size;
+  // Only updates that differ along the axis alone can meet, so the other axes may be taken in any order.
+  Nest<3> others;
+  for (int i = 0; i < indices.rank(); ++i) {
+    if (i != axis) others.push(indices.shape[i], {data.strides[i], indices.strides[i], strides[i]});
+  }
+  const int64_t count = others.count();
+  const Loop along{indices.shape[axis], {data.strides[axis], indices.strides[axis], strides[axis]}};
+  const Loop across = strides[axis] > 1 || along.size == 1 ? others.pop() : Loop{1, {}};
+  const Update by_rows = across.size > 1 && across.strides[1] == 0 ? pick_update(data, combine) : nullptr;
+  const auto by_elements = pick_slab_update(data, combine);
+  // Threads should seldom write to one cache line.
+  const int64_t grain =
+      std::max(ceil_div(kUpdatesPerTask, along.size), std::min(across.size, 4 * kLineBytes / size));
+  pool.for_ranges(count, grain, [&](int64_t begin, int64_t end) {
+    others.visit_runs(begin, end, across.size, [&](auto base, int64_t first, int64_t run) {
+      const Slab slab{data.as() + (base[0] + first * across.strides[0]) * size,
+                      indices.as<int64_t>() + base[1] + first * across.strides[1],
+                      dense.as() + (base[2] + first) * size,
+                      along,
+                      {run, across.strides},
+                      data.shape[axis]};
+      by_rows != nullptr ? update_rows(slab, by_rows, size) : by_elements(slab);
+    });
   });
 }
 

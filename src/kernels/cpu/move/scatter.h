@@ -12,7 +12,7 @@ namespace unbent::kernels {
 
 /// data[i..., indices[i..., j, k...], k...] takes updates[i..., j, k...].
 void scatter_elements(const Strided& data, const Strided& indices, const Strided& updates, int axis,
-                      Combine combine);
+                      Combine combine, ThreadPool& pool);
 
 /// data[indices[j..., :], k...] takes updates[j..., k...].
 void scatter_nd(const Strided& data, const Strided& indices, const Strided& updates, Combine combine,

@@ -1,8 +1,11 @@
 #include "kernels/cpu/move/tile.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <utility>
 
+#include "kernels/cpu/move/interleave.h"
 #include "kernels/cpu/strided.h"
 
 namespace unbent::kernels {
@@ -76,35 +79,62 @@ void fill_rows(const std::byte* from, Strides in, std::byte* to, Strides out, in
   }
 }
 
-void transpose_quads(const std::byte* from, int64_t from_bytes, std::byte* to, int64_t to_bytes) {
-  const auto a = read<Quad>(from);
-  const auto b = read<Quad>(from + from_bytes);
-  const auto c = read<Quad>(from + 2 * from_bytes);
-  const auto d = read<Quad>(from + 3 * from_bytes);
-  const Quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-  const Quad ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-  const Quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
-  const Quad cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-  write(__builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5), to);
-  write(__builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7), to + to_bytes);
-  write(__builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5), to + 2 * to_bytes);
-  write(__builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7), to + 3 * to_bytes);
+/// The elements of the lower halves of two chunks in turn, or else of the upper halves.
+template <bool kUpper, class Chunk, size_t... kPlaces>
+Chunk zip(Chunk a, Chunk b, std::index_sequence<kPlaces...> /*places*/) {
+  constexpr size_t kCount = sizeof...(kPlaces);
+  return __builtin_shufflevector(a, b, (kPlaces / 2 + kPlaces % 2 * kCount + (kUpper ? kCount / 2 : 0))...);
 }
 
-/// For four-byte elements whose source has a unit stride between rows, and target between columns.
+/// Of a square whose rows are chunks.
+template <class T>
+[[gnu::always_inline]] inline void transpose_square(const std::byte* from, int64_t from_bytes, std::byte* to,
+                                                    int64_t to_bytes) {
+  using Chunk [[gnu::vector_size(kChunk)]] = T;
+  constexpr int kSide = kChunk / kSize<T>;
+  constexpr int kRounds = std::countr_zero(unsigned{kSide});
+  Chunk rows[kSide];
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) rows[i] = read<Chunk>(from + i * from_bytes);
+  // Each round moves one bit of an element's row to its column, and one the other way.
+#pragma GCC unroll 4
+  for (int round = 0; round < kRounds; ++round) {
+    Chunk zipped[kSide];
+#pragma GCC unroll 8
+    for (int i = 0; i < kSide / 2; ++i) {
+      zipped[2 * i] = zip<false>(rows[i], rows[i + kSide / 2], std::make_index_sequence<kSide>());
+      zipped[2 * i + 1] = zip<true>(rows[i], rows[i + kSide / 2], std::make_index_sequence<kSide>());
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) rows[i] = zipped[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) write(rows[i], to + i * to_bytes);
+}
+
+bool is_few_planes(int64_t count) { return count >= Planes::kFewest && count <= Planes::kMost; }
+
+/// For a source that has a unit stride between rows, and a target that has one between columns.
+template <class T>
 void transpose(const std::byte* from, Strides in, std::byte* to, Strides out, int64_t rows, int64_t columns) {
-  if (columns < 4) return copy_elements<uint32_t>(from, {in.column, 1}, to, {1, out.row}, columns, rows);
-  if (rows < 4) return copy_elements<uint32_t>(from, in, to, out, rows, columns);
-  // A strip is a cache line wide. The last quad each way overlaps its neighbour.
-  constexpr int64_t kStrip = 16;
+  constexpr int64_t kSide = kChunk / kSize<T>;
+  if (is_few_planes(columns) && out.row == columns && rows >= kChunk)
+    return interleave({kSize<T>, columns, in.column}, from, rows, to);
+  if (is_few_planes(rows) && in.column == rows && columns >= kChunk)
+    return deinterleave({kSize<T>, rows, out.row}, from, columns, to);
+  if (columns < kSide && columns < rows)
+    return copy_elements<T>(from, {in.column, 1}, to, {1, out.row}, columns, rows);
+  if (rows < kSide || columns < kSide) return copy_elements<T>(from, in, to, out, rows, columns);
+  // A strip is a cache line wide. The last square each way overlaps its neighbour.
+  constexpr int64_t kStrip = 4 * kSide;
   for (int64_t strip = 0; strip < columns; strip += kStrip) {
     const int64_t end = std::min(strip + kStrip, columns);
-    for (int64_t row = 0; row < rows; row += 4) {
-      const int64_t r = std::min(row, rows - 4);
-      for (int64_t column = strip; column < end; column += 4) {
-        const int64_t c = std::min(column, columns - 4);
-        transpose_quads(from + (r + c * in.column) * 4, in.column * 4, to + (r * out.row + c) * 4,
-                        out.row * 4);
+    for (int64_t row = 0; row < rows; row += kSide) {
+      const int64_t r = std::min(row, rows - kSide);
+      for (int64_t column = strip; column < end; column += kSide) {
+        const int64_t c = std::min(column, columns - kSide);
+        transpose_square<T>(from + (r + c * in.column) * kSize<T>, in.column * kSize<T>,
+                            to + (r * out.row + c) * kSize<T>, out.row * kSize<T>);
       }
     }
   }
@@ -117,7 +147,7 @@ TileCopy::TileCopy(int64_t element_size, Strides from, Strides to) : from_(from)
     if (to.column != 1) return &copy_elements<T>;
     if (from.column == 1) return &copy_rows<T>;
     if (from.column == 0) return &fill_rows<T>;
-    return from.row == 1 && sizeof(T) == 4 ? &transpose : &copy_elements<T>;
+    return from.row == 1 ? &transpose<T> : &copy_elements<T>;
   });
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/cpu/conv/convolution.h"
 #include "kernels/cpu/conv/depthwise.h"
+#include "kernels/cpu/conv/lines.h"
+#include "kernels/cpu/conv/patches.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
 #include "kernels/cpu/dense_support.h"
@@ -50,6 +52,33 @@ void for_each_tap(const Geometry& g, FunctionRef<void(int64_t, int64_t, int64_t)
 /// Of a sum of products of floats from -1 to 1: 5e-3 of its standard deviation.
 double half_tolerance(int64_t depth) { return 5e-3 * std::sqrt(static_cast<double>(depth)) / 3; }
 
+/// From [batch, pixels, channels] to [batch, channels, pixels].
+template <class T>
+std::vector<T> in_planes(const std::vector<T>& images, int64_t batch, int64_t channels) {
+  const int64_t pixels = std::ssize(images) / batch / channels;
+  std::vector<T> planes(images.size());
+  for (int64_t i = 0; i < std::ssize(images); ++i)
+    planes[(i / channels / pixels * channels + i % channels) * pixels + i / channels % pixels] = images[i];
+  return planes;
+}
+
+/// It takes any filter, though it suits few.
+void check_lines(Dice& dice, const Geometry& geometry, const Filter& filter, const float* scales,
+                 bool transposed, const std::vector<float>& images, const std::vector<double>& sums,
+                 ThreadPool& pool) {
+  const int64_t outputs = filter.groups * filter.outputs;
+  if (filter.inputs == 0 || filter.outputs == 0 || filter.inputs * filter.outputs > 100) return;
+  const LineConvolution convolution(filter, scales, transposed);
+  CheckedOutput out(dice, geometry.pixels(), outputs, dice.between(0, 1));
+  convolution.run(images.data(), geometry, out.epilogue, pool);
+  EXPECT_TRUE(out.matches(sums, 3e-5)) << "along lines";
+  CheckedOutput planes(dice, geometry.pixels(), outputs, 0);
+  planes.epilogue = {.out = planes.rows()};
+  convolution.run_on_planes(in_planes(images, geometry.batch, filter.groups * filter.inputs).data(), geometry,
+                            planes.epilogue, pool);
+  EXPECT_TRUE(planes.matches(in_planes(sums, geometry.batch, outputs), 3e-5)) << "in planes";
+}
+
 void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, ThreadPool& pool,
                        bool poisoned = false) {
   filter.taps = geometry.taps();
@@ -73,6 +102,7 @@ void check_convolution(Dice& dice, const Geometry& geometry, Filter filter, Thre
       sums[pixel * outputs + o] += sum * scales[o];
     }
   });
+  check_lines(dice, geometry, filter, scales.data(), false, images, sums, pool);
   for (const bool half : {false, true}) {
     const Convolution convolution(filter, scales.data(), {half, [] { return PlainColumns(std::in_place); }},
                                   pool);
@@ -233,6 +263,7 @@ void check_transposed(Dice& dice, const Geometry& forward, Filter filter, Thread
       }
     }
   });
+  check_lines(dice, geometry, filter, scales.data(), true, images, sums, pool);
   for (const bool half : {false, true}) {
     const TransposedConvolution convolution(filter, scales.data(),
                                             {half, [] { return PlainColumns(std::in_place); }}, pool);
@@ -279,6 +310,62 @@ TEST(TransposedConvolution, MatchesPlainLoopsInSeveralBands) {
                    ThreadPool::serial());
 }
 
+TEST(LineConvolution, MatchesPlainLoopsInSeveralPieces) {
+  for_each_seed(12, [](Dice& dice, ThreadPool& pool) {
+    const Geometry geometry{1,
+                            {},
+                            sliding(dice.between(2, 5), 2, dice.between(1, 2), dice.between(1, 4), 2, 2),
+                            sliding(dice.between(500, 3000), dice.between(1, 4), dice.between(1, 5),
+                                    dice.between(1, 40), dice.between(0, 50), 3)};
+    const Filter filter{nullptr, dice.between(1, 2), dice.between(1, 2), dice.between(1, 3)};
+    dice.one_in(2) ? check_transposed(dice, geometry, filter, pool)
+                   : check_convolution(dice, geometry, filter, pool, true);
+  });
+}
+
+TEST(Patches, AreJoinedAsByPlainLoops) {
+  for_each_seed(60, [](Dice& dice, ThreadPool& pool) {
+    const Geometry forward = any_geometry(dice);
+    Geometry geometry = forward;
+    for (WindowAxis* axis : {&geometry.z, &geometry.y, &geometry.x}) std::swap(axis->input, axis->output);
+    const std::vector<float> patches = dice.floats(forward.pixels() * forward.taps());
+    std::vector<double> sums(geometry.pixels());
+    for_each_tap(forward, [&](int64_t position, int64_t tap, int64_t pixel) {
+      sums[pixel] += patches[position * forward.taps() + tap];
+    });
+    CheckedOutput out(dice, geometry.pixels(), 1, 0);
+    out.epilogue = {};
+    join_patches(in_planes(patches, forward.batch, forward.taps()).data(), geometry, out.rows().data, pool);
+    EXPECT_TRUE(out.matches(sums, 1e-5));
+  });
+}
+
+TEST(Pooling, FindsTheFirstLargest) {
+  for_each_seed(60, [](Dice& dice, ThreadPool& pool) {
+    const Geometry geometry = any_geometry(dice);
+    const int64_t channels = dice.between(1, 4);
+    std::vector<double> images(input_pixels(geometry) * channels);
+    for (double& value : images)
+      value = dice.one_in(30) ? NAN : dice.one_in(3) ? -HUGE_VAL : static_cast<double>(dice.between(0, 3));
+    std::vector<double> largest(geometry.pixels() * channels, -HUGE_VAL);
+    std::vector<int64_t> places(largest.size(), -1);
+    for_each_tap(geometry, [&](int64_t pixel, int64_t /*tap*/, int64_t input) {
+      for (int64_t c = 0, i = pixel * channels; c < channels; ++c, ++i) {
+        const double value = images[input * channels + c];
+        if (places[i] >= 0 && (std::isnan(largest[i]) || value <= largest[i])) continue;
+        largest[i] = value;
+        places[i] = input % (input_pixels(geometry) / geometry.batch);
+      }
+    });
+    std::vector<double> found(largest.size());
+    std::vector<int64_t> found_places(largest.size());
+    find_largest(images.data(), channels, geometry, found.data(), found_places.data(), pool);
+    EXPECT_EQ(found_places, places);
+    EXPECT_TRUE(std::ranges::equal(
+        found, largest, [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }));
+  });
+}
+
 TEST(Pooling, OfBytesMatchesPlainLoops) {
   for_each_seed(30, [](Dice& dice, ThreadPool& pool) {
     const Geometry geometry = any_geometry(dice);
@@ -299,8 +386,9 @@ TEST(Pooling, OfBytesMatchesPlainLoops) {
 }
 
 TEST(Pooling, MatchesPlainLoops) {
-  for_each_seed(90, [](Dice& dice, ThreadPool& pool) {
-    const Geometry geometry = any_geometry(dice);
+  for_each_seed(130, [](Dice& dice, ThreadPool& pool) {
+    const Geometry geometry =
+        dice.one_in(3) ? Geometry{1, {}, any_axis(dice, 2, 2), any_axis(dice, 150, 70)} : any_geometry(dice);
     const auto kind = static_cast<Pooling>(dice.between(0, 2));
     const int64_t channels = dice.between(1, dice.one_in(2) ? 70 : 5);
     std::vector<float> images = dice.floats(input_pixels(geometry) * channels);

@@ -162,7 +162,7 @@ TEST(Elements, AreGatheredAndScatteredInOrder) {
     const Tensor updates = random.values(data.dtype(), counts);
     const Tensor found = data.clone();
     const Tensor expected = data.clone();
-    scatter_elements(borrow(found), borrow(indices), borrow(updates), axis, combine);
+    scatter_elements(borrow(found), borrow(indices), borrow(updates), axis, combine, pool());
     for_each_index(counts,
                    [&](Extents i) { apply_update(combine, expected, target(joined({i})), at(updates, i)); });
     ASSERT_TRUE(holds(found, [&](const Shape& i) { return at(expected, i); }));

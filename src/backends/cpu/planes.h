@@ -1,0 +1,20 @@
+#pragma once
+
+#include "backends/cpu/lowering.h"
+#include "kernels/cpu/move/copy.h"
+
+// Windows slide over channels-last images. One that stands alone in a channels-first graph can save both its
+// transposes, if its kernel can work on planes.
+
+namespace unbent::cpu {
+
+/// Whether the node's first input comes from a channels-first tensor, and its first output goes only to one.
+bool stands_between_transposes(const Node& node);
+
+/// Has the first input come as it lies, and the first output lie channels-first.
+void keep_in_planes(const Node& node, Lowered& lowered);
+
+/// The call's first input as a dense channels-first array.
+kernels::Densified planes_of(Call& call);
+
+}  // namespace unbent::cpu

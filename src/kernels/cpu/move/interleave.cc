@@ -1,0 +1,117 @@
+#include "kernels/cpu/move/interleave.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/move/interleave.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace unbent::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <int kPlanes, class T>
+HWY_INLINE void join_vectors(const T* from, int64_t stride, T* to) {
+  const hn::ScalableTag<T> tag;
+  const auto a = hn::LoadU(tag, from);
+  const auto b = hn::LoadU(tag, from + stride);
+  if constexpr (kPlanes == 2) {
+    hn::StoreInterleaved2(a, b, tag, to);
+  } else if constexpr (kPlanes == 3) {
+    hn::StoreInterleaved3(a, b, hn::LoadU(tag, from + 2 * stride), tag, to);
+  } else {
+    hn::StoreInterleaved4(a, b, hn::LoadU(tag, from + 2 * stride), hn::LoadU(tag, from + 3 * stride), tag,
+                          to);
+  }
+}
+
+template <int kPlanes, class T>
+HWY_INLINE void split_vectors(const T* from, T* to, int64_t stride) {
+  const hn::ScalableTag<T> tag;
+  hn::Vec<decltype(tag)> v[kPlanes];
+  if constexpr (kPlanes == 2) {
+    hn::LoadInterleaved2(tag, from, v[0], v[1]);
+  } else if constexpr (kPlanes == 3) {
+    hn::LoadInterleaved3(tag, from, v[0], v[1], v[2]);
+  } else {
+    hn::LoadInterleaved4(tag, from, v[0], v[1], v[2], v[3]);
+  }
+  HWY_UNROLL(4)
+  for (int plane = 0; plane < kPlanes; ++plane) hn::StoreU(v[plane], tag, to + plane * stride);
+}
+
+template <bool kJoins, int kPlanes, class T>
+HWY_FLATTEN void turn_planes(const std::byte* from, std::byte* to, int64_t stride, int64_t count) {
+  constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+  // A file's tensors may lie at any address.
+  const bool is_aligned =
+      (reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to)) % sizeof(T) == 0;
+  if (count < kLanes || !is_aligned) {
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t plane = 0; plane < kPlanes; ++plane) {
+        const int64_t in_pixels = (i * kPlanes + plane) * int64_t{sizeof(T)};
+        const int64_t in_planes = (plane * stride + i) * int64_t{sizeof(T)};
+        std::memcpy(to + (kJoins ? in_pixels : in_planes), from + (kJoins ? in_planes : in_pixels),
+                    sizeof(T));
+      }
+    }
+    return;
+  }
+  const T* source = reinterpret_cast<const T*>(from);
+  T* target = reinterpret_cast<T*>(to);
+  // The last vector overlaps the one before it.
+  for (int64_t next = 0; next < count; next += kLanes) {
+    const int64_t i = std::min(next, count - kLanes);
+    kJoins ? join_vectors<kPlanes>(source + i, stride, target + i * kPlanes)
+           : split_vectors<kPlanes>(source + i * kPlanes, target + i, stride);
+  }
+}
+
+template <bool kJoins, class T>
+auto turner_for(int64_t planes) {
+  return planes == 2   ? turn_planes<kJoins, 2, T>
+         : planes == 3 ? turn_planes<kJoins, 3, T>
+                       : turn_planes<kJoins, 4, T>;
+}
+
+template <bool kJoins>
+void turn(const Planes& planes, const std::byte* from, int64_t count, std::byte* to) {
+  const auto turner = planes.element_size == 1   ? turner_for<kJoins, uint8_t>(planes.number)
+                      : planes.element_size == 2 ? turner_for<kJoins, uint16_t>(planes.number)
+                      : planes.element_size == 4 ? turner_for<kJoins, uint32_t>(planes.number)
+                                                 : turner_for<kJoins, uint64_t>(planes.number);
+  turner(from, to, planes.stride, count);
+}
+
+}  // namespace
+
+void interleave(const Planes& planes, const std::byte* from, int64_t count, std::byte* pixels) {
+  turn<true>(planes, from, count, pixels);
+}
+
+void deinterleave(const Planes& planes, const std::byte* pixels, int64_t count, std::byte* to) {
+  turn<false>(planes, pixels, count, to);
+}
+
+}  // namespace unbent::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace unbent::kernels {
+
+void interleave(const Planes& planes, const std::byte* from, int64_t count, std::byte* pixels) {
+  UNBENT_DISPATCH(interleave)(planes, from, count, pixels);
+}
+
+void deinterleave(const Planes& planes, const std::byte* pixels, int64_t count, std::byte* to) {
+  UNBENT_DISPATCH(deinterleave)(planes, pixels, count, to);
+}
+
+}  // namespace unbent::kernels
+#endif
