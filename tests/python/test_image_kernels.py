@@ -98,12 +98,20 @@ def test_convolutions_of_few_channels(op, channels, groups, stride):
     check(op, *operands, group=groups, strides=[stride] * 2, pads=[1, 2, 0, 1])
 
 
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(18, 20, 1), (8, 34, 2), (20, 20, 20)])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 4, 2, 0], [3, 0, 0, 0]])
+def test_a_transposed_convolution_of_stride_one(inputs, outputs, groups, pads):
+    operands = floats(2, inputs, 6, 9), floats(inputs, outputs // groups, 3, 3), floats(outputs)
+    check("ConvTranspose", *operands, group=groups, dilations=[1, 2], pads=pads)
+
+
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize("channels", [1, 3, 20])
 @pytest.mark.parametrize(("size", "stride"), [(3, 2), (9, 1), (77, 1), (64, 3)])
 def test_pools_of_any_width(op, channels, size, stride):
     details = {"kernel_shape": [2, size], "strides": [1, stride], "pads": [1, 2, 0, 1], "ceil_mode": 1}
     check(op, floats(2, channels, 3, 150), **details)
+    check(op, floats(2, channels, 3, size + 2), **details)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int8])

@@ -9,6 +9,7 @@
 #include "kernels/cpu/conv/lines.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
+#include "ops/sliding.h"
 #include "passes/shortcuts.h"
 
 namespace unbent::cpu {
@@ -34,7 +35,6 @@ std::string_view name_of(ConvMethod method) {
 }
 
 constexpr size_t kMostAxes = 3;
-constexpr int64_t kFewChannels = 8;
 
 bool has_kernel(const Node& node, const ops::Window& window) {
   return node.inputs[0]->dtype() == DType::F32 && window.size.size() <= kMostAxes;
@@ -64,6 +64,43 @@ bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
        .dilation = window.dilations.back()});
 }
 
+/// Whether a transposed convolution is an ordinary one with its taps reversed, which needs no tensor of
+/// products.
+bool is_reversed_conv(const ops::FusedConv& op) {
+  const ops::Window& window = op.window;
+  for (size_t axis = 0; axis < window.size.size(); ++axis) {
+    const auto is_within_reach = [&](const Dim& pad) {
+      return pad.is_constant() && pad.value() >= 0 && pad.value() < ops::span_of(window, axis);
+    };
+    if (window.strides[axis] != 1 || !is_within_reach(window.pad_before[axis]) ||
+        !is_within_reach(window.pad_after[axis]))
+      return false;
+  }
+  return true;
+}
+
+/// The weights of that ordinary convolution.
+void reverse_weights(const kernels::Filter& filter, float* to) {
+  const int64_t taps = filter.taps;
+  for (int64_t output = 0; output < filter.groups * filter.outputs; ++output) {
+    for (int64_t i = 0; i < filter.inputs; ++i, to += taps) {
+      const int64_t input = output / filter.outputs * filter.inputs + i;
+      const float* from = filter.weights + (input * filter.outputs + output % filter.outputs) * taps;
+      std::reverse_copy(from, from + taps, to);
+    }
+  }
+}
+
+/// And its geometry.
+kernels::Geometry reversed(kernels::Geometry geometry) {
+  for (kernels::WindowAxis* axis : {&geometry.z, &geometry.y, &geometry.x}) {
+    const int64_t reach = (axis->size - 1) * axis->dilation;
+    axis->pad_before = reach - axis->pad_before;
+    axis->pad_after = reach - axis->pad_after;
+  }
+  return geometry;
+}
+
 /// `Packed` is Convolution, TransposedConvolution or LineConvolution; only the last can work `in_planes`.
 /// Weights that are not constant are packed at each call.
 template <class Packed>
@@ -84,8 +121,8 @@ class ConvKernel final : public Kernel {
     if (weights == nullptr) inputs.push_back({node.inputs[1], Layout::Dense});
     if (node.as<ops::FusedConv>() != nullptr) epilogue_ = LoweredEpilogue(op.epilogue, node, inputs);
     if (weights == nullptr) return;
-    const std::string recipe = fmt::format("convolution {} {} {} {} {}", kAlongLines, transposed_, groups_,
-                                           op.reaches_jump, epilogue_.recipe());
+    const std::string recipe = fmt::format("convolution {} {} {} {} {}", typeid(Packed).name(), transposed_,
+                                           groups_, op.reaches_jump, epilogue_.recipe());
     packed_ = with.weights.get(*weights, recipe, [&](const Tensor& aligned) {
       const Tensor dense = aligned.dense();
       return pack(LocalView(dense), with.pool, [&] { return passes::columns_as_written(node); });
@@ -109,6 +146,8 @@ class ConvKernel final : public Kernel {
  private:
   static constexpr bool kAlongLines = std::is_same_v<Packed, LineConvolution>;
 
+  bool is_reversed() const { return std::is_same_v<Packed, Convolution> && transposed_; }
+
   Packed pack(const View& weights, ThreadPool& pool,
               FunctionRef<kernels::PlainColumns()> plain_columns) const {
     kernels::Filter filter = filter_of(weights.dim(0), weights.dim(1), groups_, taps_, transposed_);
@@ -117,12 +156,18 @@ class ConvKernel final : public Kernel {
     if constexpr (kAlongLines) {
       return {filter, epilogue_.scales(), transposed_};
     } else {
+      std::optional<Scratch> turned;
+      if (is_reversed()) {
+        reverse_weights(filter, turned.emplace(weights.count() * sizeof(float)).as<float>());
+        filter.weights = turned->as<float>();
+      }
       return {filter, epilogue_.scales(), {half_, plain_columns}, pool};
     }
   }
 
   void convolve(const Packed& packed, Call& call) const {
-    const kernels::Geometry geometry = geometry_of(window_, call);
+    const kernels::Geometry geometry =
+        is_reversed() ? reversed(geometry_of(window_, call)) : geometry_of(window_, call);
     const auto* images = call.input(0).as<const float>();
     if constexpr (kAlongLines) {
       in_planes_
@@ -195,7 +240,7 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
     take(std::make_unique<ConvKernel<LineConvolution>>(node, op, with, lowered.inputs, in_planes),
          "line_conv");
     if (in_planes) keep_in_planes(node, lowered);
-  } else if (op.transposed) {
+  } else if (op.transposed && !is_reversed_conv(op)) {
     take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs),
          "transposed_conv");
   } else {
@@ -227,12 +272,17 @@ void pool_images(ops::PoolKind kind, const void* images, int64_t channels, const
                static_cast<const float*>(images), channels, geometry, static_cast<float*>(out), call.pool());
 }
 
-/// For a pool whose output is channels-first. It takes the planes for images of one channel, unless
-/// transposing them costs less than starting so many lines.
+/// Whether transposing an image costs more than starting the lines of all its planes.
+bool pools_faster_in_planes(int64_t width, int64_t channels) {
+  constexpr int64_t kLongLine = 48;
+  return width >= kLongLine || width / 4 >= channels;
+}
+
+/// For a pool whose output is channels-first. It takes the planes for images of one channel.
 void pool_planes(ops::PoolKind kind, kernels::Geometry geometry, Call& call) {
   const View& x = call.input(0);
   const View& out = call.output();
-  if (x.dim(-1) <= kFewChannels && geometry.x.input >= 4 * x.dim(-1)) {
+  if (pools_faster_in_planes(geometry.x.input, x.dim(-1))) {
     geometry.batch *= x.dim(-1);
     return pool_images(kind, planes_of(call).as(), 1, geometry, out.data, call);
   }
@@ -250,9 +300,9 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const bool is_max = op.kind == ops::PoolKind::Max || op.kind == ops::PoolKind::MaxWithIndex;
   const bool has_dtype = dtype == DType::F32 || (is_max && (is_byte || dtype == DType::F64));
   if (!has_dtype || op.window.size.size() > kMostAxes) return std::nullopt;
-  const Dim& channels = node.inputs[0]->dim(-1);
+  const std::optional<Shape> line = constants_of(std::span(node.inputs[0]->shape()).last(2));
   const bool in_planes = dtype == DType::F32 && node.outputs.size() == 1 && stands_between_transposes(node) &&
-                         (!channels.is_constant() || channels.value() <= kFewChannels);
+                         (!line || pools_faster_in_planes(line->front(), line->back()));
   const auto run = [kind = op.kind, in_planes,
                     window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
     const View& x = call.input(0);
