@@ -113,6 +113,7 @@ class ConvKernel final : public Kernel {
         taps_(count_of(op.window.size)),
         transposed_(op.transposed),
         in_planes_(in_planes),
+        has_constant_weights_(node.inputs[1]->constant() != nullptr),
         half_(with.options.precision == Precision::Fp16),
         is_3x3_(op.window.size.size() == 2 && slides_by_three(op.window, 0) && slides_by_three(op.window, 1)),
         tuner_(with.tuner) {
@@ -153,6 +154,7 @@ class ConvKernel final : public Kernel {
     kernels::Filter filter = filter_of(weights.dim(0), weights.dim(1), groups_, taps_, transposed_);
     filter.weights = weights.as<float>();
     filter.is_3x3 = is_3x3_;
+    filter.is_used_once = !has_constant_weights_;
     if constexpr (kAlongLines) {
       return {filter, epilogue_.scales(), transposed_};
     } else {
@@ -202,6 +204,7 @@ class ConvKernel final : public Kernel {
   int64_t taps_;
   bool transposed_;
   bool in_planes_;
+  bool has_constant_weights_;
   bool half_;
   bool is_3x3_;
   std::shared_ptr<Tuner> tuner_;
@@ -301,7 +304,7 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const bool has_dtype = dtype == DType::F32 || (is_max && (is_byte || dtype == DType::F64));
   if (!has_dtype || op.window.size.size() > kMostAxes) return std::nullopt;
   const std::optional<Shape> line = constants_of(std::span(node.inputs[0]->shape()).last(2));
-  const bool in_planes = dtype == DType::F32 && node.outputs.size() == 1 && stands_between_transposes(node) &&
+  const bool in_planes = !is_byte && node.outputs.size() == 1 && stands_between_transposes(node) &&
                          (!line || pools_faster_in_planes(line->front(), line->back()));
   const auto run = [kind = op.kind, in_planes,
                     window = LoweredWindow(node, op.window, with.sizes)](Call& call) {

@@ -64,6 +64,10 @@ Convolution::Convolution(const Filter& filter, const float* scales, const Shortc
         Float32Weights({filter_writer(filter, scales, 0), depth, filter.groups * filter.outputs}, pool);
     return;
   }
+  if (filter.is_used_once && depth > 0) {
+    pack_for_one_run(filter, scales, pool);
+    return;
+  }
   std::optional<PlainColumns> asked;
   const auto ask = [&]() -> const PlainColumns& {
     return asked ? *asked : asked.emplace(shortcuts.plain_columns());
@@ -80,6 +84,21 @@ Convolution::Convolution(const Filter& filter, const float* scales, const Shortc
     groups_.push_back(
         pack_floats({filter_writer(filter, scales, group * filter.outputs), depth, filter.outputs},
                     {half_, plain_columns}, pool, filter.taps > 1 ? RowKind::Patches : RowKind::Many));
+  }
+}
+
+void Convolution::pack_for_one_run(const Filter& filter, const float* scales, ThreadPool& pool) {
+  const int64_t depth = filter.inputs * filter.taps;
+  const int64_t width = Float32Weights::panel_width();
+  const int64_t padded = round_up(filter.outputs, width);
+  panels_ = allocate(checked_count(std::array{filter.groups, padded, depth}) * sizeof(float));
+  for (int64_t group = 0; group < filter.groups; ++group) {
+    float* panels = reinterpret_cast<float*>(panels_.get()) + group * padded * depth;
+    const auto write = filter_writer(filter, scales, group * filter.outputs);
+    groups_.push_back(std::make_unique<Float32Weights>(panels, depth, filter.outputs));
+    for_each_panel(*groups_.back(), width, pool, [&](int64_t first, int64_t count) {
+      write(first, count, {panels + first * depth, width});
+    });
   }
 }
 

@@ -16,6 +16,8 @@ struct Filter {
   int64_t taps = 1;
   /// Whether its windows are 3x3 and will move by one pixel. It bears only on speed.
   bool is_3x3 = false;
+  /// Whether it is packed for a single run, which would not repay the clearing of a huge page.
+  bool is_used_once = false;
 };
 
 enum class ConvMethod : uint8_t { Direct, Winograd2, Winograd4, FreshWinograd4 };
@@ -45,6 +47,7 @@ class Convolution {
  private:
   struct Transformed;
 
+  void pack_for_one_run(const Filter& filter, const float* scales, ThreadPool& pool);
   bool is_depthwise() const;
   bool offers(ConvMethod method, const Geometry& geometry) const;
   void run_direct(const float* images, const Geometry& geometry, const Epilogue& epilogue,
@@ -60,6 +63,8 @@ class Convolution {
   /// Rows are [taps, inputs]: of all groups if the convolution is depthwise, else of each.
   Float32Weights depthwise_;
   std::vector<std::unique_ptr<const PackedWeights>> groups_;
+  /// The panels of `groups_`, if the filter is used once.
+  std::shared_ptr<std::byte> panels_;
   /// Winograd's weights are several times larger, so they are made only once a geometry needs them.
   std::shared_ptr<Transformed> transformed_;
 };

@@ -83,10 +83,10 @@ void average_pixel(const Cells& cells, int64_t channels, float* out) {
   });
 }
 
-float counted_taps(Pooling kind, const WindowAxis& axis, int64_t index) {
-  const Interval padded = steps_within(index * axis.stride, axis.dilation, axis.size,
-                                       axis.pad_before + axis.input + axis.pad_after);
-  return static_cast<float>((kind == Pooling::AverageWithPads ? padded : axis.taps_inside(index)).size());
+HWY_INLINE float counted_taps(Pooling kind, const WindowAxis& axis, int64_t index) {
+  if (kind != Pooling::AverageWithPads) return static_cast<float>(axis.taps_inside(index).size());
+  const int64_t padded = axis.pad_before + axis.input + axis.pad_after;
+  return static_cast<float>(steps_within(index * axis.stride, axis.dilation, axis.size, padded).size());
 }
 
 /// Pools a line in two steps, along whole rows of floats: over its input rows, and then along x at every
@@ -95,6 +95,9 @@ float counted_taps(Pooling kind, const WindowAxis& axis, int64_t index) {
 template <bool kMax>
 class LinePooler {
  public:
+  /// The lines that it holds between the steps. A load stalls on stores that were only just made.
+  static constexpr int64_t kSlots = 2;
+
   LinePooler(Pooling kind, int64_t channels, const WindowAxis& x, Interval outputs)
       : channels_(channels),
         x_(x),
@@ -103,54 +106,77 @@ class LinePooler {
         places_((count_ - 1) * x.stride + 1),
         width_(places_ + (x.size - 1) * x.dilation),
         inside_(steps_within(start_, 1, width_, x.input)),
-        memory_((width_ + count_ + (x.stride > 1 ? places_ : 0)) * channels * sizeof(float)) {
+        slot_floats_(round_up(width_ * channels, kFloatLanes) + 2 * kFloatLanes),
+        memory_((kSlots * slot_floats_ + (count_ + places_) * channels) * sizeof(float)) {
     for (int64_t i = 0; i < count_ && !kMax; ++i)
       std::fill_n(divisors() + i * channels, channels, counted_taps(kind, x, outputs.begin + i));
+    for (int64_t slot = 0; slot < kSlots; ++slot) fill_padding(line(slot));
   }
 
-  void run(std::span<const float* const> rows, float counted_rows, float* out) const {
-    constexpr float kNeutral = kMax ? -kInfinity : 0;
-    auto* joined = memory_.as<float>();
-    std::fill_n(joined, inside_.begin * channels_, kNeutral);
-    std::fill(joined + inside_.end * channels_, joined + width_ * channels_, kNeutral);
+  HWY_INLINE void join_rows(std::span<const float* const> rows, int64_t slot) const {
     const int64_t first = (start_ + inside_.begin) * channels_;
-    float* inside = joined + inside_.begin * channels_;
-    for_vectors(inside_.size() * channels_, [=](int64_t i, auto part) HWY_ATTR {
-      Floats result = splat(kNeutral);
-      for (const float* row : rows) result = join<kMax>(result, part.load(row + first + i));
+    float* inside = line(slot) + inside_.begin * channels_;
+    if (rows.empty()) std::fill_n(inside, inside_.size() * channels_, kNeutral);
+    for_vectors(rows.empty() ? 0 : inside_.size() * channels_, [=](int64_t i, auto part) HWY_ATTR {
+      Floats result = part.load(rows[0] + first + i);
+      for (const float* row : rows.subspan(1)) result = join<kMax>(result, part.load(row + first + i));
       part.store(result, inside + i);
     });
+  }
+
+  HWY_INLINE void join_columns(int64_t slot, float counted_rows, float* out) const {
+    float* joined = line(slot);
+    const auto finish = [&](auto produce) HWY_ATTR {
+      for_vectors(count_ * channels_, [=, divisors = divisors()](int64_t i, auto part) HWY_ATTR {
+        const Floats result = produce(i, part);
+        part.store(kMax ? result : result / (part.load(divisors + i) * splat(counted_rows)), out + i);
+      });
+    };
+    const auto window = [=, size = x_.size, step = x_.dilation * channels_](int64_t i) HWY_ATTR {
+      Floats result = load_floats(joined + i);
+      for (int64_t tap = 1; tap < size; ++tap)
+        result = join<kMax>(result, load_floats(joined + i + tap * step));
+      return result;
+    };
     const bool is_wide = x_.size > kWidestPlainWindow;
-    float* pooled = x_.stride == 1 ? out : is_wide ? spare() : joined;
-    is_wide ? join_by_doubling(joined, pooled) : join_taps(joined, pooled);
+    if (!is_wide && x_.stride == 1)
+      return finish([=](int64_t i, auto /*part*/) HWY_ATTR { return window(i); });
+#if HWY_TARGET != HWY_SCALAR
+    if (!is_wide && x_.stride == 2 && channels_ == 1) {
+      return finish([=](int64_t i, auto /*part*/) HWY_ATTR {
+        return hn::ConcatEven(FloatTag(), window(2 * i + kFloatLanes), window(2 * i));
+      });
+    }
+#endif
+    float* pooled = x_.stride == 1 ? out : divisors() + count_ * channels_;
+    if (is_wide) {
+      join_by_doubling(joined, pooled);
+    } else {
+      for_vectors(places_ * channels_,
+                  [=](int64_t i, auto part) HWY_ATTR { part.store(window(i), pooled + i); });
+    }
     const int64_t pixel = channels_ * int64_t{sizeof(float)};
     if (x_.stride > 1)
       copy_runs({reinterpret_cast<std::byte*>(pooled), x_.stride * pixel}, count_, pixel,
                 {reinterpret_cast<std::byte*>(out), pixel});
-    for_vectors(kMax ? 0 : count_ * channels_, [&](int64_t i, auto part) HWY_ATTR {
-      part.store(part.load(out + i) / (part.load(divisors() + i) * splat(counted_rows)), out + i);
-    });
+    if (!kMax) finish([=](int64_t i, auto part) HWY_ATTR { return part.load(out + i); });
   }
 
  private:
   static constexpr int64_t kWidestPlainWindow = 8;
+  static constexpr float kNeutral = kMax ? -kInfinity : 0;
 
-  float* divisors() const { return memory_.as<float>() + width_ * channels_; }
-  float* spare() const { return divisors() + count_ * channels_; }
+  float* line(int64_t slot) const { return memory_.as<float>() + slot * slot_floats_; }
+  float* divisors() const { return line(kSlots); }
 
-  void join_taps(const float* joined, float* pooled) const {
-    const int64_t step = x_.dilation * channels_;
-    for_vectors(places_ * channels_, [=, size = x_.size](int64_t i, auto part) HWY_ATTR {
-      Floats result = part.load(joined + i);
-      for (int64_t tap = 1; tap < size; ++tap)
-        result = join<kMax>(result, part.load(joined + i + tap * step));
-      part.store(result, pooled + i);
-    });
+  void fill_padding(float* joined) const {
+    std::fill_n(joined, inside_.begin * channels_, kNeutral);
+    std::fill(joined + inside_.end * channels_, joined + slot_floats_, kNeutral);
   }
 
   /// Each pass leaves at every place of `joined` a window of twice as many taps. The bits of the size say
   /// which of those make up the whole.
-  void join_by_doubling(float* joined, float* pooled) const {
+  HWY_NOINLINE void join_by_doubling(float* joined, float* pooled) const {
     const auto join_lines = [&](const float* a, const float* b, int64_t places, float* to) HWY_ATTR {
       for_vectors(places * channels_, [=](int64_t i, auto part) HWY_ATTR {
         part.store(join<kMax>(part.load(a + i), part.load(b + i)), to + i);
@@ -165,6 +191,7 @@ class LinePooler {
       if (done > 0) join_lines(pooled, joined + done * step, places_, pooled);
       done += taps;
     }
+    fill_padding(joined);
   }
 
   int64_t channels_;
@@ -174,24 +201,35 @@ class LinePooler {
   int64_t places_;
   int64_t width_;
   Interval inside_;
+  /// With room to read whole vectors at its end.
+  int64_t slot_floats_;
   Scratch memory_;
 };
 
 template <bool kMax>
 void pool_lines_of(Pooling kind, const float* images, int64_t channels, const Geometry& geometry, float* out,
                    Interval lines, Interval outputs) {
+  constexpr int64_t kSlots = LinePooler<kMax>::kSlots;
   const LinePooler<kMax> pooler(kind, channels, geometry.x, outputs);
   const Scratch table(most_rows(geometry) * sizeof(float*));
+  float counted_rows[kSlots] = {};
   WorkMeter meter;
-  for (int64_t index = lines.begin; index < lines.end; ++index) {
-    meter.add(most_rows(geometry) * outputs.size());
-    const Line line = geometry.line(index);
-    const float** last = table.as<const float*>();
-    geometry.for_each_input_row(line,
-                                [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
-    pooler.run({table.as<const float*>(), last},
-               counted_taps(kind, geometry.z, line.z) * counted_taps(kind, geometry.y, line.y),
-               out + (index * geometry.x.output + outputs.begin) * channels);
+  Line line = geometry.line(lines.begin);
+  for (int64_t index = lines.begin; index <= lines.end; ++index) {
+    if (index < lines.end) {
+      const float** last = table.as<const float*>();
+      geometry.for_each_input_row(
+          line, [&](int64_t /*tap*/, int64_t first) { *last++ = images + first * channels; });
+      meter.add((1 + last - table.as<const float*>()) * outputs.size());
+      pooler.join_rows({table.as<const float*>(), last}, index % kSlots);
+      if (!kMax)
+        counted_rows[index % kSlots] =
+            counted_taps(kind, geometry.z, line.z) * counted_taps(kind, geometry.y, line.y);
+      if (++line.y == geometry.y.output) line = geometry.line(index + 1);
+    }
+    if (const int64_t done = index - 1; done >= lines.begin)
+      pooler.join_columns(done % kSlots, counted_rows[done % kSlots],
+                          out + (done * geometry.x.output + outputs.begin) * channels);
   }
 }
 

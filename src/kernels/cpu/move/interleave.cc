@@ -8,13 +8,12 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/move/interleave.cc"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "kernels/cpu/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <int kPlanes, class T>
 HWY_INLINE void join_vectors(const T* from, int64_t stride, T* to) {
@@ -99,6 +98,29 @@ void deinterleave(const Planes& planes, const std::byte* pixels, int64_t count, 
   turn<false>(planes, pixels, count, to);
 }
 
+HWY_FLATTEN bool transpose_words([[maybe_unused]] Rows from, [[maybe_unused]] int64_t rows,
+                                 [[maybe_unused]] int64_t columns, [[maybe_unused]] OutputRows to) {
+#if HWY_TARGET == HWY_SCALAR
+  return false;
+#else
+  if (rows < kFloatLanes || columns < 4) return false;
+  const LaneRows lanes(kFloatLanes, from.stride);
+  // The last block each way overlaps its neighbour.
+  for (int64_t row = 0; row < rows; row += kFloatLanes) {
+    const int64_t r = std::min(row, rows - kFloatLanes);
+    for (int64_t column = 0; column < columns; column += 4) {
+      const int64_t c = std::min(column, columns - 4);
+      Floats v[4];
+      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) v[i] =
+          load_blocks(FloatTag(), from.row(r) + c, lanes.offsets + i);
+      transpose_blocks(v);
+      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) store_floats(v[i], to.row(c + i) + r);
+    }
+  }
+  return true;
+#endif
+}
+
 }  // namespace unbent::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -111,6 +133,10 @@ void interleave(const Planes& planes, const std::byte* from, int64_t count, std:
 
 void deinterleave(const Planes& planes, const std::byte* pixels, int64_t count, std::byte* to) {
   UNBENT_DISPATCH(deinterleave)(planes, pixels, count, to);
+}
+
+bool transpose_words(Rows from, int64_t rows, int64_t columns, OutputRows to) {
+  return UNBENT_DISPATCH(transpose_words)(from, rows, columns, to);
 }
 
 }  // namespace unbent::kernels

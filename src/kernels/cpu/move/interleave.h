@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 
-// Transposes between a few planes, which are `stride` elements apart, and `count` pixels that hold an element
-// of each.
+#include "kernels/cpu/product/matrix.h"
+
+// The transposes that gain from wide vectors.
 
 namespace unbent::kernels {
 
+/// A few arrays, `stride` elements apart, each of which holds one element of every pixel.
 struct Planes {
   static constexpr int64_t kFewest = 2;
   static constexpr int64_t kMost = 4;
@@ -19,5 +21,8 @@ struct Planes {
 
 void interleave(const Planes& planes, const std::byte* from, int64_t count, std::byte* pixels);
 void deinterleave(const Planes& planes, const std::byte* pixels, int64_t count, std::byte* to);
+
+/// For any elements of four bytes. False if the matrix is too small, and nothing was done.
+bool transpose_words(Rows from, int64_t rows, int64_t columns, OutputRows to);
 
 }  // namespace unbent::kernels

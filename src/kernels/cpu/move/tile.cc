@@ -122,6 +122,12 @@ void transpose(const std::byte* from, Strides in, std::byte* to, Strides out, in
     return interleave({kSize<T>, columns, in.column}, from, rows, to);
   if (is_few_planes(rows) && in.column == rows && columns >= kChunk)
     return deinterleave({kSize<T>, rows, out.row}, from, columns, to);
+  const bool is_aligned =
+      (reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to)) % sizeof(T) == 0;
+  if (sizeof(T) == sizeof(float) && is_aligned &&
+      transpose_words({reinterpret_cast<const float*>(from), in.column}, columns, rows,
+                      {reinterpret_cast<float*>(to), out.row}))
+    return;
   if (columns < kSide && columns < rows)
     return copy_elements<T>(from, {in.column, 1}, to, {1, out.row}, columns, rows);
   if (rows < kSide || columns < kSide) return copy_elements<T>(from, in, to, out, rows, columns);

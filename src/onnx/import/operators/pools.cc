@@ -35,12 +35,15 @@ Expr column_major(Expr position, const Dims& sizes) {
 void max_pool(Context& c) {
   const Expr x = input(c, 0);
   if (!c.wants(1)) return c.set_output(pooled(read_pool(c, PoolKind::Max, x), x));
+  // The indices count in planes, so each plane is pooled as an image of one channel.
   const auto pool = std::make_shared<ops::Pool>(read_pool(c, PoolKind::MaxWithIndex, x));
-  const Values found = c.b.add_all(pool, {x.move_axis(1, -1)});
-  Expr position = x.with(found[1]).move_axis(-1, 1);
+  const Values found =
+      c.b.add_all(pool, {x.reshape(joined(joined({x->dim(0) * x->dim(1)}, spatial_sizes(x)), {1}))});
+  const Dims shape = joined(dims_between(x, 0, 2), pool->positions);
+  Expr position = x.with(found[1]).reshape(shape);
   if (c.flag("storage_order")) position = column_major(position, spatial_sizes(x));
   const Expr plane = counting(c.b, x->dim(0) * x->dim(1)).reshape(dims_between(x, 0, 2)).placed(0, x->rank());
-  c.set_outputs({x.with(found[0]).move_axis(-1, 1), plane * product(spatial_sizes(x)) + position});
+  c.set_outputs({x.with(found[0]).reshape(shape), plane * product(spatial_sizes(x)) + position});
 }
 
 void channels_last_max_pool(Context& c) {
