@@ -98,6 +98,12 @@ def test_convolutions_of_few_channels(op, channels, groups, stride):
     check(op, *operands, group=groups, strides=[stride] * 2, pads=[1, 2, 0, 1])
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_filters_of_a_signal(op):
+    check(op, floats(2, 2, 70, 1), floats(2, 2, 5, 1), strides=[3, 1], pads=[2, 0, 1, 0])
+    check(op, floats(1, 1, 3000), floats(1, 1, 1201), pads=[600, 600])
+
+
 @pytest.mark.parametrize(("inputs", "outputs", "groups"), [(18, 20, 1), (8, 34, 2), (20, 20, 20)])
 @pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 4, 2, 0], [3, 0, 0, 0]])
 def test_a_transposed_convolution_of_stride_one(inputs, outputs, groups, pads):

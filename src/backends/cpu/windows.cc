@@ -55,13 +55,16 @@ bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
   const ops::Window& window = op.window;
   const std::optional<Shape> weights = constants_of(node.inputs[1]->shape());
   if (!weights || window.size.empty()) return false;
-  const Dim& width = node.output()->dim(-2);
+  auto axis = static_cast<int>(window.size.size()) - 1;
+  while (axis > 0 && window.size[axis] == 1 && window.strides[axis] == 1 && node.output()->dim(axis + 1) == 1)
+    --axis;
+  const Dim& width = node.output()->dim(axis + 1);
   return LineConvolution::suits(
       filter_of((*weights)[0], (*weights)[1], op.groups, count_of(window.size), op.transposed), op.transposed,
       {.output = width.is_constant() ? width.value() : -1,
-       .size = window.size.back(),
-       .stride = window.strides.back(),
-       .dilation = window.dilations.back()});
+       .size = window.size[axis],
+       .stride = window.strides[axis],
+       .dilation = window.dilations[axis]});
 }
 
 /// Whether a transposed convolution is an ordinary one with its taps reversed, which needs no tensor of

@@ -19,6 +19,13 @@ namespace {
 
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
+/// The same windows, without last axes that are one pixel long.
+Geometry with_long_lines(Geometry geometry) {
+  for (int dropped = 0; dropped < 2 && geometry.x.input == 1 && geometry.x.is_pointwise(); ++dropped)
+    geometry = {geometry.batch, {}, geometry.z, geometry.y};
+  return geometry;
+}
+
 /// How the input or the output lies in memory, and in planes.
 struct Side {
   Side(int64_t channels, int64_t cell_pixels, bool is_planar)
@@ -272,31 +279,33 @@ void convolve(const Plan& plan, const float* weights, const float* images, const
   const int64_t pieces = ceil_div(plan.cells, plan.piece);
   const int64_t work = plan.piece * (filter.taps * filter.inputs * plan.out.channels +
                                      kWorkToMove * (plan.in.planes() + plan.out.planes()));
-  // The first line of a task finds none of its rows in the cache.
-  const int64_t grain =
+  // The first line of a band finds none of its rows in the cache.
+  const int64_t fewest_lines =
       std::max(kWorkPerTask / work + 1, std::min(4 * (plan.rows() - 1), lines / pool.size()));
-  pool.for_ranges(lines, grain, [&](int64_t begin, int64_t end) {
-    ThreadPool& rest = end - begin == lines ? pool : ThreadPool::serial();
-    rest.for_ranges(pieces, kWorkPerTask / (work * lines) + 1, [&](int64_t first, int64_t last) {
-      for (int64_t piece = first; piece < last; ++piece) {
-        poll_cancellation();
-        convolve_piece(plan, weights, images, epilogue, piece * plan.piece, {begin, end});
-      }
-    });
-  });
+  const int64_t bands = std::clamp<int64_t>(lines / fewest_lines, 1, 8 * int64_t{pool.size()});
+  pool.for_ranges(bands * pieces, kWorkPerTask / (work * (lines / bands)) + 1,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t task = begin; task < end; ++task) {
+                      const int64_t band = task / pieces;
+                      poll_cancellation();
+                      convolve_piece(plan, weights, images, epilogue, task % pieces * plan.piece,
+                                     {lines * band / bands, lines * (band + 1) / bands});
+                    }
+                  });
 }
 
 }  // namespace
 
 bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowAxis& x) {
   constexpr int64_t kLongestStride = 16;
-  constexpr int64_t kLongestReach = 4096;
+  constexpr int64_t kLongestReach = 8192;
   const int64_t lanes = line_lanes();
   const int64_t depth = filter.inputs * filter.taps;
   // Lines of a window that is one pixel wide may well be so too.
   const bool has_long_lines = x.output < 0 ? x.size > 1 : 2 * x.output >= lanes;
   if (!has_long_lines || x.stride > kLongestStride || (x.size - 1) * x.dilation > kLongestReach) return false;
-  if (depth == 0 || depth > kSumRun || filter.outputs == 0) return false;
+  if (depth == 0 || depth > (filter.inputs < lanes ? kDeepestSum : kSumRun) || filter.outputs == 0)
+    return false;
   // Each input would be moved to a plane for a single use.
   if (filter.taps == 1 && filter.inputs >= lanes) return false;
   const bool shares_vectors =
@@ -325,14 +334,16 @@ LineConvolution::LineConvolution(const Filter& filter, const float* scales, bool
 void LineConvolution::run(const float* images, const Geometry& geometry, const Epilogue& epilogue,
                           ThreadPool& pool) const {
   if (geometry.pixels() == 0) return;
-  convolve(Plan(filter_, transposed_, false, geometry), weights_.data(), images, epilogue, pool);
+  convolve(Plan(filter_, transposed_, false, with_long_lines(geometry)), weights_.data(), images, epilogue,
+           pool);
 }
 
 void LineConvolution::run_on_planes(const float* images, const Geometry& geometry, Epilogue epilogue,
                                     ThreadPool& pool) const {
   if (geometry.pixels() == 0) return;
   epilogue.out.bytes.stride = epilogue.out.element_size;
-  convolve(Plan(filter_, transposed_, true, geometry), weights_.data(), images, epilogue, pool);
+  convolve(Plan(filter_, transposed_, true, with_long_lines(geometry)), weights_.data(), images, epilogue,
+           pool);
 }
 
 }  // namespace unbent::kernels

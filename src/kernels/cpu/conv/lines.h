@@ -8,8 +8,8 @@ namespace unbent::kernels {
 /// too few outputs to fill one.
 class LineConvolution {
  public:
-  /// Whether it is the fastest way for such a filter. `x` needs only its size, stride and dilation, and its
-  /// `output`, which is negative if it is not known yet.
+  /// Whether it is the fastest way for such a filter. `x` is the last axis of over one pixel. It needs only
+  /// its size, stride and dilation, and its `output`, which is negative if it is not known yet.
   static bool suits(const Filter& filter, bool transposed, const WindowAxis& x);
 
   /// Weights and scales are as for Convolution, or for TransposedConvolution.

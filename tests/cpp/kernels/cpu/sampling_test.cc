@@ -2,8 +2,11 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "kernels/cpu/dice.h"
+#include "kernels/cpu/move/boxes.h"
+#include "kernels/cpu/move/deform.h"
 #include "kernels/cpu/move/grid_sample.h"
 #include "kernels/cpu/signal/fourier.h"
 
@@ -33,6 +36,69 @@ TEST(Fourier, MatchesThePlainSum) {
         ASSERT_LT(std::abs(sum - std::complex<double>(spectra[2 * i], spectra[2 * i + 1])), 1e-5)
             << length << " " << i;
       }
+    }
+  }
+}
+
+/// Each element is its own number, so linear interpolation gives that of the place.
+std::vector<float> ramp(int64_t count) {
+  std::vector<float> image(count);
+  std::iota(image.begin(), image.end(), 0.0F);
+  return image;
+}
+
+TEST(Boxes, GiveTheCentreOrTheLastPixelOfEachBinOfARamp) {
+  constexpr int64_t kSide = 21;
+  std::vector<float> boxes{2, 4, 19, 9, NAN, 0, 5, 5, -90, -90, -70, -70};
+  const int64_t images[] = {1, 0, -1};
+  const Shape boxes_shape{3, 4};
+  for (const int64_t channels : {1, 3, 20}) {
+    std::vector<float> image = ramp(2 * kSide * kSide * channels);
+    const Shape shape{2, kSide, kSide, channels};
+    for (const BoxMode mode : {BoxMode{true, false, 2, 3, 1, 0, false},
+                               {true, false, 2, 3, 1, 2, false},
+                               {false, true, 2, 3, 1, 0, false}}) {
+      std::vector<float> out(3 * 6 * channels, NAN);
+      pool_boxes(mode, {image.data(), DType::F32, shape}, {boxes.data(), DType::F32, boxes_shape}, images,
+                 out.data(), ThreadPool::serial());
+      for (int64_t i = 0; i < std::ssize(out); ++i) {
+        const int64_t bin = i / channels;
+        const int64_t row = bin / 3;
+        const double y = mode.averages ? 4 + (row + 0.5) * 5 / 2 : 3 + 3 * (row + 1);
+        const double x = mode.averages ? 2 + (bin % 3 + 0.5) * 17 / 3 : 1 + 6 * (bin % 3 + 1);
+        EXPECT_NEAR(out[i], bin < 6 ? ((kSide + y) * kSide + x) * channels + i % channels : 0, 1e-2) << i;
+      }
+    }
+  }
+}
+
+TEST(DeformedPatches, ReproduceARampAndStayInTheImage) {
+  constexpr int64_t kSide = 19;
+  constexpr int64_t kCells = 4;
+  constexpr int64_t kPositions = (kSide - 1) * (kSide - 1);
+  const WindowAxis axis{kSide, kSide - 1, 2};
+  const Geometry geometry{1, {}, axis, axis};
+  Dice dice(3);
+  for (const int64_t channels : {1, 2, 3, 20}) {
+    const std::vector<float> image = ramp(kSide * kSide * channels);
+    std::vector<float> offsets = dice.floats(kCells * 2 * kPositions);
+    std::ranges::copy(std::array{NAN, INFINITY, -1e30F, 3e9F}, offsets.begin());
+    const std::vector<float> factors = dice.floats(kCells * kPositions);
+    std::vector<float> out(kPositions * kCells * channels);
+    deform_patches({image.data(), offsets.data(), factors.data(), geometry, 2, channels, 1, out.data()},
+                   ThreadPool::serial());
+    EXPECT_TRUE(std::isnan(out[0]));
+    EXPECT_EQ(out[3 * kCells * channels], 0);
+    for (int64_t i = 0; i < std::ssize(out); ++i) {
+      const int64_t cell = i / channels % kCells;
+      const int64_t position = i / channels / kCells;
+      const int64_t row = position / axis.output + cell / 2;
+      const double y = row + double{offsets[2 * cell * kPositions + position]};
+      const double x =
+          position % axis.output + cell % 2 + double{offsets[(2 * cell + 1) * kPositions + position]};
+      if (!(y >= 0 && y <= kSide - 1 && x >= 0 && x <= kSide - 1)) continue;
+      EXPECT_NEAR(out[i], ((y * kSide + x) * channels + i % channels) * factors[cell * kPositions + position],
+                  1e-2);
     }
   }
 }
