@@ -58,20 +58,45 @@ struct Slab {
 };
 
 template <Combine kCombine, class T>
+void update_one(const std::byte* from, T* to) {
+  if constexpr (kCombine == Combine::Replace) {
+    std::memcpy(to, from, sizeof(T));
+  } else {
+    *to = combine<kCombine>(*to, *reinterpret_cast<const T*>(from));
+  }
+}
+
+/// For a slab that is one line of consecutive elements. Its short loop keeps more cache misses in flight.
+template <Combine kCombine, class T>
+[[gnu::noinline]] void update_line(T* data, int64_t size, const int64_t* indices, const std::byte* updates,
+                                   int64_t count) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = indices[i];
+    const bool is_plain = static_cast<uint64_t>(index) < static_cast<uint64_t>(size);
+    update_one<kCombine>(updates + i * sizeof(T),
+                         data + (__builtin_expect(is_plain, 1) ? index : checked_index(index, size)));
+  }
+}
+
+template <Combine kCombine, class T>
 void update_slab(const Slab slab) {
+  T* data = reinterpret_cast<T*>(slab.data);
+  if (slab.across.size == 1 && slab.along.strides == Nest<3>::Offsets{1, 1, 1}) {
+    constexpr int64_t kBetweenPolls = 1 << 16;
+    for (int64_t i = 0; i < slab.along.size; i += kBetweenPolls) {
+      if (i > 0) poll_cancellation();
+      update_line<kCombine>(data, slab.axis_size, slab.indices + i, slab.updates + i * sizeof(T),
+                            std::min(kBetweenPolls, slab.along.size - i));
+    }
+    return;
+  }
   const auto update = [=](int64_t i, int64_t j) {
     const int64_t index = slab.indices[i * slab.along.strides[1] + j * slab.across.strides[1]];
     const int64_t place =
         checked_index(index, slab.axis_size) * slab.along.strides[0] + j * slab.across.strides[0];
-    const std::byte* from = slab.updates + (i * slab.along.strides[2] + j) * int64_t{sizeof(T)};
-    T* to = reinterpret_cast<T*>(slab.data) + place;
-    if constexpr (kCombine == Combine::Replace) {
-      std::memcpy(to, from, sizeof(T));
-    } else {
-      *to = combine<kCombine>(*to, *reinterpret_cast<const T*>(from));
-    }
+    update_one<kCombine>(slab.updates + (i * slab.along.strides[2] + j) * int64_t{sizeof(T)}, data + place);
   };
-  if (slab.across.size == 1) return for_each_polled(0, slab.along.size, [=](int64_t i) { update(i, 0); });
   WorkMeter meter;
   for (int64_t i = 0; i < slab.along.size; ++i) {
     meter.add(slab.across.size);

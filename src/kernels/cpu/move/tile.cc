@@ -15,6 +15,7 @@ using Strides = TileCopy::Strides;
 
 /// Every processor has vectors of this size, and copies are bound by memory, so they have no targets.
 constexpr int64_t kChunk = 16;
+constexpr int64_t kWorthACall = 256;
 using Quad = uint32_t __attribute__((vector_size(kChunk)));
 
 template <class T>
@@ -46,7 +47,6 @@ void copy_elements(const std::byte* from, Strides in, std::byte* to, Strides out
 
 template <class T>
 void copy_rows(const std::byte* from, Strides in, std::byte* to, Strides out, int64_t rows, int64_t columns) {
-  constexpr int64_t kWorthACall = 256;
   const int64_t bytes = columns * kSize<T>;
   if (bytes < kChunk) return copy_elements<T>(from, in, to, out, rows, columns);
   for (int64_t r = 0; r < rows; ++r) {
@@ -67,8 +67,13 @@ void fill_rows(const std::byte* from, Strides in, std::byte* to, Strides out, in
   const int64_t bytes = columns * kSize<T>;
   if (bytes < kChunk) return copy_elements<T>(from, in, to, out, rows, columns);
   for (int64_t r = 0; r < rows; ++r) {
-    const Chunk chunk = Chunk{} + read<T>(from + r * in.row * kSize<T>);
+    const T value = read<T>(from + r * in.row * kSize<T>);
     std::byte* target = to + r * out.row * kSize<T>;
+    if (value == 0 && bytes >= kWorthACall) {
+      std::memset(target, 0, bytes);
+      continue;
+    }
+    const Chunk chunk = Chunk{} + value;
     int64_t i = 0;
     for (; i + 2 * kChunk <= bytes; i += 2 * kChunk) {
       write(chunk, target + i);
