@@ -362,11 +362,9 @@ def signals(n: int) -> Iterator[Row]:
     yield from rows("STFT", F32, x(1, n * 64, 1), 128, w(512))
     yield from rows("BlackmanWindow HammingWindow HannWindow", F32, Fed(np.array(n)))
     yield from rows("MelWeightMatrix", F32, Fed(np.array(8)), n, 16000, np.float32(0), np.float32(8000))
-    yield from rows(
-        "RandomNormalLike RandomUniformLike Bernoulli", "float32 float64", x(n, n, low=0, high=1), opset=21
-    )
-    yield from rows("RandomNormal RandomUniform", F32, shape=[n, n], opset=21)
-    yield from rows("Multinomial", F32, x(4, n * 64), sample_size=100, opset=21)
+    yield from rows("RandomNormalLike RandomUniformLike Bernoulli", "float32 float64", x(n, n, low=0, high=1))
+    yield from rows("RandomNormal RandomUniform", F32, shape=[n, n])
+    yield from rows("Multinomial", F32, x(4, n * 64), sample_size=100)
 
 
 def texts(n: int) -> Iterator[Row]:

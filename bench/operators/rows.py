@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 Shape = tuple[int, ...]
-OPSETS = {"": 24, "ai.onnx.ml": 3, "com.microsoft": 1}
+OPSETS = {"ai.onnx.ml": 3, "com.microsoft": 1}
+# ONNX Runtime lacks the later versions of some operators.
+LATEST_OPSETS = (24, 21)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Row:
                 constants[f"x{index}"] = np.asarray(operand)
         return feed, constants
 
-    def model(self, feed: Arrays, constants: Arrays, open_sizes: bool) -> bytes:
+    def model(self, feed: Arrays, constants: Arrays, open_sizes: bool, opset: int) -> bytes:
         """Open sizes that are equal have one name, as exporters give them."""
         domain, _, name = self.operator.rpartition(":")
         names = ["" if operand is None else f"x{index}" for index, operand in enumerate(self.operands)]
@@ -93,7 +95,7 @@ class Row:
             [onnx.ValueInfoProto(name=result) for result in results],
             [numpy_helper.from_array(array, key) for key, array in constants.items()],
         )
-        versions = OPSETS | ({domain: self.opset} if self.opset else {})
+        versions = {"": opset} | OPSETS | ({domain: self.opset} if self.opset else {})
         opsets = [helper.make_opsetid(key, versions[key]) for key in {"", domain}]
         model: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
         return model

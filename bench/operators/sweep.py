@@ -20,6 +20,7 @@ from answers import Arrays
 from engines import ENGINES, Job, import_engine
 
 from operators.catalogue import SIDES, catalogue
+from operators.rows import LATEST_OPSETS
 
 # A row is a cliff past these ratios, unless the difference is too small to matter.
 MOST_TIME, NEGLIGIBLE_US = 1.25, 5
@@ -137,9 +138,12 @@ def sweep(pattern: str, threads: int, seconds: float) -> Iterator[Result]:
             wanted = [sizes for sizes, name in names.items() if re.search(pattern, name)]
             feed, constants = row.arrays() if wanted else ({}, {})
             for sizes in wanted:
-                model = row.model(feed, constants, sizes == "open")
-                peer = measure("onnxruntime", model, feed)
-                if isinstance(peer, str):
+                for opset in LATEST_OPSETS:
+                    model = row.model(feed, constants, sizes == "open", opset)
+                    peer = measure("onnxruntime", model, feed)
+                    if not isinstance(peer, str):
+                        break
+                else:
                     break
                 ours = measure("unbent", model, feed)
                 if isinstance(ours, str):

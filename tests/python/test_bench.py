@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 
 import answers
 import numpy as np
+import onnxruntime
 import pytest
+from operators.catalogue import NOT_TIMED, catalogue
 from support import COMMAND, FIXTURES, ROOT, execute
 
 
@@ -63,3 +65,18 @@ def test_the_simulation_finds_the_critical_path():
     assert jobs > 0 and serial + (work - serial) / 4 - 0.002 <= path < work
     path, work, serial, jobs = simulate(4, 1000)
     assert jobs + serial < path < jobs + work
+
+
+def test_the_sweep_has_every_operator_that_onnx_runtime_runs():
+    kernels = onnxruntime.capi._pybind_state.get_all_opkernel_def()
+    names = {kernel.op_name for kernel in kernels if kernel.domain in ("", "ai.onnx.ml")}
+    swept = {row.operator.rpartition(":")[2] for row in catalogue("small")}
+    assert names - swept == set(NOT_TIMED.split())
+
+
+def test_the_sweep_times_both_engines(tmp_path):
+    pattern, report = "^(Abs, int32|RoiAlign, float32, one channel, avg), small", tmp_path / "rows.json"
+    text = execute(sys.executable, "-m", "operators.sweep", pattern, "--json", report).stdout
+    rows = json.loads(report.read_text())
+    assert "4 rows" in text
+    assert all(row["ours"]["us"] > 0 and row["peer"]["us"] > 0 and not row["failure"] for row in rows)
