@@ -55,16 +55,22 @@ bool is_numpy_array(nb::handle value) {
 /// NumPy takes any byte but 0 for true, as in `bytes.view(bool)`; kernels count on 1.
 Tensor with_plain_booleans(const Tensor& tensor) {
   Tensor dense = tensor.dense();
-  // In runs of a fixed length, which the compiler vectorises.
-  std::array<uint8_t, 64> bits{};
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  std::array<Bytes, 4> seen{};
   const uint8_t* next = dense.data<uint8_t>();
   size_t left = dense.bytes();
-  for (; left >= bits.size(); left -= bits.size(), next += bits.size()) {
-#pragma GCC unroll 64
-    for (size_t i = 0; i < bits.size(); ++i) bits[i] |= next[i];
+  for (; left >= sizeof seen; left -= sizeof seen) {
+#pragma GCC unroll 4
+    for (Bytes& bits : seen) {
+      Bytes more;
+      std::memcpy(&more, std::exchange(next, next + sizeof more), sizeof more);
+      bits |= more;
+    }
   }
-  for (size_t i = 0; i < left; ++i) bits[i] |= next[i];
-  if (std::ranges::max(bits) <= 1) return dense;
+  const auto is_plain = [](uint8_t byte) { return byte <= 1; };
+  if (std::ranges::all_of(std::bit_cast<std::array<uint8_t, sizeof seen>>(seen), is_plain) &&
+      std::all_of(next, next + left, is_plain))
+    return dense;
   Tensor copy = dense.clone();
   for (uint8_t& byte : std::span(copy.data<uint8_t>(), copy.bytes())) byte = byte != 0 ? 1 : 0;
   return copy;

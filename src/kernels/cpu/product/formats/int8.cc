@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "kernels/cpu/move/tile.h"
 #include "kernels/cpu/product/formats/int8_steps.h"
+#include "kernels/cpu/product/formats/int8_vectors.h"
 #include "kernels/cpu/product/windows.h"
 
 namespace unbent::kernels {
@@ -13,29 +14,16 @@ namespace {
 
 /// Depths are padded to a multiple of this.
 constexpr int64_t kUnit = sizeof(uint64_t);
-constexpr uint64_t kSignBits = 0x8080808080808080;
+constexpr uint8_t kSignBit = 0x80;
+constexpr int64_t kLanes = sizeof(ByteLine);
 
-/// No tile of bytes is wider. Loops of this fixed length are vectorised.
-constexpr int64_t kLanes = 32;
-
-using Line = std::array<uint8_t, kLanes>;
-
-/// For each column, the code to store as 0: as near its zero point as int8 allows. That keeps the weights
-/// small, and often leaves nothing over.
-Line centres_of(std::span<const Line> codes, const int* zeros) {
-  Line low;
-  Line high{};
-  low.fill(UINT8_MAX);
-  for (const Line& line : codes) {
-    for (int64_t j = 0; j < kLanes; ++j) {
-      low[j] = line[j] < low[j] ? line[j] : low[j];
-      high[j] = line[j] > high[j] ? line[j] : high[j];
-    }
+/// From four depths of a column together to eight.
+void pair_rows(std::span<int32_t> words, int64_t width) {
+  for (size_t first = 0; first < words.size(); first += 2 * width) {
+    int32_t two[2 * kLanes];
+    std::copy_n(&words[first], 2 * width, two);
+    for (int64_t i = 0; i < 2 * width; ++i) words[first + i] = two[i % 2 * width + i / 2];
   }
-  Line centres;
-  for (int64_t j = 0; j < kLanes; ++j)
-    centres[j] = static_cast<uint8_t>(std::clamp(zeros[j], high[j] - INT8_MAX, low[j] - INT8_MIN));
-  return centres;
 }
 
 /// The words of one panel.
@@ -43,56 +31,29 @@ std::vector<int32_t> pack_bytes(ByteMatrix source, const int64_t* zero_points, i
                                 Interval columns, const Tile& tile) {
   const int64_t width = tile.columns;
   const int64_t padded = round_up(depth, kUnit);
-  const Scratch memory(padded * sizeof(Line));
-  const std::span lines(memory.as<Line>(), padded);
-  if (columns.size() < kLanes) std::ranges::fill(lines, Line{});
+  const Scratch memory(padded * sizeof(ByteLine));
+  const std::span lines(memory.as<ByteLine>(), padded);
+  if (columns.size() < kLanes) std::ranges::fill(lines, ByteLine{});
   TileCopy(1, {source.row_stride, source.column_stride}, {kLanes, 1})(
       reinterpret_cast<const std::byte*>(source.data + columns.begin * source.column_stride),
       memory.as<std::byte>(), depth, columns.size());
-  // From here on, codes and zero points are unsigned.
-  const uint8_t sign = source.is_signed ? 0x80 : 0;
-  for (Line& line : lines.first(source.is_signed ? depth : 0)) {
-    for (uint8_t& code : line) code ^= sign;
-  }
-  int zeros[kLanes];
-  for (int64_t j = 0; j < kLanes; ++j)
-    zeros[j] = sign + (j < columns.size() ? static_cast<int>(zero_points[columns.begin + j]) : 0);
-  const Line centres = centres_of(lines.first(depth), zeros);
-  std::ranges::fill(lines.subspan(depth), centres);
 
   std::vector<int32_t> words((2 + padded / kWordBytes) * width);
-  uint32_t sums[kLanes] = {};
-  for (int64_t k = 0; k < padded; k += kWordBytes) {
-    int8_t four[kLanes][kWordBytes];
-    for (int64_t j = 0; j < kLanes; ++j) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < kWordBytes; ++i) four[j][i] = static_cast<int8_t>(lines[k + i][j] - centres[j]);
-    }
-    for (int64_t j = 0; j < kLanes; ++j)
-      sums[j] += static_cast<uint16_t>(lines[k][j] + lines[k + 1][j] + lines[k + 2][j] + lines[k + 3][j]);
-    if (tile.right == Right::BytesBy8) {
-      for (int64_t j = 0; j < width; ++j)
-        std::memcpy(&words[(2 + k / kUnit * 2) * width + 2 * j + k / kWordBytes % 2], four[j], kWordBytes);
-    } else {
-      std::memcpy(&words[(2 + k / kWordBytes) * width], four, width * kWordBytes);
-    }
-  }
+  const uint8_t sign = source.is_signed ? kSignBit : 0;
+  const auto [low, high] = ranges_of(lines.first(depth), sign);
+  ByteLine centres{};
   for (int64_t j = 0; j < columns.size(); ++j) {
-    words[j] = static_cast<int32_t>(sums[j] - padded * centres[j]);
-    words[width + j] = zeros[j] - centres[j];
+    // As near the zero point as int8 allows: that keeps the weights small, and often leaves nothing over.
+    const int zero = static_cast<int>(zero_points[columns.begin + j]) + sign;
+    const int centre = std::clamp(zero, high[j] - INT8_MAX, low[j] - INT8_MIN);
+    centres[j] = static_cast<uint8_t>(centre ^ sign);
+    words[width + j] = zero - centre;
   }
+  std::ranges::fill(lines.subspan(depth), centres);
+  std::copy_n(interleave(lines, centres, width, words.data() + 2 * width).begin(), width, words.begin());
+  if (tile.right == Right::BytesBy8) pair_rows(std::span(words).subspan(2 * width), width);
   if (tile.right == Right::BytesInSteps) cut_into_steps(words, 2 * width, width);
   return words;
-}
-
-/// Of the bytes as unsigned ones, once `flipped` is taken from them.
-int64_t sum_of_bytes(std::span<const uint64_t> units, uint64_t flipped) {
-  constexpr uint64_t kEvenBytes = 0x00ff00ff00ff00ff;
-  constexpr uint64_t kEachPair = 0x0001000100010001;
-  uint64_t sum = 0;
-  for (const uint64_t unit : units)
-    sum += (((unit ^ flipped) & kEvenBytes) + (((unit ^ flipped) >> 8) & kEvenBytes)) * kEachPair >> 48;
-  return static_cast<int64_t>(sum);
 }
 
 }  // namespace
@@ -134,21 +95,19 @@ void Int8Weights::describe(const LeftOperand& a, Strip& strip) const {
 
 int64_t Int8Weights::prepare_rows(const LeftOperand& a, Interval rows, RowsOf<std::byte> to,
                                   int64_t* /*refused*/) const {
-  const RowsOf<uint64_t> units = as_rows_of<uint64_t>(to);
-  const int64_t count = ceil_div(depth(), kUnit);
-  const uint64_t sign = a.quantised.is_signed ? kSignBits : 0;
-  // The padding adds nothing to a row's sum.
-  for (int64_t row = 0; row < rows.size() && depth() % kUnit != 0; ++row) units.row(row)[count - 1] = sign;
-  a.write(rows, depth(), to);
-  const int64_t unsigned_zero = a.quantised.zero - (a.quantised.is_signed ? INT8_MIN : 0);
-  for (int64_t row = 0; row < rows.size() && has_zeros_; ++row) {
-    const auto sum =
-        static_cast<int32_t>(sum_of_bytes(std::span(units.row(row), count), sign) - depth() * unsigned_zero);
-    std::memcpy(units.row(row) + count, &sum, sizeof sum);
-  }
-  for (int64_t row = 0; row < rows.size() && flips(a); ++row) {
-    for (uint64_t& unit : std::span(units.row(row), count)) unit ^= kSignBits;
-  }
+  // What pads a row meets weights of zero, so it may be anything.
+  const bool in_place = !a.lies_in_rows();
+  if (in_place) a.write(rows, depth(), to);
+  if (in_place && !has_zeros_ && !flips(a)) return 0;
+  const uint8_t sign = a.quantised.is_signed ? kSignBit : 0;
+  copy_and_sum({.from = in_place ? as_bytes(to) : a.bytes.from(rows.begin, 0),
+                .rows = rows.size(),
+                .depth = depth(),
+                .flipped = flips(a) ? kSignBit : uint8_t{0},
+                .sum_at = has_zeros_ ? round_up(depth(), kUnit) : -1,
+                .sign = sign,
+                .zero = a.quantised.zero + sign},
+               to);
   return 0;
 }
 
