@@ -1,13 +1,17 @@
 #include "compile/compiler.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/allowance.h"
 #include "compile/cuda_module.h"
 #include "compile/describe.h"
+#include "ir/core_ops.h"
 #include "ops/attention.h"
 #include "ops/interpreter.h"
+#include "ops/matmul.h"
+#include "ops/norms.h"
 #include "passes/passes.h"
 
 namespace unbent {
@@ -58,6 +62,16 @@ std::vector<Inspection::HostStep> host_steps(const Graph& graph, const Accelerat
                      std::string(node->op->name()), types_of(node->inputs), types_of(node->outputs)});
   });
   return steps;
+}
+
+/// Whether it is the softmax of a quantised attention, in one kernel with its product.
+bool is_chained_attention(const Node& node) {
+  const Node* owner = node.parent->owner;
+  if (node.as<ops::Softmax>() == nullptr || owner == nullptr || owner->as<Group>() == nullptr) return false;
+  for (const Node* earlier = node.parent->first; earlier != &node; earlier = earlier->next) {
+    if (earlier->as<ops::ByteMatMul>() != nullptr) return true;
+  }
+  return false;
 }
 
 std::vector<Inspection::HostStep> plain_steps(const Program& program) {
@@ -143,12 +157,17 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
                         .stages = {describe(*graph, *graph->root())},
                         .target = std::string(cpu::CpuBackend::target()),
                         .threads = impl_->backend.device()->pool().size()};
+  std::set<std::string> chained;
   for_each_node(graph->root(), [&](const Node* node) {
     ++inspection.operator_counts[std::string(node->op->name())];
     if (node->as<ops::Attention>() != nullptr) ++inspection.fused_attention;
+    if (!is_chained_attention(*node)) return;
+    ++inspection.fused_attention;
+    for (const int source : node->sources) chained.insert(graph->source_name(source));
   });
   for (const Graph::Remark& remark : graph->remarks) {
-    if (remark.topic == "attention") inspection.missed_attention.push_back({remark.node, remark.reason});
+    if (remark.topic == "attention" && !chained.contains(remark.node))
+      inspection.missed_attention.push_back({remark.node, remark.reason});
   }
   if (impl_->accelerator) {
     inspection.target = impl_->accelerator->target();

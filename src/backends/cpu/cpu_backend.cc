@@ -5,6 +5,7 @@
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/resize.h"
 #include "backends/cpu/row_chain.h"
+#include "backends/cpu/slab_chain.h"
 #include "backends/cpu/tuner.h"
 #include "ir/core_ops.h"
 #include "kernels/cpu/move/copy.h"
@@ -47,6 +48,7 @@ void CpuBackend::optimise(passes::Rewriter& rewriter) {
   arrange_tables(rewriter);
   join_resizes(rewriter);
   fuse_conversions(rewriter);
+  find_slab_chains(rewriter);
   find_row_chains(rewriter);
 }
 
@@ -54,7 +56,9 @@ std::string_view CpuBackend::target() { return name_of(kernels::active_target())
 
 Lowered CpuBackend::lower(const Node& node, ScalarSource& sizes) {
   Lowering with{sizes, weights_, device_->pool(), options_, tuner_};
-  return node.as<Group>() != nullptr ? lower_row_chain(node, with) : cpu::lower(node, with);
+  const auto* group = node.as<Group>();
+  if (group == nullptr) return cpu::lower(node, with);
+  return group->label == kSlabChain ? lower_slab_chain(node, with) : lower_row_chain(node, with);
 }
 
 }  // namespace unbent::cpu

@@ -10,6 +10,7 @@ namespace {
 struct Listed {
   Lower lower;
   TakesTiles takes_tiles;
+  TakesSlabs takes_slabs;
 };
 
 /// Filled before `main`, and never destroyed: other threads may still be loading models at exit.
@@ -34,13 +35,19 @@ std::span<const Listed> lowerings_of(const Node& node) {
 
 }  // namespace
 
-void add_lowering(std::type_index op, Lower lower, TakesTiles takes_tiles) {
-  lowerings()[op].push_back({lower, takes_tiles});
+void add_lowering(std::type_index op, Lower lower, TakesTiles takes_tiles, TakesSlabs takes_slabs) {
+  lowerings()[op].push_back({lower, takes_tiles, takes_slabs});
 }
 
 bool takes_tiles(const Node& node) {
   return std::ranges::any_of(lowerings_of(node), [&](const Listed& listed) {
     return listed.takes_tiles != nullptr && listed.takes_tiles(node);
+  });
+}
+
+bool takes_slabs(const Node& node) {
+  return std::ranges::any_of(lowerings_of(node), [&](const Listed& listed) {
+    return listed.takes_slabs != nullptr && listed.takes_slabs(node);
   });
 }
 

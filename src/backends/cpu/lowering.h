@@ -34,9 +34,12 @@ using Lower = std::optional<Lowered> (*)(const Node& node, Lowering& with);
 /// comes whole, with Call::first_row to say where the tile lies.
 using TakesTiles = bool (*)(const Node& node);
 
+/// The same for a slab chain (slab_chain.h), whose views have the node's ranks and any strides.
+using TakesSlabs = bool (*)(const Node& node);
+
 inline bool always(const Node& /*node*/) { return true; }
 
-void add_lowering(std::type_index op, Lower lower, TakesTiles takes_tiles);
+void add_lowering(std::type_index op, Lower lower, TakesTiles takes_tiles, TakesSlabs takes_slabs);
 
 /// Lists a lowering for these ops, in the file that defines it:
 ///
@@ -46,13 +49,14 @@ void add_lowering(std::type_index op, Lower lower, TakesTiles takes_tiles);
 /// layer is linked whole.
 template <class... Ops>
 struct Lowers {
-  explicit Lowers(Lower lower, TakesTiles takes_tiles = nullptr) {
-    (add_lowering(typeid(Ops), lower, takes_tiles), ...);
+  explicit Lowers(Lower lower, TakesTiles takes_tiles = nullptr, TakesSlabs takes_slabs = nullptr) {
+    (add_lowering(typeid(Ops), lower, takes_tiles, takes_slabs), ...);
   }
 };
 
 /// The node's tuned kernel, or else its plain definition.
 Lowered lower(const Node& node, Lowering& with);
 bool takes_tiles(const Node& node);
+bool takes_slabs(const Node& node);
 
 }  // namespace unbent::cpu

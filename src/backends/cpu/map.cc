@@ -83,7 +83,7 @@ std::optional<Lowered> lower_size_tensor(const Node& node, Lowering& with) {
   });
 }
 
-const Lowers<ops::Map> kMapLowering(lower_map, has_program);
+const Lowers<ops::Map> kMapLowering(lower_map, has_program, has_program);
 const Lowers<ops::Iota> kIotaLowering(lower_iota);
 const Lowers<SizeTensor> kSizeTensorLowering(lower_size_tensor);
 

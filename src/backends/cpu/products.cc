@@ -156,16 +156,18 @@ std::optional<Lowered> lower_product(const Node& node, Lowering& with) {
   return lowered;
 }
 
+bool has_native_sums(const Node& node) { return kernels::is_native(node.output()->dtype()); }
+
 std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
   const DType dtype = node.inputs[0]->dtype();
-  if (!kernels::is_native(node.output()->dtype())) return std::nullopt;
+  if (!has_native_sums(node)) return std::nullopt;
   return Lowered{.kernel = std::make_unique<MatMulKernel>(),
                  .inputs = operands_of(node),
                  .name = dtype == DType::F32 ? "matmul" : fmt::format("matmul_{}", dtype)};
 }
 
 const Lowers<ops::Linear, ops::FusedConv> kProductLowering(lower_product, can_pack_weights);
-const Lowers<ops::MatMul, ops::ByteMatMul> kMatmulLowering(lower_matmul);
+const Lowers<ops::MatMul, ops::ByteMatMul> kMatmulLowering(lower_matmul, nullptr, has_native_sums);
 
 }  // namespace
 }  // namespace unbent::cpu

@@ -88,11 +88,11 @@ std::optional<Lowered> lower_norm(const Node& node, Lowering& /*with*/) {
   });
 }
 
-const Lowers<ops::Reduce> kReduceLowering(lower_reduce);
+const Lowers<ops::Reduce> kReduceLowering(lower_reduce, nullptr, is_float32);
 const Lowers<ops::ArgReduce> kArgReduceLowering(lower_arg_reduce);
 const Lowers<ops::PrefixScan> kPrefixScanLowering(lower_prefix_scan);
 const Lowers<ops::TopK> kTopKLowering(lower_top_k);
-const Lowers<ops::Softmax> kSoftmaxLowering(lower_softmax);
+const Lowers<ops::Softmax> kSoftmaxLowering(lower_softmax, nullptr, is_float32);
 const Lowers<ops::Norm> kNormLowering(lower_norm, is_float32);
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "backends/cpu/bands.h"
+#include "backends/cpu/lane.h"
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/row_tiles.h"
 #include "base/cancellation.h"
@@ -31,12 +32,6 @@ struct Stage {
   std::unique_ptr<const Kernel> kernel;
   /// The inputs, then the output.
   std::vector<Source> operands;
-};
-
-/// One thread's calls of the stages.
-struct Lane {
-  std::deque<LocalView> views;
-  std::vector<Call> calls;
 };
 
 /// An image that the early stages make for a later one to slide over.
@@ -150,15 +145,7 @@ class RowChainKernel final : public Kernel {
   }
 
   void prepare(Lane& lane, const Call& call) const {
-    for (const Stage& stage : stages_) {
-      std::vector<View*> views;
-      views.reserve(stage.operands.size());
-      for (const Source& source : stage.operands)
-        views.push_back(&lane.views.emplace_back(source.dtype, source.rank));
-      View* output = views.back();
-      views.pop_back();
-      lane.calls.emplace_back(std::move(views), std::vector{output}, call.scalars(), nullptr, call.device());
-    }
+    for (const Stage& stage : stages_) lane.add_stage(stage.operands, call);
   }
 
   static void point(View& view, const Source& source, const Call& call, const Tile& tile, float* scratch) {
