@@ -87,6 +87,9 @@ struct ValueInfo {
   std::optional<std::vector<Dimension>> shape;
   bool is_sequence = false;
   bool is_optional = false;
+  /// For the output of a ZipMap, which is given as a float32 matrix with a row for each map: the int64 or
+  /// string key of each column.
+  std::optional<Tensor> labels;
 };
 
 struct ModelMetadata {

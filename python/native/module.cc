@@ -109,8 +109,10 @@ nb::object shape_to_python(const ValueInfo& value) {
 nb::list declared(const std::vector<ValueInfo>& values) {
   nb::list list;
   for (const ValueInfo& value : values) {
-    list.append(nb::make_tuple(to_text(value.name), value.dtype ? static_cast<int>(*value.dtype) : 0,
-                               shape_to_python(value), value.is_sequence, value.is_optional));
+    list.append(
+        nb::make_tuple(to_text(value.name), value.dtype ? static_cast<int>(*value.dtype) : 0,
+                       shape_to_python(value), value.is_sequence, value.is_optional,
+                       value.labels ? to_python(value.labels->clone()).attr("tolist")() : nb::none()));
   }
   return list;
 }
@@ -234,6 +236,7 @@ void define(nb::module_& module) {
   define_builder(module.def_submodule("builder"));
 
   module.def("build_engine", build);
+  module.def("zip_rows", zip_rows);
 
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())

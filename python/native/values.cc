@@ -76,12 +76,28 @@ Tensor with_plain_booleans(const Tensor& tensor) {
   return copy;
 }
 
-nb::object helper(const char* name) { return nb::module_::import_("unbent._values").attr(name); }
+nb::object helper(const char* name) {
+  static nb::handle module;
+  if (!module.is_valid()) module = nb::module_::import_("unbent._values").release();
+  return module.attr(name);
+}
+
+/// Nothing unless all the objects are strings.
+std::optional<Tensor> copy_strings(const Tensor& objects) {
+  const Tensor dense = objects.dense();
+  std::vector<std::string> strings;
+  strings.reserve(dense.count());
+  for (PyObject* object : std::span(dense.data<PyObject*>(), dense.count())) {
+    if (object == nullptr || (!PyUnicode_Check(object) && !PyBytes_Check(object))) return std::nullopt;
+    strings.push_back(from_text(object));
+  }
+  return Tensor::of_strings(dense.shape(), std::move(strings));
+}
 
 nb::object strings_to_python(const Tensor& tensor) {
   nb::list strings;
   for (const std::string* text : std::span(tensor.data<const std::string*>(), tensor.count())) {
-    strings.append(to_text(text != nullptr ? *text : ""));
+    strings.append(to_text(text != nullptr ? std::string_view(*text) : ""));
   }
   nb::list shape;
   for (const int64_t size : tensor.shape()) shape.append(size);
@@ -109,6 +125,9 @@ nb::object tensor_to_python(Tensor tensor) {
 }  // namespace
 
 std::string from_text(nb::handle text) {
+  if (PyUnicode_Check(text.ptr()) && PyUnicode_IS_COMPACT_ASCII(text.ptr()))
+    return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
+            static_cast<size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
   nb::object bytes = nb::borrow(text);
   if (nb::isinstance<nb::str>(text)) {
     bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
@@ -134,7 +153,9 @@ std::optional<Tensor> Lender::try_view(nb::handle value) {
     return std::nullopt;
   }
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
-  const std::optional<DType> type = type_of(buffer);
+  // An array of objects is viewed as their addresses.
+  const bool has_objects = buffer.format == std::string_view("O");
+  const std::optional<DType> type = has_objects ? DType::U64 : type_of(buffer);
   if (!type || reinterpret_cast<uintptr_t>(buffer.buf) % buffer.itemsize != 0) return std::nullopt;
   Shape strides(buffer.strides, buffer.strides + buffer.ndim);
   for (int64_t& stride : strides) {
@@ -143,6 +164,7 @@ std::optional<Tensor> Lender::try_view(nb::handle value) {
   }
   const Tensor tensor =
       Tensor::view(*type, {buffer.shape, buffer.shape + buffer.ndim}, buffer.buf, std::move(strides));
+  if (has_objects) return copy_strings(tensor);
   views_.push_back(std::move(view));
   return *type == DType::Bool ? with_plain_booleans(tensor) : tensor;
 }
@@ -150,13 +172,6 @@ std::optional<Tensor> Lender::try_view(nb::handle value) {
 Tensor Lender::view_tagged(nb::handle pair) {
   const auto type = static_cast<DType>(nb::cast<int>(pair[0]));
   const nb::object array = pair[1];
-  if (type == DType::String) {
-    Shape shape;
-    std::vector<std::string> strings;
-    for (const nb::handle size : array.attr("shape")) shape.push_back(nb::cast<int64_t>(size));
-    for (const nb::handle text : array.attr("flat")) strings.push_back(from_text(text));
-    return Tensor::of_strings(std::move(shape), std::move(strings));
-  }
   const std::optional<Tensor> bits = try_view(array);
   if (!bits || size_of(bits->dtype()) != size_of(type))
     throw InternalError("an array was not prepared for viewing");
@@ -170,6 +185,32 @@ Datum Lender::view_native(nb::handle value) {
   Sequence sequence;
   for (const nb::handle element : value) sequence.push_back(view_tagged(element));
   return sequence;
+}
+
+nb::list zip_rows(const nb::dict& columns, nb::handle matrix) {
+  Lender lender;
+  const std::optional<Tensor> scores = lender.try_view(matrix);
+  if (!scores || scores->dtype() != DType::F32 || scores->rank() != 2 || !scores->is_dense())
+    throw InternalError("scores must be a dense float32 matrix");
+  const int64_t width = scores->shape()[1];
+  std::vector<std::pair<nb::handle, int64_t>> places;
+  for (const auto [label, column] : columns) {
+    places.emplace_back(label, nb::cast<int64_t>(column));
+    if (places.back().second < 0 || places.back().second >= width)
+      throw InternalError("a label has no score");
+  }
+  nb::list maps;
+  for (int64_t row = 0; row < scores->shape()[0]; ++row) {
+    // A copy has room for all its keys from the start.
+    const nb::object map = nb::steal(PyDict_Copy(columns.ptr()));
+    if (!map.is_valid()) throw nb::python_error();
+    for (const auto& [label, column] : places) {
+      const nb::float_ score(scores->data<float>()[row * width + column]);
+      if (PyDict_SetItem(map.ptr(), label.ptr(), score.ptr()) != 0) throw nb::python_error();
+    }
+    maps.append(map);
+  }
+  return maps;
 }
 
 nb::object to_python(Datum value) {

@@ -16,7 +16,8 @@ nb::str to_text(std::string_view bytes);
 /// Lends Python's memory to tensors, which must not outlive it. Destroy it with the GIL held.
 class Lender {
  public:
-  /// A view of a NumPy array of a built-in type, if its byte order, alignment and strides allow one.
+  /// A view of a NumPy array of a built-in type, if its byte order, alignment and strides allow one. An
+  /// array of objects that are all strings is copied.
   std::optional<Tensor> try_view(nb::handle value);
   /// Takes what `unbent._values.to_native` gives.
   Datum view_native(nb::handle value);
@@ -29,5 +30,8 @@ class Lender {
 
 /// An array that shares the tensor's memory, a list of them, or None.
 nb::object to_python(Datum value);
+
+/// A dict for each row of a float32 matrix, with the keys of `columns` and the elements that they point to.
+nb::list zip_rows(const nb::dict& columns, nb::handle matrix);
 
 }  // namespace unbent::python

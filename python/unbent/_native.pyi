@@ -5,14 +5,15 @@ from unbent._values import Native
 
 version: str
 
-# Name, ONNX element type or 0, shape, whether a sequence, whether optional.
-_Declared = tuple[str, int, list[int | str | None] | None, bool, bool]
+# Name, ONNX element type or 0, shape, whether a sequence, whether optional, labels of a ZipMap.
+_Declared = tuple[str, int, list[int | str | None] | None, bool, bool, list[Any] | None]
 # Name of an output, ONNX element type, shape, address.
 _Buffer = tuple[str, int, tuple[int, ...], int]
 
 def build_engine(
     model: bytes, engine: bytes, options: dict[str, Any], exercise: Callable[[Session], None], /
 ) -> None: ...
+def zip_rows(columns: dict[Any, int], matrix: Any, /) -> list[dict[Any, float]]: ...
 def cuda_device_count() -> int: ...
 
 class DeviceTensor:

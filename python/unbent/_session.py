@@ -59,7 +59,7 @@ class Inspection(NamedTuple):
 
 def _converter(session: _native.Session) -> "partial[Native]":
     inputs = session.inputs() + session.overridable_inputs()
-    return partial(to_native, {name: (code, is_sequence) for name, code, _, is_sequence, _ in inputs})
+    return partial(to_native, {name: (code, is_sequence) for name, code, _, is_sequence, *_ in inputs})
 
 
 def build_engine(
@@ -81,11 +81,21 @@ def build_engine(
     _native.build_engine(os.fsencode(model), os.fsencode(engine), options, exercise)
 
 
+def _node_arg(declared: "_native._Declared") -> NodeArg:
+    name, code, shape, is_sequence, is_optional, labels = declared
+    if labels:
+        key = "string" if isinstance(labels[0], str) else "int64"
+        return NodeArg(name, f"seq(map({key},tensor(float)))", [])
+    return NodeArg(name, type_text(code, is_sequence, is_optional), [] if is_sequence else shape or [])
+
+
 def _node_args(declared: "list[_native._Declared]") -> list[NodeArg]:
-    return [
-        NodeArg(name, type_text(code, is_sequence, is_optional), [] if is_sequence else shape or [])
-        for name, code, shape, is_sequence, is_optional in declared
-    ]
+    return [_node_arg(each) for each in declared]
+
+
+def _columns(labels: list[Any]) -> dict[Any, int]:
+    """Sorted by label, as ONNX Runtime's maps are."""
+    return dict(sorted((label, column) for column, label in enumerate(labels)))
 
 
 class InferenceSession:
@@ -118,6 +128,9 @@ class InferenceSession:
         model = os.fsencode(self._model_path) if self._model_path else self._model_bytes or b""
         self._sess = _native.Session.load(model, bool(self._model_path), options)
         self._to_native = _converter(self._sess)
+        outputs = self._sess.outputs()
+        self._output_names = [name for name, *_ in outputs]
+        self._zipped = {name: _columns(labels) for name, *_, labels in outputs if labels}
 
     def __getstate__(self) -> dict[str, Any]:
         """A session made from a path pickles as that path, and one made from bytes as those bytes."""
@@ -135,10 +148,16 @@ class InferenceSession:
     ) -> list[Any]:
         """Computes the named outputs, or all of them, as NumPy arrays that no later run touches.
 
+        The output of a `ZipMap` is a list of dicts.
         An input is a NumPy array, a DLPack tensor or a nested list; a list of those for a sequence;
         or None for an optional. Inputs are never changed, and are copied only if their layout asks it.
         """
-        return self._run(output_names, input_feed, run_options, False)
+        outputs = self._run(output_names, input_feed, run_options, False)
+        if self._zipped:
+            for index, name in enumerate(output_names or self._output_names):
+                if name in self._zipped:
+                    outputs[index] = _native.zip_rows(self._zipped[name], outputs[index])
+        return outputs
 
     def _run(
         self,

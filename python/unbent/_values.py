@@ -89,4 +89,4 @@ def from_bits(bits: Array, code: int) -> Array:
 
 
 def from_strings(strings: list[str], shape: list[int]) -> Array:
-    return np.array(strings, object).reshape(shape)
+    return np.fromiter(strings, object, len(strings)).reshape(shape)

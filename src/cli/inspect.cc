@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/json.h"
+#include "cli/labels.h"
 #include "cli/model.h"
 #include "cli/page.h"
 #include "cli/subcommands.h"
@@ -25,6 +26,7 @@ Json to_json(const std::vector<ValueInfo>& values) {
     }
     if (value.is_sequence) entry["sequence"] = true;
     if (value.is_optional) entry["optional"] = true;
+    if (value.labels) entry["labels"] = labels_to_json(*value.labels);
     list.push_back(std::move(entry));
   }
   return list;
@@ -44,7 +46,10 @@ std::string type_text(const ValueInfo& value) {
 
 void print_values(const char* title, const std::vector<ValueInfo>& values) {
   if (!values.empty()) fmt::print("{}\n", title);
-  for (const ValueInfo& value : values) fmt::print("  {}: {}\n", value.name, type_text(value));
+  for (const ValueInfo& value : values) {
+    fmt::print("  {}: {}{}\n", value.name, type_text(value),
+               value.labels ? ", labelled " + to_text(labels_to_json(*value.labels)) : "");
+  }
 }
 
 void print_text(const Session& session, const Inspection& inspection) {

@@ -87,10 +87,8 @@ Expr true_positions(const Expr& truths) {
   return truths.with(truths.builder().add(ops::NonZero(), {truths})).squeeze(0);
 }
 
-Expr find_rows(const Tensor& keys, const Expr& x) {
-  if (keys.rank() == 1) return find_rows(keys.reshaped({keys.count(), 1}), x.unsqueeze(-1));
-  const Dims rows(x->shape().begin(), x->shape().end() - 1);
-  return x.with(x.builder().add(ops::FindRows(keys), {x.reshape({product(rows), x->dim(-1)})})).reshape(rows);
+Expr find_keys(const Tensor& keys, const Expr& x) {
+  return x.with(x.builder().add(ops::FindKeys(keys), {x}));
 }
 
 }  // namespace unbent::ops

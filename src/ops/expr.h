@@ -96,9 +96,8 @@ Expr stack(Builder& b, const Values& parts, const Dims& shape);
 
 /// The int64 positions of the true elements of a Bool vector.
 Expr true_positions(const Expr& truths);
-/// The int64 position in `keys` of each element of `x`, or -1. If `keys` is a matrix, its rows are compared
-/// with the last axis of `x`.
-Expr find_rows(const Tensor& keys, const Expr& x);
+/// The last int64 position in the vector `keys` of each element of `x`, or -1.
+Expr find_keys(const Tensor& keys, const Expr& x);
 
 // Templates, because the built-in operators on Value* would otherwise be the better match.
 template <class A, class B>

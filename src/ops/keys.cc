@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <deque>
-#include <unordered_map>
 
 #include "base/allowance.h"
 #include "base/cancellation.h"
@@ -12,6 +11,7 @@
 #include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/text.h"
+#include "ops/word_table.h"
 
 namespace unbent::ops {
 namespace {
@@ -85,15 +85,30 @@ class Groups {
   std::string keys_;
 };
 
-void expect_matrix(const Inference& in) {
-  expect_tensors(in, 1);
-  expect_rank(in[0], 2, "the rows");
+void load_words(DType dtype, const std::byte* elements, std::span<int64_t> words) {
+  constexpr size_t kPiece = 512;
+  double reals[kPiece];
+  WorkMeter meter;
+  for (size_t first = 0; first < words.size(); first += kPiece, meter.add(kPiece)) {
+    const std::span piece = words.subspan(first, std::min(kPiece, words.size() - first));
+    if (!is_float(dtype)) {
+      load(dtype, elements + first * size_of(dtype), 1, piece);
+      continue;
+    }
+    load(dtype, elements + first * size_of(dtype), 1, std::span(reals, piece.size()));
+    // Adding 0 turns -0 into 0.
+    for (size_t i = 0; i < piece.size(); ++i)
+      piece[i] = std::isnan(reals[i]) ? -1 : std::bit_cast<int64_t>(reals[i] + 0.0);
+  }
 }
+
+int64_t hash_of(std::string_view text) { return static_cast<int64_t>(std::hash<std::string_view>()(text)); }
 
 }  // namespace
 
 Facts UniqueRows::infer(Inference& in) const {
-  expect_matrix(in);
+  expect_tensors(in, 1);
+  expect_rank(in[0], 2, "the rows");
   const Fact each = tensor_fact(DType::I64, {in.fresh()});
   return {each, tensor_fact(DType::I64, {in[0].shape[0]}), each};
 }
@@ -131,52 +146,70 @@ std::vector<Datum> UniqueRows::evaluate(const Evaluation& call) const {
   return {firsts, inverse, counts};
 }
 
-struct FindRows::Table {
-  DType dtype;
-  int64_t width;
-  Digest digest;
-  std::unordered_map<std::string, int64_t> numbers;
-};
-
-FindRows::FindRows(const Tensor& keys) {
-  UNBENT_CHECK(keys.rank() == 2);
+FindKeys::FindKeys(const Tensor& keys) : dtype_(keys.dtype()) {
   const Tensor dense = keys.dense();
-  Table table{keys.dtype(), keys.shape()[1]};
-  std::string all;
-  for_each_polled(0, keys.shape()[0], [&](int64_t row) {
-    const std::string key = key_of(dense, row);
-    all += key;
-    table.numbers[key] = row;
-  });
-  table.digest = digest_of(all);
-  table_ = std::make_shared<const Table>(std::move(table));
-}
-
-void FindRows::fields(Fields& f) {
-  std::string digest = fmt::format("{:016x}{:016x}", table_->digest.high, table_->digest.low);
-  f("keys", digest);
-}
-
-Facts FindRows::infer(Inference& in) const {
-  expect_matrix(in);
-  expect_dtype(in[0], table_->dtype, "what is looked up");
-  agree(in, table_->width, in[0].shape[1], "the width of a key");
-  return {tensor_fact(DType::I64, {in[0].shape[0]})};
-}
-
-std::vector<Datum> FindRows::evaluate(const Evaluation& call) const {
-  const Tensor x = call.dense(0);
-  const Tensor out = call.allocate();
-  WorkMeter meter;
-  for (int64_t row = 0; row < out.count(); ++row) {
-    const std::string key = key_of(x, row);
-    meter.add(1 + std::ssize(key));
-    const auto found = table_->numbers.find(key);
-    out.data<int64_t>()[row] = found == table_->numbers.end() ? -1 : found->second;
+  std::vector<int64_t> words(dense.count());
+  if (dtype_ == DType::String) {
+    std::string letters;
+    for (int64_t i = 0; i < dense.count(); ++i) words[i] = std::ssize(letters.append(text_at(dense, i)));
+    letters_ = FlatList<char>(letters);
+  } else {
+    load_words(dtype_, dense.data(), words);
   }
+  words_ = FlatList<int64_t>(words);
+  index();
+}
+
+std::string_view FindKeys::text(int64_t position) const {
+  return {letters_.begin() + (position == 0 ? 0 : words_[position - 1]), letters_.begin() + words_[position]};
+}
+
+void FindKeys::index() {
+  fingerprint_ = fingerprint_of(words_, letters_);
+  if (dtype_ != DType::String) {
+    table_ = std::make_shared<WordTable>(words_);
+    return;
+  }
+  const auto is_outside = [&](int64_t end) { return end < 0 || end > letters_.size(); };
+  if (!std::ranges::is_sorted(words_) || std::ranges::any_of(words_, is_outside))
+    fail("the ends of the keys must rise from 0 to {}", letters_.size());
+  std::vector<int64_t> hashes(words_.size());
+  for_each_polled(0, words_.size(), [&](int64_t i) { hashes[i] = hash_of(text(i)); });
+  table_ = std::make_shared<WordTable>(hashes, [&](int64_t a, int64_t b) { return text(a) == text(b); });
+}
+
+void FindKeys::fields(Fields& f) {
+  f("dtype", dtype_)("keys", fingerprint_).aside(words_).aside(letters_);
+  if (!table_) index();
+}
+
+Facts FindKeys::infer(Inference& in) const {
+  expect_tensors(in, 1);
+  expect_dtype(in[0], dtype_, "what is looked up");
+  return {tensor_fact(DType::I64, in[0].shape)};
+}
+
+void FindKeys::find(const std::byte* elements, std::span<int64_t> positions) const {
+  if (dtype_ == DType::I64) return table_->find_all(reinterpret_cast<const int64_t*>(elements), positions);
+  if (dtype_ != DType::String) {
+    load_words(dtype_, elements, positions);
+    return table_->find_all(positions.data(), positions);
+  }
+  const auto* texts = reinterpret_cast<const std::string* const*>(elements);
+  WorkMeter meter;
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const std::string_view sought = texts[i] != nullptr ? *texts[i] : std::string_view();
+    meter.add(1 + std::ssize(sought));
+    positions[i] = table_->probe(hash_of(sought), [&](int64_t key) { return text(key) == sought; });
+  }
+}
+
+std::vector<Datum> FindKeys::evaluate(const Evaluation& call) const {
+  const Tensor out = call.allocate();
+  find(call.dense(0).data(), {out.data<int64_t>(), static_cast<size_t>(out.count())});
   return {out};
 }
 
-const Storable kStorable{UniqueRows(false)};
+const Storable kStorable{UniqueRows(false), FindKeys()};
 
 }  // namespace unbent::ops

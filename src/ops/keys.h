@@ -1,10 +1,13 @@
 #pragma once
 
 #include "ir/op.h"
+#include "ops/flat_list.h"
 
-// Ops that compare whole rows of a matrix of any dtype. NaN equals itself and is the largest; -0 equals 0.
+// Ops that compare elements, or whole rows, of any dtype. NaN equals itself and is the largest; -0 equals 0.
 
 namespace unbent::ops {
+
+class WordTable;
 
 /// Of the different rows, sorted or in order of appearance, gives three int64 vectors: where each first
 /// appears, which of them each row is, and how often each appears.
@@ -19,20 +22,37 @@ struct UniqueRows final : Op {
   bool sorted;
 };
 
-/// For each row, the int64 number of the last equal row of `keys`, or -1.
-class FindRows final : public Op {
+/// For each element, the int64 position of the last equal one in the vector `keys`, or -1.
+class FindKeys final : public Op {
  public:
-  explicit FindRows(const Tensor& keys);
+  /// For fields to be read into.
+  FindKeys() = default;
+  explicit FindKeys(const Tensor& keys);
 
-  std::string_view name() const override { return "FindRows"; }
+  std::string_view name() const override { return "FindKeys"; }
   void fields(Fields& f) override;
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Jumps;
+  }
+  int input_axis(const Values& /*inputs*/, size_t /*input*/, int output_axis) const override {
+    return output_axis;
+  }
+
+  /// Looks up adjacent elements of the keys' dtype.
+  void find(const std::byte* elements, std::span<int64_t> positions) const;
 
  private:
-  struct Table;
+  void index();
+  std::string_view text(int64_t position) const;
 
-  std::shared_ptr<const Table> table_;
+  DType dtype_ = DType::I64;
+  /// Of numbers, words that are equal where they are. Of strings, where each ends in `letters_`.
+  FlatList<int64_t> words_;
+  FlatList<char> letters_;
+  std::string fingerprint_;
+  std::shared_ptr<const WordTable> table_;
 };
 
 }  // namespace unbent::ops

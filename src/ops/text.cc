@@ -19,8 +19,6 @@
 namespace unbent::ops {
 namespace {
 
-constexpr std::string_view kSpaces = " \t\n\v\f\r";
-
 /// Puts this thread in a UTF-8 locale while it lives, whatever the host program chose.
 class Utf8Locale {
  public:
@@ -52,8 +50,12 @@ Tensor make_texts(const Shape& shape, FunctionRef<std::string(int64_t)> text_of)
     MemoryCharge charge(count * string_footprint(0));
     texts.reserve(count);
     WorkMeter meter;
+    // A charge costs more than a short string does.
+    constexpr size_t kChargedAtOnce = 4096;
+    size_t owed = 0;
     for (int64_t i = 0; i < count; ++i) {
-      charge.add(texts.emplace_back(text_of(i)).size());
+      owed += texts.emplace_back(text_of(i)).size();
+      if (owed >= kChargedAtOnce) charge.add(std::exchange(owed, 0));
       meter.add(1 + std::ssize(texts.back()));
     }
   }
@@ -85,33 +87,120 @@ void set_from_text(const Tensor& out, int64_t i, std::string_view text) {
   fail("expected a number, found '{}'", text);
 }
 
-std::vector<std::string_view> pieces_of(std::string_view rest, std::string_view delimiter, int64_t limit,
-                                        MemoryCharge& charge, WorkMeter& meter) {
-  std::vector<std::string_view> pieces;
-  while (true) {
-    charge.add(sizeof(std::string_view));
-    meter.add();
-    if (delimiter.empty()) rest.remove_prefix(std::min(rest.find_first_not_of(kSpaces), rest.size()));
-    if (delimiter.empty() && rest.empty()) return pieces;
-    size_t end = delimiter.empty() ? rest.find_first_of(kSpaces) : rest.find(delimiter);
-    if (std::ssize(pieces) == limit) end = std::string_view::npos;
-    pieces.push_back(rest.substr(0, end));
-    if (end == std::string_view::npos) return pieces;
+/// The pieces of each of many strings, which count against the memory limit.
+class Pieces {
+ public:
+  void add(std::string_view piece) {
+    constexpr size_t kChargedAtOnce = 256;
+    if (all_.size() % kChargedAtOnce == 0) charge_.add(kChargedAtOnce * sizeof piece);
+    meter_.add(1 + std::ssize(piece));
+    all_.push_back(piece);
+  }
+
+  /// Gives how many pieces the string has.
+  int64_t end_row() {
+    meter_.add();
+    starts_.push_back(std::ssize(all_));
+    const int64_t count = starts_.back() - starts_[starts_.size() - 2];
+    width_ = std::max(width_, count);
+    return count;
+  }
+
+  std::span<const std::string_view> row(int64_t index) const {
+    return std::span(all_).subspan(starts_[index], starts_[index + 1] - starts_[index]);
+  }
+  int64_t width() const { return width_; }
+
+  /// Along a new last axis.
+  Tensor padded(Shape shape, std::string_view padding) const {
+    shape.push_back(width_);
+    int64_t index = 0;
+    int64_t column = 0;
+    return make_texts(shape, [&](int64_t /*i*/) {
+      const int64_t place = starts_[index] + column;
+      const std::string_view piece = place < starts_[index + 1] ? all_[place] : padding;
+      if (++column == width_) column = 0, ++index;
+      return std::string(piece);
+    });
+  }
+
+ private:
+  MemoryCharge charge_;
+  WorkMeter meter_;
+  std::vector<std::string_view> all_;
+  std::vector<int64_t> starts_{0};
+  int64_t width_ = 0;
+};
+
+bool is_space(char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
+bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
+bool starts_letter(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) != 0x80; }
+
+void split(std::string_view rest, std::string_view delimiter, int64_t limit, Pieces& pieces) {
+  for (int64_t cuts = 0;; ++cuts) {
+    if (delimiter.empty()) rest = {std::ranges::find_if_not(rest, is_space), rest.end()};
+    if (delimiter.empty() && rest.empty()) return;
+    const size_t end = cuts == limit       ? rest.size()
+                       : delimiter.empty() ? std::ranges::find_if(rest, is_space) - rest.begin()
+                                           : rest.find(delimiter);
+    pieces.add(rest.substr(0, end));
+    if (end >= rest.size()) return;
     rest.remove_prefix(end + delimiter.size());
   }
+}
+
+/// Takes the first letter off a text that is not empty. Needs a Utf8Locale.
+wchar_t take_letter(std::string_view& text) {
+  wchar_t letter = 0;
+  std::mbstate_t state{};
+  const size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
+  if (length > text.size()) fail("a string is not valid UTF-8");
+  text.remove_prefix(std::max<size_t>(length, 1));
+  return letter;
+}
+
+void expect_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, is_ascii)) return;
+  const Utf8Locale locale;
+  for (WorkMeter meter; !text.empty(); meter.add()) take_letter(text);
+}
+
+void cut(std::string_view text, const RE2& pattern, const Tokenise::Rules& rules, Pieces& tokens) {
+  const auto offer = [&](size_t first, size_t end) {
+    const std::string_view token = text.substr(first, end - first);
+    const bool is_long = std::ranges::count_if(token, starts_letter) >= rules.least_letters;
+    if (is_long) tokens.add(token);
+    return is_long;
+  };
+  re2::StringPiece match;
+  size_t from = 0;
+  // A search may read all that is left.
+  for (WorkMeter meter; from < text.size(); meter.add(std::ssize(text))) {
+    if (!pattern.Match({text.data(), text.size()}, from, text.size(), RE2::UNANCHORED, &match, 1)) break;
+    const size_t start = match.data() - text.data();
+    if (rules.separates) offer(from, start);
+    from = start + match.size();
+    if (rules.separates ? !match.empty() : offer(start, from)) continue;
+    for (from = start + 1; from < text.size() && !starts_letter(text[from]);) ++from;
+  }
+  if (rules.separates && from < text.size()) offer(from, text.size());
 }
 
 }  // namespace
 
 std::string with_case(std::string_view text, bool upper) {
+  if (std::ranges::all_of(text, is_ascii)) {
+    std::string result(text);
+    const char first = upper ? 'a' : 'A';
+    for (char& byte : result)
+      byte = static_cast<char>(byte ^ (static_cast<uint8_t>(byte - first) < 26 ? 0x20 : 0));
+    return result;
+  }
   const Utf8Locale locale;
   std::string result;
   std::mbstate_t state{};
   for (WorkMeter meter; !text.empty(); meter.add()) {
-    wchar_t letter = 0;
-    const size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
-    if (length > text.size()) fail("a string is not valid UTF-8");
-    text.remove_prefix(std::max<size_t>(length, 1));
+    const wchar_t letter = take_letter(text);
     char bytes[MB_LEN_MAX];
     result.append(
         bytes,
@@ -171,25 +260,24 @@ Facts SplitText::infer(Inference& in) const {
 std::vector<Datum> SplitText::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   const Tensor counts = call.allocate(1);
-  std::vector<std::vector<std::string_view>> rows;
-  MemoryCharge charge(x.count() * sizeof(std::vector<std::string_view>));
-  WorkMeter meter;
-  int64_t width = 0;
+  Pieces pieces;
   for (int64_t i = 0; i < x.count(); ++i) {
-    rows.push_back(pieces_of(text_at(x, i), delimiter, limit, charge, meter));
-    counts.data<int64_t>()[i] = std::ssize(rows.back());
-    width = std::max(width, std::ssize(rows.back()));
+    split(text_at(x, i), delimiter, limit, pieces);
+    counts.data<int64_t>()[i] = pieces.end_row();
   }
-  Shape shape = x.shape();
-  shape.push_back(width);
-  const auto piece = [&](int64_t i) {
-    return std::string(i % width < std::ssize(rows[i / width]) ? rows[i / width][i % width] : "");
-  };
-  return {make_texts(shape, piece), counts};
+  return {pieces.padded(x.shape(), ""), counts};
 }
 
-struct MatchText::Pattern : RE2 {
-  explicit Pattern(std::string_view text) : RE2({text.data(), text.size()}, Quiet) {}
+struct Pattern : RE2 {
+  Pattern(std::string_view text, bool longest) : RE2({text.data(), text.size()}, options_for(longest)) {
+    if (!ok()) fail("the pattern '{}' is malformed: {}", text, error());
+  }
+
+  static Options options_for(bool longest) {
+    Options chosen(Quiet);
+    chosen.set_longest_match(longest);
+    return chosen;
+  }
 
   /// RE2 has locks of its own, which a fork may have left held. So the child of one compiles a copy.
   const RE2& in_this_process() const {
@@ -197,7 +285,7 @@ struct MatchText::Pattern : RE2 {
     const BriefLock lock;
     if (!copy || copy->born_in != process_generation()) {
       std::ignore = copy.release();
-      copy = std::make_unique<Pattern>(pattern());
+      copy = std::make_unique<Pattern>(pattern(), options().longest_match());
     }
     return *copy;
   }
@@ -206,13 +294,12 @@ struct MatchText::Pattern : RE2 {
   mutable std::unique_ptr<Pattern> copy;
 };
 
-MatchText::MatchText(std::string_view pattern) : pattern_(std::make_shared<const Pattern>(pattern)) {
-  if (!pattern_->ok()) fail("the pattern '{}' is malformed: {}", pattern, pattern_->error());
-}
+MatchText::MatchText(std::string_view pattern)
+    : source_(pattern), pattern_(std::make_shared<const Pattern>(pattern, false)) {}
 
 void MatchText::fields(Fields& f) {
-  std::string pattern = pattern_->pattern();
-  f("pattern", pattern);
+  f("pattern", source_);
+  if (!pattern_) pattern_ = std::make_shared<const Pattern>(source_, false);
 }
 
 Facts MatchText::infer(Inference& in) const {
@@ -233,6 +320,59 @@ std::vector<Datum> MatchText::evaluate(const Evaluation& call) const {
   return {out};
 }
 
-const Storable kStorable{CastText(DType::F32), ChangeCase(false), JoinText(), SplitText("", 0)};
+Tokenise::Tokenise(Rules rules) : rules_(std::move(rules)) { compile(); }
+
+void Tokenise::compile() {
+  for (const std::string& source : rules_.patterns)
+    patterns_.push_back(std::make_shared<Pattern>(source, true));
+}
+
+void Tokenise::fields(Fields& f) {
+  f("patterns", rules_.patterns)("separates", rules_.separates)("least_letters", rules_.least_letters, 1);
+  f("marks", rules_.marks)("padding", rules_.padding);
+  if (patterns_.size() != rules_.patterns.size()) compile();
+}
+
+Facts Tokenise::infer(Inference& in) const {
+  expect_text(in, 1);
+  if (rules_.least_letters < 1)
+    fail("the least length of a token must be positive, but is {}", rules_.least_letters);
+  return {tensor_fact(DType::String, joined(in[0].shape, {in.fresh()}))};
+}
+
+std::vector<Datum> Tokenise::evaluate(const Evaluation& call) const {
+  const Tensor x = call.dense(0);
+  auto tokens = std::make_unique<Pieces>();
+  for (int64_t i = 0; i < x.count(); ++i) {
+    expect_utf8(text_at(x, i));
+    tokens->add(text_at(x, i));
+    tokens->end_row();
+  }
+  const auto revise = [&](FunctionRef<void(std::span<const std::string_view>, Pieces&)> revise_row) {
+    auto revised = std::make_unique<Pieces>();
+    for (int64_t i = 0; i < x.count(); ++i) {
+      revise_row(tokens->row(i), *revised);
+      revised->end_row();
+    }
+    tokens = std::move(revised);
+  };
+  for (const auto& each : patterns_) {
+    const RE2& pattern = each->in_this_process();
+    revise([&](std::span<const std::string_view> row, Pieces& revised) {
+      for (const std::string_view text : row) cut(text, pattern, rules_, revised);
+    });
+  }
+  if (rules_.marks && tokens->width() > 0) {
+    revise([](std::span<const std::string_view> row, Pieces& revised) {
+      revised.add("\2");
+      for (const std::string_view token : row) revised.add(token);
+      revised.add("\3");
+    });
+  }
+  return {tokens->padded(x.shape(), rules_.padding)};
+}
+
+const Storable kStorable{CastText(DType::F32), ChangeCase(false), JoinText(),
+                         SplitText("", 0),     MatchText(),       Tokenise()};
 
 }  // namespace unbent::ops

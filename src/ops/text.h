@@ -65,9 +65,14 @@ struct SplitText final : Op {
   int64_t limit;
 };
 
-/// Whether each whole element matches a pattern in RE2's syntax.
+/// A compiled regular expression in RE2's syntax.
+struct Pattern;
+
+/// Whether each whole element matches a pattern.
 class MatchText final : public Op {
  public:
+  /// For fields to be read into.
+  MatchText() = default;
   /// Throws Error for a malformed pattern.
   explicit MatchText(std::string_view pattern);
 
@@ -77,9 +82,41 @@ class MatchText final : public Op {
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 
  private:
-  struct Pattern;
-
+  std::string source_;
   std::shared_ptr<const Pattern> pattern_;
+};
+
+/// Gives the tokens of each element along a new last axis. A string that is not UTF-8 throws Error.
+class Tokenise final : public Op {
+ public:
+  struct Rules {
+    /// Each in turn cuts up the tokens so far, taking the longest of its matches that start first.
+    std::vector<std::string> patterns;
+    /// Whether the tokens are what lies between the matches, and not those themselves.
+    bool separates = false;
+    /// Shorter tokens are dropped.
+    int64_t least_letters = 1;
+    /// Whether "\2" comes before each element's tokens and "\3" after, unless no element has any.
+    bool marks = false;
+    std::string padding;
+  };
+
+  /// For fields to be read into.
+  Tokenise() = default;
+  /// Throws Error for a malformed pattern.
+  explicit Tokenise(Rules rules);
+
+  std::string_view name() const override { return "Tokenise"; }
+  void fields(Fields& f) override;
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  bool can_fail() const override { return true; }
+
+ private:
+  void compile();
+
+  Rules rules_;
+  std::vector<std::shared_ptr<const Pattern>> patterns_;
 };
 
 }  // namespace unbent::ops

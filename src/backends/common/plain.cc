@@ -64,9 +64,9 @@ class PlainKernel final : public Kernel {
     return sequence;
   }
 
-  /// A result with no owner is a view of an input, and strings may point into one.
+  /// A result with no owner is a view of an input. Any other owns its strings too.
   static Tensor detached(const Tensor& tensor) {
-    const bool own = tensor.owner() && tensor.owner().use_count() == 1 && tensor.dtype() != DType::String;
+    const bool own = tensor.owner() && tensor.owner().use_count() == 1;
     return own ? tensor.dense() : tensor.clone();
   }
 

@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/elements.h"
 #include "base/shape.h"
+#include "cli/labels.h"
 
 namespace unbent::cli {
 namespace {
@@ -247,9 +248,12 @@ std::string declared(const std::vector<ValueInfo>& values) {
     for (const ValueInfo::Dimension& size : value.shape.value_or(std::vector<ValueInfo::Dimension>(1))) {
       shape.push_back(std::holds_alternative<int64_t>(size) ? std::get<int64_t>(size) : -1);
     }
-    entries.push_back(fmt::format(R"({{"name":{},"datatype":"{}","shape":{}}})", in_quotes(value.name),
+    const std::string labels =
+        value.labels ? fmt::format(R"(,"parameters":{{"labels":{}}})", to_text(labels_to_json(*value.labels)))
+                     : "";
+    entries.push_back(fmt::format(R"({{"name":{},"datatype":"{}","shape":{}{}}})", in_quotes(value.name),
                                   datatype_of(value.is_sequence ? std::nullopt : value.dtype),
-                                  to_string(shape)));
+                                  to_string(shape), labels));
   }
   return fmt::format("[{}]", fmt::join(entries, ","));
 }

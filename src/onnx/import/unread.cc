@@ -28,6 +28,7 @@ constexpr Harmless kHarmless[] = {
     {"MatMulBnb4", "training_mode", kMicrosoft},
     {"StringNormalizer", "locale"},
     {"TreeEnsemble", "nodes_hitrates", "ai.onnx.ml"},
+    {"TreeEnsembleClassifier TreeEnsembleRegressor", "nodes_hitrates nodes_hitrates_as_tensor", "ai.onnx.ml"},
     // What the inputs and outputs tell anyway.
     {"Gemm", "broadcast"},
     {"GRU LSTM RNN", "hidden_size output_sequence"},
@@ -43,6 +44,8 @@ constexpr Harmless kHarmless[] = {
     // ONNX Runtime ignores them: the first two operators' schemas allow any attribute.
     {"LayerNormalization SimplifiedLayerNormalization", kEvery},
     {"RotaryEmbedding", "scale", kMicrosoft},
+    {"LinearClassifier", "multi_class", "ai.onnx.ml"},
+    {"SVMRegressor", "post_transform", "ai.onnx.ml"},
     // Details of inputs, outputs and switches that are refused.
     {"Attention", "rotary_embedding_dim", kMicrosoft},
     {"GroupQueryAttention", "qk_output", kMicrosoft},

@@ -5,6 +5,7 @@
 #include "onnx/read/model_files.h"
 #include "onnx/read/normalise.h"
 #include "onnx/read/wire.h"
+#include "onnx/read/zip_maps.h"
 
 namespace unbent::onnx {
 namespace {
@@ -68,6 +69,7 @@ Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plug
   }
   model.mapped_files = files.mapped();
   normalise(model);
+  declare_zip_maps(model);
   check_ports(model);
   return model;
 }
