@@ -95,13 +95,17 @@ std::optional<Tensor> copy_strings(const Tensor& objects) {
 }
 
 nb::object strings_to_python(const Tensor& tensor) {
-  nb::list strings;
-  for (const std::string* text : std::span(tensor.data<const std::string*>(), tensor.count())) {
-    strings.append(to_text(text != nullptr ? std::string_view(*text) : ""));
-  }
   nb::list shape;
   for (const int64_t size : tensor.shape()) shape.append(size);
-  return helper("from_strings")(strings, shape);
+  nb::object array = helper("array_of_nones")(shape);
+  const nb::object view = nb::steal(PyMemoryView_FromObject(array.ptr()));
+  if (!view.is_valid()) throw nb::python_error();
+  auto* slot = static_cast<PyObject**>(PyMemoryView_GET_BUFFER(view.ptr())->buf);
+  for (const std::string* text : std::span(tensor.data<const std::string*>(), tensor.count())) {
+    const nb::handle made = to_text(text != nullptr ? std::string_view(*text) : "").release();
+    Py_XDECREF(std::exchange(*slot++, made.ptr()));
+  }
+  return array;
 }
 
 nb::object tensor_to_python(Tensor tensor) {

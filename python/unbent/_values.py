@@ -88,5 +88,5 @@ def from_bits(bits: Array, code: int) -> Array:
     return bits.view(numpy_type(code))
 
 
-def from_strings(strings: list[str], shape: list[int]) -> Array:
-    return np.fromiter(strings, object, len(strings)).reshape(shape)
+def array_of_nones(shape: list[int]) -> Array:
+    return np.empty(shape, object)

@@ -2,9 +2,23 @@
 
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "runtime/context.h"
 
 namespace unbent {
+namespace {
+
+/// A block of strings owns them, and is never recycled.
+Tensor export_strings(const View& view) {
+  const Tensor borrowed = borrow(view);
+  const Block* block = view.block;
+  const bool is_alone =
+      block != nullptr && block->size_class < 0 && block->references == 1 && block->memory.use_count() == 1;
+  if (!is_alone || !view.is_dense() || 2 * footprint_of(borrowed) <= block->bytes) return borrowed.clone();
+  return Tensor::view(DType::String, borrowed.shape(), view.data, {}, block->memory);
+}
+
+}  // namespace
 
 void Context::offer(std::span<const Tensor* const> buffers) {
   offers_.clear();
@@ -41,7 +55,7 @@ bool Context::deliver(const View& view, const Offer& offer) const {
 }
 
 Tensor Context::export_tensor(View& view) {
-  if (view.dtype() == DType::String) return borrow(view).clone();
+  if (view.dtype() == DType::String) return export_strings(view);
   constexpr size_t kSmallestLent = 16384;
   if (view.bytes() < kSmallestLent) {
     const Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});

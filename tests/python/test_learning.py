@@ -1,13 +1,15 @@
 """Nodes of ai.onnx.ml, and the operators on text that converters put before them."""
 
 import itertools
+import json
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 from single_node import check, ints, node_model, onnx_runtime, reals, run
-from support import assert_right, make_session
+from support import assert_right, command, engine_of, make_session
 
 import unbent
 
@@ -363,6 +365,17 @@ def test_zip_map_gives_dicts(labels, key, x):
     assert session.get_outputs() == [unbent.NodeArg("y0", f"seq(map({key},tensor(float)))", [])]
 
 
+def test_the_command_gives_the_matrix_of_a_zip_map_and_its_labels(tmp_path):
+    onnx.save(node_model(ML + "ZipMap", [normal(2, 3)], **LABELS)[0], tmp_path / "model.onnx")
+    (output,) = json.loads(command("inspect", tmp_path / "model.onnx", "--json").stdout)["outputs"]
+    assert output == {
+        "name": "y0",
+        "dtype": "float32",
+        "shape": [None, 3],
+        "labels": ["pear", "fig", "apple"],
+    }
+
+
 TEXTS = words("The  cat, the hat;x", "", "naïve café-au-lait\nλξ ж", " a ")
 
 
@@ -413,3 +426,37 @@ def test_grams_are_counted(lengths, skips, mode):
     x = np.random.default_rng(0).integers(0, 5, (3, 90))
     check("TfIdfVectorizer", x, pool_int64s=pool, **details)
     check("TfIdfVectorizer", x[0].astype(str).astype(object), pool_strings=list(map(str, pool)), **details)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "attributes"),
+    [
+        (
+            ML + "TreeEnsembleRegressor",
+            normal(9, 5),
+            {"n_targets": 2} | forest("target", [0, 1], modes=MODES),
+        ),
+        (ML + "SVMClassifier", normal(9, 2), MACHINE | {"prob_a": [-1.0], "prob_b": [0.0], "outputs": 2}),
+        (ML + "OneHotEncoder", TEXTS, {"cats_strings": [" a ", "b", ""]}),
+        (ML + "ZipMap", normal(2, 3), LABELS),
+        (
+            "com.microsoft:Tokenizer",
+            TEXTS,
+            {"mark": 1, "mincharnum": 2, "pad_value": "#", "separators": [" ", ","]},
+        ),
+        ("com.microsoft:MurmurHash3", TEXTS, {"seed": 5}),
+        ("RegexFullMatch", TEXTS, {"pattern": " . "}),
+        (
+            "TfIdfVectorizer",
+            ints(4, 9, 5),
+            {"pool_int64s": [4, 5], "ngram_counts": [0, 0], "ngram_indexes": [1], "mode": "TF"}
+            | {"min_gram_length": 2, "max_gram_length": 2, "max_skip_count": 1},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_engine_file_holds_the_graph(op, x, attributes, capfd):
+    model, feed = node_model(op, [x], **attributes)
+    session = make_session(engine_of(model.SerializeToString()), log_severity_level=1)
+    assert "from the engine file" in capfd.readouterr().err
+    np.testing.assert_equal(session.run(None, feed), make_session(model).run(None, feed))
