@@ -165,6 +165,13 @@ void expect_utf8(std::string_view text) {
   for (WorkMeter meter; !text.empty(); meter.add()) take_letter(text);
 }
 
+/// Where the letter that starts at `first` ends.
+size_t end_of_letter(std::string_view text, size_t first) {
+  size_t end = first + 1;
+  while (end < text.size() && !starts_letter(text[end])) ++end;
+  return end;
+}
+
 void cut(std::string_view text, const RE2& pattern, const Tokenise::Rules& rules, Pieces& tokens) {
   const auto offer = [&](size_t first, size_t end) {
     const std::string_view token = text.substr(first, end - first);
@@ -181,7 +188,7 @@ void cut(std::string_view text, const RE2& pattern, const Tokenise::Rules& rules
     if (rules.separates) offer(from, start);
     from = start + match.size();
     if (rules.separates ? !match.empty() : offer(start, from)) continue;
-    for (from = start + 1; from < text.size() && !starts_letter(text[from]);) ++from;
+    from = end_of_letter(text, start);
   }
   if (rules.separates && from < text.size()) offer(from, text.size());
 }
@@ -344,8 +351,12 @@ std::vector<Datum> Tokenise::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   auto tokens = std::make_unique<Pieces>();
   for (int64_t i = 0; i < x.count(); ++i) {
-    expect_utf8(text_at(x, i));
-    tokens->add(text_at(x, i));
+    std::string_view text = text_at(x, i);
+    expect_utf8(text);
+    for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+      length = patterns_.empty() ? end_of_letter(text, 0) : text.size();
+      tokens->add(text.substr(0, length));
+    }
     tokens->end_row();
   }
   const auto revise = [&](FunctionRef<void(std::span<const std::string_view>, Pieces&)> revise_row) {

@@ -90,7 +90,8 @@ class MatchText final : public Op {
 class Tokenise final : public Op {
  public:
   struct Rules {
-    /// Each in turn cuts up the tokens so far, taking the longest of its matches that start first.
+    /// Each in turn cuts up the tokens so far, taking the longest of its matches that start first. With
+    /// none, each letter is a token.
     std::vector<std::string> patterns;
     /// Whether the tokens are what lies between the matches, and not those themselves.
     bool separates = false;

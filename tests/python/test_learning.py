@@ -191,6 +191,41 @@ def test_sets_of_members_and_shared_branches(nan_is_true):
         np.testing.assert_array_equal(found[:, 0], np.where(is_member, np.where(side <= 0, 1, 10), 100))
 
 
+@pytest.mark.parametrize("second_tested", [0, 1])
+def test_chains_of_equalities(second_tested):
+    """Node 3 is reached from the root too, so the chain before it must end there."""
+    branches = [
+        ("LEQ", 1, 0.0, 1, 3),
+        ("EQ", 0, 4.0, 6, 2),
+        ("EQ", second_tested, 1.0, 6, 3),
+        ("EQ", 0, 7.0, 6, 4),
+    ]
+    branches += [("EQ", 0, 2.0, 6, 5), ("EQ", 0, 5.0, 7, 8)]
+    modes, features, values, if_true, if_false = zip(*branches, strict=True)
+    nodes = {"modes": [f"BRANCH_{mode}" for mode in modes] + ["LEAF"] * 3, "values": [*values, 0.0, 0.0, 0.0]}
+    nodes |= {
+        "treeids": [0] * 9,
+        "nodeids": range(9),
+        "missing_value_tracks_true": [0, 0, 0, 0, 1, 0, 0, 0, 0],
+    }
+    for name, column in {"featureids": features, "truenodeids": if_true, "falsenodeids": if_false}.items():
+        nodes[name] = [*column, 0, 0, 0]
+    votes = {
+        "target_treeids": [0] * 3,
+        "target_nodeids": [6, 7, 8],
+        "target_ids": [0] * 3,
+        "target_weights": [1.0, 2.0, 3.0],
+    }
+    x = np.float32([[value, side] for value in (*range(9), np.nan) for side in (-1, 1)])
+    value, side = x.T
+    is_early = (side <= 0) & ((value == 4) | (x[:, second_tested] == 1))
+    answer = np.float32(
+        np.where(is_early | np.isin(value, [7, 2]) | np.isnan(value), 1, np.where(value == 5, 2, 3))
+    )
+    attributes = {f"nodes_{name}": column for name, column in nodes.items()}
+    check(ML + "TreeEnsembleRegressor", x, answers=[answer[:, None]], n_targets=1, **attributes, **votes)
+
+
 STUMP = {
     "n_targets": 1,
     "nodes_treeids": [0, 0, 0],
@@ -316,6 +351,7 @@ def test_distances_of_unscaled_features_do_not_cancel(scale, offset):
         ("OneHotEncoder", [reals(5.5, 2)], {"cats_int64s": [2, 5, 7], "zeros": 0}),
         ("OneHotEncoder", [words("b", "", "c")], {"cats_strings": ["", "a", "b"]}),
         ("FeatureVectorizer", [normal(3, 2), normal(3, 4), normal(3, 1)], {"inputdimensions": [2, 3, 2]}),
+        ("ArrayFeatureExtractor", [normal(9000, 8)[::-1, 1:], ints(6, 0, 3)], {}),
         ("FeatureVectorizer", [ints(1, 2)], {"inputdimensions": [2]}),
         ("LabelEncoder", [np.arange(-3, 9)], {"keys_int64s": [4, -1, 2], "values_floats": [1.0, 2.0, 3.0]}),
         (

@@ -17,6 +17,18 @@ void read_elements(const std::byte* data, int64_t begin, int64_t end, OffsetOf o
   }
 }
 
+template <class T>
+void read_columns(const std::byte* data, int64_t stride, Extents offsets, int64_t begin, int64_t end,
+                  std::byte* out) {
+  out += begin * offsets.size() * sizeof(T);
+  for (int64_t row = begin; row < end; ++row) {
+    for (const int64_t offset : offsets) {
+      std::memcpy(out, data + (row * stride + offset) * int64_t{sizeof(T)}, sizeof(T));
+      out += sizeof(T);
+    }
+  }
+}
+
 /// Copies the slices of `data` that span its axes from `first_axis` on, to dense memory.
 class SliceReader {
  public:
@@ -76,6 +88,16 @@ void gather(const Strided& data, const Strided& indices, int axis, void* out, Th
   if (data.count() == 0) return;
   const SliceReader slices(data, axis + 1);
   const Nest<1> outer = leading_axes(data, axis);
+  // A few columns of a matrix: any work for each row would outweigh its elements.
+  constexpr int64_t kFewColumns = 16;
+  if (data.rank() == 2 && axis == 1 && count <= kFewColumns) {
+    return pool.for_ranges(data.shape[0], slices.grain() / count + 1, [&](int64_t begin, int64_t end) {
+      with_element_size(data.element_size(), [&]<class T>(T) {
+        read_columns<T>(data.as(), data.strides[0], {offset, offset + count}, begin, end,
+                        static_cast<std::byte*>(out));
+      });
+    });
+  }
   pool.for_ranges(outer.count() * count, slices.grain(), [&](int64_t begin, int64_t end) {
     std::byte* to = static_cast<std::byte*>(out) + begin * slices.bytes();
     outer.visit_runs(begin, end, count, [&](auto base, int64_t first, int64_t run) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "onnx/import/operators/learning.h"
+#include "ops/movement.h"
 
 namespace unbent::onnx {
 namespace {
@@ -95,10 +96,11 @@ void one_hot_encoder(Context& c) {
     const Dim unknown = true_positions((found < 0).reshape({product(found->shape())}))->dim(0);
     c.b.require(equal(unknown, 0), "attribute zeros is 0, but {} elements are of no category", {unknown});
   }
-  // As float32 the comparison has the width of its result, and is exact for this many.
-  const DType dtype = categories.count() <= 1 << 24 ? DType::F32 : DType::I64;
-  c.set_output(
-      equals(found.to(dtype).unsqueeze(-1), counting(c.b, categories.count()).to(dtype)).to(DType::F32));
+  // An unknown element writes a 0, to the last column.
+  const Expr places = found.unsqueeze(-1);
+  const Expr zeros = zero(c.b, DType::F32).expand(joined(found->shape(), {categories.count()}));
+  c.set_output(c.b.add(ops::ScatterElements(found->rank(), Reduction::None),
+                       {zeros, places, (places >= 0).to(DType::F32)}));
 }
 
 /// Each input's rows are cut or padded to their stated width.

@@ -203,6 +203,38 @@ Forest::Test test_named(std::string_view mode) {
   return static_cast<Forest::Test>(found - kModes);
 }
 
+/// Converters spell a set of categories as a chain of tests for equality. Makes each chain's first branch
+/// test the whole set, and gives the members.
+std::vector<double> join_equalities(std::vector<Forest::Branch>& branches,
+                                    const std::vector<int32_t>& roots) {
+  std::vector<int32_t> parents(branches.size());
+  const auto count = [&](int32_t link) {
+    if (link >= 0) parents[link] = std::min(parents[link] + 1, 2);
+  };
+  std::ranges::for_each(roots, count);
+  for (const Forest::Branch& branch : branches) count(branch.if_true), count(branch.if_false);
+
+  std::vector<double> members;
+  for (Forest::Branch& head : branches) {
+    if (head.test != Forest::Test::Equal) continue;
+    head.test = Forest::Test::Member;
+    head.members.first = static_cast<int32_t>(members.size());
+    members.push_back(head.threshold);
+    while (head.if_false >= 0 && parents[head.if_false] == 1) {
+      Forest::Branch& next = branches[head.if_false];
+      if (next.test != Forest::Test::Equal || next.feature != head.feature || next.if_true != head.if_true)
+        break;
+      members.push_back(next.threshold);
+      head.nan_is_true = std::max(head.nan_is_true, next.nan_is_true);
+      head.if_false = next.if_false;
+      // Nothing leads to it now, and it must not start a chain of its own.
+      next.test = Forest::Test::Member;
+    }
+    head.members.count = static_cast<int32_t>(members.size()) - head.members.first;
+  }
+  return members;
+}
+
 /// `links` has the link to each node. Votes of a branch count for nothing.
 void add_votes(Forest& forest, const Context& c, const std::string& role, NodeIndex& index,
                const std::vector<int32_t>& links) {
@@ -255,8 +287,9 @@ Forest read_numbered_forest(const Context& c, const std::string& role) {
   std::vector<int32_t> roots;
   for (const size_t first : index.firsts()) roots.push_back(links[first]);
 
+  const std::vector<double> members = join_equalities(branches, roots);
   Forest forest;
-  add_trees(forest, branches, roots);
+  add_trees(forest, branches, roots, members);
   add_votes(forest, c, role, index, links);
   return forest;
 }

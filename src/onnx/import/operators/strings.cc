@@ -51,10 +51,7 @@ void tokenizer(Context& c) {
                              std::string(c.text("pad_value"))};
   if (separators.empty()) rules.patterns.emplace_back(c.text("tokenexp"));
   // Both ask for each letter, line ends included.
-  if (rules.patterns == std::vector<std::string>{rules.separates ? "" : "."}) {
-    rules.patterns = {"(?s)."};
-    rules.separates = false;
-  }
+  if (rules.patterns == std::vector<std::string>{rules.separates ? "" : "."}) rules.patterns.clear();
   c.set_output(c.b.add(ops::Tokenise(std::move(rules)), {c.input(0)}));
 }
 
