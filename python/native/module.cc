@@ -171,18 +171,28 @@ Buffers to_buffers(nb::handle places) {
 }
 
 nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
-             const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs,
-             nb::handle places) {
+             const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs, nb::handle places,
+             const nb::dict& zipped) {
   Lender lender;
   const Feed feed = to_feed(values, to_native, lender);
   const std::vector<std::string> wanted = to_strings(names);
   const Buffers buffers = to_buffers(places);
-  return outputs_of(
+  std::vector<Datum> outputs = heeding_signals(
       {.terminate = terminate != nullptr ? &terminate->value : nullptr,
        .timeout_seconds = timeout,
        .stream = stream,
        .device_outputs = device_outputs},
       [&](const RunOptions& options) { return session.run_into(feed, wanted, buffers, options); });
+  nb::list results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const nb::object columns =
+        zipped.size() == 0
+            ? nb::none()
+            : zipped.get(to_text(wanted.empty() ? session.outputs()[i].name : wanted[i]), nb::none());
+    results.append(columns.is_none() ? to_python(std::move(outputs[i]))
+                                     : zip_rows(nb::cast<nb::dict>(columns), std::get<Tensor>(outputs[i])));
+  }
+  return results;
 }
 
 Stream open_stream(const Session& session, const nb::dict& given) {
@@ -236,7 +246,6 @@ void define(nb::module_& module) {
   define_builder(module.def_submodule("builder"));
 
   module.def("build_engine", build);
-  module.def("zip_rows", zip_rows);
 
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())
@@ -261,7 +270,8 @@ void define(nb::module_& module) {
       .def("inspect", inspect)
       .def("stream", open_stream, nb::keep_alive<0, 1>())
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
-           nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"), nb::arg("buffers"));
+           nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"), nb::arg("buffers"),
+           nb::arg("zipped"));
 }
 
 }  // namespace

@@ -191,12 +191,10 @@ Datum Lender::view_native(nb::handle value) {
   return sequence;
 }
 
-nb::list zip_rows(const nb::dict& columns, nb::handle matrix) {
-  Lender lender;
-  const std::optional<Tensor> scores = lender.try_view(matrix);
-  if (!scores || scores->dtype() != DType::F32 || scores->rank() != 2 || !scores->is_dense())
-    throw InternalError("scores must be a dense float32 matrix");
-  const int64_t width = scores->shape()[1];
+nb::list zip_rows(const nb::dict& columns, const Tensor& scores) {
+  if (scores.dtype() != DType::F32 || scores.rank() != 2)
+    throw InternalError("scores must be a float32 matrix");
+  const int64_t width = scores.shape()[1];
   std::vector<std::pair<nb::handle, int64_t>> places;
   for (const auto [label, column] : columns) {
     places.emplace_back(label, nb::cast<int64_t>(column));
@@ -204,12 +202,12 @@ nb::list zip_rows(const nb::dict& columns, nb::handle matrix) {
       throw InternalError("a label has no score");
   }
   nb::list maps;
-  for (int64_t row = 0; row < scores->shape()[0]; ++row) {
+  for (int64_t row = 0; row < scores.shape()[0]; ++row) {
     // A copy has room for all its keys from the start.
     const nb::object map = nb::steal(PyDict_Copy(columns.ptr()));
     if (!map.is_valid()) throw nb::python_error();
     for (const auto& [label, column] : places) {
-      const nb::float_ score(scores->data<float>()[row * width + column]);
+      const nb::float_ score(scores.data<float>()[row * width + column]);
       if (PyDict_SetItem(map.ptr(), label.ptr(), score.ptr()) != 0) throw nb::python_error();
     }
     maps.append(map);

@@ -31,7 +31,8 @@ class Lender {
 /// An array that shares the tensor's memory, a list of them, or None.
 nb::object to_python(Datum value);
 
-/// A dict for each row of a float32 matrix, with the keys of `columns` and the elements that they point to.
-nb::list zip_rows(const nb::dict& columns, nb::handle matrix);
+/// A dict for each row of a dense float32 matrix, with the keys of `columns` and the elements that they point
+/// to.
+nb::list zip_rows(const nb::dict& columns, const Tensor& scores);
 
 }  // namespace unbent::python

@@ -13,7 +13,6 @@ _Buffer = tuple[str, int, tuple[int, ...], int]
 def build_engine(
     model: bytes, engine: bytes, options: dict[str, Any], exercise: Callable[[Session], None], /
 ) -> None: ...
-def zip_rows(columns: dict[Any, int], matrix: Any, /) -> list[dict[Any, float]]: ...
 def cuda_device_count() -> int: ...
 
 class DeviceTensor:
@@ -66,4 +65,6 @@ class Session:
         stream: int,
         device_outputs: bool,
         buffers: Iterable[_Buffer],
+        # For each output to give as a list of dicts, the column of each key.
+        zipped: dict[str, dict[Any, int]],
     ) -> list[Any]: ...

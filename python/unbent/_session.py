@@ -75,7 +75,7 @@ def build_engine(
 
     def exercise(session: _native.Session) -> None:
         for feed in examples:
-            session.run((), dict(feed), _converter(session), None, 0.0, 0, False, ())
+            session.run((), dict(feed), _converter(session), None, 0.0, 0, False, (), {})
 
     options = native_options(sess_options or SessionOptions()) | Placement().native_options()
     _native.build_engine(os.fsencode(model), os.fsencode(engine), options, exercise)
@@ -128,9 +128,7 @@ class InferenceSession:
         model = os.fsencode(self._model_path) if self._model_path else self._model_bytes or b""
         self._sess = _native.Session.load(model, bool(self._model_path), options)
         self._to_native = _converter(self._sess)
-        outputs = self._sess.outputs()
-        self._output_names = [name for name, *_ in outputs]
-        self._zipped = {name: _columns(labels) for name, *_, labels in outputs if labels}
+        self._zipped = {name: _columns(labels) for name, *_, labels in self._sess.outputs() if labels}
 
     def __getstate__(self) -> dict[str, Any]:
         """A session made from a path pickles as that path, and one made from bytes as those bytes."""
@@ -152,12 +150,7 @@ class InferenceSession:
         An input is a NumPy array, a DLPack tensor or a nested list; a list of those for a sequence;
         or None for an optional. Inputs are never changed, and are copied only if their layout asks it.
         """
-        outputs = self._run(output_names, input_feed, run_options, False)
-        if self._zipped:
-            for index, name in enumerate(output_names or self._output_names):
-                if name in self._zipped:
-                    outputs[index] = _native.zip_rows(self._zipped[name], outputs[index])
-        return outputs
+        return self._run(output_names, input_feed, run_options, False, (), self._zipped)
 
     def _run(
         self,
@@ -166,6 +159,7 @@ class InferenceSession:
         run_options: RunOptions | None,
         device_outputs: bool,
         buffers: "Iterable[_native._Buffer]" = (),
+        zipped: dict[str, dict[Any, int]] | None = None,
     ) -> list[Any]:
         if isinstance(output_names, str):
             raise Error(f"output_names: expected a list or None, found '{output_names}'")
@@ -177,7 +171,7 @@ class InferenceSession:
         elif device_outputs:
             raise Error("outputs can stay on a GPU only in a session that runs on one")
         return self._sess.run(
-            output_names or (), feed, convert, stop, timeout, stream, device_outputs, buffers
+            output_names or (), feed, convert, stop, timeout, stream, device_outputs, buffers, zipped or {}
         )
 
     def run_with_ort_values(

@@ -200,7 +200,10 @@ void FindKeys::find(const std::byte* elements, std::span<int64_t> positions) con
   for (size_t i = 0; i < positions.size(); ++i) {
     const std::string_view sought = texts[i] != nullptr ? *texts[i] : std::string_view();
     meter.add(1 + std::ssize(sought));
-    positions[i] = table_->probe(hash_of(sought), [&](int64_t key) { return text(key) == sought; });
+    // Padding is one string, many times over.
+    positions[i] = i > 0 && texts[i] == texts[i - 1]
+                       ? positions[i - 1]
+                       : table_->probe(hash_of(sought), [&](int64_t key) { return text(key) == sought; });
   }
 }
 

@@ -111,17 +111,23 @@ class Pieces {
   }
   int64_t width() const { return width_; }
 
-  /// Along a new last axis.
+  /// Along a new last axis. All the padding is one string.
   Tensor padded(Shape shape, std::string_view padding) const {
+    struct Storage {
+      Tensor texts;
+      Tensor elements;
+    };
+    const int64_t count = std::ssize(all_);
     shape.push_back(width_);
-    int64_t index = 0;
-    int64_t column = 0;
-    return make_texts(shape, [&](int64_t /*i*/) {
-      const int64_t place = starts_[index] + column;
-      const std::string_view piece = place < starts_[index + 1] ? all_[place] : padding;
-      if (++column == width_) column = 0, ++index;
-      return std::string(piece);
-    });
+    const auto storage = std::make_shared<Storage>(Storage{
+        make_texts({count + 1}, [&](int64_t i) { return std::string(i < count ? all_[i] : padding); }),
+        Tensor(DType::String, shape)});
+    const auto* texts = storage->texts.data<const std::string*>();
+    auto* to = storage->elements.data<const std::string*>();
+    WorkMeter meter;
+    for (size_t i = 0; i + 1 < starts_.size(); ++i, to += width_, meter.add(1 + width_))
+      std::fill(std::copy(texts + starts_[i], texts + starts_[i + 1], to), to + width_, texts[count]);
+    return Tensor::view(DType::String, std::move(shape), storage->elements.data(), {}, storage);
   }
 
  private:

@@ -163,15 +163,17 @@ def test_each_way_to_vote_on_two_classes(voted, weights, base, transform):
 
 @pytest.mark.parametrize("nan_is_true", [0, 1])
 def test_sets_of_members_and_shared_branches(nan_is_true):
+    members = [9, 1, 4, 2, 7, -5, 26, 27, 58, 59, 70, 8.5, 2**24, np.inf]
+    values = (*range(-40, 105), 1.5, 8.5, 1e-30, 2**24, 2**24 + 2, np.inf, -np.inf, np.nan)
     tensors = {
         "nodes_modes": np.uint8([0, 6, 6]),
         "nodes_splits": reals(0, 0, 0),
-        "membership_values": reals(9, 1, 4, 2, 7, np.nan, 3, np.nan),
+        "membership_values": reals(*members, np.nan, 3, np.nan),
         "leaf_weights": reals(1, 10, 100),
     }
     model, feed = node_model(
         ML + "TreeEnsemble",
-        [np.float32([[value, side] for value in (*range(11), 1.5, np.nan) for side in (-1, 1)])],
+        [np.float32([[value, side] for value in values for side in (-1, 1)])],
         n_targets=1,
         tree_roots=[1],
         nodes_featureids=[1, 0, 0],
@@ -185,7 +187,7 @@ def test_sets_of_members_and_shared_branches(nan_is_true):
     )
     next(each for each in model.opset_import if each.domain).version = 5
     value, side = feed["x0"].T
-    is_member = np.isin(value, [9, 1, 4, 2, 7, 3]) | (np.isnan(value) & bool(nan_is_true))
+    is_member = np.isin(value, [*members, 3]) | (np.isnan(value) & bool(nan_is_true))
     for reference in (False, True):
         (found,) = make_session(model, reference=reference).run(None, feed)
         np.testing.assert_array_equal(found[:, 0], np.where(is_member, np.where(side <= 0, 1, 10), 100))

@@ -20,7 +20,7 @@ T least_from(double bound, bool strict) {
   return nearest == kInfinity ? std::numeric_limits<T>::quiet_NaN() : std::nextafter(nearest, kInfinity);
 }
 
-/// Spells each kind of test with the two that the kernel has.
+/// Spells each kind of test with those that the kernel has.
 template <class T>
 class Packer {
  public:
@@ -47,6 +47,14 @@ class Packer {
 
  private:
   using Tree = kernels::PackedForest<T>::Tree;
+
+  /// Members that lie close together: `first` + i for each bit i of `mask`.
+  struct Window {
+    T first;
+    uint32_t mask;
+  };
+
+  static bool fits_mask(T member) { return std::abs(member) < (1 << 23) && member == std::floor(member); }
 
   template <class Item>
   static std::span<const Item> within(const ops::FlatList<Item>& list, ops::Forest::Range range) {
@@ -82,16 +90,27 @@ class Packer {
       if (static_cast<T>(member) == member) sorted.push_back(static_cast<T>(member));
     }
     std::ranges::sort(sorted);
-    const Tree found = sorted.empty() ? no : search(feature, sorted, yes, no);
+    std::vector<Window> windows;
+    for (const T member : sorted) {
+      if (!windows.empty() && fits_mask(windows.back().first) && fits_mask(member) &&
+          member - windows.back().first < 32) {
+        windows.back().mask |= 1U << static_cast<int>(member - windows.back().first);
+      } else {
+        windows.push_back({member, 1});
+      }
+    }
+    const Tree found = windows.empty() ? no : search(feature, windows, yes, no);
     return or_nan ? packed_.at_least(feature, -std::numeric_limits<T>::infinity(), found, yes) : found;
   }
 
-  Tree search(uint32_t feature, std::span<const T> sorted, const Tree& yes, const Tree& no) {
-    const size_t half = sorted.size() / 2;
-    const Tree upper = half == 0 ? packed_.at_most(feature, sorted[0], yes, no)
-                                 : search(feature, sorted.subspan(half), yes, no);
-    const Tree lower = half == 0 ? no : search(feature, sorted.first(half), yes, no);
-    return packed_.at_least(feature, sorted[half], upper, lower);
+  Tree search(uint32_t feature, std::span<const Window> windows, const Tree& yes, const Tree& no) {
+    const size_t half = windows.size() / 2;
+    const auto [first, mask] = windows[half];
+    if (half == 0 && fits_mask(first)) return packed_.in_mask(feature, first, mask, yes, no);
+    const Tree upper = half == 0 ? packed_.at_most(feature, first, yes, no)
+                                 : search(feature, windows.subspan(half), yes, no);
+    const Tree lower = half == 0 ? no : search(feature, windows.first(half), yes, no);
+    return packed_.at_least(feature, first, upper, lower);
   }
 
   const ops::Forest& forest_;

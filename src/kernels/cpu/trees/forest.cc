@@ -77,6 +77,15 @@ auto PackedForest<T>::at_most(uint32_t feature, T threshold, const Tree& yes, co
 }
 
 template <class T>
+auto PackedForest<T>::in_mask(uint32_t feature, T first, uint32_t mask, const Tree& yes, const Tree& no)
+    -> Tree {
+  has_masks_ = true;
+  Tree tree = at_least(feature | kIsMask, first, yes, no);
+  tree.root.flip = mask;
+  return tree;
+}
+
+template <class T>
 void PackedForest<T>::add_tree(const Tree& tree) {
   roots_.push_back({place(tree.root), tree.depth});
 }
@@ -84,15 +93,30 @@ void PackedForest<T>::add_tree(const Tree& tree) {
 /// A step is a long chain of loads. All walks take one before any takes the next, so that the chains overlap.
 template <class T>
 void PackedForest<T>::descend(uint32_t* places, const T* const* rows, uint32_t count, uint32_t steps) const {
-  const Node* nodes = nodes_.data();
-  for (uint32_t step = 0; step < steps; ++step) {
+  const auto descend_by = [=, nodes = nodes_.data()](auto passes) {
+    for (uint32_t step = 0; step < steps; ++step) {
 #pragma GCC unroll 4
-    for (size_t i = 0; i < count; ++i) {
-      const Node& node = nodes[places[i]];
-      const T value = std::bit_cast<T>(std::bit_cast<Bits>(rows[i][node.feature]) ^ node.flip);
-      places[i] = node.children + static_cast<uint32_t>(value >= node.threshold);
+      for (size_t i = 0; i < count; ++i) {
+        const Node& node = nodes[places[i]];
+        places[i] = node.children + passes(node, rows[i]);
+      }
     }
-  }
+  };
+  const auto reaches = [](const Node& node, T value) -> uint32_t {
+    return std::bit_cast<T>(std::bit_cast<Bits>(value) ^ node.flip) >= node.threshold;
+  };
+  if (!has_masks_)
+    return descend_by([=](const Node& node, const T* row) { return reaches(node, row[node.feature]); });
+  // Both kinds of test are made, which costs less than a jump that goes either way.
+  descend_by([=](const Node& node, const T* row) {
+    const T value = row[node.feature & ~kIsMask];
+    // A whole number that is added to this shows in the lowest bits.
+    constexpr T kShift = T{3} * (Bits{1} << (std::numeric_limits<T>::digits - 2));
+    const auto bit = static_cast<uint32_t>(std::bit_cast<Bits>(value - node.threshold + kShift) % 32);
+    const uint32_t is_named = node.threshold + static_cast<T>(bit) == value;
+    const uint32_t is_mask = node.feature / kIsMask;
+    return (is_mask & is_named & static_cast<uint32_t>(node.flip >> bit)) | (~is_mask & reaches(node, value));
+  });
 }
 
 /// Gives the leaves as [trees, rows], at most kWalks. Every few steps the walks that have ended drop out,

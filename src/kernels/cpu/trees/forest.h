@@ -45,6 +45,8 @@ class PackedForest {
   /// A feature or a threshold of NaN leads to `no`.
   Tree at_least(uint32_t feature, T threshold, const Tree& yes, const Tree& no);
   Tree at_most(uint32_t feature, T threshold, const Tree& yes, const Tree& no);
+  /// Whether the feature is `first` + i for a bit i of `mask`. `first` is whole, and under 2^23 in size.
+  Tree in_mask(uint32_t feature, T first, uint32_t mask, const Tree& yes, const Tree& no);
   void add_tree(const Tree& tree);
 
   /// Writes dense scores [rows, targets]. Rows are `stride` apart and, if there is a branch, hold its
@@ -53,6 +55,9 @@ class PackedForest {
 
  private:
   static constexpr uint32_t kUnplacedLeaf = UINT32_MAX;
+
+  /// In a node's feature: its threshold and flip are the `first` and `mask` of `in_mask`.
+  static constexpr uint32_t kIsMask = 1U << 31;
 
   struct Root {
     uint32_t place;
@@ -68,6 +73,7 @@ class PackedForest {
   int64_t targets_;
   Combine combine_;
   T blank_;
+  bool has_masks_ = false;
   std::vector<Node> nodes_;
   std::vector<Vote> votes_;
   std::vector<Root> roots_;
