@@ -92,7 +92,7 @@ class Pieces {
  public:
   void add(std::string_view piece) {
     constexpr size_t kChargedAtOnce = 256;
-    if (all_.size() % kChargedAtOnce == 0) charge_.add(kChargedAtOnce * sizeof piece);
+    if (all_.size() % kChargedAtOnce == 0) charge_.add(kChargedAtOnce * sizeof(std::string_view));
     meter_.add(1 + std::ssize(piece));
     all_.push_back(piece);
   }

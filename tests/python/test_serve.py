@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 import pytest
 import tritonclient.http as triton
+from single_node import node_model
 from support import (
     COMMAND,
     FIXTURES,
@@ -133,6 +134,17 @@ def inputs_of(feed, binary=True):
         )
         for name, array in feed.items()
     ]
+
+
+def test_a_zip_map_is_served_as_its_matrix_and_labels(tmp_path):
+    scores = np.float32([[0.25, 0.75]])
+    model, feed = node_model("ai.onnx.ml:ZipMap", [scores], classlabels_int64s=[7, 3])
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with serving(tmp_path / "model.onnx") as server, server.client() as client:
+        assert client.get_model_metadata("model")["outputs"] == [
+            {"name": "y0", "datatype": "FP32", "shape": [-1, 2], "parameters": {"labels": [7, 3]}}
+        ]
+        np.testing.assert_array_equal(client.infer("model", inputs_of(feed)).as_numpy("y0"), scores)
 
 
 def test_health_and_metadata(server):
