@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "base/allowance.h"
-#include "base/cancellation.h"
 #include "ir/storable.h"
 #include "ops/inference.h"
 #include "ops/word_table.h"
@@ -80,15 +79,13 @@ Facts CountGrams::infer(Inference& in) const {
   return {tensor_fact(DType::F32, {in[0].shape[0], width_})};
 }
 
-void CountGrams::count_row(std::span<const int64_t> tokens, float* counts) const {
-  std::fill_n(counts, width_, 0.0F);
+inline void CountGrams::count_row(std::span<const int64_t> tokens, float* counts, WorkMeter& meter) const {
   const int64_t length = std::ssize(tokens);
   const auto is_known = [&](int64_t at) { return tokens[at] >= 0 && tokens[at] < tokens_; };
   const auto visit = [&](int64_t node) {
     if (trie_->nodes[node].column >= 0) ++counts[trie_->nodes[node].column];
     return trie_->nodes[node].goes_on;
   };
-  WorkMeter meter;
   for (int64_t first = 0; first < length; ++first, meter.add()) {
     if (!is_known(first) || !visit(tokens[first])) continue;
     for (int64_t step = 1; step - 1 <= most_skipped_ && first + step < length; ++step, meter.add()) {
@@ -102,13 +99,22 @@ void CountGrams::count_row(std::span<const int64_t> tokens, float* counts) const
   }
 }
 
+void CountGrams::count(const int64_t* tokens, int64_t rows, int64_t length, float* counts) const {
+  // Narrow rows are cleared together, as many as stay in the nearest cache.
+  const int64_t block = 1 + 4096 / (1 + width_);
+  WorkMeter meter;
+  for (int64_t first = 0; first < rows; first += block, meter.add(block * (1 + width_))) {
+    const int64_t end = std::min(rows, first + block);
+    std::fill(counts + first * width_, counts + end * width_, 0.0F);
+    for (int64_t row = first; row < end; ++row)
+      count_row(std::span(tokens + row * length, length), counts + row * width_, meter);
+  }
+}
+
 std::vector<Datum> CountGrams::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   const Tensor out = call.allocate();
-  const int64_t length = x.shape()[1];
-  WorkMeter meter;
-  for (int64_t row = 0; row < x.shape()[0]; ++row, meter.add(1 + length + width_))
-    count_row(std::span(x.data<int64_t>() + row * length, length), out.data<float>() + row * width_);
+  count(x.data<int64_t>(), x.shape()[0], x.shape()[1], out.data<float>());
   return {out};
 }
 

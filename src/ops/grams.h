@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/cancellation.h"
 #include "ir/op.h"
 #include "ops/flat_list.h"
 
@@ -22,12 +23,14 @@ class CountGrams final : public Op {
     return output_axis == 0 ? 0 : kMixed;
   }
 
-  void count_row(std::span<const int64_t> tokens, float* counts) const;
+  /// Both are dense.
+  void count(const int64_t* tokens, int64_t rows, int64_t length, float* counts) const;
 
  private:
   struct Trie;
 
   void index();
+  void count_row(std::span<const int64_t> tokens, float* counts, WorkMeter& meter) const;
 
   FlatList<int64_t> grams_;
   int64_t tokens_ = 0;

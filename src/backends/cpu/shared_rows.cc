@@ -35,9 +35,8 @@ std::optional<Lowered> lower_count_grams(const Node& node, Lowering& /*with*/) {
     const View& out = call.output();
     call.pool().for_ranges(x.dim(0), rows_of_task(4 * x.dim(1) + out.dim(1) / 8),
                            [&](int64_t begin, int64_t end) {
-                             for (int64_t row = begin; row < end; ++row)
-                               op.count_row(std::span(x.as<int64_t>() + row * x.dim(1), x.dim(1)),
-                                            out.as<float>() + row * out.dim(1));
+                             op.count(x.as<int64_t>() + begin * x.dim(1), end - begin, x.dim(1),
+                                      out.as<float>() + begin * out.dim(1));
                            });
   });
 }

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "onnx/import/operators/learning.h"
-#include "ops/movement.h"
+#include "ops/grams.h"
 
 namespace unbent::onnx {
 namespace {
@@ -91,16 +91,18 @@ void one_hot_encoder(Context& c) {
   const std::string_view name = is_text ? "cats_strings" : "cats_int64s";
   const Tensor categories = is_text ? text_list(c, name) : integer_list(c, name);
   if (categories.count() == 0) fail("an input of {} needs attribute {}", c.input(0)->dtype(), name);
-  const Expr found = find_keys(categories, is_text ? input(c, 0) : input(c, 0).to(DType::I64));
+  const Expr x = input(c, 0).reshape({product(c.input(0)->shape())});
+  const Expr found = find_keys(categories, is_text ? x : x.to(DType::I64));
   if (!c.flag("zeros", true)) {
-    const Dim unknown = true_positions((found < 0).reshape({product(found->shape())}))->dim(0);
+    const Dim unknown = true_positions(found < 0)->dim(0);
     c.b.require(equal(unknown, 0), "attribute zeros is 0, but {} elements are of no category", {unknown});
   }
-  // An unknown element writes a 0, to the last column.
-  const Expr places = found.unsqueeze(-1);
-  const Expr zeros = zero(c.b, DType::F32).expand(joined(found->shape(), {categories.count()}));
-  c.set_output(c.b.add(ops::ScatterElements(found->rank(), Reduction::None),
-                       {zeros, places, (places >= 0).to(DType::F32)}));
+  // Each element is a text of one token, and each category a gram that is counted in it.
+  const int64_t width = categories.count();
+  std::vector<int64_t> grams;
+  for (int64_t i = 0; i < width; ++i) grams.insert(grams.end(), {1, i, i});
+  const Expr counts = x.with(c.b.add(ops::CountGrams(grams, width, width, 0), {found.unsqueeze(1)}));
+  c.set_output(counts.reshape(joined(c.input(0)->shape(), {width})));
 }
 
 /// Each input's rows are cut or padded to their stated width.
