@@ -59,7 +59,7 @@ LONG = {
     ),
     "pool": (
         2000,
-        lambda n: ("y = MaxPool<kernel_shape=[99,99], pads=[49,49,49,49]>(x)", {"x": noise(1, 2, n, n)}, {}),
+        lambda n: ("y = AveragePool<kernel_shape=[99,99], dilations=[2,2]>(x)", {"x": noise(1, 2, n + 200, n + 200)}, {}),
     ),
     "recurrence": (
         20_000,

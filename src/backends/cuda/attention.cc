@@ -17,6 +17,7 @@ class AttentionKernel final : public Kernel {
     for (const bool replaces : op.replaces)
       stated_.replacing |= static_cast<i32>(replaces) << stated_.biases++;
     stated_.is_cosine = op.least_norm.has_value();
+    stated_.soft_cap = op.soft_cap.value_or(0);
     stated_.least_norm = op.least_norm.value_or(0);
     stated_.zeroes_empty_rows = op.zero_rows != ops::ZeroRows::None;
     stated_.zeroes_nan_rows = op.zero_rows == ops::ZeroRows::AnyNan;

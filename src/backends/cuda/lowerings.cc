@@ -58,7 +58,7 @@ bool takes_window(const Node& node) {
 
 bool takes_attention(const Node& node) {
   const auto fits = [](const Value* value) { return value->dim(-1).bounds().high <= Attention::kWidest; };
-  return is_float32(node) && !node.as<ops::Attention>()->soft_cap &&
+  return is_float32(node) &&
          (fits(node.inputs[0]) || fits(node.inputs[1])) && fits(node.inputs[2]);
 }
 

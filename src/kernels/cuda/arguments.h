@@ -290,10 +290,12 @@ struct Attention {
   u16 biases;
   /// A bit for each bias whose values other than zero take the place of the scores.
   i32 replacing;
-  i32 is_cosine;
   float least_norm;
-  u16 zeroes_empty_rows;
-  u16 zeroes_nan_rows;
+  /// 0 for none.
+  float soft_cap;
+  u16 is_cosine;
+  u8 zeroes_empty_rows;
+  u8 zeroes_nan_rows;
 };
 
 /// The shared memory of a block that attends for one query. Each group of lanes takes its own keys.
