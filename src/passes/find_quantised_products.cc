@@ -185,6 +185,8 @@ Value* in_floats(Builder& b, const Node& product, bool may_round) {
   const Node* found = taken.empty() ? nullptr : taken[0]->producer;
   const bool has_kernel = found != nullptr && ops::format_of<ops::IntegerWeights>(*found->op) != nullptr;
   if (has_kernel && may_round) return taken[0];
+  // A ByteMatMul is the quicker.
+  if (!is_conv && !source->is_packable() && source->is_per_tensor()) return nullptr;
   std::vector<int> depth_axes(is_conv ? right->rank() - 1 : 1);
   std::iota(depth_axes.begin(), depth_axes.end(), is_conv ? 1 : right->rank() - 2);
   if (!sums_fit_float32(b, *source, depth_axes, depth)) return nullptr;

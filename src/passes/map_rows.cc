@@ -219,7 +219,16 @@ class Chain {
   Value* fill_ = nullptr;
 };
 
+/// Half of a resize, which takes one pass with the other half.
+bool is_between_gathers(const Value* value) {
+  const auto* along_rows = value->made_by<ops::Gather>();
+  const Node* user = sole_user(value);
+  return along_rows != nullptr && along_rows->axis + 1 == value->rank() && user != nullptr &&
+         user->as<ops::Gather>() != nullptr;
+}
+
 bool can_start_chain(const Value* value, const Variance& variance) {
+  if (is_between_gathers(value)) return false;
   return !value->users.empty() && variance.varies(value) && !value->is_sequence() &&
          value->dtype() != DType::String && value->rank() >= 2 && value->dim(-1).is_constant() &&
          value->dim(-1).value() >= kShortestRow;

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 from single_node import RANDOM, check, floats, ints, node_model, reals
 from support import assert_right, make_session
 
@@ -157,3 +157,68 @@ def test_a_step_with_no_kernel_is_listed():
     model, _ = node_model("CumSum", (np.zeros(5, np.uint32), np.array(0)), constant=[1])
     [(node, op)] = make_session(model).inspect().plain_steps
     assert ("CumSum" in node, op) == (True, "PrefixScan")
+
+
+def test_a_long_product_does_not_overflow_on_the_way():
+    near_one = RANDOM.uniform(0.9, 1.1, 3000).astype(np.float32)
+    for x in (near_one, np.tile(reals(2.0**100, 2.0**-100), 1500) * near_one):
+        ((found, answer),) = on_both_paths("ReduceProd", x)
+        np.testing.assert_allclose(found, answer, 2e-7, strict=True)
+
+
+def test_a_mean_of_huge_integers_is_exact():
+    assert_exact("ReduceMean", ints(2**60 + 7, 2**59 + 1, -5, 9, 4, -20).reshape(2, 3), ints(1), constant=[1])
+
+
+def test_doubles_are_rounded_to_halves_once():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(float)
+    between = (halves[1:] + halves[:-1]) / 2
+    x = np.concatenate([halves, between, np.nextafter(between, 0), -np.nextafter(between, np.inf)])
+    check("Cast", x, to=TensorProto.FLOAT16, answers=[x.astype(np.float16)])
+    assert_exact("Cast", x, to=TensorProto.FLOAT16)
+
+
+@pytest.mark.parametrize("zero", [np.uint8(7), np.int8(-5)])
+def test_quantising_by_a_computed_scale(zero):
+    x = np.concatenate([np.arange(-700, 700) / 4, [np.nan, np.inf, -np.inf]]).astype(np.float32)
+    for constant in ([], [2]):
+        assert_exact("QuantizeLinear", x, np.float32(0.5), zero, constant=constant)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("length", [2, 8, 9])
+def test_softmax_of_short_rows(op, length):
+    x = floats(301, length) * 5
+    x[3, 0], x[4, 1], x[5] = -np.inf, np.nan, -np.inf
+    ((found, answer),) = on_both_paths(op, x)
+    np.testing.assert_allclose(found, answer, 5e-6, strict=True)
+
+
+def quantised_attention(weights):
+    return f"""g (uint8[b, 3, m, 16] q, uint8[b, 1, 16, n] k, uint8[b, 3, n, 8] v, float[b, 1, 1, n] mask) => (y, p)
+        <uint8 zero = {{128}}, uint8 none = {{0}}, float scale = {{0.00004}}, float step = {{0.001}}> {{
+        sums = MatMulInteger(q, k, zero, zero)  s = Cast<to = 1>(sums)  scaled = Mul(s, scale)  t = Add(scaled, mask)
+        p = Softmax(t)  {weights}  y = MatMulInteger(codes, v, lowest, zero) }}"""
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "codes, unit, lowest = DynamicQuantizeLinear(p)",
+        "lowest = Identity(none)  codes = QuantizeLinear(p, step, none)",
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_quantised_attention_goes_a_slab_at_a_time(weights, threads):
+    graph = quantised_attention(weights)
+    session, plain = make_session(graph, intra_op_num_threads=threads), make_session(graph, reference=True)
+    inspection = session.inspect()
+    assert (inspection.fused_attention, inspection.missed_attention, inspection.plain_steps) == (1, [], [])
+    for b, m, n in [(2, 1, 5), (7, 50, 61), (1, 700, 333), (0, 4, 4), (2, 0, 3), (2, 3, 0)]:
+        shapes = {"q": (b, 3, m, 16), "k": (b, 1, 16, n), "v": (b, 3, n, 8)}
+        feed = {name: RANDOM.integers(0, 256, shape, np.uint8) for name, shape in shapes.items()}
+        feed["mask"] = floats(b, 1, 1, n)
+        (y, p), (right_y, right_p) = session.run(None, feed), plain.run(None, feed)
+        assert_right(p, right_p)
+        # A weight within rounding of halfway may take either code.
+        assert (y.shape, np.sum(y != right_y) <= 0.02 * y.size) == (right_y.shape, True)

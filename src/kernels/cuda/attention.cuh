@@ -45,6 +45,10 @@ UNBENT_INLINE float cosine_factor(const Attention& a, float squares) {
   return 1 / fn_max(sqrtf(squares), a.least_norm);
 }
 
+UNBENT_INLINE float capped(const Attention& a, float score) {
+  return a.soft_cap > 0 ? a.soft_cap * fn_tanh(score) : score;
+}
+
 UNBENT_INLINE float biased(const Attention& a, int bias, float score, float value) {
   return (a.replacing >> bias & 1) != 0 && value != 0 ? value : score + value;
 }
@@ -132,7 +136,7 @@ UNBENT_INLINE void attend_one_query(const Attention& a) {
       score = add_dot(score, q[part], k);
       squares = add_dot(squares, k, k);
     }
-    score = sum_over_lanes<kLanes>(score) * scale;
+    score = capped(a, sum_over_lanes<kLanes>(score) * scale);
     if (a.is_cosine) score *= cosine_factor(a, sum_over_lanes<kLanes>(squares));
     for (int bias = 0; exists && bias < a.biases; ++bias)
       score = biased(a, bias, score, head.at(a.kFirstBias + bias, query, key));

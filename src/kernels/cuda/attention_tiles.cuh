@@ -130,6 +130,8 @@ UNBENT_INLINE void mask_tile(const Attention& a, const Head& head, i64 first_que
                              Fragments<kKeys>& scores) {
   const float scale = head.at(a.kScale, 0, 0);
   for_fragments<kKeys>([&](int block, int i) { scores[block][i] *= scale; });
+  if (a.soft_cap > 0)
+    for_fragments<kKeys>([&](int block, int i) { scores[block][i] = capped(a, scores[block][i]); });
 #pragma unroll 1
   for (int bias = 0; bias < a.biases; ++bias) {
     for_fragments<kKeys>([&](int block, int i) {

@@ -70,9 +70,25 @@ uint16_t to_bfloat(float value) {
   return static_cast<uint16_t>((std::isnan(value) ? bits | 0x400000 : rounded) >> 16);
 }
 
+/// By way of float32 it would be rounded twice.
+uint16_t to_half(double value) {
+  const double size = std::abs(value);
+  const auto bits = std::bit_cast<uint64_t>(size);
+  const uint64_t normal =
+      (bits - (uint64_t{1023 - 15} << 52) + (uint64_t{1} << 41) - 1 + (bits >> 42 & 1)) >> 42;
+  // The last place of this sum is that of a denormal float16.
+  const uint64_t denormal = std::bit_cast<uint64_t>(size + 0x1p28) - std::bit_cast<uint64_t>(0x1p28);
+  const uint64_t finite = size < 0x1p-14 ? denormal : normal;
+  const uint64_t beyond = std::isnan(value) ? 0x7E00 : 0x7C00;
+  return static_cast<uint16_t>((size < 65520 ? finite : beyond) |
+                               (std::bit_cast<uint64_t>(value) >> 48 & 0x8000));
+}
+
 }  // namespace
 
 StepLoop cast_loop(DType from, DType to) {
+  if (from == DType::F64 && to == DType::F16)
+    return loop_of<double>([](double value) { return to_half(value); });
   if (from == DType::BF16 && to == DType::F32) {
     return loop_of<uint16_t>([](uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); });
   }

@@ -39,6 +39,16 @@ std::optional<int> dequantised(const Formula& steps, int at, Quantisation& q) {
   return cast.args[0];
 }
 
+/// The operands of cast(round(x / divisor) + added), to bytes from float32.
+std::optional<std::array<int, 3>> quantised_by_operands(const Formula& steps, const Step& cast) {
+  if (cast.fn != Fn::Cast || !is_byte(cast.dtype)) return std::nullopt;
+  const Step& sum = steps[cast.args[0]];
+  if (sum.fn != Fn::Add || sum.dtype != DType::F32 || steps[sum.args[0]].fn != Fn::Round) return std::nullopt;
+  const Step& ratio = steps[steps[sum.args[0]].args[0]];
+  if (ratio.fn != Fn::Div) return std::nullopt;
+  return std::array{ratio.args[0], ratio.args[1], sum.args[1]};
+}
+
 }  // namespace
 
 std::map<size_t, QuantisingStep> join_quantisation(Formula& steps) {
@@ -51,9 +61,18 @@ std::map<size_t, QuantisingStep> join_quantisation(Formula& steps) {
     if (!operand) operand = codes;
     const StepLoop loop =
         operand ? quantisation_loop(steps[*operand].dtype, steps[i].dtype, q.divisor != 1) : nullptr;
-    if (!operand || loop == nullptr) continue;
-    joined[i] = {loop, q};
-    steps[i] = {Fn::Cast, steps[i].dtype, {*operand}};
+    if (loop == nullptr && operand) continue;
+    // With a literal zero point, the division is all that was left out.
+    const bool divides_first = operand && steps[*operand].fn == Fn::Div;
+    if (const auto operands =
+            !operand || divides_first ? quantised_by_operands(steps, steps[i]) : std::nullopt) {
+      if (quantising_loop() == nullptr) continue;
+      joined[i] = {quantising_loop(), {.lowest = steps[i].dtype == DType::I8 ? float{INT8_MIN} : 0}};
+      steps[i] = {Fn::Select, steps[i].dtype, *operands};
+    } else if (operand) {
+      joined[i] = {loop, q};
+      steps[i] = {Fn::Cast, steps[i].dtype, {*operand}};
+    }
   }
   return joined;
 }

@@ -14,6 +14,7 @@ namespace unbent::kernels::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_SCALAR
 
 StepLoop find_quantisation_loop(DType /*from*/, DType /*to*/, bool /*divides*/) { return nullptr; }
+StepLoop quantising_loop() { return nullptr; }
 
 #else
 namespace {
@@ -53,7 +54,24 @@ void requantise(const MapStep& step, const Column* columns, void* out, int64_t c
   });
 }
 
+void quantise_by_operands(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column in = columns[step.args[0]];
+  const Column divisors = columns[step.args[1]];
+  const Column added = columns[step.args[2]];
+  const Floats lowest = splat(step.quantisation.lowest);
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Floats x = hn::Round(part.load(in.at<float>(i)) / part.load(divisors.at<float>(i))) +
+                     part.load(added.at<float>(i));
+    const Floats code =
+        hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(x, lowest), lowest + splat(UINT8_MAX)));
+    const auto whole = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), hn::ConvertTo(IntTag(), code));
+    store_narrow(low_bytes(whole), hn::Rebind<uint8_t, FloatTag>(), part, static_cast<uint8_t*>(out) + i);
+  });
+}
+
 }  // namespace
+
+StepLoop quantising_loop() { return quantise_by_operands; }
 
 StepLoop find_quantisation_loop(DType from, DType to, bool divides) {
   if (from == DType::U8) return requantise<uint8_t, float, false>;
@@ -73,6 +91,8 @@ namespace unbent::kernels {
 StepLoop quantisation_loop(DType from, DType to, bool divides) {
   return UNBENT_DISPATCH(find_quantisation_loop)(from, to, divides);
 }
+
+StepLoop quantising_loop() { return UNBENT_DISPATCH(quantising_loop)(); }
 
 }  // namespace unbent::kernels
 #endif

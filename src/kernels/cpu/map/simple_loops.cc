@@ -102,6 +102,16 @@ StepLoop integer_loop(Fn fn) {
       return loop_of<T, Bits>([](T a, Bits b) -> T {
         return b < kWidth ? a >> b : std::less<T>()(a, 0) ? -1 : 0;
       });
+    case Fn::Div:
+      if constexpr (sizeof(T) < 8 && !std::is_same_v<T, uint32_t>) {
+        // A double tells every such quotient from the next whole number, and has a vector instruction.
+        return loop_of<T, T>([](T a, T b) -> T {
+          const bool negates = std::is_signed_v<T> && b == T(-1);
+          const auto quotient = static_cast<int32_t>(static_cast<double>(a) / (b == 0 || negates ? 1 : b));
+          return b == 0 ? 0 : negates ? minus<T>(0, a) : quotient;
+        });
+      }
+      return nullptr;
     case Fn::Add:
     case Fn::Sub:
     case Fn::Mul:

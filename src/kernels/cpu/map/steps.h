@@ -66,5 +66,7 @@ StepLoop plain_loop(Fn fn, DType from);
 StepLoop cast_loop(DType from, DType to);
 /// The first half of a Quantisation if `from` is float32, and then the second if `to` is.
 StepLoop quantisation_loop(DType from, DType to, bool divides);
+/// The first half, where the divisor and what is added are the step's second and third operands.
+StepLoop quantising_loop();
 
 }  // namespace unbent::kernels

@@ -47,20 +47,20 @@ void blend_pixels(const float* x, const int64_t* cells, const float* weights, in
 
 /// From a line of `size` floats. Neighbouring outputs mostly read neighbours, which a load or two and a
 /// shuffle fetch far sooner than a gather.
-HWY_INLINE Floats fetch(const float* x, int64_t size, const int32_t* offsets) {
-  const Ints all = hn::LoadU(IntTag(), offsets);
-  const int32_t first = offsets[0];
-  const Ints near = all - hn::Set(IntTag(), first);
-  const auto within = [&](int32_t vectors) HWY_ATTR {
-    const Ints beyond = hn::And(near, hn::Set(IntTag(), static_cast<int32_t>(-vectors * kFloatLanes)));
-    return first + vectors * kFloatLanes <= size && hn::AllTrue(IntTag(), hn::Eq(beyond, hn::Zero(IntTag())));
+HWY_INLINE Floats fetch(const float* x, int64_t size, const LineBlend::Lanes& lanes, int64_t lane) {
+  const Ints all = hn::LoadU(IntTag(), lanes.offsets + lane);
+  const auto within = [&](int64_t vectors) {
+    return lanes.most - lanes.least < vectors * kFloatLanes && vectors * kFloatLanes <= size;
   };
+  const int64_t vectors = within(1) ? 1 : 4;
+  if (!within(vectors)) return hn::GatherIndex(FloatTag(), x, all);
+  const int64_t first = std::min<int64_t>(lanes.least, size - vectors * kFloatLanes);
+  const Ints near = all - hn::Set(IntTag(), static_cast<int32_t>(first));
   const auto places = hn::IndicesFromVec(FloatTag(), hn::And(near, hn::Set(IntTag(), kFloatLanes - 1)));
   const auto from = [&](int vector) HWY_ATTR {
     return hn::TableLookupLanes(load_floats(x + first + vector * kFloatLanes), places);
   };
-  if (within(1)) return from(0);
-  if (!within(4)) return hn::GatherIndex(FloatTag(), x, all);
+  if (vectors == 1) return from(0);
   const auto has = [&](int32_t bit) HWY_ATTR {
     return hn::RebindMask(FloatTag(), hn::TestBit(near, hn::Set(IntTag(), bit)));
   };
@@ -74,9 +74,9 @@ void blend_lanes(const float* x, int64_t size, const LineBlend::Lanes* lanes, in
   for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
     const LineBlend::Lanes* own = lanes + i / LineBlend::kGrain * std::max<int64_t>(taps, 1);
     const int64_t lane = i % LineBlend::kGrain;
-    Floats sum = taps == 0 ? fetch(x, size, own->offsets + lane) : splat(0);
+    Floats sum = taps == 0 ? fetch(x, size, *own, lane) : splat(0);
     for (int64_t t = 0; t < taps; ++t)
-      sum = hn::MulAdd(load_floats(own[t].weights + lane), fetch(x, size, own[t].offsets + lane), sum);
+      sum = hn::MulAdd(load_floats(own[t].weights + lane), fetch(x, size, own[t], lane), sum);
     part.store(sum, out + i);
   });
 }
@@ -108,8 +108,10 @@ LineBlend::LineBlend(const AxisTaps& taps, int64_t width, int64_t lines) : taps_
     for (int64_t channel = 0; channel < width; ++channel, ++i) {
       for (int64_t t = 0; t < taps.taps; ++t) {
         Lanes& lanes = lanes_[i / kGrain * taps.taps + t];
-        lanes.offsets[i % kGrain] =
-            static_cast<int32_t>(taps.cells[output * taps.taps + t] * width + channel);
+        const auto offset = static_cast<int32_t>(taps.cells[output * taps.taps + t] * width + channel);
+        lanes.offsets[i % kGrain] = offset;
+        lanes.least = std::min(lanes.least, offset);
+        lanes.most = std::max(lanes.most, offset);
         if (taps.weights != nullptr) lanes.weights[i % kGrain] = taps.weights[output * taps.taps + t];
       }
     }

@@ -37,6 +37,9 @@ class LineBlend {
   struct Lanes {
     int32_t offsets[kGrain];
     float weights[kGrain];
+    /// Of the offsets.
+    int32_t least = INT32_MAX;
+    int32_t most = 0;
   };
 
  private:

@@ -1,5 +1,6 @@
 #include "kernels/cpu/move/resample.h"
 
+#include <bit>
 #include <utility>
 
 #include "kernels/cpu/long_ranges.h"
@@ -24,14 +25,14 @@ class Conversion {
   MapStep step_;
 };
 
-/// The most rows from the first to the last that one output reads.
+/// A power of two, and at least the most rows from the first to the last that one output reads.
 int64_t reach_of(const AxisTaps& down) {
   int64_t reach = 1;
   for (int64_t i = 0; i < down.outputs; ++i) {
     const auto [low, high] = std::ranges::minmax(std::span(down.cells).subspan(i * down.taps, down.taps));
     reach = std::max(reach, high - low + 1);
   }
-  return reach;
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(reach));
 }
 
 /// Blending along a line is the slower step, so it is done to the inputs' rows or to the outputs', whichever
@@ -64,12 +65,17 @@ class PlaneResampler {
     auto* ring = floats.as<float>();
     float* line = ring + slots_ * held_row_;
     std::fill_n(held, slots_, -1);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t first_tap = row % down_.outputs * down_.taps;
+    int64_t plane = rows.begin / down_.outputs;
+    for (int64_t row = rows.begin, own = row % down_.outputs; row < rows.end; ++row, ++own) {
+      if (own == down_.outputs) {
+        own = 0;
+        ++plane;
+      }
+      const int64_t first_tap = own * down_.taps;
       for (int64_t t = 0; t < down_.taps; ++t) {
-        const int64_t source = places[t] = row / down_.outputs * down_.size + down_.cells[first_tap + t];
+        const int64_t source = places[t] = plane * down_.size + down_.cells[first_tap + t];
         if (slots_ == 0) continue;
-        places[t] %= slots_;
+        places[t] &= slots_ - 1;
         if (std::exchange(held[places[t]], source) != source)
           fetch(source, line, ring + places[t] * held_row_);
       }

@@ -80,6 +80,7 @@ void softmax_rows(const Panel& panel, const float* first_in, float* first_out) {
 }
 
 constexpr int64_t kStrip = 128;
+constexpr int64_t kShortRow = 8;
 
 /// For at most kStrip columns.
 void softmax_columns(const Panel& panel, const float* x, int64_t width, bool logarithm, float* out) {
@@ -130,6 +131,18 @@ void softmax_panel(const Panel& panel, const float* x, bool logarithm, float* ou
   if (panel.has_columns()) {
     for (int64_t c = 0; c < panel.width; c += kStrip) {
       softmax_columns(panel, x + c, std::min(kStrip, panel.width - c), logarithm, out + c);
+    }
+  } else if (panel.length <= kShortRow && panel.width >= kFloatLanes) {
+    // Turned into columns, short rows fill the vectors.
+    float turned[kShortRow * kStrip];
+    const auto bytes = [](auto* floats) { return reinterpret_cast<std::byte*>(const_cast<float*>(floats)); };
+    const TileCopy into_columns(sizeof(float), {1, panel.in.across}, {kStrip, 1});
+    const TileCopy into_rows(sizeof(float), {1, kStrip}, {panel.out.across, 1});
+    for (int64_t c = 0; c < panel.width; c += kStrip) {
+      const int64_t width = std::min(kStrip, panel.width - c);
+      into_columns(bytes(x + c * panel.in.across), bytes(turned), panel.length, width);
+      softmax_columns({panel.length, width, {kStrip, 1}, {kStrip, 1}}, turned, width, logarithm, turned);
+      into_rows(bytes(turned), bytes(out + c * panel.out.across), width, panel.length);
     }
   } else {
     logarithm ? softmax_rows<true>(panel, x, out) : softmax_rows<false>(panel, x, out);

@@ -16,6 +16,17 @@ namespace {
 /// So many fibres advance together.
 constexpr int64_t kStrip = 512;
 
+template <Combine kCombine, class T, int kLanes>
+HWY_INLINE T fold_lanes(const T (&lanes)[kLanes]) {
+  if constexpr (kLanes == 1) {
+    return lanes[0];
+  } else {
+    T half[kLanes / 2];
+    for (int j = 0; j < kLanes / 2; ++j) half[j] = combine<kCombine, T>(lanes[j], lanes[j + kLanes / 2]);
+    return fold_lanes<kCombine>(half);
+  }
+}
+
 /// For a row that is short enough not to poll.
 template <Combine kCombine, class Total, class T>
 HWY_INLINE Total fold_run(const T* x, int64_t length) {
@@ -27,14 +38,39 @@ HWY_INLINE Total fold_run(const T* x, int64_t length) {
     Total lanes[kLanes];
     for (Total& lane : lanes) lane = total;
     for (; i + kLanes <= length; i += kLanes) {
+#pragma GCC unroll 4
       for (int64_t j = 0; j < kLanes; ++j) lanes[j] = combine<kCombine, Total>(lanes[j], x[i + j]);
     }
-    for (int64_t half = kLanes / 2; half > 0; half /= 2) {
-      for (int64_t j = 0; j < half; ++j) lanes[j] = combine<kCombine, Total>(lanes[j], lanes[j + half]);
-    }
-    total = lanes[0];
+    total = fold_lanes<kCombine>(lanes);
   }
   for (; i < length; ++i) total = combine<kCombine, Total>(total, x[i]);
+  return total;
+}
+
+/// In order, but for runs whose lanes each come to an ordinary size: those are too short to have left the
+/// range of a double on the way.
+HWY_INLINE double product_of_row(const float* x, int64_t length) {
+  constexpr int64_t kLanes = 32;
+  constexpr int64_t kRun = 8 * kLanes;
+  double total = 1;
+  for_each_polled(0, ceil_div(length, kRun), [&](int64_t run) {
+    const float* first = x + run * kRun;
+    const int64_t count = std::min(kRun, length - run * kRun);
+    double lanes[kLanes];
+    int ordinary = 0;
+    for (int64_t j = 0; count == kRun && j < kLanes; ++j) {
+      double lane = 1;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kRun; i += kLanes) lane *= first[i + j];
+      lanes[j] = lane;
+      ordinary += (std::abs(lane) > 0x1p-16) & (std::abs(lane) < 0x1p16);
+    }
+    if (ordinary == kLanes) {
+      total *= fold_lanes<Combine::Product>(lanes);
+    } else {
+      for (int64_t i = 0; i < count; ++i) total *= first[i];
+    }
+  });
   return total;
 }
 
@@ -56,6 +92,9 @@ HWY_INLINE void fold_strip(const T* x, const Panel& panel, int64_t count, Total*
     }
   }
   if (by_rows) return;
+  if constexpr (kCombine == Combine::Product && std::is_same_v<T, float>) {
+    if (count == 1 && panel.has_rows()) return static_cast<void>(totals[0] = product_of_row(x, panel.length));
+  }
   if (count == 1) {
     Total total = totals[0];
     for_each_polled(0, panel.length,
@@ -77,6 +116,19 @@ HWY_INLINE void fold_strip(const T* x, const Panel& panel, int64_t count, Total*
 /// How many fibres to take together: few, if each has lines of the cache to itself.
 int64_t strip_of(const Panel& panel) { return std::abs(panel.in.across) < kLongRow ? kStrip : 8; }
 
+template <class Total>
+HWY_INLINE void divide(Total* totals, int64_t count, int64_t divisor) {
+  // Doubles have a vector instruction, and give the whole quotient of integers that are this small.
+  constexpr int64_t kSmall = int64_t{1} << 52;
+  int64_t large = 0;
+  if constexpr (std::is_integral_v<Total>) {
+    for (int64_t i = 0; i < count; ++i) large += (totals[i] >= kSmall) | (totals[i] <= -kSmall);
+  }
+  for (int64_t i = 0; large > 0 && i < count; ++i) totals[i] = static_cast<Total>(totals[i] / divisor);
+  for (int64_t i = 0; large == 0 && i < count; ++i)
+    totals[i] = static_cast<Total>(static_cast<double>(totals[i]) / static_cast<double>(divisor));
+}
+
 template <Combine kCombine, class T, class Total>
 HWY_FLATTEN void reduce_fibres(const Panel& panel, const void* in, void* out, double factor) {
   const int64_t step = panel.out.across;
@@ -84,8 +136,9 @@ HWY_FLATTEN void reduce_fibres(const Panel& panel, const void* in, void* out, do
     const int64_t count = std::min(strip, panel.width - first);
     Total totals[kStrip];
     fold_strip<kCombine>(static_cast<const T*>(in) + first * panel.in.across, panel, count, totals);
-    if (kCombine == Combine::Sum && factor != 1 && (std::is_floating_point_v<T> || panel.length > 0)) {
-      for (int64_t i = 0; i < count; ++i) totals[i] /= static_cast<Total>(panel.length);
+    if constexpr (kCombine == Combine::Sum) {
+      if (factor != 1 && (std::is_floating_point_v<T> || panel.length > 0))
+        divide(totals, count, panel.length);
     }
     T* to = static_cast<T*>(out) + first * step;
     if (step == 1) {

@@ -92,10 +92,15 @@ void prefix_scan(const ScanOptions& options, const Strided& in, const Strided& o
   const int64_t size = in.element_size();
   Panels panels;
   panels.prepare(in.shape, in.strides, out.strides, 1U << axis);
-  panels.run(2 * size, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
-    UNBENT_DISPATCH(scan_panel)(panel, in.dtype, in.as() + in_offset * size, out.as() + out_offset * size,
-                                options);
-  });
+  // Threads that write parts of the same short rows take lines of the cache from each other.
+  constexpr int64_t kShortRowBytes = 8192;
+  const bool is_narrow =
+      panels.is_single() && panels.panel().has_columns() && panels.panel().width * size < kShortRowBytes;
+  panels.run(2 * size, is_narrow ? ThreadPool::serial() : pool,
+             [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
+               UNBENT_DISPATCH(scan_panel)(panel, in.dtype, in.as() + in_offset * size,
+                                           out.as() + out_offset * size, options);
+             });
 }
 
 }  // namespace unbent::kernels

@@ -24,8 +24,28 @@ void matmul_integer(Context& c) {
   c.set_output(centred_input(c, 0, 2, -2).matmul(centred_input(c, 1, 3, -1)));
 }
 
+/// The inputs that hold codes, their scale and their zero point.
+struct QuantisedInput {
+  size_t codes;
+  size_t scale;
+  size_t zero;
+  int axis;
+};
+
+/// These operators sum in int32 at any depth, which the passes could not tell from a product of floats.
+Expr scaled_product(const Context& c, QuantisedInput a, QuantisedInput b) {
+  const auto is_single = [&](size_t index) { return product(c.input(index)->shape()) == 1; };
+  if (c.input(b.codes)->constant() != nullptr || !is_single(a.scale) || !is_single(b.scale))
+    return dequantised_input(c, a.codes, a.scale, a.zero, a.axis)
+        .matmul(dequantised_input(c, b.codes, b.scale, b.zero, b.axis));
+  const Expr sums =
+      centred_input(c, a.codes, a.zero, a.axis).matmul(centred_input(c, b.codes, b.zero, b.axis));
+  return sums.to(DType::F32) *
+         (scalar_input(c, a.scale).to(DType::F32) * scalar_input(c, b.scale).to(DType::F32));
+}
+
 void matmul_integer_to_float(Context& c) {
-  const Expr y = dequantised_input(c, 0, 2, 4, -1).matmul(dequantised_input(c, 1, 3, 5, -1));
+  const Expr y = scaled_product(c, {0, 2, 4, -1}, {1, 3, 5, -1});
   c.set_output(with_bias(c, y.to(c.input(2)->dtype()), 6));
 }
 
@@ -35,7 +55,7 @@ void dynamic_quantize_matmul(Context& c) {
 }
 
 void qlinear_matmul(Context& c) {
-  const Expr y = dequantised_input(c, 0, 1, 2, -2).matmul(dequantised_input(c, 3, 4, 5, -1));
+  const Expr y = scaled_product(c, {0, 1, 2, -2}, {3, 4, 5, -1});
   c.set_output(quantised_output(c, y, 6, c.input(0)->dtype()));
 }
 
