@@ -58,8 +58,12 @@ LONG = {
         ),
     ),
     "pool": (
-        2000,
-        lambda n: ("y = AveragePool<kernel_shape=[99,99], dilations=[2,2]>(x)", {"x": noise(1, 2, n + 200, n + 200)}, {}),
+        3000,
+        lambda n: (
+            "y = AveragePool<kernel_shape=[299,299], pads=[149,149,149,149]>(x)",
+            {"x": noise(1, 2, n, n)},
+            {},
+        ),
     ),
     "recurrence": (
         20_000,

@@ -200,7 +200,12 @@ void Convolution::run_depthwise(const float* images, const Geometry& geometry, c
       geometry.batch * geometry.z.input * geometry.y.input * geometry.x.input * filter_.groups;
   const Scratch repeated(count * copies * sizeof(float));
   pool.for_ranges(count, 8192, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) std::fill_n(repeated.as<float>() + i * copies, copies, images[i]);
+    // What spills over is overwritten by the next channel's.
+    const int64_t spilling = copies <= kQuad ? std::max(begin, end - kQuad) : begin;
+    auto* to = repeated.as<float>();
+    for (int64_t i = begin; i < spilling; ++i)
+      store_quad(Quad{images[i], images[i], images[i], images[i]}, to + i * copies);
+    for (int64_t i = spilling; i < end; ++i) std::fill_n(to + i * copies, copies, images[i]);
   });
   depthwise({pixels_of(repeated.as<float>(), filter_.groups * copies),
              geometry,
