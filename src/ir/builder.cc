@@ -13,6 +13,7 @@ namespace {
 /// Folding is for weights and for what import needs to know. A result much larger than its inputs
 /// is left to the tuned kernels, which compute it once before the first run.
 constexpr int64_t kAlwaysFolded = int64_t{1} << 14;
+constexpr int64_t kMostFoldedProducts = int64_t{1} << 25;
 
 constexpr auto kConstantValue = [](const Dim& dim) { return dim.value(); };
 
@@ -103,6 +104,11 @@ Values Builder::fold(const Op& op, const Values& inputs, const Facts& facts, con
   }
   if (!fold_everything && !op.is_view()) {
     if (std::max(made, read) > std::max(kAlwaysFolded, stored)) return {};
+    // The plain definition of a product or a norm takes up to a hundred times as long as its kernel.
+    const bool multiplies =
+        !inputs.empty() && inputs[0]->rank() > 0 && op.sensitivity(inputs, 0) == Sensitivity::Hides;
+    if (multiplies && inputs[0]->dim(-1).value() > kMostFoldedProducts / std::max<int64_t>(made, 1))
+      return {};
     // Work on weights is in proportion to the file, so only what is made from little counts.
     if (stored < kAlwaysFolded) {
       if (graph_.fold_budget_ < made) return {};

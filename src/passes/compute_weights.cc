@@ -23,8 +23,11 @@ constexpr int64_t kElementsPerStored = 32;
 /// The input that a node's kernel packs if it is a constant.
 std::optional<int> weights_input(const Node& node) {
   if (node.as<ops::Recurrent>() != nullptr) return ops::Recurrent::kWeights;
-  const bool multiplies = node.as<ops::MatMul>() != nullptr || node.as<ops::Conv>() != nullptr ||
-                          node.as<ops::ConvTranspose>() != nullptr;
+  const auto is_one_matrix = [](const Value* value) {
+    return value->dim(-2) * value->dim(-1) == product(value->shape());
+  };
+  const bool multiplies = (node.as<ops::MatMul>() != nullptr && is_one_matrix(node.inputs[1])) ||
+                          node.as<ops::Conv>() != nullptr || node.as<ops::ConvTranspose>() != nullptr;
   return multiplies ? std::optional(1) : std::nullopt;
 }
 
