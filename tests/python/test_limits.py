@@ -40,7 +40,7 @@ def apart(count):
 LONG = {
     "attention": (100_000, lambda n: ("y = Attention(q, q, q)", {"q": noise(1, 1, n, 64)}, {})),
     "product": (12_000, lambda n: ("t = Transpose(x)  y = MatMul(x, t)", {"x": noise(n, 3000)}, {})),
-    "product of doubles": (3000, lambda n: ("y = MatMul(x, x)", {"x": noise(n, n, dtype=float)}, {})),
+    "product of doubles": (5000, lambda n: ("y = MatMul(x, x)", {"x": noise(n, n, dtype=float)}, {})),
     "convolution": (
         300,
         lambda n: (
@@ -140,9 +140,9 @@ def test_a_run_that_ends_past_its_timeout_is_cancelled():
 
 
 def slow_to_fold():
-    """A product of constants, in a branch, whose errors the importer would keep for the run."""
+    """The determinant of a constant, in a branch, whose errors the importer would keep for the run."""
     branch = "{} = {}() => (float[?, ?] {}) {{ {} }}".format
-    body = f"""y = If<{branch("then_branch", "a", "p", "p = MatMul(w, w)")},
+    body = f"""y = If<{branch("then_branch", "a", "p", "d = Det(w)  p = Mul(d, x)")},
                       {branch("else_branch", "b", "q", "q = Neg(x)")}>(go)"""
     return model_of(body, {"go": np.bool_(True), "x": noise(1, 1)}, w=noise(3000, 3000))
 
