@@ -1,5 +1,6 @@
 """ONNX's element types, and their names in NumPy and ONNX Runtime."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,11 @@ def numpy_type(element_type: int | DTypeLike) -> np.dtype[Any]:
 def code_of(dtype: np.dtype[Any]) -> int:
     if dtype.kind in "OUST":
         return STRING
+    return _code_of_numbers(dtype)
+
+
+@cache  # a dtype's name takes microseconds to make
+def _code_of_numbers(dtype: np.dtype[Any]) -> int:
     if dtype.name not in CODES:
         raise Error(f"NumPy's type {dtype} is not supported")
     return CODES[dtype.name]

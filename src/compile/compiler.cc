@@ -160,7 +160,7 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
   std::set<std::string> chained;
   for_each_node(graph->root(), [&](const Node* node) {
     ++inspection.operator_counts[std::string(node->op->name())];
-    if (node->as<ops::Attention>() != nullptr) ++inspection.fused_attention;
+    if (node->op->name() == ops::Attention().name()) ++inspection.fused_attention;
     if (!is_chained_attention(*node)) return;
     ++inspection.fused_attention;
     for (const int source : node->sources) chained.insert(graph->source_name(source));

@@ -68,8 +68,12 @@ Datum element_of(const Data& operands) {
 
 class Driver {
  public:
-  Driver(Stages& stages, RunControl& control, std::span<const Tensor* const> buffers)
-      : stages_(stages), control_(control), buffers_(buffers) {}
+  Driver(Stages& stages, RunControl& control, std::span<const Datum> inputs,
+         std::span<const Tensor* const> buffers)
+      : stages_(stages), control_(control), buffers_(buffers) {
+    for (const Tensor* buffer : buffers)
+      holds_input_.push_back(buffer != nullptr && count_starting_at(inputs, *buffer) > 0);
+  }
 
   Data run(Stage& first, Data data, const Hints& first_hints) {
     // The variant before holds the hints for the next.
@@ -79,8 +83,7 @@ class Driver {
       variant = stages_.variant_for(*stage, data, variant ? variant->plan.hints : first_hints);
       const bool is_last = variant->next == nullptr && stage->graph == &stages_.model().graph;
       control_.outputs_stay = control_.options().device_outputs && is_last;
-      data = run_variant(*variant, std::move(data),
-                         is_last ? buffers_for(variant->plan) : std::vector<const Tensor*>());
+      data = run_variant(*variant, std::move(data), is_last);
       if (variant->plan.ending == Ending::Control)
         data = step_through(stage->graph->nodes[stage->position], *variant, std::move(data));
     }
@@ -89,15 +92,18 @@ class Driver {
 
  private:
   /// For the results of the last stage, among which an absent output has no place.
-  std::vector<const Tensor*> buffers_for(const StagePlan& plan) const {
+  std::vector<const Tensor*> buffers_for(const StagePlan& plan, const Data& arguments) const {
     std::vector<const Tensor*> buffers;
     for (size_t i = 0; i < buffers_.size(); ++i) {
-      if (plan.handovers[i].from == From::Result) buffers.push_back(buffers_[i]);
+      if (plan.handovers[i].from != From::Result) continue;
+      // A stage that does not see the input would not know to spare it.
+      const bool is_hidden = holds_input_[i] && count_starting_at(arguments, *buffers_[i]) == 0;
+      buffers.push_back(is_hidden ? nullptr : buffers_[i]);
     }
     return buffers;
   }
 
-  Data run_variant(const Variant& variant, Data inputs, std::span<const Tensor* const> buffers) {
+  Data run_variant(const Variant& variant, Data inputs, bool is_last) {
     const StagePlan& plan = variant.plan;
     Data results;
     if (variant.executable) {
@@ -107,7 +113,8 @@ class Driver {
         plan.ending == Ending::Finished ? arguments.push_back(std::move(inputs[input]))
                                         : arguments.push_back(inputs[input]);
       }
-      results = variant.executable->run_into(arguments, buffers, control_);
+      results = variant.executable->run_into(
+          arguments, is_last ? buffers_for(plan, arguments) : std::vector<const Tensor*>(), control_);
     }
     if (results.size() == plan.handovers.size()) return results;
     Data handed(plan.handovers.size());
@@ -184,13 +191,15 @@ class Driver {
   Stages& stages_;
   RunControl& control_;
   std::span<const Tensor* const> buffers_;
+  std::vector<bool> holds_input_;
 };
 
 }  // namespace
 
 Data run_stages(Stages& stages, Data inputs, RunControl& control, std::span<const Tensor* const> buffers) {
   for (Datum& input : inputs) stages.compiler().admit(input, control.options());
-  return Driver(stages, control, buffers).run(stages.first(), std::move(inputs), stages.declared());
+  Driver driver(stages, control, inputs, buffers);
+  return driver.run(stages.first(), std::move(inputs), stages.declared());
 }
 
 }  // namespace unbent

@@ -7,6 +7,7 @@
 #include "base/platform/mapped_file.h"
 #include "base/shape.h"
 #include "compile/feed.h"
+#include "ops/strided.h"
 
 namespace unbent {
 namespace {
@@ -19,31 +20,42 @@ Datum deep_copy(Datum datum) {
   return datum;
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const std::span<const std::byte> first = extent_of(a);
-  const std::span<const std::byte> second = extent_of(b);
+using Extent = std::span<const std::byte>;
+
+bool overlap(Extent first, Extent second) {
   const std::less<> precedes;
   return precedes(first.data(), second.data() + second.size()) &&
          precedes(second.data(), first.data() + first.size());
 }
 
-bool overlap(const Tensor& buffer, const Datum& input) {
-  if (const auto* tensor = std::get_if<Tensor>(&input)) return overlap(buffer, *tensor);
-  const auto* sequence = std::get_if<Sequence>(&input);
-  return sequence != nullptr &&
-         std::ranges::any_of(*sequence, [&](const Tensor& element) { return overlap(buffer, element); });
+/// Whether it is the start of a dense tensor that is longer along some axes.
+bool has_room_to_grow(const Tensor& tensor) {
+  int64_t least = 1;
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    if (tensor.shape()[axis] == 1) continue;
+    const int64_t stride = tensor.strides()[axis];
+    if (stride < least || (axis == tensor.rank() - 1 && stride != 1) ||
+        __builtin_mul_overflow(stride, tensor.shape()[axis], &least))
+      return false;
+  }
+  return true;
+}
+
+void expect_dense(const std::string& name, const Tensor& buffer, std::span<const Datum> inputs) {
+  const auto is_continued = [&](const Datum& input) {
+    const auto* past = std::get_if<Tensor>(&input);
+    return past != nullptr && past->data() == buffer.data() && past->strides() == buffer.strides();
+  };
+  if (buffer.is_dense() || (has_room_to_grow(buffer) && std::ranges::any_of(inputs, is_continued))) return;
+  fail("output '{}': expected a dense buffer, found the strides {} for the shape {}", name,
+       to_string(buffer.strides()), to_string(buffer.shape()));
 }
 
 void expect_writable(const std::string& name, const Tensor& buffer) {
   if (!buffer.on_host())
     fail("output '{}': expected a buffer on the host, found one on cuda:{}", name, buffer.device());
   if (buffer.dtype() == DType::String) fail("output '{}': a buffer cannot take strings", name);
-  if (buffer.count() == 0) return;
-  if (buffer.data() == nullptr) fail("output '{}': the buffer's data is null", name);
-  if (!buffer.is_dense()) {
-    fail("output '{}': expected a dense buffer, found the strides {} for the shape {}", name,
-         to_string(buffer.strides()), to_string(buffer.shape()));
-  }
+  if (buffer.count() > 0 && buffer.data() == nullptr) fail("output '{}': the buffer's data is null", name);
 }
 
 void expect_like(const std::string& name, const Tensor& buffer, const Datum& output) {
@@ -54,6 +66,11 @@ void expect_like(const std::string& name, const Tensor& buffer, const Datum& out
     fail("output '{}': the buffer is {}{}, the value {}{}", name, buffer.dtype(), to_string(buffer.shape()),
          value->dtype(), to_string(value->shape()));
   }
+}
+
+void fill(const Tensor& buffer, const Tensor& value) {
+  if (!buffer.is_dense()) return ops::copy_into(buffer, value);
+  std::copy_n(value.data(), value.bytes(), buffer.data());
 }
 
 }  // namespace
@@ -87,17 +104,32 @@ OutputRequest::OutputRequest(const std::vector<ValueInfo>& outputs, const std::v
 
 std::vector<const Tensor*> OutputRequest::direct_buffers(std::span<const Datum> inputs) const {
   if (buffers_.empty()) return {};
+  std::vector<Extent> extents;
+  for (const Datum& input : inputs) {
+    if (const auto* tensor = std::get_if<Tensor>(&input)) extents.push_back(extent_of(*tensor));
+    if (const auto* sequence = std::get_if<Sequence>(&input))
+      std::ranges::transform(*sequence, std::back_inserter(extents), extent_of);
+  }
+  for (const auto& [name, buffer] : buffers_) {
+    expect_dense(name, buffer, inputs);
+    extents.push_back(extent_of(buffer));
+  }
   std::vector<const Tensor*> direct(computed_count_);
   for (const Wanted& output : wanted_) {
     const Tensor* buffer = output.buffer;
     if (buffer == nullptr || reinterpret_cast<uintptr_t>(buffer->data()) % size_of(buffer->dtype()) != 0)
       continue;
-    const auto meets_input = [&](const Datum& input) { return overlap(*buffer, input); };
-    const auto meets_other = [&](const auto& other) {
-      return &other.second != buffer && overlap(*buffer, other.second);
-    };
-    if (std::ranges::none_of(inputs, meets_input) && std::ranges::none_of(buffers_, meets_other))
-      direct[output.place] = buffer;
+    // It meets itself, and may meet one input that starts where it does.
+    int64_t starting = 0;
+    int64_t allowed = 1;
+    for (const Datum& input : inputs) {
+      const auto* tensor = std::get_if<Tensor>(&input);
+      if (tensor == nullptr || tensor->data() != buffer->data()) continue;
+      ++starting;
+      allowed += tensor->count() > 0 ? 1 : 0;
+    }
+    const auto meets = [own = extent_of(*buffer)](Extent other) { return overlap(own, other); };
+    if (starting <= 1 && std::ranges::count_if(extents, meets) <= allowed) direct[output.place] = buffer;
   }
   return direct;
 }
@@ -118,7 +150,7 @@ std::vector<Datum> OutputRequest::answer(std::vector<Datum> computed) const {
       continue;
     }
     const Tensor& value = std::get<Tensor>(computed[place]);
-    if (value.data() != buffer->data()) std::copy_n(value.data(), value.bytes(), buffer->data());
+    if (value.data() != buffer->data()) fill(*buffer, value);
     results.emplace_back(*buffer);
   }
   return results;

@@ -15,8 +15,8 @@ class OutputRequest {
   /// The positions of the outputs to compute, in order and with no repeats. Empty if that is all of them.
   const std::vector<size_t>& subset() const { return subset_; }
 
-  /// For each output to compute, its buffer if that may be written during a run on these inputs, and else
-  /// null. Empty if there are no buffers.
+  /// For each output to compute, its buffer if Executable::run_into may have that with these inputs, and else
+  /// null. Empty if there are no buffers. Throws Error for one with strides that it may not have.
   std::vector<const Tensor*> direct_buffers(std::span<const Datum> inputs) const;
 
   /// Takes the computed outputs, fills the buffers that the run has not, and gives a result for each name.

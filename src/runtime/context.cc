@@ -58,25 +58,34 @@ bool Context::bind(View& view, const Datum& input) {
 
 void Context::plan_arena() {
   std::vector<size_t> sizes;
+  sizes.reserve(program_.reservations.size());
   for (const Program::Reservation& reservation : program_.reservations) {
     lay_out(reservation.slot);
     sizes.push_back(views_[reservation.slot].bytes());
   }
-  const MemoryPlan plan = plan_memory(program_.reservations, sizes);
-  if (plan.bytes > arena_bytes_) {
-    arena_.reset();
-    blocks_.refund(std::exchange(arena_bytes_, 0));
-    blocks_.charge(plan.bytes);
-    try {
-      arena_ = device_.allocate(plan.bytes);
-    } catch (...) {
-      blocks_.refund(plan.bytes);
-      throw;
-    }
-    arena_bytes_ = plan.bytes;
+  // A device that replays its work needs the same addresses for the same shapes.
+  if (queue_ || !rooms_serve(rooms_, sizes)) {
+    std::vector<size_t> rooms = queue_ ? sizes : rooms_for(sizes, std::exchange(rooms_, {}));
+    MemoryPlan plan = plan_memory(program_.reservations, rooms);
+    if (plan.bytes > arena_bytes_) grow_arena(plan.bytes);
+    offsets_ = std::move(plan.offsets);
+    rooms_ = std::move(rooms);
   }
   for (size_t i = 0; i < sizes.size(); ++i)
-    views_[program_.reservations[i].slot].data = arena_.get() + plan.offsets[i];
+    views_[program_.reservations[i].slot].data = arena_.get() + offsets_[i];
+}
+
+void Context::grow_arena(size_t bytes) {
+  arena_.reset();
+  blocks_.refund(std::exchange(arena_bytes_, 0));
+  blocks_.charge(bytes);
+  try {
+    arena_ = device_.allocate(bytes);
+  } catch (...) {
+    blocks_.refund(bytes);
+    throw;
+  }
+  arena_bytes_ = bytes;
 }
 
 void Context::release_all() {
@@ -116,7 +125,7 @@ std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl
 std::vector<Datum> Context::run(std::span<const Datum> inputs, std::span<const Tensor* const> buffers,
                                 RunControl& control) {
   UNBENT_CHECK(inputs.size() == program_.inputs.size());
-  offer(buffers);
+  offer(inputs, buffers);
   blocks_.begin_run(control.memory_limit());
   temporaries_.limit = control.memory_limit();
   const ScopedLimits limits(temporaries_);

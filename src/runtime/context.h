@@ -23,6 +23,8 @@ class Context {
   /// The caller's buffer for one output.
   struct Offer {
     const Tensor* buffer = nullptr;
+    /// Whether an input starts there too.
+    bool holds_input = false;
     /// Whether a slot was given it, so that other outputs may still have to be read from there.
     bool taken = false;
   };
@@ -30,12 +32,14 @@ class Context {
   /// Returns whether the shape differs from that of the last run.
   bool bind(View& view, const Datum& input);
   void plan_arena();
+  void grow_arena(size_t bytes);
   std::vector<Datum> run_phases(std::span<const Datum> inputs, RunControl& control);
   void release_all();
 
   // In outputs.cc.
-  void offer(std::span<const Tensor* const> buffers);
+  void offer(std::span<const Datum> inputs, std::span<const Tensor* const> buffers);
   bool take_offer(int slot);
+  bool can_grow_into(int slot, const Tensor& buffer) const;
   bool deliver(const View& view, const Offer& offer) const;
   Datum take_output(size_t index, const RunControl& control);
   Tensor export_tensor(View& view);
@@ -74,6 +78,8 @@ class Context {
   std::multimap<int, size_t> outputs_from_;
   std::shared_ptr<std::byte> arena_;
   size_t arena_bytes_ = 0;
+  /// For each reservation, the bytes that the plan has for it, and where.
+  std::vector<size_t> rooms_, offsets_;
   /// The first phase that has yet to run.
   Phase due_ = Phase::Once;
 };

@@ -4,6 +4,15 @@
 
 namespace unbent {
 
+inline int64_t count_starting_at(std::span<const Datum> inputs, const Tensor& buffer) {
+  int64_t count = 0;
+  for (const Datum& input : inputs) {
+    const auto* tensor = std::get_if<Tensor>(&input);
+    count += tensor != nullptr && tensor->data() == buffer.data() ? 1 : 0;
+  }
+  return count;
+}
+
 /// A compiled graph. Any number of threads may run one at once.
 class Executable {
  public:
@@ -14,7 +23,8 @@ class Executable {
   virtual std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const = 0;
 
   /// As `run`, with a buffer or null for each output. An output that is like its buffer may be written there,
-  /// and is then that buffer. Buffers are dense, aligned, on the host, and overlap no input or other buffer.
+  /// and is then that buffer. Buffers are aligned, on the host, and overlap no other. One that starts where a
+  /// single input does may overlap it, and have its strides; the rest are dense, and overlap no input.
   virtual std::vector<Datum> run_into(std::span<const Datum> inputs,
                                       std::span<const Tensor* const> /*buffers*/, RunControl& control) const {
     return run(inputs, control);

@@ -55,6 +55,13 @@ bool is_jump(const Instruction& i) { return i.opcode == Opcode::Jump || i.opcode
 /// The spare lines keep tensors of one round size off the same cache sets.
 size_t room_for(size_t bytes) { return (bytes / (2 * kAlignment) + 2) * 2 * kAlignment; }
 
+/// The most that a room may exceed this size by. It is little beside the work on a tensor that is large.
+size_t slack_for(size_t bytes) {
+  constexpr size_t kLeast = 256;
+  constexpr size_t kMost = size_t{256} << 10;
+  return std::clamp(bytes / 8, kLeast, kMost);
+}
+
 /// What is in use, by the last time that it is.
 class Leases {
  public:
@@ -185,6 +192,20 @@ void reserve_arena(Program& program, const std::vector<int>& candidates) {
   new_place.push_back(static_cast<int>(kept.size()));
   for (Instruction& i : kept) i.b = is_jump(i) ? new_place[i.b] : i.b;
   code = std::move(kept);
+}
+
+bool rooms_serve(std::span<const size_t> rooms, std::span<const size_t> sizes) {
+  return std::ranges::equal(
+      rooms, sizes, [](size_t room, size_t size) { return size <= room && room - size <= slack_for(size); });
+}
+
+std::vector<size_t> rooms_for(std::span<const size_t> sizes, std::span<const size_t> earlier) {
+  std::vector<size_t> rooms(sizes.begin(), sizes.end());
+  for (size_t i = 0; i < earlier.size(); ++i) {
+    const size_t change = std::max(sizes[i], earlier[i]) - std::min(sizes[i], earlier[i]);
+    if (change > 0 && change <= slack_for(sizes[i])) rooms[i] += slack_for(sizes[i]);
+  }
+  return rooms;
 }
 
 MemoryPlan plan_memory(std::span<const Program::Reservation> reservations, std::span<const size_t> sizes) {

@@ -18,25 +18,45 @@ Tensor export_strings(const View& view) {
   return Tensor::view(DType::String, borrowed.shape(), view.data, {}, block->memory);
 }
 
+/// Whether each element of the view lies where that of the buffer with its indices does.
+bool lies_in(const View& view, const Tensor& buffer) {
+  for (int axis = 0; axis < view.rank() && view.count() > 0; ++axis) {
+    if (view.dim(axis) > 1 && view.stride(axis) != buffer.strides()[axis]) return false;
+  }
+  return view.data == buffer.data();
+}
+
 }  // namespace
 
-void Context::offer(std::span<const Tensor* const> buffers) {
+void Context::offer(std::span<const Datum> inputs, std::span<const Tensor* const> buffers) {
   offers_.clear();
   if (queue_) return;
   UNBENT_CHECK(buffers.empty() || buffers.size() == program_.outputs.size());
-  for (const Tensor* buffer : buffers) offers_.push_back({buffer});
+  for (const Tensor* buffer : buffers) {
+    const int64_t held = buffer != nullptr ? count_starting_at(inputs, *buffer) : 0;
+    offers_.push_back({held <= 1 ? buffer : nullptr, held > 0});
+  }
+}
+
+/// Whether the slot, which is laid out, is a cache whose past is the input in the buffer.
+bool Context::can_grow_into(int slot, const Tensor& buffer) const {
+  const int input = program_.slots[slot].grown_from;
+  if (input < 0 || !std::ranges::equal(buffer.shape(), views_[slot].shape())) return false;
+  const View& past = views_[input];
+  return lies_in(past, buffer) || (past.data == buffer.data() && past.is_dense() && buffer.is_dense());
 }
 
 /// Gives a slot that is laid out the buffer of an output that it will become, if there is one that it fills.
 bool Context::take_offer(int slot) {
   View& view = views_[slot];
   for (auto [at, end] = outputs_from_.equal_range(slot); at != end; ++at) {
-    auto& [buffer, taken] = offers_[at->second];
-    if (buffer == nullptr || taken || buffer->dtype() != view.dtype() || buffer->count() != view.count())
+    auto& [buffer, holds_input, taken] = offers_[at->second];
+    if (buffer == nullptr || taken || buffer->dtype() != view.dtype() || buffer->count() != view.count() ||
+        (holds_input && !can_grow_into(slot, *buffer)))
       continue;
     // A block, so that its readers are counted and a scatter can update it in place.
-    blocks_.adopt(view,
-                  Tensor::view(view.dtype(), {view.shape().begin(), view.shape().end()}, buffer->data()));
+    blocks_.adopt(view, Tensor::view(view.dtype(), {view.shape().begin(), view.shape().end()}, buffer->data(),
+                                     holds_input ? buffer->strides() : Shape()));
     taken = true;
     return true;
   }
@@ -49,7 +69,7 @@ bool Context::deliver(const View& view, const Offer& offer) const {
   if (buffer == nullptr || buffer->dtype() != view.dtype() ||
       !std::ranges::equal(buffer->shape(), view.shape()))
     return false;
-  if (offer.taken) return view.data == buffer->data() && view.is_dense();
+  if (offer.taken || offer.holds_input) return lies_in(view, *buffer);
   if (view.count() > 0) device_.copy(view, LocalView(*buffer));
   return true;
 }

@@ -80,6 +80,8 @@ struct Program {
     std::vector<Scalar> shape;
     std::vector<int> memory_order;
     std::optional<Tensor> constant;
+    /// For a cache: the slot of the input whose memory it may take over. Else negative.
+    int grown_from = -1;
   };
 
   /// A slot with a place in the arena, in use from one time to another, both included.

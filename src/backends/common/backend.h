@@ -14,6 +14,9 @@ class Backend {
   virtual std::shared_ptr<const Device> device() const = 0;
   /// For every node but control flow and what `lower_builtin` takes.
   virtual Lowered lower(const Node& node, ScalarSource& sizes) = 0;
+  /// For a Fresh output: an input of the graph that nothing else reads, and whose memory the kernel can be
+  /// given for it. Both then are dense, or have the same strides.
+  virtual const Value* grown_from(const Value* /*output*/) const { return nullptr; }
   /// The constant in memory that kernels can read.
   virtual Tensor resident(const Tensor& constant) = 0;
   /// What the programs of the session share.

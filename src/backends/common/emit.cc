@@ -306,6 +306,8 @@ class Emitter {
     } else if (lowered.placement == Placement::Fresh) {
       for (const Value* output : node->outputs) {
         allocate(output);
+        if (const Value* past = backend_.grown_from(output))
+          program_.slots[slot_of(output)].grown_from = slot_of(past);
         places_[output->id].is_row_major = output != node->output() || lowered.memory_order.empty();
       }
       program_.slots[outputs[0]].memory_order = std::move(lowered.memory_order);

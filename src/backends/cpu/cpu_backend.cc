@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include "backends/cpu/arrange_tables.h"
+#include "backends/cpu/caches.h"
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/resize.h"
@@ -46,11 +47,14 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
 
 void CpuBackend::optimise(passes::Rewriter& rewriter) {
   arrange_tables(rewriter);
+  find_caches(rewriter);
   join_resizes(rewriter);
   fuse_conversions(rewriter);
   find_slab_chains(rewriter);
   find_row_chains(rewriter);
 }
+
+const Value* CpuBackend::grown_from(const Value* output) const { return past_of(output); }
 
 std::string_view CpuBackend::target() { return name_of(kernels::active_target()); }
 

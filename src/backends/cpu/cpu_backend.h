@@ -18,6 +18,7 @@ class CpuBackend final : public Backend {
 
   std::shared_ptr<const Device> device() const override { return device_; }
   Lowered lower(const Node& node, ScalarSource& sizes) override;
+  const Value* grown_from(const Value* output) const override;
   Tensor resident(const Tensor& constant) override { return weights_.resident(constant); }
   WeightCache& weights() override { return weights_; }
 

@@ -88,6 +88,51 @@ TEST_F(Outputs, WrongBuffersAreErrors) {
   EXPECT_EQ(memory_, (Floats{1, 2, 3, 0, 0, 0, 0, 0}));
 }
 
+/// With `is_cache` off, a second reader of the keys' past keeps them from being one.
+Session open_decoder(bool is_cache) {
+  const Network net;
+  const Value x = net.input("x", DType::F32, {1, 2, "fresh", 4});
+  const Value past = net.input("past_k", DType::F32, {1, 2, "past", 4});
+  const Value k = cat({past, x * 2}, 2);
+  const Value v = cat({net.input("past_v", DType::F32, {1, 2, "past", 4}), x * 3}, 2);
+  const Value y = matmul(softmax(matmul(x, permute(k, {0, 1, 3, 2})), 3), v);
+  net.output("y", is_cache ? y : y + sum(past, {0, 1, 2}));
+  net.output("k", k);
+  net.output("v", v);
+  return Session::from_bytes(net.to_onnx());
+}
+
+TEST(Caches, GrowInTheFirstRowsOfALongerBuffer) {
+  for (const bool is_cache : {true, false}) {
+    const Session session = open_decoder(is_cache);
+    const std::array rooms = {Tensor::zeros(DType::F32, {1, 2, 64, 4}),
+                              Tensor::zeros(DType::F32, {1, 2, 64, 4})};
+    const auto first = [&](size_t which, int64_t rows) {
+      return Tensor::view(DType::F32, {1, 2, rows, 4}, rooms[which].data(), rooms[which].strides());
+    };
+    int64_t length = 0;
+    for (const int64_t fresh : {1, 20, 1, 1, 6, 2}) {
+      Floats numbers(8 * fresh);
+      for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>((i + length) % 11) / 11;
+      const Feed feed{{"x", Tensor::of({1, 2, fresh, 4}, numbers)},
+                      {"past_k", first(0, length)},
+                      {"past_v", first(1, length)}};
+      const std::vector<Datum> expected = session.run(feed);
+      EXPECT_EQ(count_kernels(session, feed, {}, "+ cache"), is_cache && length > 0 ? 1 : 0);
+      length += fresh;
+      const std::vector<Datum> found =
+          session.run_into(feed, {}, {{"k", first(0, length)}, {"v", first(1, length)}});
+      EXPECT_EQ(floats_of(found[0]), floats_of(expected[0]));
+      for (size_t i = 0; i < 2; ++i)
+        EXPECT_EQ(floats_of(first(i, length).clone()), floats_of(expected[1 + i]));
+    }
+    const Feed feed{{"x", Tensor::zeros(DType::F32, {1, 2, 1, 4})},
+                    {"past_k", first(0, 3).clone()},
+                    {"past_v", first(1, 3)}};
+    EXPECT_THROW(session.run_into(feed, {}, {{"k", first(0, 4)}}), Error);
+  }
+}
+
 /// Each output reads one of two tables that are too large to fold.
 Session open_tables() {
   const Network net;

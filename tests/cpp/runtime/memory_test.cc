@@ -30,6 +30,24 @@ TEST(MemoryPlan, TensorsInUseTogetherNeverOverlap) {
   }
 }
 
+TEST(MemoryPlan, ServesSizesThatCreep) {
+  std::vector<size_t> rooms;
+  int plans = 0;
+  for (size_t length = 1; length <= 4096; ++length) {
+    const std::vector<size_t> sizes = {2304, length, 4 * length, 768 * length};
+    if (!rooms_serve(rooms, sizes)) {
+      rooms = rooms_for(sizes, rooms);
+      ++plans;
+    }
+    ASSERT_TRUE(std::ranges::equal(sizes, rooms, std::less_equal()));
+    ASSERT_EQ(rooms[0], sizes[0]);
+  }
+  EXPECT_LT(plans, 80);
+  const std::vector<size_t> shorter = {2304, 1000, 4000, 768'000};
+  EXPECT_FALSE(rooms_serve(rooms, shorter));
+  EXPECT_EQ(rooms_for(shorter, rooms), shorter);
+}
+
 struct CountingDevice final : Device {
   std::shared_ptr<std::byte> allocate(size_t bytes) const override {
     ++allocations;

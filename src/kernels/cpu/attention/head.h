@@ -28,9 +28,6 @@ inline int64_t visible_keys(const Attention& attention, int64_t query) {
   return std::clamp(*attention.causal_offset, -query - 1, attention.keys - query - 1) + query + 1;
 }
 
-/// Takes each query alone, with vectors along the width. Rows of q, k and v must be contiguous.
-void attend_by_rows(const Attention& attention, ThreadPool& pool);
-
 /// Takes panels of queries, with a query in each lane.
 void attend_by_panels(const Attention& attention, ThreadPool& pool);
 

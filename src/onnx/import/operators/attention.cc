@@ -21,6 +21,20 @@ Expr mask_bias(Context& c, DType dtype, const Dim& keys) {
   return bias.with(ops::pad(c.b, bias, Dims(bias->rank()), after, ops::scalar(c.b, dtype, kHidden)));
 }
 
+/// Of a static cache, no sequence sees the rest.
+Dim keys_in_use(Context& c, const Dim& capacity) {
+  if (!c.has_input(6) || c.wants(3)) return capacity;
+  return c.size(
+      maximum(minimum(input(c, 6, 1).to(DType::I64), capacity).reduce(ops::Reduction::Max, {0}), 0));
+}
+
+Expr first_columns(const Expr& bias, const Dim& capacity, const Dim& keys) {
+  if (keys == capacity) return bias;
+  bias.builder().require(equal(bias->dim(-1), capacity), "there are {} keys but the mask has {} columns",
+                         {capacity, bias->dim(-1)});
+  return bias.slice(bias->rank() - 1, 0, keys);
+}
+
 /// Adds the masks that follow from positions: causal, sliding window, and the end of a static cache.
 void hide_by_position(Context& c, MultiHead& layer, const Dim& queries, const Dim& keys) {
   const Dim past = c.has_input(4) ? c.input(4)->dim(2) : 0;
@@ -62,9 +76,13 @@ void attention(Context& c) {
   const Expr k = after_past(c, 4, heads_input(c, 1, "kv_num_heads"));
   const Expr v = after_past(c, 5, heads_input(c, 2, "kv_num_heads"));
   const float scale = c.real("scale", 0);
-  MultiHead layer(c.has("scale") && scale == 0 ? q * 0 : q, k, v, scale);
-  if (c.has_input(3)) layer.add_bias(mask_bias(c, layer.dtype(), k->dim(2)));
-  hide_by_position(c, layer, q->dim(2), k->dim(2));
+  const Dim keys = keys_in_use(c, k->dim(2));
+  if (keys != k->dim(2))
+    c.b.require(equal(k->dim(2), v->dim(2)), "there are {} keys but {} values", {k->dim(2), v->dim(2)});
+  const auto used = [&](const Expr& x) { return keys == k->dim(2) ? x : x.slice(2, 0, keys); };
+  MultiHead layer(c.has("scale") && scale == 0 ? q * 0 : q, used(k), used(v), scale);
+  if (c.has_input(3)) layer.add_bias(first_columns(mask_bias(c, layer.dtype(), k->dim(2)), k->dim(2), keys));
+  hide_by_position(c, layer, q->dim(2), keys);
   if (!layer.op.replaces.empty()) layer.op.zero_rows = ops::ZeroRows::Empty;
 
   const bool staged = c.wants(3) || c.dtype("softmax_precision", DType::F32) == DType::F64;

@@ -7,7 +7,9 @@
 #include <numeric>
 #include <random>
 
+#include "base/elements.h"
 #include "base/memory.h"
+#include "kernels/cpu/attention/caches.h"
 #include "kernels/cpu/product/tiles/tile.h"
 #include "kernels/cpu/recurrent/lockstep.h"
 #include "kernels/cpu/recurrent/recurrent.h"
@@ -261,6 +263,81 @@ TEST(AttentionKernel, HiddenKeysStillCountIfHugeOrNotFinite) {
     test.call.zero_empty_rows = seed % 4 < 2;
     test.call.zero_nan_rows = seed % 4 == 1;
     ASSERT_NO_FATAL_FAILURE(test.check());
+  }
+}
+
+TEST(AttentionKernel, MergesTheSpansOfALongCache) {
+  for (int seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Chance sizes(seed);
+    const int64_t keys = 300 + sizes.upto(1500);
+    AttentionCase test(seed, 1 + sizes.upto(3), keys, sizes.among({5, 16, 64}));
+    const int64_t low = sizes.upto(keys + 100);
+    test.add_mask(sizes.upto(7), sizes.among({-kInf, kLowest}), false,
+                  [&](int64_t /*query*/, int64_t key) { return key >= low; });
+    if (seed % 5 == 1) test.k.at(0, 0, sizes.upto(keys - 1), 0) = std::nanf("");
+    if (seed % 7 == 2) test.v.at(0, 0, sizes.upto(keys - 1), 0) = kInf;
+    if (sizes.one_in(3)) test.call.causal_offset = sizes.upto(keys);
+    test.call.zero_empty_rows = sizes.one_in(2);
+    test.call.zero_nan_rows = test.call.zero_empty_rows && sizes.one_in(2);
+    ASSERT_NO_FATAL_FAILURE(test.check());
+  }
+}
+
+TEST(AttentionKernel, CarriesCachesAndReadsThemAsStored) {
+  static ThreadPool pool(3);
+  for (int seed = 0; seed < 36; ++seed) {
+    SCOPED_TRACE(seed);
+    Chance chance(seed);
+    const DType dtype = std::array{DType::F32, DType::F16, DType::BF16}[seed % 3];
+    const int64_t queries = chance.among({1, 1, 3, 7});
+    const int64_t keys = 1 + chance.upto(600);
+    const int64_t width = chance.among({3, 24, 64});
+    const Shape batch = {2, chance.among({1, 3, 19})};
+    std::vector<double> numbers(2 * keys * width);
+    for (double& number : numbers) number = chance.real();
+    numbers.back() = seed % 4 == 0 ? kInf : 1e-6;
+    const Tensor past(dtype, {2, keys, width});
+    store(dtype, std::span<const double>(numbers), past.data());
+    const std::vector<double> rounded = to_reals(past);
+    const std::vector<float> floats(rounded.begin(), rounded.end());
+    std::vector<float> q(count_of(batch) * queries * width);
+    for (float& number : q) number = chance.real();
+
+    const Shape rows = dense_strides(Shape{batch[0], batch[1], queries, width});
+    const Shape shared = {keys * width, 0, width, 1};
+    const Shape none(4);
+    const float scale = 0.3F;
+    std::vector<float> expected(q.size());
+    Attention call{.batch = batch,
+                   .queries = queries,
+                   .keys = keys,
+                   .width = width,
+                   .value_width = width,
+                   .q = {q.data(), rows.data()},
+                   .k = {floats.data(), shared.data()},
+                   .v = {floats.data(), shared.data()},
+                   .out = expected.data(),
+                   .out_strides = rows.data(),
+                   .scale = {&scale, none.data()}};
+    attend(call, ThreadPool::serial());
+
+    const std::array presents = {past.clone(), past.clone()};
+    Caches caches{dtype,
+                  {presents[0].data(), shared.data(), past.data(), shared.data()},
+                  {presents[1].data(), shared.data(), past.data(), shared.data()}};
+    caches.carried = carriable_rows(call, caches, keys - 1);
+    ASSERT_EQ(caches.carried > 0, queries < 7 && keys > 16);
+    for (const Tensor& present : presents) {
+      for (const size_t start : {size_t{0}, past.bytes() / 2})
+        std::memset(present.data() + start, 0xFF, caches.carried * width * size_of(dtype));
+    }
+    std::vector<float> found(q.size());
+    call.out = found.data();
+    attend(call, caches, pool);
+    EXPECT_EQ(std::memcmp(found.data(), expected.data(), q.size() * sizeof(float)), 0);
+    for (const Tensor& present : presents)
+      EXPECT_EQ(std::memcmp(present.data(), past.data(), past.bytes()), 0);
   }
 }
 
