@@ -78,7 +78,8 @@ typedef struct unbent_run_options {
   size_t output_count;
   /* Null, or one for each of `output_names`: where to write that output, or a dtype of 0 to have it
      allocated. A buffer has the output's dtype and shape, and holds no strings. One that overlaps an input or
-     another buffer is written last, in order; after a failure, any other may be half written. */
+     another buffer is written last, in order; after a failure, any other may be half written. But a
+     decoder's cache whose buffer starts where its past does is updated in place: see docs/models.md. */
   const unbent_tensor* output_buffers;
 } unbent_run_options;
 

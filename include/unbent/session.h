@@ -184,6 +184,8 @@ class Session {
   /// As `run`, but an output that has a buffer is written there, and its result is that buffer. A buffer is
   /// dense, on the host, of the output's dtype and shape, and holds no strings. One that overlaps an input or
   /// another buffer is written last, in the order of `names`; after an error, any other may be half written.
+  /// But a decoder's cache whose buffer starts where its past does is updated in place, and may have the
+  /// past's strides: see docs/models.md.
   std::vector<Datum> run_into(const Feed& feed, const std::vector<std::string>& names, const Buffers& buffers,
                               const RunOptions& options = {}) const;
 
