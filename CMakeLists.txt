@@ -76,8 +76,9 @@ unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
 unbent_layer(compile compile "$<LINK_LIBRARY:WHOLE_ARCHIVE,unbent_cpu>" unbent_engine ${CMAKE_DL_LIBS})
 unbent_layer(io io unbent_onnx ${ZIP_LIBRARY})
 unbent_layer(stream stream unbent_compile)
+unbent_layer(generate generate unbent_compile)
 unbent_layer(bisect bisect unbent_compile unbent_io)
-unbent_layer(api api unbent_stream unbent_bisect)
+unbent_layer(api api unbent_stream unbent_generate unbent_bisect)
 set_source_files_properties(src/compile/cuda_module.cc PROPERTIES COMPILE_DEFINITIONS UNBENT_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS

@@ -30,8 +30,9 @@ LAYERS = {
     "compile": BACKEND | MODEL | {"backends/cpu"},
     "io": {"base", "engine/file", "onnx"},
     "stream": COMPILER | {"kernels/cpu"},
+    "generate": COMPILER,
     "bisect": COMPILER,
-    "api": COMPILER | {"io", "stream"},
+    "api": COMPILER | {"io", "stream", "generate"},
     "cli": {"base", "io"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')

@@ -95,6 +95,56 @@ unbent_status unbent_run(const unbent_session* session, const char* const* names
 const unbent_tensor* unbent_result(const unbent_results* results, size_t index);
 void unbent_free_results(unbent_results* results);
 
+/* Since version 2: generating text. <unbent/generate.h> says more of each field and function. */
+
+typedef struct unbent_name_pair {
+  const char* key;
+  const char* value;
+} unbent_name_pair;
+
+/* May grow, as unbent_options. */
+typedef struct unbent_generate_options {
+  size_t struct_size;
+  const int64_t* eos_token_ids;
+  size_t eos_token_count;
+  /* Null for the first of `eos_token_ids`. */
+  const int64_t* pad_token_id;
+  /* 0 takes the best token, whatever `top_k` and `top_p` are. */
+  double temperature;
+  /* For each of these, 0 means that it has no effect. */
+  int64_t top_k;
+  double top_p;
+  double repetition_penalty;
+  /* Null for other draws each time. */
+  const uint64_t* seed;
+  /* The model's other inputs, which are copied. */
+  const char* const* input_names;
+  const unbent_tensor* inputs;
+  size_t input_count;
+  /* From a usual name to the model's, and from a cache's input to its output. */
+  const unbent_name_pair* names;
+  size_t name_count;
+  const unbent_name_pair* caches;
+  size_t cache_count;
+  int64_t prompt_piece;
+} unbent_generate_options;
+
+/* For one thread at a time. It may outlive its session, but not bytes that the session borrowed. */
+typedef struct unbent_generator unbent_generator;
+
+/* `attention_mask` and `options` may be null. */
+unbent_status unbent_generate(const unbent_session* session, const unbent_tensor* input_ids,
+                              const unbent_tensor* attention_mask, int64_t max_new_tokens,
+                              const unbent_generate_options* options, unbent_generator** generator);
+/* Gives a token for each sequence, valid until the generator's next call; or null once it has ended.
+   `options` may be null, and its outputs are ignored. */
+unbent_status unbent_next_tokens(unbent_generator* generator, const unbent_run_options* options,
+                                 const int64_t** tokens);
+/* Goes on from the cache, with more of each sequence. */
+unbent_status unbent_resume(unbent_generator* generator, const unbent_tensor* input_ids,
+                            const unbent_tensor* attention_mask, int64_t max_new_tokens);
+void unbent_free_generator(unbent_generator* generator);
+
 #ifdef __cplusplus
 }
 #endif

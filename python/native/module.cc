@@ -1,6 +1,7 @@
 // The thin native half of the package. `_native.pyi` gives its contract.
 #include <unbent/cancellable.h>
 #include <unbent/engine.h>
+#include <unbent/generate.h>
 #include <unbent/stream.h>
 #include <unistd.h>
 
@@ -218,6 +219,55 @@ nb::list output_axes(const Stream& stream) {
   return axes;
 }
 
+template <class T>
+std::optional<T> to_optional(nb::handle value) {
+  return value.is_none() ? std::nullopt : std::optional(nb::cast<T>(value));
+}
+
+std::map<std::string, std::string> to_names(nb::handle given) {
+  std::map<std::string, std::string> names;
+  for (const auto [key, value] : nb::cast<nb::dict>(given)) names[from_text(key)] = from_text(value);
+  return names;
+}
+
+Prompt to_prompt(const nb::tuple& given, Lender& lender) {
+  Prompt prompt{.input_ids = std::get<Tensor>(lender.view_native(given[0])),
+                .max_new_tokens = nb::cast<int64_t>(given[2])};
+  if (!given[1].is_none()) prompt.attention_mask = std::get<Tensor>(lender.view_native(given[1]));
+  return prompt;
+}
+
+Generator start_generator(const Session& session, const nb::tuple& first, const nb::dict& given,
+                          const nb::dict& values, nb::handle to_native) {
+  Lender lender;
+  const Prompt prompt = to_prompt(first, lender);
+  GenerateOptions options{.pad_token_id = to_optional<int64_t>(given["pad_token_id"]),
+                          .sampling = {.temperature = to_optional<double>(given["temperature"]),
+                                       .top_k = nb::cast<int64_t>(given["top_k"]),
+                                       .top_p = to_optional<double>(given["top_p"]),
+                                       .repetition_penalty = nb::cast<double>(given["repetition_penalty"]),
+                                       .seed = to_optional<uint64_t>(given["seed"])},
+                          .inputs = to_feed(values, to_native, lender),
+                          .decoder = {to_names(given["names"]), to_names(given["caches"])},
+                          .prompt_piece = nb::cast<int64_t>(given["prompt_piece"])};
+  for (const nb::handle token : given["eos_token_ids"])
+    options.eos_token_ids.push_back(nb::cast<int64_t>(token));
+  return heeding_signals(
+      {}, [&](const RunOptions& limits) { return generate(session, prompt, options, limits); });
+}
+
+nb::object next_tokens(Generator& generator, const Flag* terminate, double timeout) {
+  std::optional<Tensor> tokens = heeding_signals(
+      {.terminate = terminate != nullptr ? &terminate->value : nullptr, .timeout_seconds = timeout},
+      [&](const RunOptions& options) { return generator.next(options); });
+  return tokens ? to_python(std::move(*tokens)) : nb::none();
+}
+
+void resume(Generator& generator, const nb::tuple& prompt) {
+  Lender lender;
+  generator.resume(to_prompt(prompt, lender));
+}
+
 void set_error(const char* type, std::string_view message) {
   // A message may quote any bytes from a file.
   const nb::object text = nb::steal(
@@ -260,6 +310,10 @@ void define(nb::module_& module) {
       .def("delay", &Stream::delay)
       .def("output_axes", output_axes);
 
+  nb::class_<Generator>(module, "Generator")
+      .def("next", next_tokens, nb::arg("terminate").none(), nb::arg("timeout"))
+      .def("resume", resume);
+
   nb::class_<Session>(module, "Session")
       .def_static("load", load, nb::keep_alive<0, 1>())
       .def("inputs", [](const Session& session) { return declared(session.inputs()); })
@@ -269,6 +323,7 @@ void define(nb::module_& module) {
       .def("metadata", metadata)
       .def("inspect", inspect)
       .def("stream", open_stream, nb::keep_alive<0, 1>())
+      .def("generate", start_generator, nb::keep_alive<0, 1>())
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
            nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"), nb::arg("buffers"),
            nb::arg("zipped"));

@@ -6,6 +6,7 @@
 
 from unbent._binding import IOBinding, OrtValue
 from unbent._errors import Cancelled, Error, InternalError
+from unbent._generate import Generator
 from unbent._native import version
 from unbent._options import (
     ExecutionMode,
@@ -27,6 +28,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
+    "Generator",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",

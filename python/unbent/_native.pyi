@@ -9,6 +9,8 @@ version: str
 _Declared = tuple[str, int, list[int | str | None] | None, bool, bool, list[Any] | None]
 # Name of an output, ONNX element type, shape, address.
 _Buffer = tuple[str, int, tuple[int, ...], int]
+# Tokens, their mask or None, and the most new tokens.
+_Prompt = tuple[Native, Native, int]
 
 def build_engine(
     model: bytes, engine: bytes, options: dict[str, Any], exercise: Callable[[Session], None], /
@@ -35,6 +37,10 @@ class Stream:
     def delay(self) -> int: ...
     def output_axes(self) -> list[int | None]: ...
 
+class Generator:
+    def next(self, terminate: Flag | None, timeout: float) -> Any: ...
+    def resume(self, prompt: _Prompt, /) -> None: ...
+
 class Session:
     @staticmethod
     def load(model: bytes, is_path: bool, options: dict[str, Any], /) -> Session: ...
@@ -55,6 +61,14 @@ class Session:
         list[tuple[str, str]],
     ]: ...
     def stream(self, time_axes: dict[str, int], /) -> Stream: ...
+    def generate(
+        self,
+        prompt: _Prompt,
+        options: dict[str, Any],
+        inputs: dict[str, Any],
+        to_native: Callable[[str, Any], Native],
+        /,
+    ) -> Generator: ...
     def run(
         self,
         names: Iterable[str],

@@ -13,6 +13,7 @@ from unbent import _native
 from unbent._binding import IOBinding, OrtValue
 from unbent._dtypes import type_text
 from unbent._errors import Error
+from unbent._generate import Generator, integer, native_prompt, real, token_list
 from unbent._options import RunOptions, SessionOptions, native_options
 from unbent._providers import HOST, Placement, ProviderOptions, Providers, choose_placement
 from unbent._stream import Stream
@@ -210,6 +211,49 @@ class InferenceSession:
         """
         axes = {name: operator.index(axis) for name, axis in time_axes.items()}
         return Stream(self._sess.stream(axes), self._to_native)
+
+    def generate(
+        self,
+        input_ids: Any,
+        max_new_tokens: int,
+        *,
+        attention_mask: Any = None,
+        eos_token_id: int | Iterable[int] | None = None,
+        pad_token_id: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        seed: int | None = None,
+        names: Mapping[str, str] | None = None,
+        caches: Mapping[str, str] | None = None,
+        prompt_piece: int = 512,
+        run_options: RunOptions | None = None,
+        **inputs: Any,
+    ) -> Generator:
+        """Takes tokens [batch, length], and gives an iterator over the next tokens [batch] of a decoder.
+
+        It takes the best token, unless `temperature`, `top_k` or `top_p` asks for a draw. Other keywords are
+        inputs of the model that are the same at each step, such as an encoder's output. For a model with
+        unusual names, `names` has its name for "input_ids", "attention_mask", "position_ids" or "logits", and
+        `caches` the output that continues each input.
+        """
+        options = {
+            "eos_token_ids": token_list("eos_token_id", eos_token_id),
+            "pad_token_id": None if pad_token_id is None else integer("pad_token_id", pad_token_id),
+            "temperature": None if temperature is None else real("temperature", temperature),
+            "top_k": 0 if top_k is None else integer("top_k", top_k),
+            "top_p": None if top_p is None else real("top_p", top_p),
+            "repetition_penalty": real(
+                "repetition_penalty", 1 if repetition_penalty is None else repetition_penalty
+            ),
+            "seed": None if seed is None else operator.index(seed) % 2**64,
+            "names": dict(names or {}),
+            "caches": dict(caches or {}),
+            "prompt_piece": integer("prompt_piece", prompt_piece),
+        }
+        prompt = native_prompt(input_ids, attention_mask, max_new_tokens)
+        return Generator(self._sess.generate(prompt, options, inputs, self._to_native), run_options)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

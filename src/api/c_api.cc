@@ -1,5 +1,5 @@
 #include <unbent/c_api.h>
-#include <unbent/session.h>
+#include <unbent/generate.h>
 
 #include <algorithm>
 #include <deque>
@@ -21,6 +21,11 @@ struct unbent_results {
   std::vector<unbent_tensor> tensors;
 };
 
+struct unbent_generator {
+  unbent::Generator generator;
+  std::optional<unbent::Tensor> tokens;
+};
+
 namespace unbent {
 namespace {
 
@@ -31,13 +36,10 @@ unbent_status report(unbent_status status, const char* message) {
   return status;
 }
 
-/// No exception may reach C. `make` gives the object that `result` gets, or null on a failure.
-template <class T, class Make>
-unbent_status create(T** result, const Make& make) {
-  if (result == nullptr) return report(UNBENT_ERROR, "the place for the result is null");
-  *result = nullptr;
+/// No exception may reach C.
+unbent_status attempt(FunctionRef<void()> work) {
   try {
-    *result = make().release();
+    work();
     return UNBENT_OK;
   } catch (const Cancelled& error) {
     return report(UNBENT_CANCELLED, error.what());
@@ -48,6 +50,14 @@ unbent_status create(T** result, const Make& make) {
   } catch (const std::exception& error) {
     return report(UNBENT_INTERNAL_ERROR, error.what());
   }
+}
+
+/// `make` gives the object that `result` gets, or null on a failure.
+template <class T, class Make>
+unbent_status create(T** result, const Make& make) {
+  if (result == nullptr) return report(UNBENT_ERROR, "the place for the result is null");
+  *result = nullptr;
+  return attempt([&] { *result = make().release(); });
 }
 
 template <class T>
@@ -135,11 +145,24 @@ unbent_tensor to_c(const Datum& output, unbent_results& results) {
   return result;
 }
 
-std::unique_ptr<unbent_results> run(const Session& session, const Feed& feed,
-                                    const unbent_run_options& given) {
+Feed to_feed(const char* const* names, const unbent_tensor* inputs, size_t count) {
+  Feed feed;
+  for (size_t i = 0; i < count; ++i) {
+    const char* name = not_null(not_null(names, "the list of names")[i], "an input's name");
+    feed[name] = from_c(not_null(inputs, "the list of inputs")[i], "input", name);
+  }
+  return feed;
+}
+
+RunOptions to_options(const unbent_run_options& given) {
   RunOptions options{.timeout_seconds = given.timeout_seconds};
   if (given.interrupted != nullptr)
-    options.interrupted = [&] { return given.interrupted(given.argument) != 0; };
+    options.interrupted = [given] { return given.interrupted(given.argument) != 0; };
+  return options;
+}
+
+std::unique_ptr<unbent_results> run(const Session& session, const Feed& feed,
+                                    const unbent_run_options& given) {
   if (given.output_buffers != nullptr && given.output_count == 0)
     fail("buffers need the names of their outputs");
   std::vector<std::string> names;
@@ -154,9 +177,42 @@ std::unique_ptr<unbent_results> run(const Session& session, const Feed& feed,
       fail("output '{}' has two buffers", name);
   }
   auto results = std::make_unique<unbent_results>();
-  results->outputs = session.run_into(feed, names, buffers, options);
+  results->outputs = session.run_into(feed, names, buffers, to_options(given));
   for (const Datum& output : results->outputs) results->tensors.push_back(to_c(output, *results));
   return results;
+}
+
+Prompt to_prompt(const unbent_tensor* input_ids, const unbent_tensor* mask, int64_t max_new_tokens) {
+  if (not_null(input_ids, "input_ids")->dtype == 0) fail("input_ids is absent");
+  Prompt prompt{.input_ids = std::get<Tensor>(from_c(*input_ids, "input", "input_ids")),
+                .max_new_tokens = max_new_tokens};
+  if (mask != nullptr && mask->dtype != 0)
+    prompt.attention_mask = std::get<Tensor>(from_c(*mask, "input", "attention_mask"));
+  return prompt;
+}
+
+std::map<std::string, std::string> to_names(const unbent_name_pair* pairs, size_t count) {
+  std::map<std::string, std::string> names;
+  for (size_t i = 0; i < count; ++i) {
+    const auto& [key, value] = not_null(pairs, "a list of names")[i];
+    names[not_null(key, "a name")] = not_null(value, "a name");
+  }
+  return names;
+}
+
+GenerateOptions to_options(const unbent_generate_options& given) {
+  GenerateOptions options{
+      .sampling = {.temperature = given.temperature, .top_k = given.top_k},
+      .inputs = to_feed(given.input_names, given.inputs, given.input_count),
+      .decoder = {to_names(given.names, given.name_count), to_names(given.caches, given.cache_count)}};
+  for (size_t i = 0; i < given.eos_token_count; ++i)
+    options.eos_token_ids.push_back(not_null(given.eos_token_ids, "the list of end tokens")[i]);
+  if (given.pad_token_id != nullptr) options.pad_token_id = *given.pad_token_id;
+  if (given.top_p != 0) options.sampling.top_p = given.top_p;
+  if (given.repetition_penalty != 0) options.sampling.repetition_penalty = given.repetition_penalty;
+  if (given.seed != nullptr) options.sampling.seed = *given.seed;
+  if (given.prompt_piece != 0) options.prompt_piece = given.prompt_piece;
+  return options;
 }
 
 template <class Owner, class T>
@@ -210,11 +266,7 @@ const unbent_port* unbent_output(const unbent_session* session, size_t index) {
 unbent_status unbent_run(const unbent_session* session, const char* const* names, const unbent_tensor* inputs,
                          size_t count, const unbent_run_options* options, unbent_results** results) {
   return create(results, [&] {
-    Feed feed;
-    for (size_t i = 0; i < count; ++i) {
-      const char* name = not_null(not_null(names, "the list of names")[i], "an input's name");
-      feed[name] = from_c(not_null(inputs, "the list of inputs")[i], "input", name);
-    }
+    const Feed feed = to_feed(names, inputs, count);
     return run(not_null(session, "the session")->session, feed, widened(options));
   });
 }
@@ -224,3 +276,32 @@ const unbent_tensor* unbent_result(const unbent_results* results, size_t index) 
 }
 
 void unbent_free_results(unbent_results* results) { delete results; }
+
+unbent_status unbent_generate(const unbent_session* session, const unbent_tensor* input_ids,
+                              const unbent_tensor* attention_mask, int64_t max_new_tokens,
+                              const unbent_generate_options* options, unbent_generator** generator) {
+  return create(generator, [&] {
+    return std::make_unique<unbent_generator>(generate(not_null(session, "the session")->session,
+                                                       to_prompt(input_ids, attention_mask, max_new_tokens),
+                                                       to_options(widened(options))));
+  });
+}
+
+unbent_status unbent_next_tokens(unbent_generator* generator, const unbent_run_options* options,
+                                 const int64_t** tokens) {
+  return attempt([&] {
+    *not_null(tokens, "the place for the tokens") = nullptr;
+    generator->tokens = not_null(generator, "the generator")->generator.next(to_options(widened(options)));
+    if (generator->tokens) *tokens = generator->tokens->data<int64_t>();
+  });
+}
+
+unbent_status unbent_resume(unbent_generator* generator, const unbent_tensor* input_ids,
+                            const unbent_tensor* attention_mask, int64_t max_new_tokens) {
+  return attempt([&] {
+    not_null(generator, "the generator")
+        ->generator.resume(to_prompt(input_ids, attention_mask, max_new_tokens));
+  });
+}
+
+void unbent_free_generator(unbent_generator* generator) { delete generator; }
