@@ -51,6 +51,9 @@ std::vector<Sizes> sizes_for(const Tile& tile) {
   // The sweep of operators times these.
   if (tile.right == Right::Wide) return {};
   if (is_for_few_rows(tile)) return {{1, 768, 3072}, {2, 768, 3072}};
+  // For more rows, these weights are widened for the float32 tile.
+  if (tile.left == Left::Floats && tile.right != Right::Floats)
+    return {{1, 768, 3072}, {2, 768, 3072}, {4, 768, 3072}, {8, 768, 3072}, {96, 768, 3072}};
   return {{4096, 96, 384},  {1024, 768, 192}, {64, 3072, 768}, {49, 768, 3072},
           {128, 1536, 384}, {512, 576, 3072}, {3136, 256, 64}, {26, 384, 1536}};
 }

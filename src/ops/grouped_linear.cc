@@ -28,7 +28,7 @@ Facts GroupedLinear::infer(Inference& in) const {
     UNBENT_CHECK(!format.rounds_input || (blocks.packed_bits != 0 && blocks.block % WeightOnly::kRun == 0 &&
                                           mod(weights.shape[1], WeightOnly::kRun) == 0));
   }
-  expect_dtype(weights, DType::F32, "the weights");
+  if (!HalfWeights::holds(weights.dtype)) expect_dtype(weights, DType::F32, "the weights");
   agree(in, weights.shape[1], in[kX].shape[1], "the width of the rows");
   return {tensor_fact(DType::F32, {agree(in, in[kX].shape[0], in[kChoices].shape[0], "the number of choices"),
                                    weights.shape[2]})};
@@ -43,7 +43,8 @@ Values GroupedLinear::decompose(Builder& b, const Values& inputs) const {
     if (places->dim(0) == 0) continue;
     Values operands = {x.gather(places, 0)};
     for (Value* each : std::span(inputs).subspan(kWeights)) operands.push_back(x.with(each).at(0, group));
-    Value* sums = is_quantised ? format.sums(b, operands, {multiply, 1}) : multiply(operands[0], operands[1]);
+    Value* sums = is_quantised ? format.sums(b, operands, {multiply, 1})
+                               : multiply(operands[0], cast(b, operands[1], x->dtype()));
     y = b.add(ScatterND(Reduction::None), {y, places.unsqueeze(1), sums});
   }
   return {y};

@@ -6,8 +6,9 @@ namespace unbent::ops {
 
 /// Each row times the matrix of the group that it chose, or zeros if there is no such group.
 ///
-/// Inputs: float32 x [rows, K], int64 choices [rows], and the weights: float32 [groups, K, N] or, if
-/// `is_quantised`, the codes, scales and zeros of `format`, each with a leading axis of groups.
+/// Inputs: float32 x [rows, K], int64 choices [rows], and the weights: [groups, K, N] of float32 or
+/// half floats or, if `is_quantised`, the codes, scales and zeros of `format`, each with a leading axis of
+/// groups.
 struct GroupedLinear final : Op {
   enum Input : uint8_t { kX, kChoices, kWeights, kScales, kZeros };
 

@@ -83,9 +83,12 @@ int FusedProduct::input_axis(const Values& inputs, size_t input, int output_axis
   return is_row_wise() || output_axis == 0 ? output_axis : kMixed;
 }
 
+bool FusedProduct::may_have_parts() const {
+  return std::holds_alternative<Float32Weights>(format) || std::holds_alternative<HalfWeights>(format);
+}
+
 std::span<Value* const> FusedProduct::weights(const Values& inputs) const {
-  const bool may_have_parts = std::holds_alternative<Float32Weights>(format);
-  return std::span(inputs).subspan(1, may_have_parts ? inputs.size() - 1 - epilogue.operand_count() : 1);
+  return std::span(inputs).subspan(1, may_have_parts() ? inputs.size() - 1 - epilogue.operand_count() : 1);
 }
 
 Values with_neutral_epilogue(Builder& b, Values operands, const Dim& columns) {

@@ -72,6 +72,8 @@ struct FusedProduct : Op {
   virtual bool is_row_wise() const = 0;
   /// The axis of the weights along which the result's columns run.
   virtual int column_axis() const = 0;
+  /// Whether the weights may come in several parts.
+  bool may_have_parts() const;
   /// The inputs that hold the weights, or their codes.
   std::span<Value* const> weights(const Values& inputs) const;
 

@@ -14,6 +14,16 @@ Value* rounded_in_runs(Builder& b, Value* x) {
                  x->shape());
 }
 
+Dims check_parts(Inference& in, size_t count, DType dtype) {
+  for (size_t i = 0; i < count; ++i) UNBENT_CHECK(in[i].dtype == (i == 0 ? DType::F32 : dtype));
+  Dims shape = in[1].shape;
+  for (size_t part = 2; part < count; ++part) {
+    UNBENT_CHECK(shape.size() == 2 && in[part].shape.size() == 2 && in[part].shape[0] == shape[0]);
+    shape[1] = shape[1] + in[part].shape[1];
+  }
+  return shape;
+}
+
 template <class... Format>
 void choose_format(Fields& f, std::variant<Format...>& format) {
   const auto chosen = static_cast<size_t>(f.choose(format.index(), name_list(Format::kName...)));
@@ -28,19 +38,23 @@ void format_fields(Fields& f, WeightFormat& format) {
 }
 
 Dims Float32Weights::check(Inference& in, size_t count, int /*column_axis*/) {
-  for (size_t i = 0; i < count; ++i) UNBENT_CHECK(in[i].dtype == DType::F32);
-  Dims shape = in[1].shape;
-  for (size_t part = 2; part < count; ++part) {
-    UNBENT_CHECK(shape.size() == 2 && in[part].shape.size() == 2 && in[part].shape[0] == shape[0]);
-    shape[1] = shape[1] + in[part].shape[1];
-  }
-  return shape;
+  return check_parts(in, count, DType::F32);
 }
 
 Value* Float32Weights::sums(Builder& b, std::span<Value* const> operands, const PlainProduct& plain) {
   Values parts;
-  for (Value* part : operands.subspan(1)) parts.push_back(plain.multiply(operands[0], part));
+  for (Value* part : operands.subspan(1))
+    parts.push_back(plain.multiply(operands[0], cast(b, part, DType::F32)));
   return concat(b, parts, -1);
+}
+
+Dims HalfWeights::check(Inference& in, size_t count, int /*column_axis*/) {
+  UNBENT_CHECK(holds(in[1].dtype) && rank_of(in[1]) == 2);
+  return check_parts(in, count, in[1].dtype);
+}
+
+Value* HalfWeights::sums(Builder& b, std::span<Value* const> operands, const PlainProduct& plain) {
+  return Float32Weights::sums(b, operands, plain);
 }
 
 Dims IntegerWeights::check(Inference& in, size_t count, int column_axis) {
@@ -68,8 +82,7 @@ Dims WeightOnly::check(Inference& in, size_t count, int /*column_axis*/) const {
   UNBENT_CHECK(is_integer(in[kCodes].dtype) && size_of(in[kCodes].dtype) == 1);
   for (const Input input : {kX, kScales, kZeros}) UNBENT_CHECK(in[input].dtype == DType::F32);
   Dims shape = blocks.check(in, kCodes).shape;
-  UNBENT_CHECK(!rounds_input ||
-               (blocks.packed_bits != 0 && blocks.block % kRun == 0 && mod(shape[0], kRun) == 0));
+  UNBENT_CHECK(!rounds_input || (blocks.block % kRun == 0 && mod(shape[0], kRun) == 0));
   return shape;
 }
 

@@ -31,6 +31,18 @@ struct Float32Weights {
   static Value* sums(Builder& b, std::span<Value* const> operands, const PlainProduct& plain);
 };
 
+/// The same for a matrix of float16 or bfloat16, which stands for its numbers in float32. All its parts have
+/// one dtype.
+struct HalfWeights {
+  static constexpr std::string_view kName = "half";
+
+  static bool holds(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
+  void fields(Fields& /*f*/) {}
+  static Dims check(Inference& in, size_t count, int column_axis);
+  static Value* sums(Builder& b, std::span<Value* const> operands, const PlainProduct& plain);
+};
+
 /// A product of bytes that is exact in int32, then multiplied by float32 factors.
 ///
 /// Operands: x and weights, each int8 or uint8; the scalar zero point of x; zero points [N] of the weights;
@@ -63,7 +75,7 @@ struct WeightOnly {
   bool rounds_input = false;
 };
 
-using WeightFormat = std::variant<Float32Weights, IntegerWeights, WeightOnly>;
+using WeightFormat = std::variant<Float32Weights, HalfWeights, IntegerWeights, WeightOnly>;
 
 /// Lists which format it is, and then that one's own fields.
 void format_fields(Fields& f, WeightFormat& format);

@@ -1,5 +1,7 @@
 // Products and convolutions with constant weights become the ops that pack them once.
 
+#include "passes/find_products.h"
+
 #include <algorithm>
 
 #include "ops/build.h"
@@ -16,7 +18,7 @@ namespace {
 /// Broadcast weights are left alone: packed, they could be far larger than the model.
 bool has_packable_weights(const Node& node) {
   const Tensor* weights = node.inputs[1]->constant();
-  if (weights == nullptr || weights->dtype() != DType::F32 || weights->count() == 0) return false;
+  if (weights == nullptr || weights->count() == 0) return false;
   for (int axis = 0; axis < weights->rank(); ++axis) {
     if (weights->strides()[axis] == 0 && weights->shape()[axis] > 1) return false;
   }
@@ -28,15 +30,15 @@ Value* linear(Builder& b, Value* x, const Value* weights, int depth_axis, int co
   const Tensor& all = *weights->constant();
   const Shape shape{all.shape()[depth_axis], all.shape()[column_axis]};
   const Shape strides{all.strides()[depth_axis], all.strides()[column_axis]};
-  Value* matrix = b.constant(Tensor::view(DType::F32, shape, all.data(), strides, all.owner()));
-  return b.add(ops::Linear(), ops::with_neutral_epilogue(b, {x, matrix}, shape[1]));
+  Value* matrix = b.constant(Tensor::view(all.dtype(), shape, all.data(), strides, all.owner()));
+  const Values inputs = ops::with_neutral_epilogue(b, {x, matrix}, shape[1]);
+  if (all.dtype() != DType::F32) return b.add(ops::Linear(ops::HalfWeights()), inputs);
+  return b.add(ops::Linear(), inputs);
 }
 
 Values matmul_to_linear(Builder& b, const Node& node) {
-  if (node.as<ops::MatMul>() == nullptr || !has_packable_weights(node)) return {};
-  const Value* weights = node.inputs[1];
-  if (weights->dim(-2) * weights->dim(-1) != weights->constant()->count()) return {};
-  return {linear(b, node.inputs[0], weights, weights->rank() - 2, weights->rank() - 1)};
+  if (!multiplies_by_weights(node) || node.inputs[1]->dtype() != DType::F32) return {};
+  return {as_linear(b, node.inputs[0], node)};
 }
 
 /// The padding of a model's own input lies before the transpose that puts its channels last.
@@ -64,7 +66,7 @@ template <class Convolution>
 Values prepare_convolution(Builder& b, const Node& node) {
   constexpr bool kTransposed = std::is_same_v<Convolution, ops::ConvTranspose>;
   const auto* conv = node.as<Convolution>();
-  if (conv == nullptr || !has_packable_weights(node)) return {};
+  if (conv == nullptr || node.inputs[1]->dtype() != DType::F32 || !has_packable_weights(node)) return {};
   if (conv->groups == 1 && is_pointwise(conv->window)) {
     return {linear(b, node.inputs[0], node.inputs[1], kTransposed ? 0 : 1, kTransposed ? 1 : 0)};
   }
@@ -73,6 +75,17 @@ Values prepare_convolution(Builder& b, const Node& node) {
 }
 
 }  // namespace
+
+bool multiplies_by_weights(const Node& node) {
+  if (node.as<ops::MatMul>() == nullptr || !has_packable_weights(node)) return false;
+  const Value* weights = node.inputs[1];
+  return weights->dim(-2) * weights->dim(-1) == weights->constant()->count();
+}
+
+Value* as_linear(Builder& b, Value* x, const Node& node) {
+  const Value* weights = node.inputs[1];
+  return linear(b, x, weights, weights->rank() - 2, weights->rank() - 1);
+}
 
 void find_products(Rewriter& rewriter) {
   rewriter.apply({{"matmul to linear", matmul_to_linear},

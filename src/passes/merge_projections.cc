@@ -21,14 +21,13 @@ bool feeds_convolution(const Node* node) {
 /// The Linears that can be merged with each other, in their order.
 std::vector<std::vector<Node*>> find_siblings(Graph& graph) {
   std::vector<std::vector<Node*>> groups;
-  std::map<std::tuple<const Value*, const Region*, Digest>, size_t> places;
+  std::map<std::tuple<const Value*, const Region*, Digest, DType>, size_t> places;
   for_each_node(graph.root(), [&](Node* node) {
     const auto* linear = node->as<ops::Linear>();
-    // Only float32 weights may come in parts.
-    if (linear == nullptr || ops::format_of<ops::Float32Weights>(*linear) == nullptr) return;
+    if (linear == nullptr || !linear->may_have_parts()) return;
     if (linear->epilogue.has_gate || linear->epilogue.has_residual || feeds_convolution(node)) return;
-    const auto [place, is_new] =
-        places.try_emplace({node->inputs[0], node->parent, linear->digest()}, groups.size());
+    const auto [place, is_new] = places.try_emplace(
+        {node->inputs[0], node->parent, linear->digest(), node->inputs[1]->dtype()}, groups.size());
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(node);
   });

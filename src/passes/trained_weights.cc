@@ -7,7 +7,9 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/elements.h"
 #include "base/shape.h"
+#include "ops/weight_format.h"
 
 namespace unbent::passes {
 namespace {
@@ -33,9 +35,10 @@ class Columns {
   }
 
   float magnitude(int64_t column, int64_t offset) const {
+    offset += column * weights_.strides()[axis_];
+    if (weights_.dtype() != DType::F32) return static_cast<float>(std::abs(real_at(weights_, offset)));
     float element = 0;
-    std::memcpy(&element, weights_.data() + (column * weights_.strides()[axis_] + offset) * 4,
-                sizeof(element));
+    std::memcpy(&element, weights_.data() + offset * 4, sizeof(element));
     return std::abs(element);
   }
 
@@ -128,7 +131,8 @@ bool has_few_values(std::span<const float> sample) {
 }  // namespace
 
 std::optional<std::vector<int64_t>> untrained_columns(const Tensor& weights, int column_axis) {
-  if (weights.dtype() != DType::F32 || weights.count() == 0) return std::nullopt;
+  const DType dtype = weights.dtype();
+  if ((dtype != DType::F32 && !ops::HalfWeights::holds(dtype)) || weights.count() == 0) return std::nullopt;
   const Columns columns(weights, column_axis);
   const Probes probes(columns);
   std::vector<float> sample(probes.offsets.size());

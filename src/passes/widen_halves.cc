@@ -1,7 +1,8 @@
 // Work in float16 and bfloat16 is done in float32, which has the tuned kernels.
 //
 // Each such node is rebuilt in float32 between casts. A Cast to a half float only says where a value is
-// stored, so it cancels against the widening of the next node; a CastUnsaturated rounds, and stays.
+// stored, so it cancels against the widening of the next node; a CastUnsaturated rounds, and stays. A matrix
+// of weights is not widened: its product becomes a Linear that reads it as it is stored.
 //
 // To leave a value unrounded is a shortcut (shortcuts.h), and all its readers must see one value. So it is
 // rounded for all of them if it reaches a jump, or if any of them gets it as a half float.
@@ -9,8 +10,11 @@
 #include <algorithm>
 
 #include "ops/build.h"
+#include "ops/grouped_linear.h"
+#include "ops/linear.h"
 #include "ops/map.h"
 #include "ops/views.h"
+#include "passes/find_products.h"
 #include "passes/jumps.h"
 #include "passes/passes.h"
 
@@ -35,6 +39,8 @@ Value* wide_source(const Value* value) {
 }
 
 bool involves_halves(const Node& node) {
+  // It works in float32 whatever its weights are.
+  if (node.as<ops::GroupedLinear>() != nullptr) return false;
   const auto* map = node.as<ops::Map>();
   return map != nullptr ? std::ranges::any_of(map->formula, is_half, &Step::dtype)
                         : std::ranges::any_of(node.inputs, has_halves);
@@ -107,12 +113,17 @@ bool is_boundary(const Node& node, bool rounds) {
   return node.output()->dtype() == DType::F32 && wide_source(operand) == nullptr;
 }
 
+Value* widened(Builder& b, Value* value) {
+  if (!has_halves(value)) return value;
+  Value* source = wide_source(value);
+  return source != nullptr ? source : ops::cast(b, value, DType::F32);
+}
+
 Values in_float32(Builder& b, const Node& node) {
+  if (multiplies_by_weights(node) && node.inputs[0]->constant() == nullptr)
+    return {as_linear(b, widened(b, node.inputs[0]), node)};
   Values inputs = node.inputs;
-  for (Value*& input : inputs) {
-    Value* source = wide_source(input);
-    if (has_halves(input)) input = source != nullptr ? source : ops::cast(b, input, DType::F32);
-  }
+  for (Value*& input : inputs) input = widened(b, input);
   const auto* map = node.as<ops::Map>();
   if (map == nullptr) return b.add_all(node.op, inputs);
   if (cast_operand(&node) != nullptr && inputs[0]->dtype() == DType::F32) return inputs;
@@ -140,7 +151,18 @@ void widen(Rewriter& rewriter, Node* node, const Roundings& roundings) {
   for (size_t i = 0; i < results.size(); ++i) rewriter.replace(outputs[i], results[i]);
 }
 
+Values widen_linear(Builder& b, const Node& node) {
+  if (ops::format_of<ops::HalfWeights>(*node.op) == nullptr) return {};
+  const auto op = ops::as_product(*node.op)->clone();
+  op->format = ops::Float32Weights();
+  Values inputs = node.inputs;
+  for (Value*& input : inputs) input = widened(b, input);
+  return b.add_all(op, inputs);
+}
+
 }  // namespace
+
+void widen_weights(Rewriter& rewriter) { rewriter.apply({{"widen weights", widen_linear}}); }
 
 void widen_halves(Rewriter& rewriter) {
   Graph& graph = rewriter.graph();

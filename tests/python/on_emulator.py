@@ -91,6 +91,14 @@ def test_kernels_are_right_and_give_the_same_bits_in_any_order_of_threads(name, 
     assert [op for _, op in steps] == (["TopK"] if name == "on_the_host" else [])
 
 
+def test_half_weights_keep_their_fused_product():
+    x, w = (np.arange(rows * 24).reshape(rows, 24).astype(np.float16) % 7 - 3 for rows in (5, 24))
+    model, feed = gpu_cases.case("p = MatMul(x, w)  y = Relu(p)", {"x": x}, w=w)
+    session = make_session(model)
+    np.testing.assert_array_equal(session.run(None, feed)[0], np.maximum(x @ w, 0))
+    assert session.inspect().operator_counts["Linear"] == 1
+
+
 @pytest.mark.parametrize("refused", [1, 2])
 @pytest.mark.parametrize(
     "name", ["linear_residual_40", "linear_gelu_tanh_40", "matmul", "conv", "conv_uneven_pads"]

@@ -511,6 +511,21 @@ def test_experts_are_packed_and_take_any_number_of_tokens(tmp_path, tokens, thre
         assert kernels(tmp_path, model, feed).count("grouped weight_only") == 2
 
 
+def test_experts_in_halves_stay_halves(tmp_path):
+    halves = [floats(*shape).astype(np.float16) for shape in [(9, 40), (9, 5), (5, 48, 40), (5, 40, 24)]]
+
+    def experts(dtype):
+        x, scores, up, down = (each.astype(dtype) for each in halves)
+        return with_weights("MoE", x, scores, up, None, down, fed=2, k=2, **SWIGLU)
+
+    model, feed = experts(np.float16)
+    (answer,) = onnx_runtime(*experts(np.float32))
+    for reference in (False, True):
+        (found,) = make_session(model, reference=reference).run(None, feed)
+        assert_right(found, answer.astype(np.float16), "fp16")
+    assert kernels(tmp_path, model, feed).count("grouped float16") == 2
+
+
 def test_experts_round_their_inputs_if_the_model_lets_them(tmp_path):
     inputs, attributes = quantised_experts(5, 4, 32)
     model, feed = with_weights("QMoE", *placed(inputs), fed=2, **attributes, accuracy_level=4)

@@ -33,7 +33,7 @@ class Graph(RandomGraph):
     def products(self, output):
         """The op and the weight format of each quantised product."""
         graph = make_session(self.model(output)).inspect().graph
-        return re.findall(r"(\w+){[^}]*\b(integer|weight_only)\b", graph)
+        return re.findall(r"(\w+){[^}]*\b(integer|weight_only|half)\b", graph)
 
     def check(self, output, answer=None):
         """Both paths give the answer, which by default is ONNX Runtime's."""
@@ -247,7 +247,7 @@ def n_bit_product(g, x, bits, block, zeros, level=0):
     return g("MatMulNBits", g.input(x), *weights, "", g.normal(columns), domain=MICROSOFT, **sizes)
 
 
-@pytest.mark.parametrize("rows", [1, 29])
+@pytest.mark.parametrize("rows", [1, 7, 37])
 @pytest.mark.parametrize(
     ("bits", "block", "depth", "zeros"),
     [
@@ -266,10 +266,13 @@ def test_n_bit_products(g, rows, bits, block, depth, zeros):
 
 @pytest.mark.parametrize("rows", [1, 31])
 @pytest.mark.parametrize("zeros", [None, "packed"])
-def test_accuracy_level_4_rounds_inputs_as_onnx_runtime_does(g, rows, zeros):
+@pytest.mark.parametrize("bits", [4, 8])
+def test_accuracy_level_4_rounds_inputs_as_onnx_runtime_does(g, rows, zeros, bits):
     x = g.normal(rows, 96)
     x[0, :32] = 0
-    g.check(n_bit_product(g, x, 4, 32, zeros, level=4))
+    y = n_bit_product(g, x, bits, 32, zeros, level=4)
+    g.check(y)
+    assert "rounds_input" in make_session(g.model(y)).inspect().graph
 
 
 @pytest.mark.parametrize("level", [0, 4])
@@ -380,6 +383,57 @@ def test_halves_are_computed_in_float32(g, dtype):
     powers = np.exp(np.maximum(x.astype(float) @ weights.astype(float) + bias.astype(float), 0))
     np.testing.assert_array_equal(g.run(y), (powers / powers.sum(-1, keepdims=True)).astype(dtype))
     assert g.operators(y) == {"Map": 2, "Linear": 1, "Softmax": 1}
+
+
+def as_float32(g, value):
+    return g("Cast", value, to=onnx.TensorProto.FLOAT)
+
+
+def assert_rounded_once(found, exact, dtype):
+    """Each is the exact result, or a neighbour that float32 sums could round to."""
+    step = float(ml_dtypes.finfo(dtype).eps)
+    np.testing.assert_allclose(found.astype(float), exact, rtol=step / 2, atol=2e-6 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("rows", [1, 2, 8, 13, 150])
+def test_half_weights_are_read_as_stored(g, dtype, rows):
+    x, left, right, bias = (g.normal(*s).astype(dtype) for s in [(rows, 203), (203, 150), (171, 203), (171,)])
+    given = g.input(x)
+    products = g("MatMul", given, left), g("Gemm", given, right, bias, transB=1, alpha=0.5)
+    y = g("Concat", *products, axis=1)
+    x, left, right, bias = (each.astype(float) for each in (x, left, right, bias))
+    assert_rounded_once(g.run(y), np.hstack([x @ left, x @ right.T / 2 + bias]), dtype)
+    assert g.products(y) == [("Linear", "half")]
+    assert "float32[203," not in make_session(g.model(y)).inspect().graph
+
+
+def test_a_tied_embedding_stays_in_halves(g):
+    table, ids = g.normal(3000, 256).astype(np.float16), np.array([[7, 2999, 0]])
+    shared = g.name_of(table)
+    y = g("MatMul", g("Gather", shared, g.input(ids)), g("Transpose", shared))
+    found = g.run(y)
+    assert_rounded_once(found, table[ids].astype(float) @ table.T.astype(float), np.float16)
+    assert not re.search(r"float32\[(1, )?(3000, 256|256, 3000)]", make_session(g.model(y)).inspect().graph)
+
+
+def test_half_weights_of_two_types_are_not_merged(g):
+    x, weights = g.integers(np.int8, 3, 40).astype(f32), g.integers(ml_dtypes.int4, 40, 24).astype(f32)
+    given = g.input(x)
+    types = [(onnx.TensorProto.FLOAT16, np.float16), (onnx.TensorProto.BFLOAT16, ml_dtypes.bfloat16)]
+    products = [g("MatMul", g("Cast", given, to=to), weights.astype(dtype)) for to, dtype in types]
+    y = g("Concat", *(as_float32(g, each) for each in products), axis=1)
+    assert_right(g.run(y), np.hstack([x @ weights] * 2), "fp16")
+
+
+@pytest.mark.parametrize("rows", [23, 301])
+def test_half_weights_take_half_precision(g, rows):
+    x, weights = g.normal(rows, 352).astype(np.float16), g.normal(352, 211).astype(np.float16)
+    y = g("MatMul", g.input(x), weights)
+    found = g.run(y, precision="fp16")
+    assert_right(found, (x.astype(float) @ weights.astype(float)).astype(np.float16), "fp16")
+    target = make_session(g.model(y)).inspect().target
+    assert np.array_equal(found, g.run(y)) != (rows > 100 and target.startswith("avx"))
 
 
 def test_half_tables_and_caches_stay_halves(g):

@@ -1,6 +1,7 @@
 #include "ops/grouped_linear.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/product_weights.h"
 #include "base/platform/mapped_file.h"
@@ -24,6 +25,10 @@ std::unique_ptr<const kernels::PackedWeights> pack_group(const Node& node, const
   const auto& op = *node.as<ops::GroupedLinear>();
   const int64_t columns = weights.shape()[2];
   const Tensor matrix = matrix_of(weights, group, weights.shape()[1], columns);
+  if (ops::HalfWeights::holds(matrix.dtype())) {
+    return std::make_unique<kernels::HalfWeights>(std::array{halves_of(matrix)}, matrix.shape()[0], nullptr,
+                                                  kernels::HalfWeights::tile_for(matrix.dtype()), pool);
+  }
   if (!op.is_quantised)
     return std::make_unique<kernels::Float32Weights>(floats_of(matrix), matrix.shape()[0], columns, pool);
   const ops::Dequantise& blocks = op.format.blocks;

@@ -45,6 +45,12 @@ kernels::RowKind row_kind(const Node& node) {
                                                                : kernels::RowKind::Many;
 }
 
+/// Whether narrow weights are offered int16.
+bool may_round(const Node& node, const Lowering& with) {
+  return with.options.precision == Precision::Fp16 && !ops::as_product(*node.op)->reaches_jump &&
+         row_kind(node) == kernels::RowKind::Many;
+}
+
 /// Reads the parts where they lie, aligned or not, so that loading copies each weight once.
 Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const LoweredEpilogue& epilogue,
             Lowering& with) {
@@ -63,6 +69,30 @@ Packed pack(const ops::Float32Weights& /*format*/, const Node& node, const Lower
     auto packed = kernels::pack_floats(
         {kernels::JoinedColumns{sources, depth, epilogue.scales()}, depth, columns},
         {half, [&] { return passes::columns_as_written(node); }}, with.pool, row_kind(node));
+    for (const Value* part : parts) release_pages(*part->constant());
+    return packed;
+  });
+}
+
+bool can_pack(const ops::HalfWeights& /*format*/, const Node& node) {
+  return std::ranges::all_of(ops::as_product(*node.op)->weights(node.inputs), is_stored_whole);
+}
+
+Packed pack(const ops::HalfWeights& /*format*/, const Node& node, const LoweredEpilogue& epilogue,
+            Lowering& with) {
+  const std::span<Value* const> parts = ops::as_product(*node.op)->weights(node.inputs);
+  std::string recipe = fmt::format("halves {} {}", may_round(node, with), epilogue.recipe());
+  std::vector<kernels::HalfColumns> sources;
+  for (const Value* part : parts) {
+    recipe += WeightCache::fingerprint(*part->constant());
+    sources.push_back(halves_of(*part->constant()));
+  }
+  return get(with, Tensor(), recipe, [&](const Tensor& /*none*/) {
+    auto packed =
+        std::make_unique<kernels::HalfWeights>(sources, parts[0]->dim(0).value(), epilogue.scales(),
+                                               kernels::HalfWeights::tile_for(parts[0]->dtype()), with.pool);
+    if (may_round(node, with))
+      packed->offer_int16({true, [&] { return passes::columns_as_written(node); }}, with.pool);
     for (const Value* part : parts) release_pages(*part->constant());
     return packed;
   });
@@ -147,11 +177,9 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
   const int64_t depth = codes.shape()[0] * (blocks.packed_bits != 0 ? 8 / bits : 1);
   const int64_t columns = codes.shape()[1];
   const int64_t block = blocks.block != 0 ? std::min(blocks.block, depth) : depth;
-  const bool may_round = with.options.precision == Precision::Fp16 &&
-                         !ops::as_product(*node.op)->reaches_jump && row_kind(node) == kernels::RowKind::Many;
-  const std::string recipe =
-      fmt::format("weight-only {} {} {} {}{}{}", blocks.attributes(), format.rounds_input, may_round,
-                  epilogue.recipe(), WeightCache::fingerprint(scales), WeightCache::fingerprint(zeros));
+  const std::string recipe = fmt::format("weight-only {} {} {} {}{}{}", blocks.attributes(),
+                                         format.rounds_input, may_round(node, with), epilogue.recipe(),
+                                         WeightCache::fingerprint(scales), WeightCache::fingerprint(zeros));
   return get(with, codes, recipe, [&](const Tensor& /*codes*/) {
     const auto by_block = [&](const Tensor& some) {
       return floats_of(ops::expanded(some, {ceil_div(depth, block), columns}));
@@ -163,7 +191,7 @@ Packed pack(const WeightOnly& format, const Node& node, const LoweredEpilogue& e
         kernels::WeightOnlyWeights::tile_for(bits, format.rounds_input), with.pool);
     const auto is_zero = [&](int64_t row, int64_t column) { return source.is_zero(row, column); };
     const auto plain_columns = [&] { return passes::untrained_columns(scales, depth, columns, is_zero); };
-    if (may_round) packed->offer_int16({true, plain_columns}, with.pool);
+    if (may_round(node, with)) packed->offer_int16({true, plain_columns}, with.pool);
     release_pages(scales);
     return packed;
   });
@@ -178,6 +206,10 @@ kernels::StridedMatrix floats_of(const Tensor& matrix) {
 kernels::ByteMatrix bytes_of(const Tensor& matrix) {
   return {matrix.data<uint8_t>(), matrix.strides()[0], matrix.strides()[1],
           is_signed_integer(matrix.dtype())};
+}
+
+kernels::HalfColumns halves_of(const Tensor& matrix) {
+  return {matrix.data(), matrix.strides()[0], matrix.strides()[1], matrix.shape()[1]};
 }
 
 bool is_stored_whole(const Value* weights) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/epilogue.h"
-#include "kernels/cpu/product/formats/packed_weights.h"
+#include "kernels/cpu/product/formats/half.h"
 
 // From an op's weight format to a kernel's. A new format has a `can_pack` and a `pack` in product_weights.cc.
 
@@ -9,6 +9,7 @@ namespace unbent::cpu {
 
 kernels::StridedMatrix floats_of(const Tensor& matrix);
 kernels::ByteMatrix bytes_of(const Tensor& matrix);
+kernels::HalfColumns halves_of(const Tensor& matrix);
 
 /// Whether it is a constant that is neither empty nor broadcast. Broadcast weights could be far larger than
 /// the model, once packed.

@@ -97,6 +97,7 @@ class CudaAccelerator final : public Accelerator {
   }
 
   void optimise(passes::Rewriter& rewriter) const override {
+    passes::widen_weights(rewriter);
     fuse_rows(rewriter);
     rewriter.apply({{"decompose what has no kernel", decompose}});
     for (const auto pass : {passes::simplify, passes::hoist_invariants, passes::fuse_maps}) {

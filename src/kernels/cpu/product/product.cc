@@ -33,9 +33,10 @@ class Sweep {
     strip.high = epilogue.high;
   }
 
-  void run(const PackedWeights& b, const float* scales, std::byte* panel_room, const Remainder* remainder) {
+  void run(const PackedWeights& b, std::byte* panel_room, const Remainder* remainder) {
+    const float* scales = strip_.scales;
     const int64_t width = tile_.columns;
-    const int64_t skipped = share_.depths.begin * width * kWordBytes;
+    const int64_t skipped = share_.depths.begin * tile_.panel_row_bytes();
     const std::byte* panel = b.panel(share_.columns.begin);
     Heights heights(share_.rows.size(), tile_.rows);
     std::optional<Scratch> carried;
@@ -53,7 +54,13 @@ class Sweep {
       strip_.scales = padded(scales, column, count, last_scales_);
       if (remainder != nullptr) remainder_ = remainder->sums(column, count);
       if (count < width) heights = Heights(heights.rows, tile_.form_for(count).rows);
-      tile_.fetch_meanwhile(panel_room != nullptr ? panel_room : next, heights, strip_);
+      tile_.fetch_meanwhile(next, heights, strip_);
+      if (panel_room != nullptr) {
+        // This panel is in cache, and the next is wanted as it is packed.
+        strip_.ahead = reinterpret_cast<uintptr_t>(next);
+        strip_.ahead_step =
+            ceil_div(Tile::kTurn * (b.panel(width) - b.panel(0)), strip_.depth * heights.tiles);
+      }
       if (carried) take_early_turns(tile_.form_for(count), heights, next);
       multiply_rows({0, heights.taller_rows}, heights.lower + 1, column, count);
       multiply_rows({heights.taller_rows, heights.rows}, heights.lower, column, count);
@@ -86,7 +93,7 @@ class Sweep {
   void multiply_rows(Interval rows, int64_t height, int64_t column, int64_t count) {
     if (rows.size() == 0) return;
     const TileForm& form = tile_.form_for(count);
-    const bool deep = strip_.depth > kDeepestSum && tile_.right == Right::Floats;
+    const bool deep = strip_.depth > kDeepestSum && tile_.has_plain_panels();
     const bool in_registers =
         epilogue_.is_simple() && count == form.columns && !deep && remainder_.data == nullptr;
     Tile::Function* function = form.by_height[height];
@@ -112,7 +119,7 @@ class Sweep {
     for (int64_t left = strip_.depth; left > 0; left -= run.depth) {
       poll_cancellation();
       run.depth = std::min(kSumRun, left);
-      const std::byte* next = run.panel + run.depth * tile_.columns * kWordBytes;
+      const std::byte* next = run.panel + run.depth * tile_.panel_row_bytes();
       tile_.fetch_meanwhile(next, Heights(rows, tile_.rows), run);
       function(run, 0, rows);
       run.a.data += run.depth * kWordBytes;
@@ -179,7 +186,7 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
   std::optional<Scratch> room;
   if (row_room + method.panel_room > 0) room.emplace(row_room + method.panel_room + list_room);
 
-  Strip strip;
+  Strip strip{.scales = a.quantised.scales};
   strip.a = a.bytes.from(share.rows.begin, share.depths.begin * kWordBytes);
   b.describe(a, strip);
   if (share.depths.size() < b.depth()) strip.depth = share.depths.size();
@@ -197,7 +204,7 @@ void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& 
                       refused);
   const auto sweep = [&] {
     Sweep(method, share, epilogue, strip)
-        .run(b, a.quantised.scales, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr,
+        .run(b, method.panel_room > 0 ? room->as<std::byte>() + row_room : nullptr,
              remainder ? &*remainder : nullptr);
   };
   if (refused.empty()) return sweep();
@@ -237,7 +244,7 @@ void multiply(const LeftOperand& a, const PackedWeights& weights, const Epilogue
   if (a.rows == 0 || b.columns() == 0) return;
   const Method method = b.method(a, a.rows);
   const bool in_place = method.row_room + method.panel_room == 0 && !method.gathers;
-  const bool floats_in_place = in_place && method.tile->right == Right::Floats;
+  const bool floats_in_place = in_place && method.tile->has_plain_panels();
   const Partition partition({.rows = a.rows,
                              .depth = b.depth(),
                              .columns = b.columns(),

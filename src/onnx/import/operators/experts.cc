@@ -146,7 +146,9 @@ void mixture_of_experts(Context& c) {
   Routes routes = best_experts(c, scores, normalises ? scores : softmax(scores));
   if (normalises) routes.shares = softmax(routes.shares);
   const auto sums = [&](int layer, const Expr& x, const Expr& chosen) {
-    return grouped_product(c, {}, x, chosen, {input(c, 2 + 2 * layer, 3).to(DType::F32).move_axis(1, 2)});
+    Expr weights = input(c, 2 + 2 * layer, 3);
+    if (!ops::HalfWeights::holds(weights->dtype())) weights = weights.to(DType::F32);
+    return grouped_product(c, {}, x, chosen, {weights.move_axis(1, 2)});
   };
   Mixture(c, routes, sums, 3, 2).import();
 }

@@ -93,8 +93,8 @@ void matmul_n_bits(Context& c) {
   }
 
   // Level 4 is the model's consent to int8 inputs. ONNX Runtime makes no use of it beside "g_idx".
-  const bool rounds = c.integer("accuracy_level", 0) == 4 && bits < 8 && block % ops::WeightOnly::kRun == 0 &&
-                      !c.has_input(4);
+  const bool rounds =
+      c.integer("accuracy_level", 0) == 4 && block % ops::WeightOnly::kRun == 0 && !c.has_input(4);
   const Values operands{x.pad(x->rank() - 1, 0, blocks * block - depth), codes.transpose({1, 0}),
                         scales.transpose({1, 0}), zeros.transpose({1, 0})};
   finish(x.with(c.b.add(ops::Linear(ops::WeightOnly{ops::Dequantise(0, block, bits % 8), rounds}),

@@ -3,7 +3,9 @@
 #include <functional>
 
 #include "base/check.h"
+#include "base/narrow_float.h"
 #include "dice.h"
+#include "kernels/cpu/product/formats/half.h"
 #include "kernels/cpu/product/formats/int8.h"
 #include "kernels/cpu/product/formats/scaled.h"
 #include "kernels/cpu/product/formats/weight_only.h"
@@ -18,7 +20,9 @@ struct Sizes {
 };
 
 /// Whether its format takes another tile for more than two or three rows.
-inline bool is_for_few_rows(const Tile& tile) { return tile.left == Left::FewFloats || tile.rows == 1; }
+inline bool is_for_few_rows(const Tile& tile) { return tile.left == Left::FewFloats; }
+
+inline DType dtype_held(Right half) { return half == Right::Float16 ? DType::F16 : DType::BF16; }
 
 inline bool rounds(const Tile& tile) { return is_int16(tile.left); }
 
@@ -44,6 +48,10 @@ class ProductCase {
     floats = dice.floats(sizes.rows * sizes.depth);
     left = LeftOperand::of(Rows{floats.data(), sizes.depth}, sizes.rows);
     left_at_ = [this](int64_t i, int64_t k) { return floats[i * sizes_.depth + k]; };
+    if (is_half(tile.right)) {
+      make_halves(dice, tile, pool);
+      return;
+    }
     has_codes(tile) ? make_codes(dice, tile, pool) : make_floats(dice, tile, pool);
   }
   ProductCase(const ProductCase&) = delete;
@@ -83,6 +91,30 @@ class ProductCase {
     tolerance = tolerance_of(tile, sizes_.depth);
   }
 
+  /// In two parts, transposed or not, at an odd address.
+  void make_halves(Dice& dice, const Tile& tile, ThreadPool& pool) {
+    const auto [rows, depth, columns] = sizes_;
+    const DType dtype = dtype_held(tile.right);
+    std::vector<uint16_t> halves;
+    for (const float x : dice.floats(depth * columns)) halves.push_back(encode_float(dtype, x, false));
+    right_bytes_.resize(1 + halves.size() * kHalfBytes);
+    std::memcpy(&right_bytes_[1], halves.data(), halves.size() * kHalfBytes);
+    const auto* data = reinterpret_cast<const std::byte*>(&right_bytes_[1]);
+    const int64_t split = dice.between(0, columns - 1);
+    const HalfColumns first =
+        dice.one_in(2) ? HalfColumns{data, columns, 1, split} : HalfColumns{data, 1, depth, split};
+    const HalfColumns parts[] = {
+        first, {first.at(0, split), first.row_stride, first.column_stride, columns - split}};
+    if (dice.one_in(2)) scales_ = dice.floats(columns);
+    weights =
+        std::make_unique<HalfWeights>(parts, depth, scales_.empty() ? nullptr : scales_.data(), tile, pool);
+    right_at_ = [=, this](int64_t k, int64_t j) {
+      return decode_float(dtype, halves[k * first.row_stride + j * first.column_stride]) *
+             (scales_.empty() ? 1 : scales_[j]);
+    };
+    tolerance = tolerance_of(tile, depth);
+  }
+
   void make_bytes(Dice& dice, const Tile& tile, ThreadPool& pool) {
     const auto [rows, depth, columns] = sizes_;
     // Inputs at an end of their range, and weights of one sign, come closest to overflowing 16 bits.
@@ -113,17 +145,19 @@ class ProductCase {
     const int64_t block = unit * dice.between(1, 4);
     right_bytes_ = dice.bytes(sizes_.depth * bits / 8 * columns, 0, 255);
     scales_ = dice.floats(sizes_.depth / unit * columns);
-    const std::vector<float> zeros = dice.floats(std::ssize(scales_));
+    std::vector<float> zeros = dice.floats(std::ssize(scales_));
     const int64_t varies = dice.between(0, 1);
+    if (!dice.one_in(3)) zeros[0] = static_cast<float>(dice.between(0, (1 << bits) - 1));
+    const ByteMatrix codes = dice.one_in(2) ? ByteMatrix{right_bytes_.data(), columns, 1}
+                                            : ByteMatrix{right_bytes_.data(), 1, sizes_.depth * bits / 8};
     // Each run of these is already rounded.
     for (size_t i = 0; i < floats.size(); ++i)
       floats[i] = static_cast<float>(i % unit == 0 ? 127 : dice.between(-127, 127)) / 8192;
     const QuantisedBlocks source{
-        {right_bytes_.data(), columns},          bits, bits < 8, block, {scales_.data(), columns},
-        {zeros.data(), columns * varies, varies}};
+        codes, bits, bits < 8, block, {scales_.data(), columns}, {zeros.data(), columns * varies, varies}};
     weights = std::make_unique<WeightOnlyWeights>(source, sizes_.depth, columns, nullptr, tile, pool);
     right_at_ = [=, this](int64_t k, int64_t j) {
-      const int code = (right_bytes_[k * bits / 8 * columns + j] >> (k * bits % 8)) % (1 << bits);
+      const int code = (codes.at(k * bits / 8, j) >> (k * bits % 8)) % (1 << bits);
       const int64_t at = k / block * columns + j;
       return (code - static_cast<double>(zeros[at * varies])) * scales_[at];
     };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/product/formats/choice.h"
+#include "kernels/cpu/product/formats/narrow.h"
 
 namespace unbent::kernels {
 
@@ -21,29 +21,16 @@ struct QuantisedBlocks {
 };
 
 /// For products with floats, in 4 or 8 bits a weight.
-class WeightOnlyWeights final : public PackedWeights {
+class WeightOnlyWeights final : public NarrowWeights {
  public:
   /// If `rounds_rows`, products are of integers: each run of RoundedRun::kLength inputs is rounded to a
-  /// multiple of 1/127 of its largest magnitude. Codes then have at most 4 bits, and blocks and the depth are
-  /// whole runs.
+  /// multiple of 1/127 of its largest magnitude. Blocks and the depth are then whole runs.
   static const Tile& tile_for(int bits, bool rounds_rows);
 
   /// `depth` is a multiple of 8. Column j is multiplied by column_scales[j], if there are any.
   WeightOnlyWeights(const QuantisedBlocks& source, int64_t depth, int64_t columns, const float* column_scales,
                     const Tile& tile, ThreadPool& pool);
 
-  WeightOnlyWeights(const WeightOnlyWeights&) = delete;
-  WeightOnlyWeights& operator=(const WeightOnlyWeights&) = delete;
-
-  /// Lets products of many rows take int16, with each panel made of the codes as it is needed.
-  void offer_int16(const Shortcuts& shortcuts, ThreadPool& pool);
-  /// As a FloatSource writes.
-  void operator()(int64_t first, int64_t count, OutputRows panel) const;
-
-  std::string_view name() const override {
-    return tile_->left == Left::Runs ? "weight_only_int8" : int16_ ? "weight_only_int16" : "weight_only";
-  }
-  const PackedWeights& for_rows(int64_t rows) const override;
   Method method(const LeftOperand& a, int64_t rows) const override;
   void describe(const LeftOperand& a, Strip& strip) const override;
   const std::byte* panel(int64_t column) const override {
@@ -51,20 +38,18 @@ class WeightOnlyWeights final : public PackedWeights {
   }
   int64_t prepare_rows(const LeftOperand& a, Interval rows, RowsOf<std::byte> to,
                        int64_t* refused) const override;
-  void expand_panel(int64_t column, std::byte* to) const override;
 
  private:
-  int bits() const { return tile_->right == Right::Codes8 ? 8 : 4; }
-  void pack_column(const QuantisedBlocks& source, int64_t column, float scale, int32_t* to) const;
+  int bits() const { return tile().right == Right::Codes8 ? 8 : 4; }
+  void pack_panel(const QuantisedBlocks& source, Interval columns, const float* column_scales) const;
+  void widen_panel(int64_t column, OutputRows to) const override;
 
-  const Tile* tile_;
   int64_t block_;
   /// If not, every weight has the common zero point.
   bool has_zero_rows_ = false;
   float common_zero_;
   int64_t panel_rows_ = 0;
   std::shared_ptr<std::byte> memory_;
-  std::unique_ptr<const PackedWeights> int16_;
 };
 
 }  // namespace unbent::kernels

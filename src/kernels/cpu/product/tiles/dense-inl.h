@@ -40,13 +40,54 @@ HWY_INLINE void add_outer_product(const std::byte* const (&rows)[kRows], int64_t
   UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) RowDot::add(splat_word(rows[r] + offset), weights, sums[r]);
 }
 
-/// Tiles of few rows are bound by memory, and need all the lines of a turn.
+template <int64_t kBytes>
+HWY_INLINE void fetch_bytes(uintptr_t ahead) {
+  UNBENT_UNROLLED for (int64_t line = 0; line < kBytes; line += 64) prefetch(ahead + line);
+}
+
+template <int kLines>
+HWY_INLINE void fetch_lines(uintptr_t ahead, int64_t step) {
+  UNBENT_UNROLLED for (int line = 0; line < kLines; ++line) prefetch(ahead + line * (step / kLines));
+}
+
+/// Tiles are bound by memory, and need more lines of a turn, if they have few rows or if few of them share a
+/// panel, which makes their steps long.
 template <int kRows, int kPanel, int kTurn = Tile::kTurn>
 HWY_INLINE void fetch_weights(uintptr_t ahead, int64_t step) {
   constexpr int64_t kBytes = kTurn * kPanel * kVectorBytes;
-  constexpr int kLines = kRows <= 3 ? std::max<int>(4, kBytes / 128) : ceil_div(kBytes, 256);
-  UNBENT_UNROLLED for (int line = 0; line < kLines; ++line) prefetch(ahead + line * (step / kLines));
+  constexpr int64_t kFewLines = ceil_div(kBytes, 256);
+  kRows <= 3 || step > 64 * kFewLines ? fetch_lines<std::max<int>(4, kBytes / 128)>(ahead, step)
+                                      : fetch_lines<kFewLines>(ahead, step);
 }
+
+/// Of the tiles that widen their weights. They are tall, so that few rows need each weight once.
+inline constexpr int kNarrowRows = HWY_TARGET <= HWY_AVX3 ? 8 : kPanelVectors == 2 ? 5 : 4;
+
+/// The sums of those tiles. If they are so few that each would wait for its own latency, depths take turns at
+/// several sets. That rounds differently, but a product of several tiles has none so low.
+template <int kRows, int kVectors>
+class SumSets {
+ public:
+  HWY_INLINE SumSets() { UNBENT_UNROLLED for (int set = 0; set < kSets; ++set) clear(sets_[set]); }
+
+  /// Adds the products of the floats that lie `offset` bytes into the rows.
+  HWY_INLINE void add(int turn, const std::byte* const (&rows)[kRows], int64_t offset,
+                      const Floats (&weights)[kVectors]) {
+    UNBENT_UNROLLED for (int r = 0; r < kRows; ++r)
+        ByLanes<Fma>::add(splat_word(rows[r] + offset), weights, sets_[turn % kSets][r]);
+  }
+
+  HWY_INLINE Floats total(int r, int v) const {
+    Floats sum = sets_[0][r][v];
+    UNBENT_UNROLLED for (int set = 1; set < kSets; ++set) sum += sets_[set][r][v];
+    return sum;
+  }
+
+ private:
+  static constexpr int kSets = 2 * kRows >= kNarrowRows ? 1 : kRows * kVectors <= 2 ? 4 : 2;
+
+  Sums<kRows, kVectors> sets_[kSets];
+};
 
 /// The loop of most tiles. With several sets of float sums, successive depths take turns at them.
 template <class RowDot, int kPanel, int kSets = 1, bool kGathers = false, int kRows, int kVectors>

@@ -14,6 +14,7 @@
 namespace unbent::kernels {
 
 inline constexpr int64_t kWordBytes = 4;
+inline constexpr int64_t kHalfBytes = 2;
 
 /// What a row of the left operand holds.
 enum class Left : uint8_t {
@@ -50,6 +51,9 @@ constexpr bool is_int16(Left left) { return left == Left::Int16 || left == Left:
 /// What a panel holds.
 enum class Right : uint8_t {
   Floats,
+  /// Rows of half a word a column.
+  Float16,
+  Bfloat16,
   /// A row of the floats that the columns are multiplied by, one of their terms, then words of the left row's
   /// kind. If those are paired, the thirds take turns. The last panel has only the vectors that it needs.
   Scaled,
@@ -70,6 +74,8 @@ enum class Right : uint8_t {
   /// of its sums, and takes no epilogue.
   Wide,
 };
+
+constexpr bool is_half(Right right) { return right == Right::Float16 || right == Right::Bfloat16; }
 
 /// Stands for codes * scale.
 struct RoundedRun {
@@ -92,12 +98,12 @@ struct Strip {
   const int32_t* offsets = nullptr;
 
   /// Of bytes: the left operand's zero point, and a factor for each column. With no factors the tile writes
-  /// the bits of its int32 sums, and takes no epilogue.
+  /// the bits of its int32 sums, and takes no epilogue. Halves may have factors too.
   int32_t left_zero = 0;
   const float* scales = nullptr;
   /// Of bytes and codes.
   bool has_zeros = false;
-  /// Of codes: the depths in a block, and the zero point of a panel that has none.
+  /// Of codes: the depths in a block, and the zero point, a whole number, of a panel that has none.
   int64_t block = 0;
   float common_zero = 0;
 
@@ -177,12 +183,18 @@ struct Tile : TileForm {
     return (right == Right::Floats && left != Left::StridedFloats) || right == Right::BytesBy4;
   }
 
+  /// Whether a panel is nothing but a row of floats for each depth, so that a sum may start at any.
+  bool has_plain_panels() const { return right == Right::Floats || is_half(right); }
+  int64_t panel_row_bytes() const { return columns * (is_half(right) ? kHalfBytes : kWordBytes); }
+
   /// Has the tiles of a strip share the fetching of the panel that comes next.
   void fetch_meanwhile(const std::byte* next_panel, const Heights& heights, Strip& strip) const {
-    constexpr int64_t kStreamDistance = 2048;
-    const int64_t turn_bytes = kTurn * columns * kWordBytes;
+    // Where a byte takes longer to use, memory needs a longer lead to hide behind that work.
+    const bool is_narrow = is_half(right) || right == Right::Codes4 || right == Right::Codes8;
+    const int64_t stream_distance = is_narrow || heights.rows > 3 ? 8192 : 2048;
+    const int64_t turn_bytes = kTurn * panel_row_bytes();
     const bool streams = heights.tiles == 1;
-    strip.ahead = streams ? reinterpret_cast<uintptr_t>(strip.panel) + kStreamDistance
+    strip.ahead = streams ? reinterpret_cast<uintptr_t>(strip.panel) + stream_distance
                           : reinterpret_cast<uintptr_t>(next_panel);
     strip.ahead_step = streams ? turn_bytes : ceil_div(turn_bytes, heights.tiles);
   }

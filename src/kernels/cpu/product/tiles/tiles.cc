@@ -12,6 +12,7 @@
 #include "kernels/cpu/product/tiles/arm-inl.h"
 #include "kernels/cpu/product/tiles/codes-inl.h"
 #include "kernels/cpu/product/tiles/dense-inl.h"
+#include "kernels/cpu/product/tiles/halves-inl.h"
 #include "kernels/cpu/product/tiles/portable-inl.h"
 #include "kernels/cpu/product/tiles/scaled-inl.h"
 #include "kernels/cpu/product/tiles/x86-inl.h"

@@ -1,33 +1,45 @@
-#include "kernels/cpu/product/formats/weight_only_vectors.h"
+#include "kernels/cpu/product/formats/narrow_vectors.h"
 
 #include "kernels/cpu/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/product/formats/weight_only_vectors.cc"
+#define HWY_TARGET_INCLUDE "kernels/cpu/product/formats/narrow_vectors.cc"
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/product/tiles/codes-inl.h"
+#include "kernels/cpu/product/tiles/halves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
-template <int kBits>
-HWY_FLATTEN void expand(const Strip& strip, OutputRows to) {
-  BlockReader<kPanelVectors> reader(strip);
+constexpr int64_t kStreamDistance = 4096;
+
+template <int kBits, bool kHasZeros>
+HWY_FLATTEN void widen_codes(Strip strip, OutputRows to) {
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(strip.panel) + kStreamDistance;
+  strip.ahead_step = Tile::kTurn * kPanelWidth * kWordBytes;
+  BlockReader<kPanelVectors> reader(strip, ahead);
   for (int64_t k = 0; k < strip.depth;) {
     const int64_t end = reader.enter_block(k);
-    Floats zeros[kPanelVectors];
     Floats scales[kPanelVectors];
-    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
-      zeros[v] = reader.zero(v);
-      scales[v] = reader.scale(v);
-    }
+    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v) scales[v] = reader.scale(v);
     for (; k < end; k += 32 / kBits) {
-      reader.for_each_code<kBits>(zeros, [&](int i, int v, Floats weight) HWY_ATTR {
-        store_floats(weight * scales[v], to.row(k + i) + v * kFloatLanes);
-      });
+      reader.for_each_depth<kBits, kHasZeros>(
+          [&](int, int i, const Floats(&weights)[kPanelVectors]) HWY_ATTR {
+            UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v)
+                store_floats(weights[v] * scales[v], to.row(k + i) + v * kFloatLanes);
+          });
     }
+  }
+}
+
+template <Right kRight>
+HWY_FLATTEN void widen_halves(const std::byte* row, int64_t depth, OutputRows to) {
+  for (int64_t k = 0; k < depth; ++k, row += kPanelWidth * kHalfBytes) {
+    prefetch(reinterpret_cast<uintptr_t>(row) + kStreamDistance);
+    UNBENT_UNROLLED for (int v = 0; v < kPanelVectors; ++v)
+        store_floats(load_halves<kRight>(row, v), to.row(k) + v * kFloatLanes);
   }
 }
 
@@ -54,7 +66,12 @@ void round_run(const float* x, RoundedRun& run) {
 }  // namespace
 
 void expand_codes(int bits, const Strip& strip, OutputRows to) {
-  (bits == 4 ? expand<4> : expand<8>)(strip, to);
+  if (strip.has_zeros) return (bits == 4 ? widen_codes<4, true> : widen_codes<8, true>)(strip, to);
+  (bits == 4 ? widen_codes<4, false> : widen_codes<8, false>)(strip, to);
+}
+
+void expand_halves(Right right, const std::byte* panel, int64_t depth, OutputRows to) {
+  (right == Right::Float16 ? widen_halves<Right::Float16> : widen_halves<Right::Bfloat16>)(panel, depth, to);
 }
 
 void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to) {
@@ -72,6 +89,10 @@ namespace unbent::kernels {
 
 void expand_codes(int bits, const Strip& strip, OutputRows to) {
   UNBENT_DISPATCH(expand_codes)(bits, strip, to);
+}
+
+void expand_halves(Right right, const std::byte* panel, int64_t depth, OutputRows to) {
+  UNBENT_DISPATCH(expand_halves)(right, panel, depth, to);
 }
 
 void round_runs(Rows a, int64_t rows, int64_t depth, RowsOf<RoundedRun> to) {
