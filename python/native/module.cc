@@ -187,7 +187,7 @@ nb::list run(const Session& session, nb::handle names, const nb::dict& values, n
   nb::list results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const nb::object columns =
-        zipped.size() == 0
+        zipped.empty()
             ? nb::none()
             : zipped.get(to_text(wanted.empty() ? session.outputs()[i].name : wanted[i]), nb::none());
     results.append(columns.is_none() ? to_python(std::move(outputs[i]))

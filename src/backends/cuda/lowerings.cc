@@ -58,8 +58,7 @@ bool takes_window(const Node& node) {
 
 bool takes_attention(const Node& node) {
   const auto fits = [](const Value* value) { return value->dim(-1).bounds().high <= Attention::kWidest; };
-  return is_float32(node) &&
-         (fits(node.inputs[0]) || fits(node.inputs[1])) && fits(node.inputs[2]);
+  return is_float32(node) && (fits(node.inputs[0]) || fits(node.inputs[1])) && fits(node.inputs[2]);
 }
 
 bool takes_custom(const Node& node) { return node.as<ops::Custom>()->kernel.definition->run_cuda != nullptr; }

@@ -28,7 +28,7 @@ class LinearKernel final : public Kernel {
  public:
   LinearKernel(std::shared_ptr<const FusedWeights> constants, LoweredEpilogue epilogue, const Lowering& with)
       : constants_(std::move(constants)),
-        epilogue_(epilogue),
+        epilogue_(std::move(epilogue)),
         rounding_(with.rounding),
         timings_(with.timings) {}
 

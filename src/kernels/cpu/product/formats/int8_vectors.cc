@@ -43,9 +43,9 @@ std::array<int32_t, kLanes> interleave(std::span<const ByteLine> lines, const By
       int32_t sum = 0;
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
-        const int32_t weight = static_cast<int8_t>(lines[k + i][j] - own[j]);
-        word |= (static_cast<uint32_t>(weight) & UINT8_MAX) << 8 * i;
-        sum += weight;
+        const uint32_t bits = static_cast<uint8_t>(lines[k + i][j] - own[j]);
+        word |= bits << 8 * i;
+        sum += static_cast<int32_t>(bits << 24) >> 24;
       }
       words[j] = word;
       sums[j] = static_cast<int32_t>(static_cast<uint32_t>(sums[j]) + sum);
