@@ -224,9 +224,10 @@ TEST(Convolution, WideOnesMatchPlainLoopsInEachFormat) {
     const int64_t stride = dice.between(1, 3) / 3 + 1;
     const Geometry geometry{
         1, {}, sliding(5, 3, stride, 1, 1, 1), sliding(dice.between(4, 9), 3, stride, 1, 1, 1)};
-    check_convolution(dice, geometry,
-                      {nullptr, 1, dice.between(64, 70), dice.between(96, 140), 9, stride == 1}, pool,
-                      dice.one_in(2));
+    // Drawn apart, since the order in which arguments are evaluated differs between machines.
+    const bool poisoned = dice.one_in(2);
+    const Filter filter{nullptr, 1, dice.between(64, 70), dice.between(96, 140), 9, stride == 1};
+    check_convolution(dice, geometry, filter, pool, poisoned);
   });
 }
 
