@@ -46,7 +46,10 @@ const Tile& fastest_tile(const ProductSizes& sizes, bool half) {
 
 std::unique_ptr<const PackedWeights> pack_scaled(const FloatSource& source, const Shortcuts& shortcuts,
                                                  ThreadPool& pool, RowKind rows) {
-  const Tile& tile = fastest_tile({source.depth, source.columns, rows}, shortcuts.half);
+  // Shallow products gain little from int16, so keep their precision.
+  constexpr int64_t kLeastInt16Depth = 64;
+  const bool half = shortcuts.half && source.depth >= kLeastInt16Depth;
+  const Tile& tile = fastest_tile({source.depth, source.columns, rows}, half);
   // Pairs alone gain less than it costs to scale a panel at each use.
   const bool pays = source.lasts ? is_int16(tile.left) : tile.right == Right::Scaled;
   PlainColumns plain = pays ? shortcuts.plain_columns() : std::nullopt;
