@@ -52,24 +52,25 @@ void guard(Graph& graph, Node* loop, const Dim& runs, const std::vector<Node*>& 
   Region* taken = graph.new_region(loop->parent);
   Region* skipped = graph.new_region(loop->parent);
   for (Node* node : work) graph.move_before(node, taken->yield);
-  Builder b(graph, skipped);
-  b.sources = loop->sources;
   const auto is_outside = [&](const Node* user) { return user->parent != taken; };
   Values results;
-  Values zeros;
   Facts facts;
   for (const Node* node : work) {
     for (Value* value : node->outputs) {
       if (std::ranges::none_of(value->users, is_outside)) continue;
       results.push_back(value);
-      zeros.push_back(ops::zero(b, value->dtype()).expand(value->shape()));
       facts.push_back({.dtype = value->dtype(), .shape = value->shape()});
     }
   }
   graph.set_results(taken, results);
-  graph.set_results(skipped, zeros);
   Node* branch = graph.insert(loop, std::make_shared<If>(runs), {}, std::move(facts), {taken, skipped});
   branch->sources = loop->sources;
+  // Only once the branch has its place, lest the builder reuse zeros from after the loop.
+  Builder b(graph, skipped);
+  b.sources = loop->sources;
+  Values zeros;
+  for (const Value* value : results) zeros.push_back(ops::zero(b, value->dtype()).expand(value->shape()));
+  graph.set_results(skipped, zeros);
   for (size_t i = 0; i < results.size(); ++i) {
     for (Node* user : std::vector(results[i]->users)) {
       for (size_t input = 0; is_outside(user) && input < user->inputs.size(); ++input) {

@@ -339,3 +339,16 @@ def test_work_that_left_a_loop_is_done_only_if_the_loop_runs():
         np.testing.assert_equal(session.run(None, feed), oracle.run(None, feed))
     graph = session.inspect().graph
     assert graph.index("abs") < graph.index("If{") < graph.index("MatMul") < graph.index("Loop{")
+
+
+def test_skipped_work_takes_no_zeros_from_after_the_loop():
+    model = """g (int64 n, float[1,1] x, float[rows,4] a) => (float[1,1] y, float[rows,4] blank) {
+        y = Loop(n, , x) <body = b (int64 i, bool c, float[1,1] s) => (bool d, float[1,1] t) {
+            d = Identity(c)  soft = Softmax(a)  shifted = Max(soft, s)  top = ReduceMax(shifted)  t = Add(s, top) }>
+        shape = Shape(a)
+        blank = ConstantOfShape(shape) }"""
+    session, oracle = make_session(model), onnxruntime_session(parse_model(model))
+    for count in (0, 3):
+        feed = {"n": integer(count), "x": np.float32([[2]]), "a": floats(3, 4)}
+        np.testing.assert_equal(session.run(None, feed), oracle.run(None, feed))
+    assert "If{" in session.inspect().graph
