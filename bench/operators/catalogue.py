@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from operators.rows import Fed, Operand, Row, Shape, rows
+from operators.microsoft import MICROSOFT
+from operators.rows import F32, Fed, Operand, Row, Shape, floats, indices, rows, w, x
 
 SIDES = {"small": 32, "large": 768}
 
-F32 = "float32"
 FLOATS = "float32 float64 float16"
 WHOLE = "int32 int64 uint8"
 NUMBERS = f"{FLOATS} {WHOLE}"
@@ -23,22 +23,6 @@ NOT_TIMED = """
     SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength
     CastMap DictVectorizer
 """
-
-
-def x(*shape: int, low: float = -2, high: float = 2, dtype: str | None = None) -> Operand:
-    return Operand(shape, low, high, dtype)
-
-
-def w(*shape: int, low: float = -2, high: float = 2, dtype: str | None = None) -> Operand:
-    return Operand(shape, low, high, dtype, constant=True)
-
-
-def indices(count: int, *shape: int) -> Operand:
-    return Operand(shape, 0, count - 1, "int64")
-
-
-def floats(*values: float) -> Any:
-    return np.array(values, np.float32)
 
 
 def element_wise(n: int) -> Iterator[Row]:
@@ -112,6 +96,7 @@ def along_axes(n: int) -> Iterator[Row]:
             yield from rows("CumProd", F32, near_one, axis, detail=detail, opset=26)
             yield from rows("LpNormalization", FLOATS, a, detail=detail, axis=axis)
     yield from rows("ReduceSum", F32, x(n // 8, n, 8), [0, 2], detail="outer axes")
+    yield from rows("SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss", F32, x(n, n), indices(n, n))
     yield from rows("LayerNormalization", FLOATS, x(n, n), w(n), w(n))
     yield from rows("LayerNormalization", F32, x(n * n // 8, 8), w(8), w(8), detail="short rows")
     yield from rows("RMSNormalization SimplifiedLayerNormalization", FLOATS, x(n, n), w(n))
@@ -155,6 +140,7 @@ def movement(n: int) -> Iterator[Row]:
         yield from rows("Pad", MOVED, image, [0, 0, 2, 2] * 2, detail=mode, mode=mode)
     yield from rows("DepthToSpace SpaceToDepth", MOVED, image, blocksize=2)
     yield from rows("DepthToSpace", F32, image, detail="CRD", blocksize=2, mode="CRD")
+    yield from rows("CenterCropPad", F32, image, [1, 16, n // 8, n // 2])
     yield from rows("Crop", F32, image, opset=7, border=[1, 1, 1, 1])
     yield from rows("ReverseSequence", F32, x(n, 8, 64), Operand((8,), 1, n, "int64"))
     yield from rows("ConstantOfShape", F32, Fed(np.array([n, n])))
@@ -499,5 +485,15 @@ def learning(n: int) -> Iterator[Row]:
 
 
 def catalogue(size: str) -> Iterator[Row]:
-    for family in (element_wise, along_axes, movement, products, images, signals, texts, learning):
+    for family in (
+        element_wise,
+        along_axes,
+        movement,
+        products,
+        images,
+        signals,
+        texts,
+        learning,
+        *MICROSOFT,
+    ):
         yield from family(SIDES[size])

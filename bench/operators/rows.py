@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 Shape = tuple[int, ...]
+F32 = "float32"
 OPSETS = {"ai.onnx.ml": 3, "com.microsoft": 1}
 # ONNX Runtime lacks the later versions of some operators.
 LATEST_OPSETS = (24, 21)
@@ -41,6 +42,22 @@ class Operand:
             )
         uniform = random.random(self.shape, np.float32)
         return np.asarray(uniform * (self.high - self.low) + self.low, dtype)
+
+
+def x(*shape: int, low: float = -2, high: float = 2, dtype: str | None = None) -> Operand:
+    return Operand(shape, low, high, dtype)
+
+
+def w(*shape: int, low: float = -2, high: float = 2, dtype: str | None = None) -> Operand:
+    return Operand(shape, low, high, dtype, constant=True)
+
+
+def indices(count: int, *shape: int) -> Operand:
+    return Operand(shape, 0, count - 1, "int64")
+
+
+def floats(*values: float) -> Any:
+    return np.array(values, np.float32)
 
 
 @dataclass(frozen=True)

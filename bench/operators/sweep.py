@@ -11,7 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from operators.rows import LATEST_OPSETS
 MOST_TIME, NEGLIGIBLE_US = 1.25, 5
 MOST_MEMORY, NEGLIGIBLE_MIB = 2, 4
 PATIENCE_SECONDS = 10
+TRIES = 3
 RANDOM = re.compile("Random|Bernoulli|Multinomial")
 
 
@@ -131,9 +132,13 @@ def sweep(pattern: str, threads: int, seconds: float) -> Iterator[Result]:
         job = Job(model, threads, None)
         return in_child(time_engine, lambda: ENGINES[engine].load(modules[engine], job), feed, seconds)
 
+    def best_timing(engine: str, model: bytes, feed: Arrays) -> Timing:
+        timings: list[Timing] = [measure(engine, model, feed)[0] for _ in range(TRIES)]
+        return min(timings, key=lambda timing: timing.us)
+
     for size in SIDES:
         for row in catalogue(size):
-            words = [row.operator.rpartition(":")[2], row.dtype, row.detail, size]
+            words = [row.operator.removeprefix("ai.onnx.ml:"), row.dtype, row.detail, size]
             names = {sizes: ", ".join(filter(None, [*words, sizes])) for sizes in ("fixed", "open")}
             wanted = [sizes for sizes, name in names.items() if re.search(pattern, name)]
             feed, constants = row.arrays() if wanted else ({}, {})
@@ -148,9 +153,14 @@ def sweep(pattern: str, threads: int, seconds: float) -> Iterator[Result]:
                 ours = measure("unbent", model, feed)
                 if isinstance(ours, str):
                     yield Result(names[sizes], None, peer[0], ours)
-                else:
-                    failure = "" if RANDOM.match(row.operator) else difference(ours[1], peer[1])
-                    yield Result(names[sizes], ours[0], peer[0], failure)
+                    continue
+                failure = "" if RANDOM.search(row.operator) else difference(ours[1], peer[1])
+                result = Result(names[sizes], ours[0], peer[0], failure)
+                if result.is_slow:
+                    # Among thousands of rows some are disturbed, so each engine gets the best of a few tries.
+                    again = {engine: best_timing(engine, model, feed) for engine in modules}
+                    result = replace(result, ours=again["unbent"], peer=again["onnxruntime"])
+                yield result
 
 
 def report(results: list[Result], worst: int) -> str:

@@ -52,30 +52,6 @@ bool is_numpy_array(nb::handle value) {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(array_type.ptr())) != 0;
 }
 
-/// NumPy takes any byte but 0 for true, as in `bytes.view(bool)`; kernels count on 1.
-Tensor with_plain_booleans(const Tensor& tensor) {
-  Tensor dense = tensor.dense();
-  using Bytes = uint8_t __attribute__((vector_size(16)));
-  std::array<Bytes, 4> seen{};
-  const uint8_t* next = dense.data<uint8_t>();
-  size_t left = dense.bytes();
-  for (; left >= sizeof seen; left -= sizeof seen) {
-#pragma GCC unroll 4
-    for (Bytes& bits : seen) {
-      Bytes more;
-      std::memcpy(&more, std::exchange(next, next + sizeof more), sizeof more);
-      bits |= more;
-    }
-  }
-  const auto is_plain = [](uint8_t byte) { return byte <= 1; };
-  if (std::ranges::all_of(std::bit_cast<std::array<uint8_t, sizeof seen>>(seen), is_plain) &&
-      std::all_of(next, next + left, is_plain))
-    return dense;
-  Tensor copy = dense.clone();
-  for (uint8_t& byte : std::span(copy.data<uint8_t>(), copy.bytes())) byte = byte != 0 ? 1 : 0;
-  return copy;
-}
-
 nb::object helper(const char* name) {
   static nb::handle module;
   if (!module.is_valid()) module = nb::module_::import_("unbent._values").release();
@@ -170,7 +146,7 @@ std::optional<Tensor> Lender::try_view(nb::handle value) {
       Tensor::view(*type, {buffer.shape, buffer.shape + buffer.ndim}, buffer.buf, std::move(strides));
   if (has_objects) return copy_strings(tensor);
   views_.push_back(std::move(view));
-  return *type == DType::Bool ? with_plain_booleans(tensor) : tensor;
+  return tensor;
 }
 
 Tensor Lender::view_tagged(nb::handle pair) {

@@ -154,8 +154,10 @@ std::vector<Tensor> Stream::push(const Feed& feed, const RunOptions& options) {
   impl_->expect_open();
   std::vector<Tensor> outputs;
   with_control(options, impl_->memory_limit, [&](RunControl& control) {
-    const Impl::Chunks chunks = impl_->chunks_of(feed);
-    impl_->flow ? impl_->expect_like_first(feed) : impl_->begin(feed, chunks);
+    Feed admitted = feed;
+    for (auto& [name, datum] : admitted) impl_->plans->compiler().admit(datum, options);
+    const Impl::Chunks chunks = impl_->chunks_of(admitted);
+    impl_->flow ? impl_->expect_like_first(admitted) : impl_->begin(admitted, chunks);
     impl_->phase = Impl::Phase::Failed;
     outputs = impl_->flow->push(chunks.tensors, chunks.length, control);
   });

@@ -118,12 +118,15 @@ std::shared_ptr<const Executable> Compiler::lower(Graph& graph) const {
 }
 
 void Compiler::admit(Datum& input, const RunOptions& options) const {
-  if (const auto* sequence = std::get_if<Sequence>(&input);
-      sequence != nullptr && !std::ranges::all_of(*sequence, &Tensor::on_host)) {
-    fail("expected the elements of a sequence on the host, found one on a GPU");
+  if (auto* sequence = std::get_if<Sequence>(&input)) {
+    for (Tensor& element : *sequence) {
+      if (!element.on_host()) fail("expected the elements of a sequence on the host, found one on a GPU");
+      impl_->backend.make_booleans_plain(element);
+    }
   }
   auto* tensor = std::get_if<Tensor>(&input);
-  if (tensor == nullptr || tensor->on_host()) return;
+  if (tensor == nullptr) return;
+  if (tensor->on_host()) return impl_->backend.make_booleans_plain(*tensor);
   if (const int device = impl_->options.device; tensor->device() != device) {
     fail("expected a tensor on the host{}, found one on cuda:{}",
          device == kHost ? "" : fmt::format(" or on cuda:{}", device), tensor->device());

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <deque>
 
-#include "base/allowance.h"
 #include "base/cancellation.h"
 #include "base/elements.h"
 #include "ir/storable.h"
@@ -15,75 +13,6 @@
 
 namespace unbent::ops {
 namespace {
-
-constexpr uint64_t kSignBit = uint64_t{1} << 63;
-
-uint64_t ordered_bits(const Tensor& x, int64_t offset) {
-  if (!is_float(x.dtype())) return integer_at(x, offset) ^ (x.dtype() == DType::U64 ? 0 : kSignBit);
-  const double value = real_at(x, offset);
-  if (std::isnan(value)) return UINT64_MAX;
-  return value < 0 ? ~std::bit_cast<uint64_t>(value) : std::bit_cast<uint64_t>(value) | kSignBit;
-}
-
-/// Bytes that sort as the row of the dense matrix does.
-std::string key_of(const Tensor& x, int64_t row) {
-  std::string key;
-  for_each_polled(row * x.shape()[1], (row + 1) * x.shape()[1], [&](int64_t i) {
-    if (x.dtype() == DType::String) {
-      // Two zeros end a string, so a zero within one is followed by a 1.
-      for (const char byte : text_at(x, i)) key.append(1, byte).append(byte == 0 ? 1 : 0, 1);
-      key.append(2, 0);
-    } else {
-      const uint64_t bits = ordered_bits(x, i);
-      for (int shift = 56; shift >= 0; shift -= 8) key.push_back(static_cast<char>(bits >> shift));
-    }
-  });
-  return key;
-}
-
-/// Numbers equal keys alike, in the order in which they come. It is a flat hash table, since one of nodes
-/// takes seconds to free when a run is cancelled.
-class Groups {
- public:
-  struct Group {
-    int64_t first;
-    int64_t count;
-    size_t key_start;
-    size_t key_size;
-  };
-
-  explicit Groups(int64_t rows)
-      : slots_(Tensor::zeros(DType::I64, {static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * rows))})) {}
-
-  int64_t size() const { return std::ssize(groups_); }
-  const Group& operator[](int64_t group) const { return groups_[group]; }
-  std::string_view key(int64_t group) const {
-    return {keys_.data() + groups_[group].key_start, groups_[group].key_size};
-  }
-
-  /// Gives the number of the row's group.
-  int64_t add(std::string_view row_key, int64_t row) {
-    const size_t mask = slots_.count() - 1;
-    auto* slots = slots_.data<int64_t>();
-    size_t slot = std::hash<std::string_view>()(row_key) & mask;
-    while (slots[slot] != 0 && key(slots[slot] - 1) != row_key) slot = (slot + 1) & mask;
-    if (slots[slot] == 0) {
-      charge_.add(sizeof(Group) + row_key.size());
-      groups_.push_back({row, 0, keys_.size(), row_key.size()});
-      keys_ += row_key;
-      slots[slot] = size();
-    }
-    ++groups_[slots[slot] - 1].count;
-    return slots[slot] - 1;
-  }
-
- private:
-  /// 0, or a group's number plus 1.
-  Tensor slots_;
-  MemoryCharge charge_;
-  std::deque<Group> groups_;
-  std::string keys_;
-};
 
 void load_words(DType dtype, const std::byte* elements, std::span<int64_t> words) {
   constexpr size_t kPiece = 512;
@@ -104,6 +33,87 @@ void load_words(DType dtype, const std::byte* elements, std::span<int64_t> words
 
 int64_t hash_of(std::string_view text) { return static_cast<int64_t>(std::hash<std::string_view>()(text)); }
 
+/// The rows of a dense matrix, as words that are equal where the elements are, or for strings their hashes.
+class KeyRows {
+ public:
+  explicit KeyRows(const Tensor& x) : x_(x), width_(x.shape()[1]), words_(DType::I64, x.shape()) {
+    const std::span words(words_.data<int64_t>(), x.count());
+    if (x.dtype() == DType::String) {
+      for_each_polled(0, x.count(), [&](int64_t i) { words[i] = hash_of(text_at(x, i)); });
+    } else {
+      load_words(x.dtype(), x.data<std::byte>(), words);
+    }
+  }
+
+  /// Its high bits are the best.
+  uint64_t hash(int64_t row) const {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    uint64_t hash = 0;
+    for (int64_t i = row * width_; i < (row + 1) * width_; ++i) {
+      hash ^= word(i);
+      hash = (hash ^ (hash >> 32)) * kGoldenRatio;
+    }
+    return hash;
+  }
+
+  bool same(int64_t a, int64_t b) const { return first_difference(a, b) == width_; }
+
+  bool precedes(int64_t a, int64_t b) const {
+    const int64_t column = first_difference(a, b);
+    if (column == width_) return false;
+    const auto [i, j] = std::pair(a * width_ + column, b * width_ + column);
+    return x_.dtype() == DType::String ? text_at(x_, i) < text_at(x_, j) : rank(i) < rank(j);
+  }
+
+ private:
+  uint64_t word(int64_t i) const { return words_.data<uint64_t>()[i]; }
+
+  int64_t first_difference(int64_t a, int64_t b) const {
+    int64_t column = 0;
+    for (int64_t i = a * width_, j = b * width_; column < width_ && word(i) == word(j); ++column, ++i, ++j) {
+      if (is_text_ && text_at(x_, i) != text_at(x_, j)) break;
+    }
+    return column;
+  }
+
+  uint64_t rank(int64_t i) const {
+    constexpr uint64_t kSignBit = uint64_t{1} << 63;
+    if (!is_real_) return x_.dtype() == DType::U64 ? word(i) : word(i) ^ kSignBit;
+    // NaN has every bit set.
+    return word(i) < kSignBit || word(i) == UINT64_MAX ? word(i) | kSignBit : ~word(i);
+  }
+
+  const Tensor& x_;
+  bool is_text_ = x_.dtype() == DType::String;
+  bool is_real_ = is_float(x_.dtype());
+  int64_t width_;
+  Tensor words_;
+};
+
+/// Numbers equal rows alike, in the order in which they come, and gives the first row of each number. The
+/// hash table is flat, since one of nodes takes seconds to free when a run is cancelled.
+Tensor number_rows(const KeyRows& keys, int64_t width, std::span<int64_t> numbers) {
+  const int bits = std::bit_width(numbers.size() + numbers.size() / 2 + 1);
+  // Each is 0, or a number plus 1.
+  const Tensor table = Tensor::zeros(DType::I64, {int64_t{1} << bits});
+  const Tensor firsts(DType::I64, {std::ssize(numbers)});
+  auto* slots = table.data<int64_t>();
+  auto* first = firsts.data<int64_t>();
+  int64_t count = 0;
+  WorkMeter meter;
+  for (int64_t row = 0; row < std::ssize(numbers); ++row, meter.add(1 + width)) {
+    size_t slot = keys.hash(row) >> (64 - bits);
+    while (slots[slot] != 0 && !keys.same(first[slots[slot] - 1], row))
+      slot = (slot + 1) & ((size_t{1} << bits) - 1);
+    if (slots[slot] == 0) {
+      first[count] = row;
+      slots[slot] = ++count;
+    }
+    numbers[row] = slots[slot] - 1;
+  }
+  return Tensor::view(DType::I64, {count}, first, {}, firsts.owner());
+}
+
 }  // namespace
 
 Facts UniqueRows::infer(Inference& in) const {
@@ -116,33 +126,24 @@ Facts UniqueRows::infer(Inference& in) const {
 std::vector<Datum> UniqueRows::evaluate(const Evaluation& call) const {
   const Tensor x = call.dense(0);
   const Tensor inverse = call.allocate(1);
-  auto* group_of = inverse.data<int64_t>();
-  Groups groups(inverse.count());
-  WorkMeter meter;
-  for (int64_t row = 0; row < inverse.count(); ++row) {
-    const std::string key = key_of(x, row);
-    meter.add(1 + std::ssize(key));
-    group_of[row] = groups.add(key, row);
+  const std::span numbers(inverse.data<int64_t>(), inverse.count());
+  const KeyRows keys(x);
+  const Tensor firsts = number_rows(keys, x.shape()[1], numbers);
+  const std::span first(firsts.data<int64_t>(), firsts.count());
+  if (sorted) {
+    WorkMeter meter;
+    std::ranges::sort(first, [&](int64_t a, int64_t b) {
+      meter.add(x.shape()[1]);
+      return keys.precedes(a, b);
+    });
+    const Tensor places(DType::I64, firsts.shape());
+    auto* place = places.data<int64_t>();
+    for_each_polled(0, firsts.count(), [&](int64_t i) { place[numbers[first[i]]] = i; });
+    for_each_polled(0, inverse.count(), [&](int64_t row) { numbers[row] = place[numbers[row]]; });
   }
-
-  const Tensor by_place(DType::I64, {groups.size()});
-  const std::span order(by_place.data<int64_t>(), groups.size());
-  for_each_polled(0, groups.size(), [&](int64_t i) { order[i] = i; });
-  const auto precedes = [&](int64_t a, int64_t b) {
-    meter.add();
-    return groups.key(a) < groups.key(b);
-  };
-  if (sorted) std::ranges::sort(order, precedes);
-  const Tensor firsts(DType::I64, by_place.shape());
-  const Tensor counts(DType::I64, by_place.shape());
-  const Tensor places(DType::I64, by_place.shape());
-  for_each_polled(0, groups.size(), [&](int64_t i) {
-    firsts.data<int64_t>()[i] = groups[order[i]].first;
-    counts.data<int64_t>()[i] = groups[order[i]].count;
-    places.data<int64_t>()[order[i]] = i;
-  });
+  const Tensor counts = Tensor::zeros(DType::I64, firsts.shape());
   for_each_polled(0, inverse.count(),
-                  [&](int64_t row) { group_of[row] = places.data<int64_t>()[group_of[row]]; });
+                  [&, count = counts.data<int64_t>()](int64_t row) { ++count[numbers[row]]; });
   return {firsts, inverse, counts};
 }
 

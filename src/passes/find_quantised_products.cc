@@ -190,7 +190,9 @@ Value* in_floats(Builder& b, const Node& product, bool may_round) {
   std::vector<int> depth_axes(is_conv ? right->rank() - 1 : 1);
   std::iota(depth_axes.begin(), depth_axes.end(), is_conv ? 1 : right->rank() - 2);
   if (!sums_fit_float32(b, *source, depth_axes, depth)) return nullptr;
-  return has_kernel ? taken[0] : plain;
+  // Floats can stay channels-first, and writing the sums takes longer than so few terms.
+  constexpr int64_t kShallow = 64;
+  return has_kernel && (!is_conv || less_equal(depth, kShallow) != 1) ? taken[0] : plain;
 }
 
 /// An int32 product that is cast to float32.

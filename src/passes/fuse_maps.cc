@@ -59,11 +59,26 @@ bool is_dequantised(const Value* value) {
   return widens_bytes(value) && value->made_by<ops::Map>()->formula.size() <= kLongest;
 }
 
+/// Whether it is one plain step from one tensor of its size, such as `x - mean`, and only Maps read it.
+bool is_one_step_away(const Value* value) {
+  const Node& node = *value->producer;
+  const Formula& formula = node.as<ops::Map>()->formula;
+  const Fn fn = formula.back().fn;
+  const auto is_whole = [&](const Value* other) { return other->shape() == value->shape(); };
+  return (fn == Fn::Add || fn == Fn::Sub || fn == Fn::Mul || fn == Fn::Div) &&
+         std::ranges::count_if(formula, [](const Step& step) { return arity(step.fn) > 0; }) == 1 &&
+         std::ranges::count_if(node.inputs, is_whole) == 1 &&
+         std::ranges::all_of(value->users, [&](const Node* user) {
+           return user->as<ops::Map>() != nullptr && user->parent == node.parent && is_whole(user->output());
+         });
+}
+
 /// Repeating work for each element that it is broadcast to, or for each run, would cost more than it saves.
-/// Dequantising again costs less than reading floats.
+/// Dequantising again, or taking one step again, costs less than a tensor between.
 bool is_worth_inlining(const Value* input, const Node& node, bool computed_earlier) {
   return input->made_by<ops::Map>() != nullptr &&
-         (sole_user(input) == &node || (is_dequantised(input) && input->region == node.parent)) &&
+         (sole_user(input) == &node || (is_dequantised(input) && input->region == node.parent) ||
+          is_one_step_away(input)) &&
          !computed_earlier && input->dtype() != DType::String && input->shape() == node.output()->shape();
 }
 

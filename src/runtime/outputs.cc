@@ -18,6 +18,13 @@ Tensor export_strings(const View& view) {
   return Tensor::view(DType::String, borrowed.shape(), view.data, {}, block->memory);
 }
 
+Tensor copy_of(const View& view, const Device& device) {
+  if (view.dtype() == DType::String) return borrow(view).clone();
+  Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});
+  if (copy.count() > 0) device.copy(view, LocalView(copy));
+  return copy;
+}
+
 /// Whether each element of the view lies where that of the buffer with its indices does.
 bool lies_in(const View& view, const Tensor& buffer) {
   for (int axis = 0; axis < view.rank() && view.count() > 0; ++axis) {
@@ -77,11 +84,7 @@ bool Context::deliver(const View& view, const Offer& offer) const {
 Tensor Context::export_tensor(View& view) {
   if (view.dtype() == DType::String) return export_strings(view);
   constexpr size_t kSmallestLent = 16384;
-  if (view.bytes() < kSmallestLent) {
-    const Tensor copy(view.dtype(), {view.shape().begin(), view.shape().end()});
-    if (copy.count() > 0) device_.copy(view, LocalView(copy));
-    return copy;
-  }
+  if (view.bytes() < kSmallestLent) return copy_of(view, device_);
   const Block* block = view.block;
   const bool whole = block != nullptr && block->size_class >= 0 && 2 * view.bytes() > block->bytes;
   if (!whole || block->references > 1 || !view.is_dense()) copy_dense(view, view);
@@ -101,7 +104,7 @@ Datum Context::take_output(size_t index, const RunControl& control) {
   for (int64_t i = 0; i < view.dim(0); ++i) {
     LocalView element(view.dtype(), view.block->elements[i].rank);
     BlockPool::peek(view.block, i, element);
-    sequence.push_back(queue_ ? fetch(element, control) : borrow(element).clone());
+    sequence.push_back(queue_ ? fetch(element, control) : copy_of(element, device_));
   }
   return sequence;
 }

@@ -17,6 +17,7 @@ class Plans {
   explicit Plans(const Stages& stages) : stages_(stages) {}
 
   const onnx::Model& model() const { return stages_.model(); }
+  const Compiler& compiler() const { return stages_.compiler(); }
 
   /// From declarations alone, with 1 for each size that they leave open. It has only its outline.
   /// Throws Error if the model cannot stream.

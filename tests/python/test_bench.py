@@ -70,8 +70,21 @@ def test_the_simulation_finds_the_critical_path():
 def test_the_sweep_has_every_operator_that_onnx_runtime_runs():
     kernels = onnxruntime.capi._pybind_state.get_all_opkernel_def()
     names = {kernel.op_name for kernel in kernels if kernel.domain in ("", "ai.onnx.ml")}
-    swept = {row.operator.rpartition(":")[2] for row in catalogue("small")}
+    swept = {row.operator.removeprefix("ai.onnx.ml:") for row in catalogue("small")}
     assert names - swept == set(NOT_TIMED.split())
+    importers = "".join(path.read_text() for path in (ROOT / "src/onnx/import/operators").glob("*.cc"))
+    ours = {kernel.op_name for kernel in kernels if kernel.domain == "com.microsoft"}
+    assert {
+        name for name in ours if f'"{name}"' in importers and f"com.microsoft:{name}" not in swept
+    } == set()
+
+
+def test_onnx_runtime_runs_the_rows_of_its_own_domain():
+    """The sweep would leave out any that it refused."""
+    for row in catalogue("small"):
+        if row.operator.startswith("com.microsoft:"):
+            feed, constants = row.arrays()
+            assert onnxruntime.InferenceSession(row.model(feed, constants, False, 21)).run(None, feed)
 
 
 def test_the_sweep_times_both_engines(tmp_path):

@@ -11,6 +11,7 @@ from support import (
     ENDLESS_LOOP,
     FIXTURES,
     ROOT,
+    assert_right,
     identity_model,
     make_session,
     parse_model,
@@ -86,9 +87,16 @@ def test_every_number_type(code, shape):
     assert session.get_inputs()[0].type == f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
 
 
-def test_any_byte_but_zero_is_true():
-    session = make_session("g (bool[3] x) => (int64[3] y) { y = Cast<to = 7>(x) }")
-    assert session.run(None, {"x": np.uint8([0, 2, 255]).view(bool)})[0].tolist() == [0, 1, 1]
+@pytest.mark.parametrize(("size", "place"), [(3, 1), (1000, 999), (1000, 70), (900_000, 800_001)])
+@pytest.mark.parametrize("byte", [2, 255])
+def test_any_byte_but_zero_is_true(size, place, byte):
+    session = make_session("g (bool[n] x) => (int64[n] y) { y = Cast<to = 7>(x) }", intra_op_num_threads=2)
+    x = np.resize(np.uint8([1, 0, 0]), size)
+    x[place] = byte
+    assert_right(session.run(None, {"x": x.view(bool)})[0], np.int64(x != 0))
+    assert_right(session.run(None, {"x": x[::-1].view(bool)})[0], np.int64(x[::-1] != 0))
+    assert_right(session.stream({"x": 0}).push({"x": x.view(bool)})[0], np.int64(x != 0))
+    assert x[place] == byte
 
 
 @pytest.mark.parametrize(

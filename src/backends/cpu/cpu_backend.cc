@@ -3,12 +3,15 @@
 #include "backends/cpu/arrange_tables.h"
 #include "backends/cpu/caches.h"
 #include "backends/cpu/epilogue.h"
+#include "backends/cpu/joined_reductions.h"
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/planes.h"
 #include "backends/cpu/resize.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/slab_chain.h"
 #include "backends/cpu/tuner.h"
 #include "ir/core_ops.h"
+#include "kernels/cpu/map/booleans.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/target.h"
 
@@ -50,8 +53,18 @@ void CpuBackend::optimise(passes::Rewriter& rewriter) {
   find_caches(rewriter);
   join_resizes(rewriter);
   fuse_conversions(rewriter);
+  isolate_windows(rewriter);
   find_slab_chains(rewriter);
   find_row_chains(rewriter);
+  join_reductions(rewriter);
+}
+
+void CpuBackend::make_booleans_plain(Tensor& tensor) const {
+  if (tensor.dtype() != DType::Bool || !tensor.on_host()) return;
+  if (!tensor.is_dense()) tensor = tensor.dense();
+  if (kernels::are_plain_booleans({tensor.data<uint8_t>(), tensor.bytes()}, device_->pool())) return;
+  tensor = tensor.clone();
+  for (uint8_t& byte : std::span(tensor.data<uint8_t>(), tensor.bytes())) byte = byte != 0 ? 1 : 0;
 }
 
 const Value* CpuBackend::grown_from(const Value* output) const { return past_of(output); }

@@ -16,6 +16,10 @@ class CpuBackend final : public Backend {
   static void optimise(passes::Rewriter& rewriter);
   static std::string_view target();
 
+  /// Callers take any byte but 0 for true, as NumPy's `bytes.view(bool)` and OpenCV's masks do; kernels count
+  /// on 1. Replaces a Bool tensor on the host that has another byte with a copy that has none.
+  void make_booleans_plain(Tensor& tensor) const;
+
   std::shared_ptr<const Device> device() const override { return device_; }
   Lowered lower(const Node& node, ScalarSource& sizes) override;
   const Value* grown_from(const Value* output) const override;

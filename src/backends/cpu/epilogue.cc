@@ -40,10 +40,10 @@ std::vector<float> elements_unless(float neutral, const Value* value) {
   return std::ranges::count(elements, neutral) == dense.count() ? std::vector<float>() : elements;
 }
 
-/// If the formula makes a smaller type of one float32 input, in a single loop.
+/// If the formula makes halves, bytes or int32 of one float32 input, in a single loop.
 std::optional<kernels::MapStep> conversion_step(const Formula& formula) {
   const DType to = formula.back().dtype;
-  if (to != DType::F16 && to != DType::U8 && to != DType::I8) return std::nullopt;
+  if (to != DType::F16 && to != DType::U8 && to != DType::I8 && to != DType::I32) return std::nullopt;
   const auto program = kernels::MapProgram::compile(formula, std::array{DType::F32});
   if (!program || program->steps.size() != 1) return std::nullopt;
   const kernels::MapStep& step = program->steps[0];

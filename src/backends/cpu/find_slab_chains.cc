@@ -3,6 +3,7 @@
 #include "backends/cpu/group_nodes.h"
 #include "backends/cpu/slab_chain.h"
 #include "ops/build.h"
+#include "ops/map.h"
 #include "ops/matmul.h"
 #include "passes/variance.h"
 
@@ -31,6 +32,12 @@ class SlabChain {
       return product(node->output()->shape()).bounds().high >= kFewestElements &&
              std::ranges::all_of(node->output()->users, [&](const Node* user) { return holds(user); });
     };
+    // Each slab packs the right operand anew, which costs more than the casts around a product of halves.
+    const auto does_more_than_cast = [](const Node* node) {
+      return node->as<ops::Map>() == nullptr || node->as<ops::Map>()->formula.size() > 2;
+    };
+    if (std::ranges::count_if(nodes_, does_more_than_cast) < 2 && product(leading(rows_)) == rows_->dim(-2))
+      return;
     if (std::ranges::none_of(nodes_, stays_inside) || !rewriter_.admit("chain slabs", *nodes_[0])) return;
     for (Node* node : std::vector(nodes_)) take_extremes(node);
     group_nodes(rewriter_.graph(), nodes_, kSlabChain);

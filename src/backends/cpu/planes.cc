@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "ops/build.h"
+#include "ops/linear.h"
+#include "ops/map.h"
+#include "ops/sliding.h"
 #include "ops/views.h"
-#include "passes/rewriter.h"
 
 namespace unbent::cpu {
 namespace {
@@ -18,16 +20,42 @@ std::vector<int> channels_first(int rank) {
   return order;
 }
 
+bool is_transposed(const Value* value, const std::vector<int>& order) {
+  const auto* transpose = value->made_by<ops::Transpose>();
+  return transpose != nullptr && transpose->order == order;
+}
+
+bool reads_planes(const Node& node) {
+  const int rank = node.output()->rank();
+  return rank >= 3 && is_transposed(node.inputs[0], ops::inverse(channels_first(rank)));
+}
+
+bool is_read_as_planes(const Value* value) {
+  const Node* user = passes::sole_user(value);
+  return user != nullptr && user->outputs.size() == 1 &&
+         is_transposed(user->output(), channels_first(value->rank()));
+}
+
+Values transpose_before_map(Builder& b, const Node& node) {
+  const Node* map = node.as<ops::Transpose>() != nullptr ? node.inputs[0]->producer : nullptr;
+  if (map == nullptr || map->as<ops::Map>() == nullptr || map->inputs.size() != 1) return {};
+  Value* image = map->inputs[0];
+  const Node* window = image->producer;
+  if (window == nullptr || (window->as<ops::Pool>() == nullptr && window->as<ops::FusedConv>() == nullptr))
+    return {};
+  if (passes::sole_user(image) != map || !reads_planes(*window) || !is_read_as_planes(map->output()))
+    return {};
+  return b.add_all(map->op, b.add_all(node.op, {image}));
+}
+
 }  // namespace
 
 bool stands_between_transposes(const Node& node) {
-  if (node.output()->rank() < 3) return false;
-  const Node* user = passes::sole_user(node.output());
-  const auto* before = node.inputs[0]->made_by<ops::Transpose>();
-  const auto* after = user != nullptr ? user->as<ops::Transpose>() : nullptr;
-  const std::vector<int> order = channels_first(node.output()->rank());
-  return before != nullptr && after != nullptr && before->order == ops::inverse(order) &&
-         after->order == order;
+  return reads_planes(node) && is_read_as_planes(node.output());
+}
+
+void isolate_windows(passes::Rewriter& rewriter) {
+  rewriter.apply({{"transpose before map", transpose_before_map}});
 }
 
 void keep_in_planes(const Node& node, Lowered& lowered) {

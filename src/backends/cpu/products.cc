@@ -6,7 +6,9 @@
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/transposed.h"
 #include "kernels/cpu/product/batched.h"
+#include "kernels/cpu/product/formats/int8.h"
 #include "kernels/cpu/product/product.h"
+#include "ops/build.h"
 #include "ops/matmul.h"
 
 namespace unbent::cpu {
@@ -64,6 +66,12 @@ class ProductKernel final : public Kernel {
     const View& factors = call.input(2);
     const int64_t step = factors.count() == 1 ? 0 : factors.stride(0);
     const float* fixed = epilogue_.scales();
+    const auto run_with = [&](const float* scales) {
+      run_on(LeftOperand::of({x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()}, rows,
+                             {x.dtype() == DType::I8, byte_of(call.input(1)), scales}),
+             call);
+    };
+    if (step == 1 && fixed == nullptr && kind_ == Kind::Linear) return run_with(factors.as<float>());
     const Scratch scales(packed().columns() * sizeof(float));
     const int64_t channels = call.output().dim(-1);
     for (int64_t j = 0; j < channels; ++j)
@@ -71,9 +79,7 @@ class ProductKernel final : public Kernel {
     // A transposed convolution has columns for each tap.
     for (int64_t j = channels; j < packed().columns(); ++j)
       scales.as<float>()[j] = scales.as<float>()[j - channels];
-    run_on(LeftOperand::of({x.as<uint8_t>(), window_ ? x.dim(-1) : x.row_stride()}, rows,
-                           {x.dtype() == DType::I8, byte_of(call.input(1)), scales.as<float>()}),
-           call);
+    run_with(scales.as<float>());
   }
 
   double flops(Call& call) const override {
@@ -149,6 +155,34 @@ class MatMulKernel final : public Kernel {
   }
 };
 
+bool has_one_constant_matrix(const Node& node) {
+  const Tensor* right = node.inputs[1]->constant();
+  return node.as<ops::ByteMatMul>() != nullptr && right != nullptr && right->is_dense() &&
+         right->count() > 0 && right->count() == count_of(Extents(right->shape()).last(2)) &&
+         ops::uniform_value(node.inputs[3]);
+}
+
+Lowered lower_by_packed_bytes(const Node& node, Lowering& with) {
+  const auto zero = static_cast<int64_t>(ops::uniform_value(node.inputs[3]).value_or(0));
+  const auto packed = with.weights.get(
+      *node.inputs[1]->constant(), fmt::format("bytes less {}", zero), [&](const Tensor& codes) {
+        const int64_t columns = codes.shape().back();
+        const std::vector<int64_t> zeros(columns, zero);
+        return kernels::Int8Weights({codes.data<uint8_t>(), columns, 1, codes.dtype() == DType::I8},
+                                    zeros.data(), codes.count() / columns, columns, with.pool);
+      });
+  const auto run = [packed](Call& call) {
+    const View& x = call.input(0);
+    const View& out = call.output();
+    multiply(LeftOperand::of({x.as<uint8_t>(), x.row_stride()}, out.row_count(),
+                             {x.dtype() == DType::I8, byte_of(call.input(1))}),
+             *packed, {.out = kernels::OutputRows{out.as<float>(), out.row_stride()}}, call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run),
+                 .inputs = {{node.inputs[0], Layout::Rows}, {node.inputs[2]}},
+                 .name = "matmul_int8 by weights"};
+}
+
 std::optional<Lowered> lower_product(const Node& node, Lowering& with) {
   if (!can_pack_weights(node)) return std::nullopt;
   Lowered lowered;
@@ -158,7 +192,10 @@ std::optional<Lowered> lower_product(const Node& node, Lowering& with) {
 
 bool has_native_sums(const Node& node) { return kernels::is_native(node.output()->dtype()); }
 
-std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
+bool multiplies_slabs(const Node& node) { return has_native_sums(node) && !has_one_constant_matrix(node); }
+
+std::optional<Lowered> lower_matmul(const Node& node, Lowering& with) {
+  if (has_one_constant_matrix(node)) return lower_by_packed_bytes(node, with);
   const DType dtype = node.inputs[0]->dtype();
   if (!has_native_sums(node)) return std::nullopt;
   return Lowered{.kernel = std::make_unique<MatMulKernel>(),
@@ -167,7 +204,7 @@ std::optional<Lowered> lower_matmul(const Node& node, Lowering& /*with*/) {
 }
 
 const Lowers<ops::Linear, ops::FusedConv> kProductLowering(lower_product, can_pack_weights);
-const Lowers<ops::MatMul, ops::ByteMatMul> kMatmulLowering(lower_matmul, nullptr, has_native_sums);
+const Lowers<ops::MatMul, ops::ByteMatMul> kMatmulLowering(lower_matmul, nullptr, multiplies_slabs);
 
 }  // namespace
 }  // namespace unbent::cpu

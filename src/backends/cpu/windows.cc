@@ -7,6 +7,7 @@
 #include "backends/cpu/window.h"
 #include "kernels/cpu/conv/convolution.h"
 #include "kernels/cpu/conv/lines.h"
+#include "kernels/cpu/conv/plane_bands.h"
 #include "kernels/cpu/conv/pooling.h"
 #include "kernels/cpu/conv/transposed.h"
 #include "ops/sliding.h"
@@ -51,6 +52,10 @@ kernels::Filter filter_of(int64_t first, int64_t second, int64_t groups, int64_t
   return filter;
 }
 
+bool can_keep_planes(const Node& node, const ops::FusedConv& op) {
+  return !op.epilogue.has_gate && !op.epilogue.has_residual && stands_between_transposes(node);
+}
+
 bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
   const ops::Window& window = op.window;
   const std::optional<Shape> weights = constants_of(node.inputs[1]->shape());
@@ -64,7 +69,13 @@ bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
       {.output = width.is_constant() ? width.value() : -1,
        .size = window.size[axis],
        .stride = window.strides[axis],
-       .dilation = window.dilations[axis]});
+       .dilation = window.dilations[axis]},
+      can_keep_planes(node, op));
+}
+
+/// With so little work for each element, it is the transposes that count.
+bool goes_in_bands(const Node& node, const ops::FusedConv& op) {
+  return !op.transposed && op.groups > 1 && node.inputs[1]->dim(1) == 1 && can_keep_planes(node, op);
 }
 
 /// Whether a transposed convolution is an ordinary one with its taps reversed, which needs no tensor of
@@ -104,7 +115,12 @@ kernels::Geometry reversed(kernels::Geometry geometry) {
   return geometry;
 }
 
-/// `Packed` is Convolution, TransposedConvolution or LineConvolution; only the last can work `in_planes`.
+/// For a view of channels-last images, whose elements lie channels-first at `data`.
+kernels::ImagePlanes image_planes(const View& images, const void* data) {
+  return {const_cast<void*>(data), images.dim(-1), static_cast<int64_t>(size_of(images.dtype()))};
+}
+
+/// `Packed` is Convolution, TransposedConvolution or LineConvolution; the second cannot work `in_planes`.
 /// Weights that are not constant are packed at each call.
 template <class Packed>
 class ConvKernel final : public Kernel {
@@ -180,6 +196,17 @@ class ConvKernel final : public Kernel {
           : packed.run(images, geometry, epilogue_.bind(call), call.pool());
     } else if constexpr (std::is_same_v<Packed, TransposedConvolution>) {
       packed.run(images, geometry, epilogue_.bind(call), call.pool());
+    } else if (in_planes_) {
+      const kernels::Densified planes = planes_of(call);
+      slide_in_bands(image_planes(call.input(0), planes.as()), geometry,
+                     image_planes(call.output(), call.output().data), call.pool(),
+                     [&](const void* image, const kernels::Geometry& band, void* out) {
+                       kernels::Epilogue epilogue = epilogue_.bind(call);
+                       epilogue.out.bytes = {static_cast<std::byte*>(out),
+                                             call.output().dim(-1) * epilogue.out.element_size};
+                       packed.run(ConvMethod::Direct, static_cast<const float*>(image), band, epilogue,
+                                  ThreadPool::serial());
+                     });
     } else if (const int64_t rows = call.output().row_count(); rows != geometry.pixels()) {
       packed.run_part(images, geometry, {call.first_row(), call.first_row() + rows}, epilogue_.bind(call),
                       call.pool());
@@ -219,7 +246,7 @@ class ConvKernel final : public Kernel {
 bool takes_parts(const Node& node) {
   const auto* conv = node.as<ops::FusedConv>();
   if (conv == nullptr || !has_kernel(node, conv->window) || conv->transposed ||
-      node.inputs[1]->constant() == nullptr || goes_along_lines(node, *conv))
+      node.inputs[1]->constant() == nullptr || goes_along_lines(node, *conv) || goes_in_bands(node, *conv))
     return false;
   if (conv->groups > 1)
     return node.inputs[0]->dim(-1) == conv->groups && node.output()->dim(-1) == conv->groups;
@@ -241,8 +268,7 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
     lowered.kernel = std::move(kernel);
   };
   if (goes_along_lines(node, op)) {
-    const bool in_planes =
-        !op.epilogue.has_gate && !op.epilogue.has_residual && stands_between_transposes(node);
+    const bool in_planes = can_keep_planes(node, op);
     take(std::make_unique<ConvKernel<LineConvolution>>(node, op, with, lowered.inputs, in_planes),
          "line_conv");
     if (in_planes) keep_in_planes(node, lowered);
@@ -250,32 +276,33 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
     take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs),
          "transposed_conv");
   } else {
-    take(std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs),
+    take(std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs, goes_in_bands(node, op)),
          depthwise ? "depthwise" : "conv");
+    if (goes_in_bands(node, op)) keep_in_planes(node, lowered);
   }
   return lowered;
 }
 
 void pool_images(ops::PoolKind kind, const void* images, int64_t channels, const kernels::Geometry& geometry,
-                 void* out, Call& call) {
+                 void* out, const Call& call, ThreadPool& pool) {
   using kernels::Pooling;
   const DType dtype = call.output().dtype();
   int64_t* places = kind == ops::PoolKind::MaxWithIndex ? call.output(1).as<int64_t>() : nullptr;
   const auto find = [&]<class T>(T) {
     kernels::find_largest(static_cast<const T*>(images), channels, geometry, static_cast<T*>(out), places,
-                          call.pool());
+                          pool);
   };
   if (dtype == DType::F64) return find(double{});
   if (places != nullptr)
     return dtype == DType::F32 ? find(float{}) : dtype == DType::U8 ? find(uint8_t{}) : find(int8_t{});
   if (dtype != DType::F32) {
     return pool_largest_bytes(static_cast<const uint8_t*>(images), dtype == DType::I8, channels, geometry,
-                              static_cast<uint8_t*>(out), call.pool());
+                              static_cast<uint8_t*>(out), pool);
   }
   pool_windows(kind == ops::PoolKind::Max       ? Pooling::Max
                : kind == ops::PoolKind::Average ? Pooling::Average
                                                 : Pooling::AverageWithPads,
-               static_cast<const float*>(images), channels, geometry, static_cast<float*>(out), call.pool());
+               static_cast<const float*>(images), channels, geometry, static_cast<float*>(out), pool);
 }
 
 /// Whether transposing an image costs more than starting the lines of all its planes.
@@ -288,15 +315,15 @@ bool pools_faster_in_planes(int64_t width, int64_t channels) {
 void pool_planes(ops::PoolKind kind, kernels::Geometry geometry, Call& call) {
   const View& x = call.input(0);
   const View& out = call.output();
+  const kernels::Densified planes = planes_of(call);
   if (pools_faster_in_planes(geometry.x.input, x.dim(-1))) {
     geometry.batch *= x.dim(-1);
-    return pool_images(kind, planes_of(call).as(), 1, geometry, out.data, call);
+    return pool_images(kind, planes.as(), 1, geometry, out.data, call, call.pool());
   }
-  const Scratch pooled(out.count() * size_of(out.dtype()));
-  pool_images(kind, kernels::Densified(strided(x), call.pool()).as(), x.dim(-1), geometry, pooled.as<void>(),
-              call);
-  copy({pooled.as<void>(), out.dtype(), out.shape(), kernels::DenseStrides(out.shape())}, strided(out),
-       call.pool());
+  slide_in_bands(image_planes(x, planes.as()), geometry, image_planes(out, out.data), call.pool(),
+                 [&](const void* image, const kernels::Geometry& band, void* pooled) {
+                   pool_images(kind, image, x.dim(-1), band, pooled, call, ThreadPool::serial());
+                 });
 }
 
 std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
@@ -314,7 +341,7 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
     const View& x = call.input(0);
     const kernels::Geometry geometry = geometry_of(window, call);
     in_planes ? pool_planes(kind, geometry, call)
-              : pool_images(kind, x.data, x.dim(-1), geometry, call.output().data, call);
+              : pool_images(kind, x.data, x.dim(-1), geometry, call.output().data, call, call.pool());
   };
   Lowered lowered{.kernel = make_kernel(run),
                   .inputs = operands_of(node, Layout::Dense),

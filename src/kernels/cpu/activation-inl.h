@@ -13,6 +13,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
+/// The compiler cannot join it with an addition, which would round once where the model rounds twice.
+HWY_INLINE Floats rounded_product(Floats a, Floats b) { return hn::MulAdd(a, b, splat(-0.0F)); }
+
 HWY_INLINE Floats hard_sigmoid(Floats x, Floats alpha, Floats beta) {
   return at_most(at_least(hn::MulAdd(x, alpha, beta), splat(0)), splat(1));
 }

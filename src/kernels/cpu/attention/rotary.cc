@@ -28,6 +28,9 @@ class RowReader {
     }
   }
 
+  /// To the next along the last axis of the batch.
+  void step() { matrix_.data += operand_.strides[shape_.size() - 3]; }
+
   const float* row(int64_t index) {
     const float* start = matrix_.at(index);
     if (matrix_.column_stride == 1) return start;
@@ -66,7 +69,7 @@ HWY_INLINE void rotate_pairs(Tag tag, const Rotation& rotation, int64_t i, const
 
 }  // namespace
 
-void rotate_matrices(const Rotation& rotation, int64_t begin, int64_t end) {
+HWY_FLATTEN void rotate_matrices(const Rotation rotation, int64_t begin, int64_t end) {
   const int64_t width = rotation.shape.back();
   const int64_t rows = rotation.shape[rotation.shape.size() - 2];
   const int64_t pairs = rotation.pairs;
@@ -74,8 +77,10 @@ void rotate_matrices(const Rotation& rotation, int64_t begin, int64_t end) {
                          {rotation.cosines, rotation.shape, pairs},
                          {rotation.sines, rotation.shape, pairs}};
   float* out = rotation.out + begin * rows * width;
+  const int64_t line = rotation.shape.size() > 2 ? rotation.shape[rotation.shape.size() - 3] : 1;
   for (int64_t matrix = begin; matrix < end; ++matrix) {
-    for (RowReader& reader : readers) reader.seek(matrix);
+    const bool starts_line = matrix == begin || matrix % line == 0;
+    for (RowReader& reader : readers) starts_line ? reader.seek(matrix) : reader.step();
     for (int64_t row = 0; row < rows; ++row, out += width) {
       const float* x = readers[0].row(row);
       const float* cosines = readers[1].row(row);

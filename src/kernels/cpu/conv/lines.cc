@@ -206,9 +206,14 @@ class PieceWriter {
   void write(float* planes, const Line& line) const {
     const Side& out = plan_.out;
     const Geometry& geometry = plan_.geometry;
+    const int64_t part_pixels = geometry.z.output * geometry.y.output * geometry.x.output;
+    const int64_t start = line.image * out.parts * part_pixels +
+                          (line.z * geometry.y.output + line.y) * geometry.x.output + first_;
+    if (out.parts > 1 && out.cell_floats() == 1)
+      return finish_rows(epilogue_.from(start, 0).every(part_pixels), {planes, plan_.plane}, out.parts,
+                         count_);
     for (int64_t part = 0; part < out.parts; ++part) {
-      const int64_t slice = (line.image * out.parts + part) * geometry.z.output + line.z;
-      const int64_t pixel = (slice * geometry.y.output + line.y) * geometry.x.output + first_;
+      const int64_t pixel = start + part * part_pixels;
       float* sums = planes + part * plan_.plane;
       if (out.cell_floats() > 1) {
         float* joined = is_final_ ? epilogue_.out.floats().row(pixel) : joined_.as<float>();
@@ -296,7 +301,7 @@ void convolve(const Plan& plan, const float* weights, const float* images, const
 
 }  // namespace
 
-bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowAxis& x) {
+bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowAxis& x, bool in_planes) {
   constexpr int64_t kLongestStride = 16;
   constexpr int64_t kLongestReach = 8192;
   const int64_t lanes = line_lanes();
@@ -308,6 +313,9 @@ bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowA
     return false;
   // Each input would be moved to a plane for a single use.
   if (filter.taps == 1 && filter.inputs >= lanes) return false;
+  constexpr int64_t kShallow = 64;
+  if (in_planes && filter.groups == 1 && depth <= kShallow && (x.output < 0 || x.output >= 2 * lanes))
+    return true;
   const bool shares_vectors =
       filter.inputs == 1 || (!transposed && is_small_group(filter.groups, filter.inputs, filter.outputs));
   return shares_vectors ? 2 * filter.groups * filter.outputs <= lanes : 4 * filter.outputs <= 3 * lanes;

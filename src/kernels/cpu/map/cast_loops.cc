@@ -20,6 +20,10 @@ To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
     // With no branch, so that it is vectorised.
+    if constexpr (sizeof(To) < sizeof(int32_t)) {
+      const From bounded = std::min<From>(std::max<From>(value, Limits::min()), Limits::max());
+      return static_cast<To>(static_cast<int32_t>(std::isnan(value) ? 0 : bounded));
+    }
     const bool is_high = value >= static_cast<From>(Limits::max());
     const From kept = is_high || std::isnan(value) ? 0 : std::max(value, static_cast<From>(Limits::min()));
     return static_cast<To>(kept) | (is_high ? Limits::max() : 0);

@@ -21,11 +21,11 @@ namespace unbent::kernels::HWY_NAMESPACE {
 template <class T>
 class Spread {
  public:
-  static constexpr int64_t kCopies = 128;
+  static constexpr int64_t kCopies = 1024 / sizeof(T);
 
   HWY_INLINE Spread(const Column& column, int64_t count) : column_(column) {
     if (column.mask != Column::kUniform || count <= kUniformCopies) return;
-    for (T& copy : copies_) copy = *column.at<T>(0);
+    std::fill_n(copies_, std::min(count, kCopies), *column.at<T>(0));
     column_.data = copies_;
   }
 
@@ -33,7 +33,7 @@ class Spread {
 
  private:
   Column column_;
-  T copies_[kCopies];
+  alignas(64) T copies_[kCopies];
 };
 
 template <class Function, class Out, class... In>
@@ -53,7 +53,7 @@ HWY_INLINE void apply_to_columns(const MapStep& step, const Column* columns, voi
                                  std::index_sequence<kArg...> /*args*/) {
   const bool all_vary = (columns[step.args[kArg]].mask & ...) == Column::kVarying;
   apply_in_runs<Function>(static_cast<decltype(Function()(In()...))*>(out), count,
-                          all_vary ? count : Spread<Flag>::kCopies,
+                          all_vary ? count : std::min({Spread<In>::kCopies...}),
                           Spread<In>(columns[step.args[kArg]], count)...);
 }
 

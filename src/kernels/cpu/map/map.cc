@@ -141,17 +141,17 @@ bool MapPlan::choose_row_loop() {
 }
 
 void MapPlan::choose_tile(bool transposes) {
-  // A row of this length is worth a block of its own, which saves staging it.
-  constexpr int64_t kLongRow = 256;
   constexpr int64_t kTransposedRows = 16;
   const int64_t block = program_->block;
+  // A row of this length is worth a block of its own, which saves staging it.
+  const int64_t long_row = std::max<int64_t>(block / 4, 256);
   if (rank_ == 2 && sizes_[0] * sizes_[1] <= block) {
     tile_ = {sizes_[1], sizes_[0]};
     tiles_ = grain_ = 1;
     return;
   }
   tile_.columns = std::min(sizes_[0], transposes ? block / std::min(sizes_[1], kTransposedRows) : block);
-  tile_.rows = !transposes && sizes_[0] >= kLongRow ? 1 : std::min(sizes_[1], block / tile_.columns);
+  tile_.rows = !transposes && sizes_[0] >= long_row ? 1 : std::min(sizes_[1], block / tile_.columns);
   tiles_ = ceil_div(sizes_[0], tile_.columns) * ceil_div(sizes_[1], tile_.rows) *
            count_of({sizes_ + 2, sizes_ + rank_});
   grain_ = grain_for(tile_.rows * tile_.columns * program_->cost);

@@ -1,6 +1,7 @@
 #include "kernels/cpu/map/program.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/elements.h"
@@ -100,6 +101,24 @@ class Legaliser {
   Formula steps_;
 };
 
+/// Two steps with a literal each, such as those of a clamp, become one of three operands where that has a
+/// loop.
+void join_pairs(Formula& steps, std::map<size_t, JoinedStep>& joined) {
+  const auto has_literal = [&](const Step& step) {
+    return arity(step.fn) == 2 && steps[step.args[1]].fn == Fn::Literal &&
+           !std::isnan(steps[step.args[1]].real);
+  };
+  for (size_t i = steps.size(); i-- > 0;) {
+    const Step second = steps[i];
+    if (!has_literal(second) || !has_literal(steps[second.args[0]])) continue;
+    const Step first = steps[second.args[0]];
+    const StepLoop loop = paired_loop(first.fn, second.fn, second.dtype);
+    if (loop == nullptr) continue;
+    joined[i] = {loop};
+    steps[i] = {Fn::Select, second.dtype, {first.args[0], first.args[1], second.args[1]}};
+  }
+}
+
 /// For each step, the last one that reads it, or -1 if the result does not depend on it.
 std::vector<int> last_readers(const Formula& steps) {
   const int count = static_cast<int>(steps.size());
@@ -142,7 +161,7 @@ std::array<uint64_t, kUniformCopies> copies_of(const Step& literal) {
 int64_t cost_of(const Step& step) {
   const bool transcendental = (step.fn >= Fn::Exp && step.fn <= Fn::Atanh) || step.fn == Fn::Pow;
   if (step.dtype == DType::F32) return transcendental ? 12 : 2;
-  return transcendental ? 256 : 8;
+  return transcendental ? 256 : static_cast<int64_t>(size_of(step.dtype));
 }
 
 }  // namespace
@@ -160,7 +179,8 @@ std::optional<MapProgram> MapProgram::compile(const Formula& formula, std::span<
     return std::nullopt;
   }
   Formula steps = Legaliser(formula).steps();
-  std::map<size_t, QuantisingStep> quantising = join_quantisation(steps);
+  std::map<size_t, JoinedStep> joined = join_quantisation(steps);
+  join_pairs(steps, joined);
   const std::vector<int> readers = last_readers(steps);
   std::vector<size_t> columns = assign_columns(steps, readers, inputs.size());
 
@@ -182,8 +202,7 @@ std::optional<MapProgram> MapProgram::compile(const Formula& formula, std::span<
       return static_cast<uint8_t>(columns[step.args[arg < arity(step.fn) ? arg : 0]]);
     };
     const DType from = steps[step.args[arity(step.fn) - 1]].dtype;
-    const StepLoop loop =
-        quantising[i].loop != nullptr ? quantising[i].loop : find_loop(step.fn, from, step.dtype);
+    const StepLoop loop = joined[i].loop != nullptr ? joined[i].loop : find_loop(step.fn, from, step.dtype);
     if (loop == nullptr) return std::nullopt;
     program.steps.push_back({loop,
                              {column(0), column(1), column(2)},
@@ -191,16 +210,17 @@ std::optional<MapProgram> MapProgram::compile(const Formula& formula, std::span<
                              step.fn,
                              from,
                              step.dtype,
-                             quantising[i].quantisation});
+                             joined[i].quantisation});
     widest = std::max(widest, static_cast<int64_t>(size_of(step.dtype)));
     program.cost += cost_of(step);
   }
 
   // The gap keeps buffers from lying a multiple of 4 KB apart, which would stall loads behind stores.
   constexpr int64_t kGap = 64;
-  constexpr int64_t kLargestBlock = 1024;
+  constexpr int64_t kBlockBytes = 4096;
   const int64_t room = kWorkspaceBytes / static_cast<int64_t>(program.first_literal) - kGap;
-  program.block = std::min(kLargestBlock, room / widest / kUniformCopies * kUniformCopies);
+  program.block = std::min(kBlockBytes / std::min<int64_t>(widest, sizeof(float)),
+                           room / widest / kUniformCopies * kUniformCopies);
   program.buffer_bytes = program.block * widest + kGap;
   if (program.block <= 0 || program.first_literal + program.literals.size() > kMostColumns)
     return std::nullopt;

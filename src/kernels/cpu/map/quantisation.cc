@@ -1,6 +1,5 @@
 #include "kernels/cpu/map/quantisation.h"
 
-#include <cmath>
 #include <optional>
 
 namespace unbent::kernels {
@@ -24,7 +23,7 @@ std::optional<int> quantised(const Formula& steps, int at, Quantisation& q) {
   // Adding zero turns -0 into 0, as the cast would.
   q.added = peel(steps, at, Fn::Add).value_or(0) + 0.0F;
   if (steps[at].fn != Fn::Round || steps[at].dtype != DType::F32) return std::nullopt;
-  if (!std::isfinite(q.added) || q.added != std::round(q.added)) return std::nullopt;
+  if (!Quantisation::can_add(q.added)) return std::nullopt;
   at = steps[at].args[0];
   q.divisor = peel(steps, at, Fn::Div).value_or(1);
   return at;
@@ -51,8 +50,8 @@ std::optional<std::array<int, 3>> quantised_by_operands(const Formula& steps, co
 
 }  // namespace
 
-std::map<size_t, QuantisingStep> join_quantisation(Formula& steps) {
-  std::map<size_t, QuantisingStep> joined;
+std::map<size_t, JoinedStep> join_quantisation(Formula& steps) {
+  std::map<size_t, JoinedStep> joined;
   // Backwards, so that the steps of a run are still as they were.
   for (int i = static_cast<int>(steps.size()); i-- > 0;) {
     Quantisation q;

@@ -6,7 +6,8 @@
 
 namespace unbent::kernels {
 
-struct QuantisingStep {
+/// The one loop that does the work of several steps.
+struct JoinedStep {
   StepLoop loop = nullptr;
   Quantisation quantisation;
 };
@@ -15,6 +16,6 @@ struct QuantisingStep {
 /// step of each becomes a Cast of the run's operand, and is given with the one loop that does all its work. A
 /// run that quantises by computed parameters becomes a step of three operands: its own, the divisor and what
 /// is added.
-std::map<size_t, QuantisingStep> join_quantisation(Formula& steps);
+std::map<size_t, JoinedStep> join_quantisation(Formula& steps);
 
 }  // namespace unbent::kernels

@@ -19,53 +19,70 @@ StepLoop quantising_loop() { return nullptr; }
 #else
 namespace {
 
-HWY_INLINE auto low_bytes(hn::Vec<hn::RebindToUnsigned<FloatTag> > words) {
+template <class Part>
+HWY_INLINE void store_low_bytes(Ints words, Part part, void* out, int64_t i) {
+  const hn::Rebind<uint8_t, FloatTag> tag;
 #if HWY_TARGET <= HWY_AVX3
   // Highway takes several shuffles for it without VBMI.
-  return hn::Vec128<uint8_t>{_mm512_maskz_cvtepi32_epi8(0xFFFF, words.raw)};
+  const hn::Vec128<uint8_t> bytes{_mm512_maskz_cvtepi32_epi8(0xFFFF, words.raw)};
 #else
-  return hn::TruncateTo(hn::Rebind<uint8_t, FloatTag>(), words);
+  const auto bytes = hn::TruncateTo(tag, hn::BitCast(hn::RebindToUnsigned<FloatTag>(), words));
 #endif
+  store_narrow(bytes, tag, part, static_cast<uint8_t*>(out) + i);
 }
 
 /// `To` is float, or uint8_t for the bits of either kind of code.
 template <class From, class To, bool kDivides>
-void requantise(const MapStep& step, const Column* columns, void* out, int64_t count) {
+HWY_FLATTEN void requantise(const MapStep& step, const Column* columns, void* out, int64_t count) {
   const Column in = columns[step.args[0]];
   const Quantisation q = step.quantisation;
-  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
-    Floats code;
+  const auto convert = [=](int64_t i, auto part) HWY_ATTR {
+    const auto store_value = [&](Floats code) HWY_ATTR {
+      part.store(hn::Mul(hn::Sub(code, splat(q.subtracted)), splat(q.factor)), static_cast<float*>(out) + i);
+    };
     if constexpr (std::is_same_v<From, float>) {
       Floats x = part.load(in.at<float>(i));
       if (kDivides) x = hn::Div(x, splat(q.divisor));
-      code = hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(hn::Round(x) + splat(q.added), splat(q.lowest)),
-                                                      splat(q.lowest + UINT8_MAX)));
+      // The bounds are whole, so they may come first; then one addition rounds.
+      const float low = q.lowest - q.added;
+      const Floats rounded = hn::Min(hn::Max(x, splat(low)), splat(low + UINT8_MAX)) + splat(kRounder);
+      if constexpr (std::is_same_v<To, float>) {
+        store_value(hn::IfThenZeroElse(hn::IsNaN(x), rounded - splat(kRounder - q.added)));
+      } else {
+        const Ints code = hn::BitCast(IntTag(), rounded) + hn::Set(IntTag(), static_cast<int32_t>(q.added));
+        store_low_bytes(hn::IfThenZeroElse(hn::RebindMask(IntTag(), hn::IsNaN(x)), code), part, out, i);
+      }
     } else {
       const hn::Rebind<From, FloatTag> bytes;
-      code = hn::ConvertTo(FloatTag(), hn::PromoteTo(IntTag(), load_narrow(bytes, part, in.at<From>(i))));
+      store_value(
+          hn::ConvertTo(FloatTag(), hn::PromoteTo(IntTag(), load_narrow(bytes, part, in.at<From>(i)))));
     }
-    if constexpr (std::is_same_v<To, float>) {
-      part.store(hn::Mul(hn::Sub(code, splat(q.subtracted)), splat(q.factor)), static_cast<float*>(out) + i);
-    } else {
-      const hn::Rebind<uint8_t, FloatTag> bytes;
-      const auto low_bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), hn::Add(code, splat(kRounder)));
-      store_narrow(low_bytes(low_bits), bytes, part, static_cast<uint8_t*>(out) + i);
-    }
-  });
+  };
+  // The work is so little that the loop itself would be the limit, were it not unrolled.
+  int64_t done = 0;
+  for (; done + 4 * kFloatLanes <= count; done += 4 * kFloatLanes) {
+    UNBENT_UNROLLED for (int v = 0; v < 4; ++v) convert(done + v * kFloatLanes, WholeVector());
+  }
+  for_vectors(count - done, [=](int64_t i, auto part) HWY_ATTR { convert(done + i, part); });
 }
 
 void quantise_by_operands(const MapStep& step, const Column* columns, void* out, int64_t count) {
   const Column in = columns[step.args[0]];
   const Column divisors = columns[step.args[1]];
   const Column added = columns[step.args[2]];
+  if ((divisors.mask | added.mask) == Column::kUniform && Quantisation::can_add(*added.at<float>(0))) {
+    MapStep uniform = step;
+    uniform.quantisation.divisor = *divisors.at<float>(0);
+    uniform.quantisation.added = *added.at<float>(0);
+    return requantise<float, uint8_t, true>(uniform, columns, out, count);
+  }
   const Floats lowest = splat(step.quantisation.lowest);
   for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
     const Floats x = hn::Round(part.load(in.at<float>(i)) / part.load(divisors.at<float>(i))) +
                      part.load(added.at<float>(i));
     const Floats code =
         hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(x, lowest), lowest + splat(UINT8_MAX)));
-    const auto whole = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), hn::ConvertTo(IntTag(), code));
-    store_narrow(low_bytes(whole), hn::Rebind<uint8_t, FloatTag>(), part, static_cast<uint8_t*>(out) + i);
+    store_low_bytes(hn::ConvertTo(IntTag(), code), part, out, i);
   });
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "base/formula.h"
 
 // The loops that a MapProgram is made of. Each applies one function to a block of elements.
@@ -29,6 +31,8 @@ struct Column {
 /// code = clamp(round(x / divisor) + added) in 256 values from `lowest`, and value = (code - subtracted) *
 /// factor.
 struct Quantisation {
+  static bool can_add(float zero) { return std::abs(zero) <= UINT8_MAX && zero == std::round(zero); }
+
   float divisor = 1;
   float added = 0;
   float lowest = 0;
@@ -64,6 +68,8 @@ StepLoop simple_loop(Fn fn, DType from);
 StepLoop plain_loop(Fn fn, DType from);
 /// Between any two numeric dtypes, but from uint64 to no float other than float64.
 StepLoop cast_loop(DType from, DType to);
+/// second(first(x, a), b), where a and b are the step's second and third operands, uniform and not NaN.
+StepLoop paired_loop(Fn first, Fn second, DType dtype);
 /// The first half of a Quantisation if `from` is float32, and then the second if `to` is.
 StepLoop quantisation_loop(DType from, DType to, bool divides);
 /// The first half, where the divisor and what is added are the step's second and third operands.

@@ -171,6 +171,24 @@ HWY_INLINE Floats arcsine(Floats x) { return hn::Asin(FloatTag(), x); }
 HWY_INLINE Floats arccosine(Floats x) { return hn::Acos(FloatTag(), x); }
 HWY_INLINE Floats arctangent(Floats x) { return hn::Atan(FloatTag(), x); }
 
+template <Fn kFn>
+double library_function(double x) {
+  if constexpr (kFn == Fn::Exp) return std::exp(x);
+  if constexpr (kFn == Fn::Log) return std::log(x);
+  if constexpr (kFn == Fn::Sin) return std::sin(x);
+  if constexpr (kFn == Fn::Cos) return std::cos(x);
+  if constexpr (kFn == Fn::Tanh) return std::tanh(x);
+}
+
+template <Fn kFn, class Tag>
+HWY_INLINE auto vector_function(Tag tag, hn::Vec<Tag> x) {
+  if constexpr (kFn == Fn::Exp) return hn::Exp(tag, x);
+  if constexpr (kFn == Fn::Log) return hn::Log(tag, x);
+  if constexpr (kFn == Fn::Sin) return hn::Sin(tag, x);
+  if constexpr (kFn == Fn::Cos) return hn::Cos(tag, x);
+  if constexpr (kFn == Fn::Tanh) return hn::Tanh(tag, x);
+}
+
 /// Highway's functions of doubles hold within a range. Other elements take the library's.
 template <Fn kFn>
 HWY_FLATTEN void of_doubles(const MapStep& step, const Column* columns, void* out, int64_t count) {
@@ -185,7 +203,7 @@ HWY_FLATTEN void of_doubles(const MapStep& step, const Column* columns, void* ou
     double results[kLanes];
     if (lanes < kLanes) std::fill(std::copy_n(a.at<double>(i), lanes, in), in + kLanes, 1.0);
     const auto x = hn::LoadU(tag, lanes < kLanes ? in : a.at<double>(i));
-    const auto y = kFn == Fn::Exp ? hn::Exp(tag, x) : kFn == Fn::Log ? hn::Log(tag, x) : hn::Tanh(tag, x);
+    const auto y = vector_function<kFn>(tag, x);
     if (lanes == kLanes && hn::AllTrue(tag, hn::And(hn::Ge(x, low), hn::Le(x, high)))) {
       hn::StoreU(y, tag, static_cast<double*>(out) + i);
       continue;
@@ -194,10 +212,8 @@ HWY_FLATTEN void of_doubles(const MapStep& step, const Column* columns, void* ou
     hn::StoreU(y, tag, results);
     for (int64_t j = 0; j < lanes; ++j) {
       const double e = in[j];
-      static_cast<double*>(out)[i + j] = e >= hn::GetLane(low) && e <= hn::GetLane(high) ? results[j]
-                                         : kFn == Fn::Exp                                ? std::exp(e)
-                                         : kFn == Fn::Log                                ? std::log(e)
-                                                                                         : std::tanh(e);
+      static_cast<double*>(out)[i + j] =
+          e >= hn::GetLane(low) && e <= hn::GetLane(high) ? results[j] : library_function<kFn>(e);
     }
   }
 }
@@ -222,6 +238,8 @@ StepLoop find_loop(Fn fn, DType from, DType to) {
   if (fn == Fn::Cast) return find_cast(from, to);
   if (from == DType::F64 && fn == Fn::Exp) return &of_doubles<Fn::Exp>;
   if (from == DType::F64 && fn == Fn::Log) return &of_doubles<Fn::Log>;
+  if (from == DType::F64 && fn == Fn::Sin) return &of_doubles<Fn::Sin>;
+  if (from == DType::F64 && fn == Fn::Cos) return &of_doubles<Fn::Cos>;
   if (from == DType::F64 && fn == Fn::Tanh) return &of_doubles<Fn::Tanh>;
   if (from != DType::F32) return nullptr;
   switch (fn) {

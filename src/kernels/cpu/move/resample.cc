@@ -6,6 +6,7 @@
 #include "kernels/cpu/long_ranges.h"
 #include "kernels/cpu/map/program.h"
 #include "kernels/cpu/move/indices.h"
+#include "kernels/cpu/move/tile.h"
 
 namespace unbent::kernels {
 namespace {
@@ -72,6 +73,15 @@ class PlaneResampler {
         ++plane;
       }
       const int64_t first_tap = own * down_.taps;
+      if (down_.weights == nullptr && x_.dtype == DType::F32 && out_.dtype == DType::F32) {
+        float* to = out_.as<float>() + row * out_row_;
+        if (row > rows.begin && own > 0 && down_.cells[own] == down_.cells[own - 1]) {
+          std::copy_n(to - out_row_, out_row_, to);
+        } else {
+          along_line_(x_.as<float>() + (plane * down_.size + down_.cells[own]) * in_row_, outputs_, to);
+        }
+        continue;
+      }
       for (int64_t t = 0; t < down_.taps; ++t) {
         const int64_t source = places[t] = plane * down_.size + down_.cells[first_tap + t];
         if (slots_ == 0) continue;
@@ -115,6 +125,31 @@ class PlaneResampler {
   Conversion narrow_;
 };
 
+/// Rows too short to repay their calls: some planes at a time become the channels of one image.
+void resample_as_channels(const Strided& x, const AxisTaps& down, const AxisTaps& across, const Strided& out,
+                          ThreadPool& pool) {
+  constexpr int64_t kChannels = 64;
+  const int64_t from = down.size * across.size;
+  const int64_t to = down.outputs * across.outputs;
+  const int64_t planes = out.count() / to;
+  const auto resample_some = [&](int64_t first, int64_t count) {
+    const Scratch image(from * count * x.element_size());
+    const Scratch resampled(to * count * out.element_size());
+    TileCopy(x.element_size(), {1, from}, {count, 1})(x.as() + first * from * x.element_size(),
+                                                      image.as<std::byte>(), from, count);
+    const std::array shape{down.size, across.size, count};
+    PlaneResampler({image.as<void>(), x.dtype, shape}, down, across, 0, {resampled.as<void>(), out.dtype})
+        .run({0, down.outputs});
+    TileCopy(out.element_size(), {1, count}, {to, 1})(resampled.as<std::byte>(),
+                                                      out.as() + first * to * out.element_size(), count, to);
+  };
+  pool.for_ranges(ceil_div(planes, kChannels), grain_for(kChannels * (from + to) * 4),
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t first = begin * kChannels; first < end * kChannels; first += kChannels)
+                      resample_some(first, std::min(kChannels, planes - first));
+                  });
+}
+
 }  // namespace
 
 void resample(const Strided& x, const Strided& indices, const Strided& weights, int axis, float* out,
@@ -147,6 +182,10 @@ void resample_planes(const Strided& x, const AxisTaps& down, const AxisTaps& acr
     std::memset(out.data, 0, out.count() * out.element_size());
     return;
   }
+  constexpr int64_t kShortRow = 16;
+  if (count_of(x.shape.subspan(axis + 2)) == 1 && count_of(x.shape.first(axis)) >= kShortRow &&
+      std::max({across.size, across.outputs, down.size / 2, down.outputs / 2}) <= kShortRow)
+    return resample_as_channels(x, down, across, out, pool);
   const PlaneResampler resampler(x, down, across, axis, out);
   const int64_t rows = count_of(out.shape.first(axis + 1));
   // Each range fills the ring anew.

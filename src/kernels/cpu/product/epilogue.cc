@@ -47,9 +47,6 @@ HWY_INLINE void activate_rows(Activate activate, Rows sums, int64_t rows, int64_
   }
 }
 
-/// The compiler cannot join it with an addition, which would round once where the model rounds twice.
-HWY_INLINE Floats rounded_product(Floats a, Floats b) { return hn::MulAdd(a, b, splat(-0.0F)); }
-
 template <class Activate>
 HWY_INLINE void combine_rows(Activate activate, const Epilogue& epilogue, Rows sums, int64_t rows,
                              int64_t columns, OutputRows out) {

@@ -43,13 +43,20 @@ HWY_INLINE float fold_run(const float* x, int64_t count, TermOf term) {
     Floats b = a;
     Floats c = a;
     Floats d = a;
+    // Watching each term for NaN takes more than adding them up. If that gives NaN, the run starts again.
+    Floats total = splat(0);
+    const auto take = [](Floats& into, Floats v) HWY_ATTR {
+      into = kCombine == Combine::Sum   ? into + v
+             : kCombine == Combine::Max ? at_least(into, v)
+                                        : at_most(into, v);
+      return v;
+    };
     for (; i + 4 * kFloatLanes <= count; i += 4 * kFloatLanes) {
-      a = fold<kCombine>(a, term(load_floats(x + i)));
-      b = fold<kCombine>(b, term(load_floats(x + i + kFloatLanes)));
-      c = fold<kCombine>(c, term(load_floats(x + i + 2 * kFloatLanes)));
-      d = fold<kCombine>(d, term(load_floats(x + i + 3 * kFloatLanes)));
+      const auto at = [&](int vector) HWY_ATTR { return term(load_floats(x + i + vector * kFloatLanes)); };
+      total = total + ((take(a, at(0)) + take(b, at(1))) + (take(c, at(2)) + take(d, at(3))));
     }
     a = fold<kCombine>(fold<kCombine>(a, b), fold<kCombine>(c, d));
+    if (kCombine != Combine::Sum && !hn::AllFalse(FloatTag(), hn::IsNaN(total))) i = 0;
   }
   for_vectors(count - i, [&](int64_t j, auto part) HWY_ATTR {
     a = fold<kCombine>(a, part.padded(term(part.load(x + i + j)), kIdentity));

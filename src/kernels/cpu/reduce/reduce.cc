@@ -74,6 +74,25 @@ void reduce_columns(const Panel& panel, const void* in, void* out, double factor
 
 }  // namespace
 
+std::pair<float, float> extremes_of(const float* row, int64_t count) {
+  Floats least = splat(kInfinity);
+  Floats largest = splat(-kInfinity);
+  Floats total = splat(0);
+  int64_t i = 0;
+  for (; i + 2 * kFloatLanes <= count; i += 2 * kFloatLanes) {
+    const Floats a = load_floats(row + i);
+    const Floats b = load_floats(row + i + kFloatLanes);
+    least = at_most(least, at_most(a, b));
+    largest = at_least(largest, at_least(a, b));
+    total = total + (a + b);
+  }
+  // As in `fold_run`.
+  if (!hn::AllFalse(FloatTag(), hn::IsNaN(total))) i = 0;
+  return {
+      combine<Combine::Min>(fold_lanes<Combine::Min>(least), fold_row<Combine::Min>(row + i, count - i)),
+      combine<Combine::Max>(fold_lanes<Combine::Max>(largest), fold_row<Combine::Max>(row + i, count - i))};
+}
+
 ReducePlan::Kernel float_reducer(Combine combine, bool rows) {
   if (combine == Combine::Max) return rows ? &reduce_rows<Combine::Max> : &reduce_columns<Combine::Max>;
   if (combine == Combine::Min) return rows ? &reduce_rows<Combine::Min> : &reduce_columns<Combine::Min>;
@@ -107,6 +126,10 @@ ReducePlan::Kernel pick_kernel(DType dtype, Combine combine, const Panel& panel)
 }
 
 }  // namespace
+
+std::pair<float, float> extremes_of(const float* row, int64_t count) {
+  return UNBENT_DISPATCH(extremes_of)(row, count);
+}
 
 bool ReducePlan::supports(DType dtype, Combine combine) {
   if (dtype == DType::Bool) return combine == Combine::Max || combine == Combine::Min;

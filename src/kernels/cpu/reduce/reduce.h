@@ -32,6 +32,9 @@ class ReducePlan {
   int64_t copy_strides_[kMaxRank];
 };
 
+/// The least and the largest of a row, in one pass. Both are NaN if any element is.
+std::pair<float, float> extremes_of(const float* row, int64_t count);
+
 /// Finds the largest or smallest element along an axis that is not empty, and its index: the first or
 /// the last among equals. NaN is the most extreme. Both outputs have the same strides.
 class ArgReducePlan {

@@ -1,0 +1,120 @@
+#include "backends/cpu/joined_reductions.h"
+
+#include <algorithm>
+#include <set>
+
+#include "backends/cpu/arrays.h"
+#include "ir/core_ops.h"
+#include "kernels/cpu/reduce/pieces.h"
+#include "ops/map.h"
+#include "ops/views.h"
+
+namespace unbent::cpu {
+namespace {
+
+/// An output for each of `reductions`, of what the formula makes of the one input. The axes are adjacent.
+struct JoinedReductions final : Op {
+  JoinedReductions(std::optional<Formula> formula, std::vector<int> axes,
+                   std::vector<ops::Reduction> reductions)
+      : formula(std::move(formula)), axes(std::move(axes)), reductions(std::move(reductions)) {}
+
+  std::string_view name() const override { return "JoinedReductions"; }
+  void fields(Fields& f) override { f("formula", formula)("axes", axes)("reductions", reductions); }
+
+  Facts infer(Inference& in) const override {
+    Fact result{.dtype = DType::F32, .shape = in[0].shape};
+    for (const int axis : axes) result.shape[axis] = 1;
+    return Facts(reductions.size(), result);
+  }
+
+  Values decompose(Builder& b, const Values& inputs) const override {
+    Value* terms = formula ? b.add(ops::Map(*formula), inputs) : inputs[0];
+    Values results;
+    for (const ops::Reduction reduction : reductions)
+      results.push_back(b.add(ops::Reduce(reduction, axes), {terms}));
+    return results;
+  }
+
+  std::optional<Formula> formula;
+  std::vector<int> axes;
+  std::vector<ops::Reduction> reductions;
+};
+
+/// Reading any other would take a copy.
+bool lies_densely(const Value* value) {
+  const Node* node = value->producer;
+  if (node == nullptr || !node->op->is_view()) return true;
+  return node->as<ops::Reshape>() != nullptr && lies_densely(node->inputs[0]);
+}
+
+bool can_join(const Node& node) {
+  constexpr int64_t kFewestElements = 1 << 15;
+  const auto* reduce = node.as<ops::Reduce>();
+  const Node* owner = node.parent->owner;
+  return reduce != nullptr && reduce->reduction != ops::Reduction::Product && !reduce->axes.empty() &&
+         reduce->axes.back() - reduce->axes.front() + 1 == std::ssize(reduce->axes) &&
+         node.output()->dtype() == DType::F32 && (owner == nullptr || owner->as<Group>() == nullptr) &&
+         product(node.inputs[0]->shape()).bounds().high >= kFewestElements;
+}
+
+void join_with(passes::Rewriter& rewriter, Node* first) {
+  Value* source = first->inputs[0];
+  const std::vector<int> axes = first->as<ops::Reduce>()->axes;
+  std::vector<Node*> joined = source->users;
+  std::erase_if(joined, [&](const Node* user) {
+    return user->parent != first->parent || !can_join(*user) || user->as<ops::Reduce>()->axes != axes;
+  });
+  std::optional<Formula> formula;
+  if (const auto* map = source->made_by<ops::Map>();
+      map != nullptr && joined.size() == source->users.size() && source->region == first->parent &&
+      source->producer->inputs.size() == 1 && source->producer->inputs[0]->shape() == source->shape() &&
+      takes_tiles(*source->producer)) {
+    formula = map->formula;
+    source = source->producer->inputs[0];
+  }
+  if ((!formula && joined.size() < 2) || !lies_densely(source) || !rewriter.admit("join reductions", *first))
+    return;
+  // The kernel is quickest at the least and then the largest.
+  std::ranges::sort(joined, std::greater(),
+                    [](const Node* node) { return node->as<ops::Reduce>()->reduction; });
+  std::vector<ops::Reduction> reductions;
+  for (const Node* node : joined) reductions.push_back(node->as<ops::Reduce>()->reduction);
+  const Values results = rewriter.builder_at(first).add_all(
+      std::make_shared<JoinedReductions>(formula, axes, reductions), {source});
+  for (size_t i = 0; i < joined.size(); ++i) rewriter.replace(joined[i]->output(), results[i]);
+}
+
+std::optional<Lowered> lower_reductions(const Node& node, Lowering& /*with*/) {
+  const auto& op = *node.as<JoinedReductions>();
+  std::optional<kernels::MapProgram> program;
+  if (op.formula) program = kernels::MapProgram::compile(*op.formula, std::array{node.inputs[0]->dtype()});
+  std::vector<kernels::Combine> combines;
+  for (const ops::Reduction reduction : op.reductions) combines.push_back(combine_of(reduction));
+  const auto run = [program, combines, first = op.axes.front(), count = op.axes.size()](Call& call) {
+    const View& x = call.input(0);
+    auto& results = call.state<std::vector<kernels::Reduced>>();
+    results.clear();
+    for (size_t i = 0; i < combines.size(); ++i) results.push_back({combines[i], call.output(i).as<float>()});
+    const std::array shape{count_of(x.shape().first(first)), count_of(x.shape().subspan(first, count)),
+                           count_of(x.shape().subspan(first + count))};
+    kernels::reduce_in_pieces({x.data, x.dtype(), shape, kernels::DenseStrides(shape)},
+                              program ? &*program : nullptr, results, call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
+}
+
+const Lowers<JoinedReductions> kReductionsLowering(lower_reductions);
+
+}  // namespace
+
+void join_reductions(passes::Rewriter& rewriter) {
+  // Of those that may join, the first comes before all the readers of their results.
+  std::vector<Node*> firsts;
+  std::set<const Value*> seen;
+  for_each_node(rewriter.graph().root(), [&](Node* node) {
+    if (can_join(*node) && seen.insert(node->inputs[0]).second) firsts.push_back(node);
+  });
+  for (Node* first : firsts) join_with(rewriter, first);
+}
+
+}  // namespace unbent::cpu
