@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/cancellation.h"
+#include "base/idle_fetch.h"
 #include "base/platform/futex.h"
 #include "base/platform/machine.h"
 #include "base/thread_limits.h"
@@ -21,6 +22,7 @@ constexpr std::chrono::milliseconds kMoveInterval{2};
 constexpr int kWokenAtOnce = 4;
 
 void relax() {
+  if (fetch_while_idle()) return;
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #else

@@ -104,19 +104,6 @@ Tensor Batch::as_seen(size_t index, int64_t length) const {
                                       : caches_[index];
 }
 
-Buffers Batch::make_buffers(int64_t length) const {
-  Buffers buffers;
-  for (size_t index = 0; index < caches_.size(); ++index) {
-    const CachePort& cache = ports_.caches[index];
-    if (!cache.has_buffer()) continue;
-    if (const int64_t most = caches_[index].shape()[cache.length_axis]; length > most)
-      fail("input '{}': the cache holds {} positions, and {} are needed", cache.past.name, most, length);
-    // A run takes a strided buffer only as the continuation of an input.
-    if (cache.kind == Kind::Shared || width() > 0) buffers[cache.present] = as_seen(index, length);
-  }
-  return buffers;
-}
-
 Tensor Batch::make_input(Role role, const ValueInfo& declared, std::span<const int64_t> tokens) const {
   const int64_t count = std::ssize(tokens) / rows();
   const auto scalar = [&](int64_t value) { return as_declared(declared, {}, {&value, 1}); };
@@ -148,28 +135,57 @@ Tensor Batch::make_input(Role role, const ValueInfo& declared, std::span<const i
   return {};
 }
 
-Feed Batch::make_feed(const Step& step, std::span<const int64_t> tokens) const {
-  Feed feed = inputs_;
+void Batch::update_feed(const Step& step, std::span<const int64_t> tokens) {
+  if (fed_ != &step) {
+    feed_ = inputs_;
+    std::erase_if(feed_, [&](const auto& entry) { return !step.takes(entry.first); });
+  }
+  const auto give = [&](const std::string& name, const auto& make) {
+    if (const auto place = feed_.find(name); place != feed_.end()) {
+      place->second = make();
+    } else if (step.takes(name)) {
+      feed_[name] = make();
+    }
+  };
   for (size_t role = 0; role < kRoles; ++role) {
     if (const std::optional<ValueInfo>& input = ports_.roles[role])
-      feed[input->name] = make_input(static_cast<Role>(role), *input, tokens);
+      give(input->name, [&] { return make_input(static_cast<Role>(role), *input, tokens); });
   }
   for (size_t index = 0; index < caches_.size(); ++index) {
-    feed[ports_.caches[index].past.name] = as_seen(index, width());
+    const CachePort& cache = ports_.caches[index];
+    if (fed_ != &step || cache.kind != Kind::Shared)
+      give(cache.past.name, [&] { return as_seen(index, width()); });
   }
-  std::erase_if(feed, [&](const auto& entry) { return !step.takes(entry.first); });
-  return feed;
+  fed_ = &step;
 }
 
 Tensor Batch::take(std::span<const int64_t> tokens, RunControl& control) {
   const Decoder& decoder = *setup_.decoder;
   const int64_t count = std::ssize(tokens) / rows();
   UNBENT_CHECK(has_room(count));
+  const int64_t length = width() + count;
   const bool is_first = width() == 0 && decoder.first;
   Step& step = is_first ? *decoder.first : *decoder.later;
 
-  const Buffers buffers = make_buffers(width() + count);
-  const std::vector<Datum> outputs = step.run(make_feed(step, tokens), buffers, control);
+  // The caches that come out, after the logits. Each present starts where its past does, so that a run writes
+  // only the new positions.
+  std::vector<size_t> given;
+  std::vector<Tensor> grown(caches_.size());
+  std::vector<const Tensor*> buffers{nullptr};
+  for (size_t index = 0; index < caches_.size(); ++index) {
+    const CachePort& cache = ports_.caches[index];
+    if (cache.kind == Kind::Encoder && !is_first) continue;
+    given.push_back(index);
+    buffers.push_back(nullptr);
+    if (!cache.has_buffer()) continue;
+    if (const int64_t most = caches_[index].shape()[cache.length_axis]; length > most)
+      fail("input '{}': the cache holds {} positions, and {} are needed", cache.past.name, most, length);
+    if (cache.kind == Kind::Shared) buffers.back() = &caches_[index];
+    // A run takes a strided buffer only as the continuation of an input.
+    if (cache.kind != Kind::Shared && width() > 0) buffers.back() = &(grown[index] = as_seen(index, length));
+  }
+  update_feed(step, tokens);
+  const std::vector<Datum> outputs = step.run(feed_, buffers, control);
 
   const Tensor& logits = tensor_of(outputs[0], ports_.logits);
   if (logits.shape()[0] != rows() || logits.count() == 0) {
@@ -177,25 +193,24 @@ Tensor Batch::take(std::span<const int64_t> tokens, RunControl& control) {
          rows(), to_string(logits.shape()));
   }
   // Until the lengths grow, what is written after them is no part of the cache.
-  std::vector<Tensor> caches = caches_;
-  auto output = outputs.begin() + 1;
-  for (size_t index = 0; index < caches.size(); ++index) {
-    const CachePort& cache = ports_.caches[index];
-    if (cache.kind == Kind::Encoder && !is_first) continue;
-    const Tensor& present = tensor_of(*output++, cache.present);
+  for (size_t i = 0; i < given.size(); ++i) {
+    const CachePort& cache = ports_.caches[given[i]];
+    const Tensor& past = caches_[given[i]];
+    const Tensor& present = tensor_of(outputs[1 + i], cache.present);
     if (cache.has_buffer()) {
-      if (!buffers.contains(cache.present)) copy_cache(cache, as_seen(index, width() + count), present);
-      continue;
-    }
-    if (present.rank() != caches[index].rank() || present.dtype() != caches[index].dtype() ||
-        (cache.batch_axis != CachePort::kNoAxis && present.shape()[cache.batch_axis] != rows())) {
+      const bool is_there = buffers[1 + i] != nullptr && present.data() == past.data() &&
+                            present.shape() == buffers[1 + i]->shape();
+      if (!is_there) copy_cache(cache, as_seen(given[i], length), present);
+    } else if (present.rank() != past.rank() || present.dtype() != past.dtype() ||
+               (cache.batch_axis != CachePort::kNoAxis && present.shape()[cache.batch_axis] != rows())) {
       fail("output '{}': expected a next value for '{}' of {} sequences, found {}{}", cache.present,
            cache.past.name, rows(), present.dtype(), to_string(present.shape()));
     }
-    caches[index] = present;
   }
-  caches_ = std::move(caches);
-  for (int64_t& length : lengths_) length += caches_.empty() ? 0 : count;
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (!ports_.caches[given[i]].has_buffer()) caches_[given[i]] = std::get<Tensor>(outputs[1 + i]);
+  }
+  for (int64_t& each : lengths_) each += caches_.empty() ? 0 : count;
   return logits;
 }
 

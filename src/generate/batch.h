@@ -51,10 +51,8 @@ class Batch {
   Shape shape_for(size_t cache, const Member& first) const;
   /// A cache as the model takes or gives it, for sequences of this length.
   Tensor as_seen(size_t cache, int64_t length) const;
-  /// Each present starts where its past does, so that a run writes only the new positions.
-  Buffers make_buffers(int64_t length) const;
   Tensor make_input(Role role, const ValueInfo& declared, std::span<const int64_t> tokens) const;
-  Feed make_feed(const Step& step, std::span<const int64_t> tokens) const;
+  void update_feed(const Step& step, std::span<const int64_t> tokens);
 
   const Setup& setup_;
   const Ports& ports_;
@@ -63,6 +61,9 @@ class Batch {
   int64_t capacity_ = 0;
   std::vector<Tensor> caches_;
   Feed inputs_;
+  /// Of the last step, which differs little from the next.
+  Feed feed_;
+  const Step* fed_ = nullptr;
 };
 
 }  // namespace unbent::generation

@@ -2,7 +2,6 @@
 
 #include "compile/driver.h"
 #include "compile/feed.h"
-#include "compile/request.h"
 #include "generate/step_model.h"
 
 namespace unbent::generation {
@@ -11,15 +10,10 @@ Step::Step(onnx::Model model, const Stages& whole)
     // The session's compiler holds the packed weights, and outlives this.
     : stages_(std::move(model), {std::shared_ptr<void>(), &whole.compiler()}, false) {
   for (const onnx::Port& input : stages_.model().graph.inputs) inputs_.insert(input.declared.name);
-  for (const onnx::Port& output : stages_.model().graph.outputs) outputs_.push_back(output.declared);
 }
 
-std::vector<Datum> Step::run(const Feed& feed, const Buffers& buffers, RunControl& control) {
-  const std::vector<std::string> all;
-  const OutputRequest request(outputs_, all, buffers);
-  std::vector<Datum> inputs = order_feed(stages_.model(), feed);
-  const std::vector<const Tensor*> direct = request.direct_buffers(inputs);
-  return request.answer(run_stages(stages_, std::move(inputs), control, direct));
+std::vector<Datum> Step::run(const Feed& feed, std::span<const Tensor* const> buffers, RunControl& control) {
+  return run_stages(stages_, order_feed(stages_.model(), feed), control, buffers);
 }
 
 Decoder::Decoder(const Stages& whole, const DecoderNames& names)

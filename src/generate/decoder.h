@@ -17,13 +17,12 @@ class Step {
   Step(onnx::Model model, const Stages& whole);
 
   bool takes(const std::string& input) const { return inputs_.contains(input); }
-  /// As Session::run_into, for all outputs. Any number of threads may call it at once.
-  std::vector<Datum> run(const Feed& feed, const Buffers& buffers, RunControl& control);
+  /// Each output is offered its buffer, unless that is null. Any number of threads may call it at once.
+  std::vector<Datum> run(const Feed& feed, std::span<const Tensor* const> buffers, RunControl& control);
 
  private:
   Stages stages_;
   std::set<std::string> inputs_;
-  std::vector<ValueInfo> outputs_;
 };
 
 struct Decoder {

@@ -20,6 +20,13 @@ int64_t best_of(std::span<const float> logits) {
   int64_t best = 0;
   float largest = logits[0];
   for (int64_t token = 0; token < std::ssize(logits); ++token) {
+    // Most runs hold nothing better, and are passed over in vectors.
+    constexpr int64_t kRun = 64;
+    for (; token % kRun == 0 && token + kRun < std::ssize(logits); token += kRun) {
+      int no_better = 0;
+      for (int64_t i = 0; i < kRun; ++i) no_better += logits[token + i] <= largest ? 1 : 0;
+      if (no_better < kRun) break;
+    }
     if (logits[token] <= largest) continue;
     if (std::isnan(logits[token])) fail("the model gave NaN as the logit of token {}", token);
     best = token;

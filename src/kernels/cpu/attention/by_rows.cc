@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/cancellation.h"
+#include "base/idle_fetch.h"
 #include "base/memory.h"
 #include "kernels/cpu/attention/head.h"
 #include "kernels/cpu/dispatch.h"
@@ -156,6 +157,9 @@ class BlockReader {
   /// How far ahead to ask memory for rows: about 8 KB.
   int64_t rows_ahead() const { return kBlockKeys * (row_bytes_ <= 128 ? 4 : row_bytes_ <= 256 ? 2 : 1); }
   const std::byte* address_of(int64_t key) const { return stored(key).data; }
+  void note_reading(int64_t first, int64_t count) const {
+    if (stored(first).stride == row_bytes_) note_streaming(address_of(first), count * row_bytes_);
+  }
 
   /// `later` is where a block that is soon needed starts, or null. `room` takes one that must be padded.
   HWY_INLINE Block read(int64_t first, int64_t count, const std::byte* later, float* room) const {
@@ -365,6 +369,7 @@ class Team {
   void take_span(int64_t span, const Partial& partial) {
     const int64_t first = span * division_.span_keys;
     const int64_t keys = std::min(division_.span_keys, attention_.keys - first);
+    k_.note_reading(first, keys);
     score(first, keys);
     for (int64_t row = 0; row < rows_; ++row) {
       float* scores = scores_.row(row);
@@ -372,6 +377,7 @@ class Team {
       std::tie(partial.peaks[row], partial.sums[row]) = weigh_row(keys, scores);
       if (attention_.zero_nan_rows && std::isnan(partial.sums[row])) std::fill_n(scores, keys, 0.0F);
     }
+    v_.note_reading(first, keys);
     mix(first, keys, partial.mixed);
   }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/cancellation.h"
+#include "base/idle_fetch.h"
 #include "base/memory.h"
 #include "kernels/cpu/product/remainder.h"
 #include "kernels/cpu/product/windows.h"
@@ -106,7 +107,8 @@ class Sweep {
       strip_.carried = carried_.from(row, 0);
       strip_.written_next = as_bytes(out.bytes);
       strip_.read_next = operand.from(row, column);
-      strip_.residual = in_registers ? strip_.read_next : remainder_.from(row, 0);
+      // Not copied from `read_next`: that load would wait for all earlier stores, some to other cores' lines.
+      strip_.residual = (in_registers ? operand : remainder_).from(row, in_registers ? column : 0);
       strip_.to = in_registers ? out.floats() : OutputRows{spilled_, form.columns};
       deep ? sum_in_runs(function, size) : function(strip_, 0, size);
       if (!in_registers) finish_rows(epilogue_.from(row, column), strip_.to, size, count);
@@ -181,6 +183,12 @@ void mend_rows(const LeftOperand& a, const PackedWeights& exact, const Share& sh
 void multiply_share(const LeftOperand& a, const PackedWeights& b, const Method& method, const Share& share,
                     const Epilogue& epilogue) {
   const int64_t rows = share.rows.size();
+  if (a.rows <= Tile::kMostRows && share.depths.size() == b.depth()) {
+    const std::byte* first = b.panel(share.columns.begin);
+    note_streaming(first, b.panel(round_up(share.columns.end, method.tile->columns)) - first);
+  } else {
+    note_other_work();
+  }
   const int64_t row_room = round_up(rows * method.row_room, kAlignment);
   const int64_t list_room = method.shortcut != nullptr ? rows * int64_t{sizeof(int64_t)} : 0;
   std::optional<Scratch> room;
