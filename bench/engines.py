@@ -30,7 +30,7 @@ def unbent(module: ModuleType, job: Job, precision: str = "fp32") -> Run:
     return partial(module.InferenceSession(job.model, options).run, None)
 
 
-def onnxruntime(module: ModuleType, job: Job) -> Run:
+def onnxruntime_session(module: ModuleType, job: Job) -> Any:
     """Given a number of threads, it stops pinning them; a scheduler may then leave two on one core."""
     options = module.SessionOptions()
     options.intra_op_num_threads = job.threads
@@ -43,7 +43,11 @@ def onnxruntime(module: ModuleType, job: Job) -> Run:
     session = module.InferenceSession(job.model, options, ["CPUExecutionProvider"])
     if len(others) == job.threads - 1:
         os.sched_setaffinity(0, {first})
-    return partial(session.run, None)
+    return session
+
+
+def onnxruntime(module: ModuleType, job: Job) -> Run:
+    return partial(onnxruntime_session(module, job).run, None)
 
 
 def openvino(module: ModuleType, job: Job, **hints: str) -> Run:

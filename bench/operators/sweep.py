@@ -4,9 +4,7 @@ import argparse
 import ctypes
 import json
 import os
-import pickle
 import re
-import signal
 import statistics
 import sys
 import time
@@ -17,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from answers import Arrays
+from apart import in_child
 from engines import ENGINES, Job, import_engine
 
 from operators.catalogue import SIDES, catalogue
@@ -87,27 +86,6 @@ def time_engine(load: Callable[[], Any], feed: Arrays, seconds: float) -> tuple[
     return Timing(1e6 * sorted(times)[len(times) // 4], memory_mib("VmHWM") - before), answers
 
 
-def in_child(work: Callable[..., Any], *arguments: Any) -> Any:
-    """Its result, or a text that says why there is none. No engine then inherits another's threads or memory."""
-    reading, writing = os.pipe()
-    child = os.fork()
-    if child == 0:
-        signal.alarm(PATIENCE_SECONDS)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        try:
-            result = work(*arguments)
-        except Exception as error:
-            result = " ".join(str(error).split())[:160]
-        with open(writing, "wb") as pipe:
-            pickle.dump(result, pipe)
-        os._exit(0)
-    os.close(writing)
-    with open(reading, "rb") as pipe:
-        reply = pipe.read()
-    status = os.waitpid(child, 0)[1]
-    return pickle.loads(reply) if reply else f"ends by {signal.Signals(os.WTERMSIG(status)).name}"
-
-
 def difference(found: list[Any], answers: list[Any]) -> str:
     """A coarse check that both did the same work; the tests judge accuracy."""
     for index, ((shape, ours), (expected, theirs)) in enumerate(zip(found, answers, strict=True)):
@@ -130,7 +108,9 @@ def sweep(pattern: str, threads: int, seconds: float) -> Iterator[Result]:
 
     def measure(engine: str, model: bytes, feed: Arrays) -> Any:
         job = Job(model, threads, None)
-        return in_child(time_engine, lambda: ENGINES[engine].load(modules[engine], job), feed, seconds)
+        return in_child(
+            PATIENCE_SECONDS, time_engine, lambda: ENGINES[engine].load(modules[engine], job), feed, seconds
+        )
 
     def best_timing(engine: str, model: bytes, feed: Arrays) -> Timing:
         timings: list[Timing] = [measure(engine, model, feed)[0] for _ in range(TRIES)]

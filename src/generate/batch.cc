@@ -77,6 +77,14 @@ Batch::Batch(const Setup& setup, std::span<const Member> members, int64_t more, 
   }
 }
 
+void Batch::clear() {
+  std::ranges::fill(lengths_, 0);
+  for (size_t index = 0; index < caches_.size(); ++index) {
+    if (!ports_.caches[index].has_buffer())
+      caches_[index] = Tensor::zeros(caches_[index].dtype(), shape_for(index, {}));
+  }
+}
+
 int64_t Batch::row_of(int64_t sequence) const {
   return std::ranges::lower_bound(sequences_, sequence) - sequences_.begin();
 }

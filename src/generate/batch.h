@@ -41,6 +41,8 @@ class Batch {
   /// Runs the model on as many tokens of each sequence, for which it must have room. Gives the logits
   /// [sequences, vocabulary] that follow them. If it throws, the batch is as it was.
   Tensor take(std::span<const int64_t> tokens, RunControl& control);
+  /// Empties the caches.
+  void clear();
 
  private:
   int64_t row_of(int64_t sequence) const;

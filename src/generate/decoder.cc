@@ -22,8 +22,10 @@ Decoder::Decoder(const Stages& whole, const DecoderNames& names)
   onnx::Model cached = with_branch(model, ports, true);
   classify_caches(cached, ports);
   later = std::make_unique<Step>(step_model(std::move(cached), ports, true), whole);
-  if (ports.find(Role::UsesCache) != nullptr)
-    first = std::make_unique<Step>(step_model(with_branch(model, ports, false), ports, false), whole);
+  if (ports.find(Role::UsesCache) == nullptr) return;
+  first = std::make_unique<Step>(step_model(with_branch(model, ports, false), ports, false), whole);
+  // The branch that reads a cache may have no mask, and would then be wrong without failing.
+  extends_by_one = true;
 }
 
 std::shared_ptr<const Decoder> Decoders::find_or_make(const DecoderNames& names) {

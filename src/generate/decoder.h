@@ -35,6 +35,9 @@ struct Decoder {
   /// Only a merged decoder has one: for sequences that have no cache yet.
   std::unique_ptr<Step> first;
   std::unique_ptr<Step> later;
+  /// Whether it is known to take only one token a run once it has a cache, as exports that were traced with
+  /// one may.
+  mutable std::atomic<bool> extends_by_one = false;
 };
 
 /// The decoders of one session, by the names that callers gave. Safe to share between threads.

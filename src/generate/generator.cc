@@ -131,32 +131,46 @@ struct Generator::Impl {
   }
 
   /// How many tokens of each of its sequences the batch's next run may take.
-  int64_t piece_for(const Batch& batch) const {
+  int64_t piece_for(const Batch& batch, bool extends_by_one) const {
     if (ports().caches.empty()) return INT64_MAX;
     const auto& shape = ports().find(generation::Role::Tokens)->shape;
-    const bool takes_one = shape && !shape->empty() && shape->back() == ValueInfo::Dimension(1);
-    // The branch of a merged decoder that reads a cache was traced with one token, and may have no mask.
-    const bool is_traced_with_one = setup.decoder->first && cached(batch.sequences().front()) > 0;
-    return takes_one || is_traced_with_one
-               ? 1
-               : std::max<int64_t>(prompt_piece / std::ssize(batch.sequences()), 1);
+    if (shape && !shape->empty() && shape->back() == ValueInfo::Dimension(1)) return 1;
+    if (extends_by_one) return cached(batch.sequences().front()) > 0 ? 1 : INT64_MAX;
+    return std::max<int64_t>(prompt_piece / std::ssize(batch.sequences()), 1);
+  }
+
+  /// Gives the logits that follow all that is pending.
+  Tensor take_pending(Batch& batch, bool extends_by_one, RunControl& control) {
+    const std::vector<int64_t>& members = batch.sequences();
+    const bool is_new = cached(members.front()) == 0;
+    Tensor logits;
+    for (int64_t left = pending(members.front()); left > 0;) {
+      const int64_t count = std::min(left, piece_for(batch, extends_by_one));
+      Tokens piece;
+      for (const int64_t index : members) {
+        const auto start = sequences[index].tokens.end() - left;
+        piece.insert(piece.end(), start, start + count);
+      }
+      try {
+        logits = batch.take(piece, control);
+      } catch (const Error&) {
+        if (count == 1 || cached(members.front()) == 0) throw;
+        // Some masks fit several tokens or a cache, but not both. Any other fault comes again.
+        if (is_new) batch.clear();
+        logits = take_pending(batch, true, control);
+        if (is_new) setup.decoder->extends_by_one = true;
+        break;
+      }
+      left -= count;
+    }
+    return logits;
   }
 
   /// Runs all that is pending, and chooses a token for each sequence.
   void advance(Batch& batch, RunControl& control) {
     const std::vector<int64_t>& members = batch.sequences();
     if (pending(members.front()) == 0) return;
-    Tensor logits;
-    for (int64_t left = pending(members.front()); left > 0;) {
-      const int64_t count = std::min(left, piece_for(batch));
-      Tokens piece;
-      for (const int64_t index : members) {
-        const auto start = sequences[index].tokens.end() - left;
-        piece.insert(piece.end(), start, start + count);
-      }
-      logits = batch.take(piece, control);
-      left -= count;
-    }
+    const Tensor logits = take_pending(batch, setup.decoder->extends_by_one, control);
     // The last token is in the cache now, so its logits could not be had again.
     is_spoilt = true;
     const size_t vocabulary = logits.shape().back();

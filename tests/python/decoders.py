@@ -103,7 +103,11 @@ def body(form, has_past, has_mask, has_positions, addend=None):
         "counts = Shape<start = 1>(input_ids)  count = Squeeze(counts)",
         before if has_past else "before = Identity(zero)",
         """total = Add(before, count)  own = Range(before, total, one)  keys = Range(zero, total, one)
-        column = Unsqueeze(own, axis1)  causal = LessOrEqual(keys, column)""",
+        column = Unsqueeze(own, axis1)""",
+        # As onnxruntime-genai's mask, which fits several tokens or a cache, but not both.
+        """square = LessOrEqual(own, column)  ones = Unsqueeze(total, axis0)  causal = Expand(square, ones)"""
+        if form == "square_mask"
+        else "causal = LessOrEqual(keys, column)",
         """flags = Cast<to = 9>(attention_mask)  kept = Unsqueeze(flags, axes12)  seen = And(causal, kept)
         lengths = ReduceSum<keepdims = 0>(attention_mask, axis1)  last64 = Sub(lengths, one)
         last = Cast<to = 6>(last64)  total32 = Cast<to = 6>(total)  mask32 = Cast<to = 6>(attention_mask)"""
@@ -155,7 +159,8 @@ def pasts(head=HEAD):
 
 
 def decoder(form, has_mask=True, has_positions=True, ids="int64[batch, length]"):
-    """`form` is "concat", "attention", "group_query", "multi_head", "multi_head_buffer" or, for no cache, "none"."""
+    """`form` is "concat", "square_mask", "attention", "group_query", "multi_head", "multi_head_buffer" or, for no
+    cache, "none"."""
     has_past = form != "none"
     inputs = [f"{ids} input_ids"]
     inputs += ["int64[batch, total] attention_mask"] * has_mask + [

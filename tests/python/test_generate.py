@@ -13,6 +13,7 @@ import unbent
 
 FORMS = {
     "concat": lambda: decoder("concat"),
+    "square_mask": lambda: decoder("square_mask"),
     "attention": lambda: decoder("attention"),
     "group_query": lambda: decoder("group_query"),
     "multi_head": lambda: decoder("multi_head"),

@@ -1,0 +1,1 @@
+"""The benchmark of generating text: `./dev bench --generation`."""
