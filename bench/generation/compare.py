@@ -5,8 +5,11 @@ beside MODEL.onnx.
 """
 
 import argparse
+import itertools
 import math
+import os
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -38,8 +41,8 @@ class Times:
 def bandwidth(threads: int) -> float:
     """Bytes a second that so many threads read together, from far more memory than any cache holds."""
     parts = np.ones((threads, (1 << 30) // 4 // threads), np.int32)
-    best = math.inf
-    with ThreadPoolExecutor(threads) as pool:
+    best, cpus = math.inf, itertools.cycle(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(threads, initializer=lambda: os.sched_setaffinity(0, {next(cpus)})) as pool:
         for _ in range(7):
             start = time.perf_counter()
             list(pool.map(np.max, parts))
@@ -81,12 +84,16 @@ def compare(model: Model, args: argparse.Namespace) -> dict[str, Times]:
     if not model.path.with_suffix(".gguf").exists():
         del rounds["llama.cpp"]
     for _ in range(args.rounds):
-        for name, times in rounds.items():
+        for name, times in list(rounds.items()):
             positions = args.positions if name in ("generate", *PEERS) else args.positions[-1:]
             result = in_child(PATIENCE_SECONDS, measure, name, model, positions, args)
             if isinstance(result, str):
-                raise SystemExit(f"{name} fails on {model.path}: {result}")
-            times.append(result)
+                if name not in ("onnxruntime run", *PEERS):
+                    raise SystemExit(f"{name} fails on {model.path}: {result}")
+                print(f"{name} fails on {model.path}: {result}", file=sys.stderr)
+                del rounds[name]
+            else:
+                times.append(result)
     return {
         name: Times(
             statistics.median(each.load for each in times),
@@ -99,9 +106,12 @@ def compare(model: Model, args: argparse.Namespace) -> dict[str, Times]:
 
 
 def row(model: Model, work: str, ours: float, peers: list[float | None], floor: float | None = None) -> str:
-    best = min(peer for peer in peers if peer is not None)
+    best = min(filter(None, peers), default=None)
     cells = [f"{ms:.3g}" if ms and ms < 1000 else f"{ms:.0f}" if ms else "" for ms in (ours, *peers)]
-    cells += [f"{best / ours:.2f}×", *((f"{floor:.3g}", f"{floor / ours:.0%}") if floor else ("", ""))]
+    cells += [
+        f"{best / ours:.2f}×" if best else "",
+        *((f"{floor:.3g}", f"{floor / ours:.0%}") if floor else ("", "")),
+    ]
     return f"| {model.path.parent.name} | {work} | {' | '.join(cells)} |"
 
 
@@ -118,8 +128,15 @@ def report(model: Model, times: dict[str, Times], speed: float, args: argparse.N
         for at, ms in own.tokens.items()
     ]
     for way in ("run", "binding"):
-        ours, theirs = (times[f"{name} {way}"].tokens[longest] for name in ("unbent", "onnxruntime"))
-        lines.append(row(model, f"the same by {way}", ours, [theirs, None]))
+        ours, theirs = times[f"unbent {way}"], times.get(f"onnxruntime {way}")
+        lines.append(
+            row(
+                model,
+                f"the same by {way}",
+                ours.tokens[longest],
+                [theirs.tokens[longest] if theirs else None, None],
+            )
+        )
     lines.append(
         row(
             model, f"a prompt of {args.prompt}", own.prompt, [peer.prompt if peer else None for peer in peers]
@@ -145,15 +162,18 @@ def main() -> None:
     add("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    speed = bandwidth(args.threads)
+    results, speed = [], bandwidth(args.threads)
+    for model in map(describe, args.models or sorted(args.usual.glob("*/model.onnx"))):
+        results.append((model, compare(model, args)))
+        # Other machines of a host may take some of it for a while.
+        speed = max(speed, bandwidth(args.threads))
     print(f"{args.threads} threads read {speed / 1e9:.1f} GB/s.\n")
     print(
         "| Model | Work | Unbent, ms | ONNX Runtime, ms | llama.cpp, ms | Ratio | Floor, ms | Of bandwidth |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|")
-    for path in args.models or sorted(args.usual.glob("*/model.onnx")):
-        model = describe(path)
-        print("\n".join(report(model, compare(model, args), speed, args)), flush=True)
+    for model, times in results:
+        print("\n".join(report(model, times, speed, args)))
 
 
 if __name__ == "__main__":
