@@ -10,8 +10,10 @@ namespace unbent {
 /// The model is loaded first, so one that cannot run is refused. `exercise` gets that session: with
 /// `options.tune`, the runs that it makes are tuned. A failure throws Error and leaves any old file whole.
 /// So does an `engine_path` that leads to a file that is read, unless that is the engine file being rebuilt.
+/// `properties` are set in the stored model's metadata.
 void build_engine(const std::string& model_path, const std::string& engine_path,
                   const SessionOptions& options = {},
-                  const std::function<void(const Session&)>& exercise = nullptr);
+                  const std::function<void(const Session&)>& exercise = nullptr,
+                  const std::map<std::string, std::string>& properties = {});
 
 }  // namespace unbent

@@ -49,7 +49,8 @@ class EngineBuilder {
 };
 
 void build_engine(const std::string& model_path, const std::string& engine_path,
-                  const SessionOptions& options, const std::function<void(const Session&)>& exercise) {
+                  const SessionOptions& options, const std::function<void(const Session&)>& exercise,
+                  const std::map<std::string, std::string>& properties) {
   files::FileUses uses;
   uses.uses_options(options);
   uses.builds_engine(model_path, engine_path);
@@ -65,7 +66,8 @@ void build_engine(const std::string& model_path, const std::string& engine_path,
   write_engine_file(model_path, engine_path,
                     {.fp16 = session.precision() == Precision::Fp16,
                      .timings = *building.timings,
-                     .graphs = share(std::move(graphs))});
+                     .graphs = share(std::move(graphs))},
+                    properties);
 }
 
 }  // namespace unbent

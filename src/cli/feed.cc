@@ -1,5 +1,6 @@
 #include "cli/feed.h"
 
+#include <fmt/format.h>
 #include <unbent/tensor_file.h>
 #include <unistd.h>
 
@@ -48,16 +49,24 @@ bool read_named(const TensorFile& file, const std::vector<ValueInfo>& wanted, Fe
   return named;
 }
 
-std::optional<std::vector<ValueInfo::Dimension>> parse_shape(const std::string& text) {
-  std::vector<ValueInfo::Dimension> shape;
-  if (text == "scalar") return shape;
+/// Sizes, or a shape tensor's values, which may be negative.
+std::optional<Shape> parse_sizes(const std::string& text) {
+  Shape sizes;
+  if (text == "scalar") return sizes;
   for (const std::string& part : split(text, 'x')) {
-    int64_t size = 0;
-    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), size);
-    if (error != std::errc() || *end != '\0' || size < 0) return std::nullopt;
-    shape.emplace_back(size);
+    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), sizes.emplace_back());
+    if (error != std::errc() || *end != '\0') return std::nullopt;
   }
-  return shape;
+  return sizes;
+}
+
+/// Whether the input is a scalar or vector of so many integers. Then they cannot be its shape, but for
+/// `1` of a vector of one, where the made-up value is 1 too.
+bool are_values_of(const ValueInfo& input, const Shape& sizes) {
+  if (!input.dtype || !is_integer(*input.dtype) || input.is_sequence || !input.shape) return false;
+  if (input.shape->size() != 1) return input.shape->empty() && sizes.size() == 1;
+  const int64_t* count = std::get_if<int64_t>(&input.shape->front());
+  return count != nullptr ? *count == std::ssize(sizes) : sizes.size() > 1;
 }
 
 /// As in trtexec, a name may stand in single quotes, and one '*' in it matches any text.
@@ -72,17 +81,20 @@ bool matches(std::string_view pattern, std::string_view name) {
 }
 
 /// Takes NAME:1x3 or several with commas between them. A name may itself hold ':' or ','.
-void apply_shapes(const std::string& argument, std::vector<ValueInfo>& inputs) {
+void add_sizes(const std::string& argument, const std::vector<ValueInfo>& inputs,
+               std::map<std::string, Shape>& sizes) {
   std::string pending;
   for (const std::string& part : split(argument, ',')) {
     pending += pending.empty() ? part : "," + part;
     const size_t colon = pending.rfind(':');
     if (colon == std::string::npos) continue;
-    if (auto shape = parse_shape(pending.substr(colon + 1))) {
+    if (const auto given = parse_sizes(pending.substr(colon + 1))) {
       const std::string pattern = pending.substr(0, colon);
       const auto is_named = [&](const ValueInfo& input) { return matches(pattern, input.name); };
       if (std::ranges::none_of(inputs, is_named)) fail_unknown(inputs, pattern, "input");
-      for (ValueInfo& input : inputs) input.shape = is_named(input) ? shape : input.shape;
+      for (const ValueInfo& input : inputs) {
+        if (is_named(input)) sizes[input.name] = *given;
+      }
       pending.clear();
     }
   }
@@ -175,21 +187,44 @@ void FeedFlags::declare(Flags& flags) {
                "Shapes of raw files, and of the inputs that bench makes up");
 }
 
-std::vector<ValueInfo> FeedFlags::shaped_inputs(const Session& session) const {
-  std::vector<ValueInfo> inputs = session.inputs();
-  inputs.insert(inputs.end(), session.overridable_inputs().begin(), session.overridable_inputs().end());
-  for (const std::string& argument : shapes_) apply_shapes(argument, inputs);
-  return inputs;
+ShapedInputs FeedFlags::shaped_inputs(const Session& session) const {
+  ShapedInputs shaped{session.inputs()};
+  std::ranges::copy(session.overridable_inputs(), std::back_inserter(shaped.inputs));
+  std::map<std::string, Shape> given;
+  for (const std::string& argument : shapes_) add_sizes(argument, shaped.inputs, given);
+  for (ValueInfo& input : shaped.inputs) {
+    if (!given.contains(input.name)) continue;
+    Shape sizes = given[input.name];
+    if (are_values_of(input, sizes)) {
+      const Shape shape(input.shape->size(), std::ssize(sizes));
+      const Tensor values = from_integers(*input.dtype, shape, sizes);
+      if (to_integers(values) != sizes)
+        fail("--shapes: expected values of {} for '{}', found {}", *input.dtype, input.name,
+             to_string(sizes));
+      shaped.values[input.name] = values;
+      sizes = shape;
+    }
+    if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
+      fail("--shapes: expected NAME:1x3x224x224, found {} for '{}'", to_string(sizes), input.name);
+    input.shape.emplace(sizes.begin(), sizes.end());
+  }
+  return shaped;
 }
 
-Feed FeedFlags::read(const Session& session) const { return read_values(files_, shaped_inputs(session)); }
+Feed FeedFlags::read(const Session& session) const {
+  ShapedInputs shaped = shaped_inputs(session);
+  Feed feed = read_values(files_, shaped.inputs);
+  feed.merge(shaped.values);
+  return feed;
+}
 
-Feed FeedFlags::read_or_invent(const Session& session) const {
-  const std::vector<ValueInfo> inputs = shaped_inputs(session);
-  Feed feed = read_values(files_, inputs);
+Feed FeedFlags::read_or_invent(const Session& session, Feed feed) const {
+  const bool has_files = !files_.empty() || !feed.empty();
+  feed.merge(read(session));
+  const std::vector<ValueInfo> inputs = shaped_inputs(session).inputs;
   for (const ValueInfo& input : std::span(inputs).first(session.inputs().size())) {
     if (feed.contains(input.name) || input.is_optional) continue;
-    if (!files_.empty()) fmt::print(stderr, "unbent: no file has input '{}'; making it up\n", input.name);
+    if (has_files) fmt::print(stderr, "unbent: no file has input '{}'; making it up\n", input.name);
     feed[input.name] = invent(input.dtype.value_or(DType::F32), shape_to_invent(input));
   }
   return feed;

@@ -15,6 +15,14 @@ Feed read_values(const std::vector<std::string>& arguments, const std::vector<Va
 /// Declares the files of such arguments, before the model's names say where each splits.
 void add_value_files(files::FileUses& uses, const char* role, const std::vector<std::string>& arguments);
 
+/// What --shapes says of a session's inputs.
+struct ShapedInputs {
+  /// All of them, with the shapes that were given.
+  std::vector<ValueInfo> inputs;
+  /// Of the shape tensors, whose sizes are their values, as in trtexec.
+  Feed values;
+};
+
 /// --inputs and --shapes.
 class FeedFlags {
  public:
@@ -28,15 +36,13 @@ class FeedFlags {
 
   void add_files(files::FileUses& uses) const { add_value_files(uses, "the input", files_); }
 
-  /// What the files hold.
+  ShapedInputs shaped_inputs(const Session& session) const;
+  /// What the files hold, and the shape tensors.
   Feed read(const Session& session) const;
-  /// The same, with made-up values for the inputs that they lack.
-  Feed read_or_invent(const Session& session) const;
+  /// Adds the same to `feed`, and then made-up values for the inputs that it still lacks.
+  Feed read_or_invent(const Session& session, Feed feed = {}) const;
 
  private:
-  /// The session's inputs, with the shapes that the user gave.
-  std::vector<ValueInfo> shaped_inputs(const Session& session) const;
-
   std::vector<std::string> files_;
   std::vector<std::string> shapes_;
 };

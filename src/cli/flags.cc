@@ -46,6 +46,11 @@ void Flags::option(const char* name, const char* placeholder, double& value, con
   add_number(*app_, name, placeholder, value, help);
 }
 
+void Flags::ordered(const char* name, const char* placeholder, NamedValues& given, const char* help) {
+  const auto add = [name, &given](const std::string& value) { given.emplace_back(name, value); };
+  app_->add_option_function<std::string>(name, add, help)->type_name(placeholder)->trigger_on_parse();
+}
+
 void Flags::size(const char* name, size_t& bytes, const char* help) {
   app_->add_option(name, bytes, help)
       ->transform(CLI::AsSizeValue(false).description(""))

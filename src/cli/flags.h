@@ -11,6 +11,8 @@ class App;
 
 namespace unbent::cli {
 
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
+
 /// Declares the arguments of one subcommand. The variables must outlive the parse, and their
 /// values at declaration are the defaults. Keeps CLI11, which is slow to compile, in one file.
 class Flags {
@@ -22,6 +24,8 @@ class Flags {
   void option(const char* name, const char* placeholder, std::string& value, const char* help);
   /// May be repeated, and may take several values each time.
   void option(const char* name, const char* placeholder, std::vector<std::string>& values, const char* help);
+  /// For options whose order matters: each use adds its name and value to `given`.
+  void ordered(const char* name, const char* placeholder, NamedValues& given, const char* help);
   /// Numbers must be finite and not negative.
   void option(const char* name, const char* placeholder, int& value, const char* help);
   void option(const char* name, const char* placeholder, double& value, const char* help);

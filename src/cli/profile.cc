@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "cli/json.h"
+#include "cli/timing.h"
 
 namespace unbent::cli {
 namespace {
@@ -33,7 +34,10 @@ void Profile::add_run(std::vector<KernelEvent> events, double seconds) {
     total.calls += 1;
     total.seconds += event.seconds;
     total.flops += event.flops;
+    total.by_run.resize(runs_ + 1);
+    total.by_run.back() += event.seconds;
   }
+  for (Total& total : kernels_) total.by_run.resize(runs_ + 1);
   last_run_ = std::move(events);
   seconds_ += seconds;
   ++runs_;
@@ -90,7 +94,11 @@ Json Profile::to_json(const Total& total) const {
 
 Json Profile::to_json() const {
   Json kernels = Json::array();
-  for (const Total& kernel : kernels_) kernels.emplace_back(to_json(kernel))["sources"] = kernel.sources;
+  for (const Total& kernel : kernels_) {
+    Json& entry = kernels.emplace_back(to_json(kernel));
+    entry["median_ms"] = 1e3 * median(kernel.by_run);
+    entry["sources"] = kernel.sources;
+  }
   Json kinds = Json::array();
   for (const Total& kind : by_kind()) kinds.push_back(to_json(kind));
   return {{"kernels", kernels}, {"kinds", kinds}, {"runs", runs_}};

@@ -24,6 +24,8 @@ class Profile {
     double calls = 0;
     double seconds = 0;
     double flops = 0;
+    /// For a kernel, its seconds in each run so far.
+    std::vector<double> by_run;
   };
 
   std::vector<Total> by_kind() const;

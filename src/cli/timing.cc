@@ -1,5 +1,6 @@
 #include "cli/timing.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -28,6 +29,11 @@ Profile profile_runs(const Session& session, const Feed& feed, RunOptions option
 
 double mean(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 double percentile(const std::vector<double>& sorted, double percent) {

@@ -11,6 +11,8 @@ double time_run(const Session& session, const Feed& feed, const RunOptions& opti
 Profile profile_runs(const Session& session, const Feed& feed, RunOptions options, size_t runs);
 
 double mean(const std::vector<double>& values);
+/// Of an even count, the mean of the middle two.
+double median(std::vector<double> values);
 double percentile(const std::vector<double>& sorted, double percent);
 
 }  // namespace unbent::cli

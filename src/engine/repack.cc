@@ -84,16 +84,29 @@ class Repacker {
   EngineWriter& engine_;
 };
 
+/// Of two entries with one key, the reader keeps the later.
+std::string to_fields(const std::map<std::string, std::string>& properties) {
+  std::string fields;
+  protozero::pbf_writer writer(fields);
+  for (const auto& [key, value] : properties) {
+    protozero::pbf_writer entry(writer, onnx::ModelProto::kMetadataProps);
+    entry.add_string(onnx::StringStringEntryProto::kKey, key);
+    entry.add_string(onnx::StringStringEntryProto::kValue, value);
+  }
+  return fields;
+}
+
 }  // namespace
 
-void write_engine_file(const std::string& model_path, const std::string& path,
-                       const EngineSettings& settings) {
+void write_engine_file(const std::string& model_path, const std::string& path, const EngineSettings& settings,
+                       const std::map<std::string, std::string>& properties) {
   onnx::ModelFiles files;
   const SharedBytes source = files.open_model(model_path);
   onnx::TensorReader tensors(source.owner, files);
   EngineWriter engine(path);
   try {
-    engine.commit(Repacker(tensors, engine).repack(source.bytes, Kind::Model, 0), settings);
+    engine.commit(Repacker(tensors, engine).repack(source.bytes, Kind::Model, 0) + to_fields(properties),
+                  settings);
   } catch (const protozero::exception& error) {
     fail("the model '{}' is corrupt ({})", model_path, error.what());
   }

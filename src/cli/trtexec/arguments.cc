@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <set>
 
 #include "base/check.h"
 
@@ -18,37 +17,56 @@ struct Meaningless {
   const char* names;
 };
 
-constexpr std::array<Meaningless, 9> kMeaningless{{
+constexpr auto kMeaningless = std::to_array<Meaningless>({
     {"types come from the model, and only --fp16 changes them",
      "int8 int4 fp8 bf16 noTF32 calib calibProfile minShapesCalib optShapesCalib maxShapesCalib "
-     "stronglyTyped "
-     "strictTypes precisionConstraints layerPrecisions layerOutputTypes sparsity"},
-    {"inputs and outputs have the model's types, in row-major order",
-     "inputIOFormats outputIOFormats directIO"},
+     "stronglyTyped strictTypes precisionConstraints layerPrecisions layerOutputTypes sparsity"},
+    {"outputs have the model's types, in row-major order", "outputIOFormats directIO"},
     {"memory is planned for each shape",
      "workspace memPoolSize allocationStrategy persistentCacheRatio useManagedMemory allowWeightStreaming "
      "weightStreamingBudget"},
-    {"every shape runs, with no profile",
-     "explicitBatch maxBatch batch profile useProfile dumpOptimizationProfile"},
+    {"every shape runs", "explicitBatch maxBatch batch dumpOptimizationProfile"},
     {"it steers TensorRT's builder",
-     "builderOptimizationLevel tilingOptimizationLevel maxTactics tacticSources minTiming avgTiming "
-     "heuristic preview "
-     "noBuilderCache noCompilationCache errorOnTimingCacheMiss profilingVerbosity nvtxMode maxAuxStreams "
-     "monitorMemory "
-     "tempdir tempfileControls pluginInstanceNorm markDebug safe restricted consistency"},
+     "builderOptimizationLevel tilingOptimizationLevel l2LimitForTiling maxTactics tacticSources minTiming "
+     "avgTiming heuristic preview noBuilderCache noCompilationCache errorOnTimingCacheMiss "
+     "profilingVerbosity nvtxMode maxAuxStreams monitorMemory tempdir tempfileControls pluginInstanceNorm pi "
+     "enablePluginOverride decomposableAttentions distributiveIndependence"},
+    {"it steers TensorRT's tuner; see --timingCacheFile",
+     "setBuildRoute helpBuildRoute tuneBuildRoutes tuneBuildRouteFile tuningSearch tuningTimeOut "
+     "tuningCacheFile continue dryRun saveAllEngines"},
+    {"there is no safety runtime",
+     "safe restricted consistency safetyPlugins dumpKernelText remoteAutoTuningConfig cpuOnly"},
     {"an engine file holds the whole model, and opens on any machine and release",
      "versionCompatible vc hardwareCompatibilityLevel runtimePlatform excludeLeanRuntime useRuntime "
-     "leanDLLPath refit "
-     "stripWeights stripAllWeights weightless dumpRefit timeRefit timeDeserialize setPluginsToSerialize "
-     "ignoreParsedPluginLibs asyncFileReader"},
-    {"there is no DLA", "useDLACore allowGPUFallback buildDLAStandalone layerDeviceTypes"},
+     "leanDLLPath refit stripWeights stripAllWeights weightless dumpRefit timeRefit timeDeserialize "
+     "setPluginsToSerialize ignoreParsedPluginLibs asyncFileReader getPlanVersionOnly"},
+    {"there is no DLA",
+     "useDLACore allowGPUFallback buildDLAStandalone layerDeviceTypes adjustForDLA reportCapabilityDLA "
+     "uint8AsymmetricQuantizationDLA"},
     {"each stream has a thread that times whole runs, transfers included",
-     "threads useSpinWait useCudaGraph noCudaGraph noDataTransfers includeDataTransfers exposeDMA sleepTime "
-     "idleTime avgRuns "
-     "separateProfileRun"},
-    {"see --dumpLayerInfo, --exportOutput and `unbent inspect --json`",
-     "exportLayerInfo dumpRawBindingsToFile"},
-}};
+     "threads useSpinWait noSpinWait useCudaGraph noCudaGraph noDataTransfers includeDataTransfers exposeDMA "
+     "sleepTime idleTime avgRuns separateProfileRun"},
+    {"see --exportOutput, `unbent run --save` and `unbent bisect`",
+     "dumpRawBindingsToFile markDebug markUnfusedTensorsAsDebugTensors saveDebugTensors saveAllDebugTensors"},
+    {"nothing is compared; see `unbent run --expect`", "accuracyAlgorithm accuracyThreshold atol rtol"},
+});
+
+/// With these ignored, PASSED would claim what was never done.
+constexpr auto kRefused = std::to_array<Meaningless>({
+    {"compare outputs with `unbent run --expect`", "loadRefOutputs refPair"},
+    {"build the engine again from that ONNX file", "refitFromOnnx"},
+});
+
+/// The names of these groups that were given, each with its reason.
+NamedValues find_given(std::span<const Meaningless> groups, const std::vector<std::string>& given) {
+  NamedValues found;
+  for (const Meaningless& group : groups) {
+    for (const std::string& name : split(group.names, ' ')) {
+      if (std::ranges::count(given, "--" + name) > 0) found.emplace_back("--" + name, group.reason);
+    }
+  }
+  return found;
+}
 
 double to_number(const char* flag, const std::string& text) {
   char* end = nullptr;
@@ -58,13 +76,13 @@ double to_number(const char* flag, const std::string& text) {
   return value;
 }
 
-/// From NAME:FILE, whose name may stand in single quotes, to NAME=FILE.
-std::string to_file_argument(const std::string& spec) {
+/// Takes NAME:FILE, whose name may stand in single quotes.
+std::pair<std::string, std::string> to_name_and_file(const std::string& spec) {
   const bool quoted = spec.starts_with('\'');
   const size_t end = quoted ? spec.find("':") : spec.rfind(':');
   if (end == std::string::npos || end == 0) fail("--loadInputs: expected NAME:FILE, found '{}'", spec);
-  return quoted ? spec.substr(1, end - 1) + '=' + spec.substr(end + 2)
-                : spec.substr(0, end) + '=' + spec.substr(end + 1);
+  if (quoted) return {spec.substr(1, end - 1), spec.substr(end + 2)};
+  return {spec.substr(0, end), spec.substr(end + 1)};
 }
 
 int choose_device(const std::string& text) {
@@ -83,10 +101,14 @@ void TrtexecArguments::declare(Flags& flags) {
   flags.option("--device", "N", device, "A GPU's index, or cpu (default: the first GPU if there is one)");
   flags.option("--plugins,--staticPlugins,--dynamicPlugins", "PATH", plugins,
                "Libraries of custom operators");
-  flags.option("--shapes", "NAME:1x3x8,...", shapes, "Shapes to run (default: --optShapes)");
-  flags.option("--minShapes", "NAME:1x3x8,...", min_shapes, "Shapes to tune for; never a limit");
-  flags.option("--optShapes", "NAME:1x3x8,...", opt_shapes, "The same");
-  flags.option("--maxShapes", "NAME:1x3x8,...", max_shapes, "The same");
+  flags.option("--shapes", "NAME:1x3x8,...", shapes,
+               "Shapes to run, or a shape tensor's values (default: the profile's --optShapes)");
+  flags.ordered("--minShapes", "NAME:1x3x8,...", profile_flags, "Shapes to tune for; never a limit");
+  flags.ordered("--optShapes", "NAME:1x3x8,...", profile_flags, "The same (default: --maxShapes)");
+  flags.ordered("--maxShapes", "NAME:1x3x8,...", profile_flags, "The same");
+  flags.ordered("--profile", "N", profile_flags, "Starts a profile, of the three flags above that follow it");
+  flags.option("--useProfile", "N", use_profile, "The profile to run (default: 0)");
+  flags.option("--inputIOFormats", "fp16:chw,...", input_formats, "Types and layouts of raw input files");
   flags.option("--loadInputs", "NAME:FILE,...", load_inputs, "Raw, .npy or .pb inputs (default: made up)");
   flags.flag("--skipInference,--buildOnly", skip_inference, "Stop once the model is built");
   flags.option("--warmUp", "MS", warm_up_ms, "Time to run before measuring");
@@ -100,9 +122,12 @@ void TrtexecArguments::declare(Flags& flags) {
   flags.option("--exportProfile", "FILE", export_profile, "Write the time of each kernel as JSON");
   flags.option("--exportTimes", "FILE", export_times, "Write the time of each run as JSON");
   flags.option("--exportOutput", "FILE", export_output, "Write the outputs as JSON");
+  flags.option("--exportLayerInfo", "FILE", export_layers, "Write the names of the steps as JSON");
   flags.flag("--verbose", verbose, "Log what the compiler does");
-  for (const Meaningless& group : kMeaningless) {
-    for (const std::string& name : split(group.names, ' ')) flags.tolerate("--" + name, tolerated);
+  for (const std::span<const Meaningless> groups : {std::span<const Meaningless>(kMeaningless), {kRefused}}) {
+    for (const Meaningless& group : groups) {
+      for (const std::string& name : split(group.names, ' ')) flags.tolerate("--" + name, tolerated);
+    }
   }
   flags.footer("trtexec's other flags are accepted, each with a line that says why it has no effect.");
 }
@@ -125,14 +150,12 @@ SessionOptions TrtexecArguments::session_options() const {
   return options;
 }
 
-FeedFlags TrtexecArguments::feed() const {
-  std::vector<std::string> files;
+NamedValues TrtexecArguments::input_files() const {
+  NamedValues files;
   for (const std::string& list : load_inputs) {
-    for (const std::string& spec : split(list, ',')) files.push_back(to_file_argument(spec));
+    for (const std::string& spec : split(list, ',')) files.push_back(to_name_and_file(spec));
   }
-  std::vector<std::string> all_shapes = opt_shapes;
-  all_shapes.insert(all_shapes.end(), shapes.begin(), shapes.end());
-  return {files, all_shapes};
+  return files;
 }
 
 files::FileUses TrtexecArguments::file_uses() const {
@@ -140,7 +163,8 @@ files::FileUses TrtexecArguments::file_uses() const {
   uses.uses_options(session_options());
   save_engine.empty() ? uses.reads_model(model_path()) : uses.builds_engine(model_path(), save_engine);
   if (!load_engine.empty() && onnx != load_engine) uses.reads_model(onnx);
-  feed().add_files(uses);
+  for (const auto& [name, path] : input_files()) uses.reads("the input", path);
+  uses.writes("--exportLayerInfo", export_layers);
   uses.writes("--exportProfile", export_profile);
   uses.writes("--exportTimes", export_times);
   uses.writes("--exportOutput", export_output);
@@ -164,13 +188,10 @@ std::vector<double> TrtexecArguments::percentile_list() const {
 
 std::vector<std::string> TrtexecArguments::remarks() const {
   std::vector<std::string> lines;
-  const std::set<std::string> given(tolerated.begin(), tolerated.end());
-  for (const Meaningless& group : kMeaningless) {
-    for (const std::string& name : split(group.names, ' ')) {
-      if (given.contains("--" + name))
-        lines.push_back(fmt::format("--{} has no effect: {}", name, group.reason));
-    }
-  }
+  for (const auto& [name, advice] : find_given(kRefused, tolerated))
+    fail("{} is not supported: {}", name, advice);
+  for (const auto& [name, reason] : find_given(kMeaningless, tolerated))
+    lines.push_back(fmt::format("{} has no effect: {}", name, reason));
   if (!onnx.empty() && !load_engine.empty())
     lines.emplace_back("--onnx has no effect: --loadEngine is given");
   if (!device.empty() && device != "cpu" && choose_device(device) == kHost)

@@ -16,9 +16,10 @@ struct TrtexecArguments {
   bool verbose = false;
 
   std::vector<std::string> shapes;
-  std::vector<std::string> min_shapes;
-  std::vector<std::string> opt_shapes;
-  std::vector<std::string> max_shapes;
+  /// --profile, --minShapes, --optShapes and --maxShapes, in order.
+  NamedValues profile_flags;
+  int use_profile = 0;
+  std::string input_formats;
   std::vector<std::string> load_inputs;
 
   bool skip_inference = false;
@@ -34,6 +35,7 @@ struct TrtexecArguments {
   std::string export_profile;
   std::string export_times;
   std::string export_output;
+  std::string export_layers;
 
   /// Flags of trtexec that have no meaning here.
   std::vector<std::string> tolerated;
@@ -43,13 +45,14 @@ struct TrtexecArguments {
   /// Each of these throws Error for arguments that make no sense.
   const std::string& model_path() const;
   SessionOptions session_options() const;
-  FeedFlags feed() const;
+  /// By the name of the input.
+  NamedValues input_files() const;
   files::FileUses file_uses() const;
   /// Infinite for -1.
   double duration_seconds() const;
   std::vector<double> percentile_list() const;
 
-  /// One line for each flag that had no effect.
+  /// One line for each flag that had no effect. Throws Error for one that may not be ignored.
   std::vector<std::string> remarks() const;
 };
 
