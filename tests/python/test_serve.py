@@ -1,26 +1,24 @@
 """`unbent serve`, on loopback, through Triton's own client and plain HTTP."""
 
 import gzip
-import http.client
 import json
 import re
 import resource
 import shutil
 import signal
 import socket
-import subprocess
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 
 import numpy as np
 import onnx
 import pytest
 import tritonclient.http as triton
+from servers import GRAPHS, inputs_of, serving, tensor
 from single_node import node_model
 from support import (
-    COMMAND,
     FIXTURES,
     PATIENCE,
     assert_right,
@@ -32,14 +30,6 @@ from support import (
 )
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-# A row with `go` set keeps the run from ending; the sum mixes the rows.
-GRAPHS = {
-    "lookup": """g (int64[n] at, bool[n] go) => (int64[n] y, int64 total) <int64[3] table = {10, 20, 30}> {
-        any = ReduceMax<keepdims = 0>(go)  found = Gather(table, at)  total = ReduceSum<keepdims = 0>(found)
-        y = Loop("", any, found) <body = b (int64 i, bool c, int64[?] s) => (bool d, int64[?] t) {
-            d = Identity(c)  t = Neg(s) }> }""",
-    "log": "g (float[n] x) => (float[n] y) { y = Log(x) }",
-}
 ECHOES = {
     "bool": [True, False],
     "int8": [-128, 127],
@@ -48,62 +38,6 @@ ECHOES = {
     "float64": [0.1, 1e300],
     "object": [b"", "été".encode()],
 }
-
-
-class Server:
-    def __init__(self, process):
-        self.process = process
-        self.address = json.loads(process.stdout.readline())["url"].removeprefix("http://")
-        assert self.address.startswith("127.0.0.1:")
-
-    def connect(self):
-        return closing(http.client.HTTPConnection(self.address, timeout=PATIENCE))
-
-    def socket(self):
-        return socket.create_connection(("127.0.0.1", int(self.address.split(":")[1])), PATIENCE)
-
-    def client(self):
-        return triton.InferenceServerClient(self.address, network_timeout=PATIENCE)
-
-    def ask(self, path, body=None, headers=None):
-        with self.connect() as connection:
-            connection.request("GET" if body is None else "POST", path, body, headers or {})
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-
-    def lookup(self, *at, go=False, seconds=0, output="y"):
-        inputs = [tensor("at", "INT64", list(at)), tensor("go", "BOOL", [go] * len(at))]
-        request = {
-            "inputs": inputs,
-            "outputs": [{"name": output}],
-            "parameters": {"timeout": int(seconds * 1e6)},
-        }
-        status, text = self.ask("/v2/models/lookup/infer", json.dumps(request))
-        return json.loads(text)["outputs"][0]["data"] if status == 200 else status
-
-    def metric(self, name):
-        return float(re.search(rf"(?m)^{re.escape(name)} (\S+)$", self.ask("/metrics")[1])[1])
-
-    def await_metric(self, name, value):
-        deadline = time.monotonic() + PATIENCE
-        while self.metric(f'{name}{{model="lookup"}}') != value:
-            assert time.monotonic() < deadline
-            time.sleep(0.005)
-
-
-def tensor(name, datatype, data, **more):
-    return {"name": name, "datatype": datatype, "shape": [len(data)], "data": data} | more
-
-
-@contextmanager
-def serving(path, *flags, **options):
-    with subprocess.Popen(
-        [COMMAND, "serve", path, "--port", "0", "--json", *flags], stdout=subprocess.PIPE, **options
-    ) as process:
-        try:
-            yield Server(process)
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -125,15 +59,6 @@ def folder(tmp_path_factory):
 def server(folder):
     with serving(folder, "--max-body", "1M") as server:
         yield server
-
-
-def inputs_of(feed, binary=True):
-    return [
-        triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(
-            array, binary
-        )
-        for name, array in feed.items()
-    ]
 
 
 def test_a_zip_map_is_served_as_its_matrix_and_labels(tmp_path):
@@ -220,7 +145,10 @@ BAD = {
     "is not UINT8: -1": {"inputs": [tensor("x", "UINT8", [-1])]},
     "4 more bytes": {"inputs": [X | {"parameters": {"binary_data_size": 4}}]},
     "'timeout'": {"inputs": [X], "parameters": {"timeout": -1}},
-    "'classification'": {"inputs": [X], "outputs": [{"name": "y", "parameters": {"classification": 1}}]},
+    "'classification'": {"inputs": [X], "outputs": [{"name": "y", "parameters": {"classification": -1}}]},
+    "'shared_memory_region'": {"inputs": [X | {"parameters": {"shared_memory_region": "r"}}]},
+    "'top_k'": {"inputs": [X], "outputs": [{"name": "y", "parameters": {"top_k": 1}}]},
+    "body of JSON": "",
 }
 
 

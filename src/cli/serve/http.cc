@@ -1,18 +1,24 @@
 #include "cli/serve/http.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 
 #include "base/check.h"
 #include "cli/feed.h"
 #include "cli/model.h"
+#include "cli/serve/classification.h"
+#include "cli/serve/descriptions.h"
 #include "cli/serve/inflate.h"
+#include "cli/serve/metrics.h"
 #include "cli/serve/protocol.h"
 
 namespace unbent::cli {
 namespace {
 
 constexpr const char* kJsonLength = "Inference-Header-Content-Length";
+constexpr const char* kReady = R"({"ready":true})";
 constexpr const char* kTooLate = "the request's time ran out";
 
 Reply reply_to(const std::exception& error) {
@@ -51,57 +57,107 @@ std::string path_of(std::string_view target) {
     path += is_escape ? static_cast<char>(byte) : *at;
     if (is_escape) at += 2;
   }
+  if (path.find('\0') != std::string::npos) fail("expected a path with no null byte");
   return path;
 }
 
-/// /v2/models/NAME[/versions/VERSION][/ACTION]
+/// NAME[/versions/VERSION][/ACTION]
 struct ModelPath {
   std::string name;
-  std::string version = "1";
+  std::optional<std::string> version;
   std::string action;
 };
 
-std::optional<ModelPath> parse_model_path(const std::string& path) {
-  constexpr std::string_view kStart = "/v2/models/";
-  if (!path.starts_with(kStart)) return std::nullopt;
-  const std::vector<std::string> parts = split(path.substr(kStart.size()), '/');
+ModelPath parse_model_path(std::string_view path) {
+  const std::vector<std::string> parts = split(std::string(path), '/');
   ModelPath parsed{parts[0]};
   size_t next = 1;
   if (parts.size() > 2 && parts[1] == "versions") {
     parsed.version = parts[2];
     next = 3;
   }
-  if (next < parts.size()) parsed.action = parts[next++];
-  return next == parts.size() ? std::optional(parsed) : std::nullopt;
+  parsed.action = fmt::to_string(fmt::join(std::span(parts).subspan(next), "/"));
+  return parsed;
 }
 
-std::string format_index(const ServedModels& models) {
-  std::string entries;
-  for (const auto& [name, model] : models) {
-    entries += fmt::format(R"({}{{"name":{},"version":"1","state":"READY"}})", entries.empty() ? "" : ",",
-                           in_quotes(name));
+bool take_prefix(std::string_view& text, std::string_view prefix) {
+  const bool has_it = text.starts_with(prefix);
+  if (has_it) text.remove_prefix(prefix.size());
+  return has_it;
+}
+
+/// `path` is what follows /v2/ or a model's name.
+[[noreturn]] void refuse_endpoint(std::string_view path) {
+  const std::string_view first = path.substr(0, path.find('/'));
+  for (const char* extension :
+       {"systemsharedmemory", "cudasharedmemory", "trace", "logging", "generate", "generate_stream"}) {
+    if (first == extension) fail("Triton's extension '{}' is not supported", extension);
   }
-  return '[' + entries + ']';
+  throw HttpError(404, "there is no such endpoint");
 }
 
-/// One request to run a model. It holds a place in the model's queue while it lives.
-class Inference : public BodyHandler {
+/// A request that takes a thread. It holds a place in a queue while it lives.
+class Queued : public BodyHandler {
  public:
-  Inference(std::string name, ServedModel& model, const Request& request, const HttpServer::Limits& limits)
-      : BodyHandler(limits.body_bytes, now() + limits.timeout_seconds),
-        name_(std::move(name)),
-        model_(model),
+  Queued(std::atomic<int>& in_flight, const HttpServer::Limits& limits)
+      : BodyHandler(limits.body_bytes, now() + limits.timeout_seconds), in_flight_(in_flight) {
+    if (in_flight >= limits.queue)
+      throw HttpError(429, fmt::format("the queue is full, with {} requests", limits.queue));
+    ++in_flight;
+  }
+  ~Queued() override { --in_flight_; }
+  Queued(const Queued&) = delete;
+  Queued& operator=(const Queued&) = delete;
+
+  Reply refuse(int status) override {
+    return error_reply(status, status == 413
+                                   ? fmt::format("the body is past the limit of {} bytes", most_bytes)
+                               : status == 504 ? kTooLate
+                                               : "the body is cut off or malformed");
+  }
+
+ private:
+  std::atomic<int>& in_flight_;
+};
+
+/// A request to the repository.
+class Chore : public Queued {
+ public:
+  /// `work` takes the body, and gives that of the reply.
+  Chore(std::atomic<int>& in_flight, const HttpServer::Limits& limits,
+        std::function<std::string(std::string_view)> work)
+      : Queued(in_flight, limits), work_(std::move(work)) {}
+
+  Reply answer(std::string body) override {
+    try {
+      return {200, work_(body)};
+    } catch (const std::exception& error) {
+      return reply_to(error);
+    }
+  }
+
+ private:
+  std::function<std::string(std::string_view)> work_;
+};
+
+/// A base of its own, so that the model outlives the request's place in its queue.
+struct HoldsModel {
+  std::shared_ptr<ServedModel> model;
+};
+
+/// One request to run a model.
+class Inference : HoldsModel, public Queued {
+ public:
+  Inference(const std::shared_ptr<ServedModel>& served, const Request& request,
+            const HttpServer::Limits& limits)
+      : HoldsModel{served},
+        Queued(served->admitted, limits),
         json_bytes_(size_header(request, kJsonLength)),
         is_compressed_(is_compressed(request)) {
-    if (!request.has_body || request.header("Content-Type").value_or("").starts_with("multipart/"))
+    if (json_bytes_ != 0 &&
+        (!request.has_body || request.header("Content-Type").value_or("").starts_with("multipart/")))
       fail("expected a body of JSON");
-    if (model.admitted >= limits.queue)
-      throw HttpError(429, fmt::format("the model's queue is full, with {} requests", limits.queue));
-    ++model.admitted;
   }
-  ~Inference() override { --model_.admitted; }
-  Inference(const Inference&) = delete;
-  Inference& operator=(const Inference&) = delete;
 
   Reply answer(std::string body) override {
     try {
@@ -113,21 +169,26 @@ class Inference : public BodyHandler {
     }
   }
 
-  Reply refuse(int status) override {
-    return recorded(
-        error_reply(status, status == 413 ? fmt::format("the body is past the limit of {} bytes", most_bytes)
-                            : status == 504 ? kTooLate
-                                            : "the body is cut off or malformed"));
-  }
+  Reply refuse(int status) override { return recorded(Queued::refuse(status)); }
 
  private:
   Reply run(const std::string& body) const {
-    const InferRequest request =
-        parse_request(body, json_bytes_.value_or(body.size()), model_.scheduler.session());
+    if (body.empty() && !json_bytes_) fail("expected a body of JSON");
+    const Signature& signature = model->signature;
+    InferRequest request = parse_request(body, json_bytes_.value_or(body.size()), signature);
+    signature.adapt_inputs(request.feed);
     const double end =
         request.timeout_seconds > 0 ? std::min(start_ + request.timeout_seconds, deadline) : deadline;
-    InferResponse result =
-        format_response(name_, request, model_.scheduler.run(request.feed, request.outputs, end));
+    std::vector<Datum> outputs = model->scheduler.run(request.feed, request.outputs, end);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      signature.adapt_output(request.outputs[i], outputs[i]);
+      if (const auto* scores = std::get_if<Tensor>(&outputs[i]);
+          scores != nullptr && request.classes[i] > 0) {
+        outputs[i] = classify(*scores, request.classes[i], signature.has_batch_axis(),
+                              signature.output(request.outputs[i]).labels);
+      }
+    }
+    InferResponse result = format_response(model->id.name, model->id.version, request, outputs);
     // A run may finish between two looks at the clock, and large outputs take time to format.
     if (now() > end) throw Cancelled(kTooLate);
     if (!result.json_bytes) return {200, std::move(result.body)};
@@ -136,21 +197,19 @@ class Inference : public BodyHandler {
   }
 
   Reply recorded(Reply reply) const {
-    model_.record(reply.status, now() - start_);
+    model->statistics.record_reply(reply.status, now() - start_);
     return reply;
   }
 
   double start_ = now();
-  std::string name_;
-  ServedModel& model_;
   std::optional<size_t> json_bytes_;
   bool is_compressed_;
 };
 
 }  // namespace
 
-HttpServer::HttpServer(ServedModels& models, const Limits& limits, const std::string& host, int port)
-    : models_(models), limits_(limits), listener_(host, port, [this](const Request& request) {
+HttpServer::HttpServer(Repository& repository, const Limits& limits, const std::string& host, int port)
+    : repository_(repository), limits_(limits), listener_(host, port, [this](const Request& request) {
         try {
           return route(request);
         } catch (const std::exception& error) {
@@ -166,41 +225,80 @@ Listener::Route HttpServer::route(const Request& request) const {
   const bool posts = request.method == "POST";
   if (!posts && request.method != "GET" && request.method != "HEAD")
     throw HttpError(405, "expected GET or POST");
-  const std::string path = path_of(request.target);
-  const auto readiness = [this] {
-    expect_not_draining();
-    return Reply{200, R"({"ready":true})"};
-  };
-  if (const std::optional<ModelPath> asked = parse_model_path(path)) {
-    const auto found = models_.find(asked->name);
-    if (found == models_.end()) throw HttpError(404, fmt::format("there is no model '{}'", asked->name));
-    if (asked->version != "1") throw HttpError(404, "a model has only version 1");
-    auto& [name, model] = *found;
-    if (posts && asked->action == "infer") return admit(name, model, request);
-    if (!posts && asked->action == "ready") return readiness();
-    if (!posts && asked->action.empty()) return Reply{200, format_metadata(name, model.scheduler.session())};
-  } else if (posts) {
-    if (path == "/v2/repository/index") return Reply{200, format_index(models_)};
-  } else if (path == "/v2" || path == "/v2/") {
-    return Reply{
-        200, R"({"name":"unbent","version":")" UNBENT_VERSION R"(","extensions":["binary_tensor_data"]})"};
-  } else if (path == "/v2/health/live") {
-    return Reply{200, R"({"live":true})"};
-  } else if (path == "/v2/health/ready") {
-    return readiness();
-  } else if (path == "/metrics") {
-    return Reply{200, format_metrics(models_), "text/plain; version=0.0.4"};
+  const std::string whole = path_of(request.target);
+  std::string_view path = whole;
+  if (!posts && path == "/v2/models/stats" && repository_.versions_of("stats").empty())
+    return Reply{200, format_statistics(repository_.all())};
+  if (take_prefix(path, "/v2/models/")) return route_to_model(path, request);
+  if (posts && take_prefix(path, "/v2/repository/")) return route_to_repository(path);
+  if (!posts && (path == "/v2" || path == "/v2/")) {
+    return Reply{200, R"({"name":"unbent","version":")" UNBENT_VERSION
+                      R"(","extensions":["binary_tensor_data","classification","model_configuration",)"
+                      R"("model_repository","statistics"]})"};
   }
-  throw HttpError(404, "there is no such endpoint");
+  if (!posts && path == "/v2/health/live") return Reply{200, R"({"live":true})"};
+  if (!posts && path == "/v2/health/ready") {
+    expect_not_draining();
+    return Reply{200, kReady};
+  }
+  if (!posts && path == "/metrics")
+    return Reply{200, format_metrics(repository_.all()), "text/plain; version=0.0.4"};
+  refuse_endpoint(take_prefix(path, "/v2/") ? path : "");
 }
 
-Listener::Route HttpServer::admit(const std::string& name, ServedModel& model, const Request& request) const {
+Listener::Route HttpServer::route_to_model(std::string_view path, const Request& request) const {
+  const ModelPath asked = parse_model_path(path);
+  const ServedModels versions = repository_.versions_of(asked.name);
+  if (versions.empty())
+    throw HttpError(404, fmt::format("there is no model '{}', or it is not loaded", asked.name));
+  ServedModels chosen = versions;
+  std::erase_if(chosen, [&](const auto& model) {
+    return asked.version && std::to_string(model->id.version) != *asked.version;
+  });
+  if (chosen.empty())
+    throw HttpError(404,
+                    fmt::format("model '{}' serves no version '{}'", asked.name, asked.version.value_or("")));
+
+  if (request.method == "POST") {
+    if (asked.action == "infer") return admit(chosen.back(), request);
+  } else if (asked.action.empty()) {
+    return Reply{200, format_metadata(*chosen.back(), versions)};
+  } else if (asked.action == "ready") {
+    expect_not_draining();
+    return Reply{200, kReady};
+  } else if (asked.action == "config") {
+    return Reply{200, format_config(*chosen.back())};
+  } else if (asked.action == "stats") {
+    return Reply{200, format_statistics(chosen)};
+  }
+  refuse_endpoint(asked.action);
+}
+
+Listener::Route HttpServer::route_to_repository(std::string_view path) const {
+  if (path == "index") {
+    return std::make_shared<Chore>(chores_, limits_, [this](std::string_view body) {
+      return format_index(repository_.index(), parse_index_request(body));
+    });
+  }
+  const bool loads = path.ends_with("/load");
+  if (!take_prefix(path, "models/") || (!loads && !path.ends_with("/unload"))) refuse_endpoint("");
+  if (!repository_.is_controlled()) fail("loading and unloading need --model-control-mode=explicit");
+  expect_not_draining();
+  const std::string name(path.substr(0, path.rfind('/')));
+  return std::make_shared<Chore>(chores_, limits_, [this, name, loads](std::string_view body) {
+    expect_plain_change(body);
+    loads ? repository_.load(name) : repository_.unload(name);
+    return "";
+  });
+}
+
+Listener::Route HttpServer::admit(const std::shared_ptr<ServedModel>& model, const Request& request) const {
   try {
     expect_not_draining();
-    return std::make_shared<Inference>(name, model, request, limits_);
+    return std::make_shared<Inference>(model, request, limits_);
   } catch (const std::exception& error) {
     Reply reply = reply_to(error);
-    model.record(reply.status, 0);
+    model->statistics.record_reply(reply.status, 0);
     return reply;
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/serve/listener.h"
-#include "cli/serve/models.h"
+#include "cli/serve/repository.h"
 
 namespace unbent::cli {
 
@@ -16,7 +16,7 @@ class HttpServer {
   };
 
   /// Serves on threads of its own until the process ends. Port 0 takes any that is free.
-  HttpServer(ServedModels& models, const Limits& limits, const std::string& host, int port);
+  HttpServer(Repository& repository, const Limits& limits, const std::string& host, int port);
 
   int port() const { return listener_.port(); }
 
@@ -25,12 +25,16 @@ class HttpServer {
 
  private:
   Listener::Route route(const Request& request) const;
-  Listener::Route admit(const std::string& name, ServedModel& model, const Request& request) const;
+  Listener::Route route_to_model(std::string_view path, const Request& request) const;
+  Listener::Route route_to_repository(std::string_view path) const;
+  Listener::Route admit(const std::shared_ptr<ServedModel>& model, const Request& request) const;
   void expect_not_draining() const;
 
-  ServedModels& models_;
+  Repository& repository_;
   Limits limits_;
   std::atomic<bool> draining_ = false;
+  /// Requests to the repository that are in flight.
+  mutable std::atomic<int> chores_ = 0;
   /// Last, as its thread uses the others.
   Listener listener_;
 };

@@ -1,77 +1,28 @@
 #include "cli/serve/models.h"
 
-#include <fmt/core.h>
-#include <unistd.h>
-
-#include <fstream>
-
 namespace unbent::cli {
 namespace {
 
-std::string label_of(const std::string& model) {
-  std::string text = "model=\"";
-  for (const char letter : model) {
-    if (letter == '"' || letter == '\\' || letter == '\n') text += '\\';
-    text += letter == '\n' ? 'n' : letter;
-  }
-  return text + '"';
-}
-
-std::string heading(const char* name, const char* type, const char* help) {
-  return fmt::format("# HELP {0} {2}\n# TYPE {0} {1}\n", name, type, help);
-}
-
-int64_t resident_bytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * getpagesize();
+Scheduler::Options options_for(const ServedModel& model, int64_t batch_rows) {
+  const auto batching = model.config.dynamic_batching.value_or(ModelConfig::DynamicBatching());
+  if (batch_rows == 0 && model.config.dynamic_batching) batch_rows = model.signature.max_batch_size();
+  return {.name = model.id.name,
+          .batch_rows = batch_rows,
+          .preferred_rows = batching.preferred_batch_size,
+          .delay_seconds = 1e-6 * static_cast<double>(batching.max_queue_delay_microseconds),
+          .joins_lengths = model.config.joins_lengths,
+          .most_waiting = batching.max_queue_size,
+          .longest_wait_seconds = 1e-6 * static_cast<double>(batching.default_timeout_microseconds),
+          .rows_are_items = batch_rows > 0 || model.signature.has_batch_axis()};
 }
 
 }  // namespace
 
-void ServedModel::record(int status, double seconds) {
-  const std::lock_guard lock(mutex_);
-  ++counters_.replies_by_status[status];
-  if (status != 200) return;
-  ++counters_.count;
-  counters_.seconds += seconds;
-  for (size_t i = 0; i < kLatencyBuckets.size(); ++i)
-    counters_.within[i] += seconds <= kLatencyBuckets[i] ? 1 : 0;
-}
-
-Counters ServedModel::counters() const {
-  const std::lock_guard lock(mutex_);
-  return counters_;
-}
-
-std::string format_metrics(const ServedModels& models) {
-  std::string requests = heading("unbent_requests_total", "counter", "Inference requests, by HTTP status.");
-  std::string latency =
-      heading("unbent_request_seconds", "histogram", "Time of successful requests, waiting included.");
-  std::string runs = heading("unbent_runs_total", "counter", "Runs of the model; a batch is one.");
-  std::string admitted =
-      heading("unbent_requests_in_flight", "gauge", "Requests being read, waiting or running.");
-  for (const auto& [name, model] : models) {
-    const std::string label = label_of(name);
-    const Counters counters = model.counters();
-    for (const auto& [status, count] : counters.replies_by_status) {
-      requests += fmt::format("unbent_requests_total{{{},status=\"{}\"}} {}\n", label, status, count);
-    }
-    for (size_t i = 0; i < kLatencyBuckets.size(); ++i) {
-      latency += fmt::format("unbent_request_seconds_bucket{{{},le=\"{}\"}} {}\n", label, kLatencyBuckets[i],
-                             counters.within[i]);
-    }
-    latency += fmt::format(
-        "unbent_request_seconds_bucket{{{0},le=\"+Inf\"}} {1}\n"
-        "unbent_request_seconds_sum{{{0}}} {2}\n"
-        "unbent_request_seconds_count{{{0}}} {1}\n",
-        label, counters.count, counters.seconds);
-    runs += fmt::format("unbent_runs_total{{{}}} {}\n", label, model.scheduler.runs());
-    admitted += fmt::format("unbent_requests_in_flight{{{}}} {}\n", label, model.admitted.load());
-  }
-  return requests + latency + runs + admitted +
-         heading("process_resident_memory_bytes", "gauge", "Resident memory.") +
-         fmt::format("process_resident_memory_bytes {}\n", resident_bytes());
-}
+ServedModel::ServedModel(Identity identity, const ModelConfig& config, const std::vector<Session>& instances,
+                         int64_t batch_rows)
+    : id(std::move(identity)),
+      config(config),
+      signature(instances.front(), config),
+      scheduler(instances, options_for(*this, batch_rows), statistics) {}
 
 }  // namespace unbent::cli

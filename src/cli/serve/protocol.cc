@@ -10,7 +10,7 @@
 #include "base/check.h"
 #include "base/elements.h"
 #include "base/shape.h"
-#include "cli/labels.h"
+#include "cli/serve/datatypes.h"
 
 namespace unbent::cli {
 namespace {
@@ -19,27 +19,6 @@ namespace {
 using nlohmann::json;
 
 constexpr int kDeepestJson = kMaxRank + 4;
-
-using NamedType = std::pair<std::string_view, DType>;
-constexpr std::array<NamedType, 14> kTypes{{{"BOOL", DType::Bool},
-                                            {"UINT8", DType::U8},
-                                            {"UINT16", DType::U16},
-                                            {"UINT32", DType::U32},
-                                            {"UINT64", DType::U64},
-                                            {"INT8", DType::I8},
-                                            {"INT16", DType::I16},
-                                            {"INT32", DType::I32},
-                                            {"INT64", DType::I64},
-                                            {"FP16", DType::F16},
-                                            {"BF16", DType::BF16},
-                                            {"FP32", DType::F32},
-                                            {"FP64", DType::F64},
-                                            {"BYTES", DType::String}}};
-
-std::string_view datatype_of(std::optional<DType> type) {
-  const auto* named = std::ranges::find(kTypes, type, &NamedType::second);
-  return named != kTypes.end() ? named->first : "INVALID";
-}
 
 /// Null if the key is absent.
 const json* find(const json& object, const char* key, json::value_t kind) {
@@ -66,12 +45,21 @@ std::optional<T> parameter(const json& object, const char* key) {
   return value != nullptr ? std::optional(value->get<T>()) : std::nullopt;
 }
 
-/// Extensions that would change the answer must not be ignored.
-void refuse_extensions(const json& tensor) {
-  const json* parameters = find(tensor, "parameters", json::value_t::object);
-  for (const char* key : {"shared_memory_region", "classification"}) {
-    if (parameters != nullptr && parameters->contains(key)) fail("parameter '{}' is not supported", key);
+/// One that was ignored might have changed the answer. Some clients spell out that they use no sequence.
+void expect_parameters(const json& object, std::initializer_list<std::string_view> supported) {
+  constexpr std::array<std::string_view, 4> kOffAtZero = {"sequence_id", "sequence_start", "sequence_end",
+                                                          "priority"};
+  const json* parameters = find(object, "parameters", json::value_t::object);
+  if (parameters == nullptr) return;
+  std::vector<std::string> others;
+  for (const auto& entry : parameters->items()) {
+    const json& value = entry.value();
+    const bool is_off = std::ranges::count(kOffAtZero, entry.key()) > 0 &&
+                        (value == 0 || value == false || value == json(""));
+    if (!is_off && std::ranges::count(supported, entry.key()) == 0) others.push_back(entry.key());
   }
+  if (!others.empty())
+    fail("parameters that are not supported: '{:.200}'", fmt::to_string(fmt::join(others, "', '")));
 }
 
 std::string_view take(std::string_view& bytes, size_t count) {
@@ -140,10 +128,10 @@ Tensor from_json(DType type, const Shape& shape, const json& data) {
 }
 
 Tensor parse_input(const json& input, std::string_view& binary) {
-  refuse_extensions(input);
+  expect_parameters(input, {"binary_data_size"});
   const auto datatype = need(input, "datatype", json::value_t::string).get<std::string>();
-  const auto* named = std::ranges::find(kTypes, datatype, &NamedType::first);
-  if (named == kTypes.end()) fail("there is no datatype '{:.40}'", datatype);
+  const auto* named = std::ranges::find(kDatatypes, datatype, &NamedType::first);
+  if (named == kDatatypes.end()) fail("there is no datatype '{:.40}'", datatype);
   const json& sizes = need(input, "shape", json::value_t::array);
   if (sizes.size() > kMaxRank) fail("rank {} is past the limit of {}", sizes.size(), kMaxRank);
   Shape shape;
@@ -180,21 +168,55 @@ json parse_json(std::string_view text) {
   }
 }
 
-void choose_outputs(const json& root, const Session& session, InferRequest& request) {
+void want_all_outputs(const Signature& signature, bool binary, InferRequest& request) {
+  for (const Signature::Port& output : signature.outputs()) request.outputs.push_back(output.name);
+  request.binary.assign(request.outputs.size(), binary);
+  request.classes.assign(request.outputs.size(), 0);
+}
+
+void choose_outputs(const json& root, const Signature& signature, InferRequest& request) {
   const bool all_binary = parameter<bool>(root, "binary_data_output").value_or(false);
   const json* outputs = find(root, "outputs", json::value_t::array);
-  if (outputs == nullptr || outputs->empty()) {
-    for (const ValueInfo& output : session.outputs()) request.outputs.push_back(output.name);
-    request.binary.assign(request.outputs.size(), all_binary);
-    return;
-  }
-  if (outputs->size() > session.outputs().size())
-    fail("expected at most {} outputs, found {}", session.outputs().size(), outputs->size());
+  if (outputs == nullptr || outputs->empty()) return want_all_outputs(signature, all_binary, request);
   for (const json& output : *outputs) {
-    refuse_extensions(output);
-    request.outputs.push_back(need(output, "name", json::value_t::string).get<std::string>());
+    expect_parameters(output, {"binary_data", "classification"});
+    request.outputs.push_back(
+        signature.output(need(output, "name", json::value_t::string).get<std::string>()).name);
     request.binary.push_back(parameter<bool>(output, "binary_data").value_or(all_binary));
+    request.classes.push_back(parameter<uint64_t>(output, "classification").value_or(0));
+    if (request.outputs.size() > signature.outputs().size())
+      fail("expected at most {} outputs, found {}", signature.outputs().size(), outputs->size());
   }
+}
+
+/// The size of the body settles one open size. A batch axis has one row, unless nothing has set it apart.
+InferRequest parse_raw_request(std::string_view body, const Signature& signature) {
+  if (signature.inputs().size() != 1)
+    fail("a raw binary request needs a model with 1 input, and this has {}", signature.inputs().size());
+  const Signature::Port& input = signature.inputs().front();
+  if (!input.dtype || !input.dims || datatype_of(input.dtype) == "INVALID")
+    fail("a raw binary request needs the datatype and rank of input '{}'", input.name);
+  Shape shape = *input.dims;
+  if (signature.max_batch_size() > 0 || (signature.has_batch_axis() && std::ranges::count(shape, -1) > 1))
+    shape[0] = 1;
+  if (std::ranges::count(shape, -1) > 1)
+    fail("a raw binary request settles one open size, and input '{}' has {}", input.name,
+         to_string(*input.dims));
+  InferRequest request;
+  const auto open = std::ranges::find(shape, -1);
+  if (open != shape.end()) *open = 1;
+  if (input.dtype == DType::String) {
+    if (checked_count(shape) != 1)
+      fail("a raw binary request holds one string, and input '{}' has {}", input.name,
+           to_string(*input.dims));
+    request.feed[input.name] = Tensor::of_strings(shape, {std::string(body)});
+  } else {
+    const auto elements = static_cast<int64_t>(body.size() / size_of(*input.dtype));
+    if (open != shape.end()) *open = elements / std::max<int64_t>(checked_count(shape), 1);
+    request.feed[input.name] = from_binary(*input.dtype, shape, body);
+  }
+  want_all_outputs(signature, true, request);
+  return request;
 }
 
 std::string_view string_at(const Tensor& tensor, int64_t at) {
@@ -213,18 +235,6 @@ void append_binary(const Tensor& tensor, std::string& out) {
   }
 }
 
-/// JSON has no NaN or infinity; these are the words that Python's parser takes.
-std::string element_text(const Tensor& tensor, int64_t at) {
-  const DType type = tensor.dtype();
-  if (type == DType::String) return in_quotes(string_at(tensor, at));
-  if (type == DType::Bool) return tensor.data<bool>()[at] ? "true" : "false";
-  if (type == DType::U64) return fmt::to_string(tensor.data<uint64_t>()[at]);
-  if (is_integer(type)) return fmt::to_string(integer_at(tensor, at));
-  const double value = real_at(tensor, at);
-  if (!std::isfinite(value)) return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
-  return type == DType::F64 ? fmt::to_string(value) : fmt::to_string(static_cast<float>(value));
-}
-
 void append_output(const std::string& name, const Tensor& tensor, bool as_binary, std::string& text,
                    std::string& binary) {
   text += fmt::format(R"({{"name":{},"datatype":"{}","shape":{},)", in_quotes(name),
@@ -241,33 +251,41 @@ void append_output(const std::string& name, const Tensor& tensor, bool as_binary
   text += "]}";
 }
 
-std::string declared(const std::vector<ValueInfo>& values) {
-  std::vector<std::string> entries;
-  for (const ValueInfo& value : values) {
-    Shape shape;
-    for (const ValueInfo::Dimension& size : value.shape.value_or(std::vector<ValueInfo::Dimension>(1))) {
-      shape.push_back(std::holds_alternative<int64_t>(size) ? std::get<int64_t>(size) : -1);
-    }
-    const std::string labels =
-        value.labels ? fmt::format(R"(,"parameters":{{"labels":{}}})", to_text(labels_to_json(*value.labels)))
-                     : "";
-    entries.push_back(fmt::format(R"({{"name":{},"datatype":"{}","shape":{}{}}})", in_quotes(value.name),
-                                  datatype_of(value.is_sequence ? std::nullopt : value.dtype),
-                                  to_string(shape), labels));
-  }
-  return fmt::format("[{}]", fmt::join(entries, ","));
-}
-
 }  // namespace
 
 std::string in_quotes(std::string_view text) {
   return json(text).dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-InferRequest parse_request(std::string_view body, size_t json_bytes, const Session& session) {
+std::string element_text(const Tensor& tensor, int64_t at) {
+  const DType type = tensor.dtype();
+  if (type == DType::String) return in_quotes(string_at(tensor, at));
+  if (type == DType::Bool) return tensor.data<bool>()[at] ? "true" : "false";
+  if (type == DType::U64) return fmt::to_string(tensor.data<uint64_t>()[at]);
+  if (is_integer(type)) return fmt::to_string(integer_at(tensor, at));
+  const double value = real_at(tensor, at);
+  if (!std::isfinite(value)) return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
+  return type == DType::F64 ? fmt::to_string(value) : fmt::to_string(static_cast<float>(value));
+}
+
+bool parse_index_request(std::string_view body) {
+  if (body.empty()) return false;
+  const json root = parse_json(body);
+  const json* ready = find(root, "ready", json::value_t::boolean);
+  return ready != nullptr && ready->get<bool>();
+}
+
+void expect_plain_change(std::string_view body) {
+  // No model depends on another, so there are no dependents to unload.
+  if (!body.empty()) expect_parameters(parse_json(body), {"unload_dependents"});
+}
+
+InferRequest parse_request(std::string_view body, size_t json_bytes, const Signature& signature) {
+  if (json_bytes == 0) return parse_raw_request(body, signature);
   if (json_bytes > body.size())
     fail("the JSON is said to have {} bytes, and the body has {}", json_bytes, body.size());
   const json root = parse_json(take(body, json_bytes));
+  expect_parameters(root, {"timeout", "binary_data_output"});
   InferRequest request;
   if (const json* id = find(root, "id", json::value_t::string)) request.id = id->get<std::string>();
   request.timeout_seconds = 1e-6 * static_cast<double>(parameter<uint64_t>(root, "timeout").value_or(0));
@@ -280,14 +298,15 @@ InferRequest parse_request(std::string_view body, size_t json_bytes, const Sessi
     }
   }
   if (!body.empty()) fail("{} bytes of binary data belong to no input", body.size());
-  choose_outputs(root, session, request);
+  choose_outputs(root, signature, request);
   return request;
 }
 
-InferResponse format_response(const std::string& model, const InferRequest& request,
+InferResponse format_response(const std::string& model, int64_t version, const InferRequest& request,
                               const std::vector<Datum>& outputs) {
-  std::string text = fmt::format(R"({{"model_name":{},"model_version":"1",{}"outputs":[)", in_quotes(model),
-                                 request.id ? fmt::format(R"("id":{},)", in_quotes(*request.id)) : "");
+  std::string text =
+      fmt::format(R"({{"model_name":{},"model_version":"{}",{}"outputs":[)", in_quotes(model), version,
+                  request.id ? fmt::format(R"("id":{},)", in_quotes(*request.id)) : "");
   std::string binary;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (std::holds_alternative<std::monostate>(outputs[i])) continue;
@@ -302,11 +321,6 @@ InferResponse format_response(const std::string& model, const InferRequest& requ
   const bool has_binary = std::ranges::count(request.binary, true) > 0;
   const size_t json_bytes = text.size();
   return {std::move(text += binary), has_binary ? std::optional(json_bytes) : std::nullopt};
-}
-
-std::string format_metadata(const std::string& model, const Session& session) {
-  return fmt::format(R"({{"name":{},"versions":["1"],"platform":"onnx_onnxv1","inputs":{},"outputs":{}}})",
-                     in_quotes(model), declared(session.inputs()), declared(session.outputs()));
 }
 
 }  // namespace unbent::cli

@@ -2,145 +2,218 @@
 
 #include <algorithm>
 
+#include "base/check.h"
 #include "cli/model.h"
+#include "cli/serve/joining.h"
+#include "cli/serve/protocol.h"
 
 namespace unbent::cli {
 namespace {
 
+using Seconds = std::chrono::duration<double>;
+
 constexpr const char* kTooLate = "the request's time ran out before it could run";
 
-/// The size of axis 0 that all inputs share, or 0.
-int64_t rows_of(const Feed& feed) {
-  int64_t rows = 0;
-  for (const auto& [name, value] : feed) {
-    const auto& tensor = std::get<Tensor>(value);
-    if (tensor.rank() == 0 || tensor.count() == 0 || (rows != 0 && rows != tensor.shape()[0])) return 0;
-    rows = tensor.shape()[0];
-  }
-  return rows;
-}
+/// Padding may cost as much as any position. A batch may have this many, or an eighth of its real ones.
+constexpr int64_t kFreePadding = 64;
 
-bool have_like_rows(const Feed& first, const Feed& second) {
-  return std::ranges::equal(first, second, [](const auto& a, const auto& b) {
+/// Whether they differ only in their rows and, if there is `padding`, in their length.
+bool are_alike(const Feed& first, const Feed& second, const Padding* padding) {
+  return std::ranges::equal(first, second, [&](const auto& a, const auto& b) {
     const auto& x = std::get<Tensor>(a.second);
     const auto& y = std::get<Tensor>(b.second);
-    return a.first == b.first && x.dtype() == y.dtype() &&
-           std::ranges::equal(std::span(x.shape()).subspan(1), std::span(y.shape()).subspan(1));
+    if (a.first != b.first || x.dtype() != y.dtype() || x.rank() != y.rank()) return false;
+    for (int axis = 1; axis < x.rank(); ++axis) {
+      if (x.shape()[axis] != y.shape()[axis] &&
+          (padding == nullptr || !padding->is_length_axis(a.first, axis)))
+        return false;
+    }
+    return true;
   });
-}
-
-/// Strings stay with the parts, which outlive the result.
-Tensor join_rows(const std::vector<Tensor>& parts, int64_t rows) {
-  Shape shape = parts.front().shape();
-  shape[0] = rows;
-  Tensor whole(parts.front().dtype(), shape);
-  std::byte* to = whole.data();
-  for (const Tensor& part : parts) to = std::copy_n(part.data(), part.bytes(), to);
-  return whole;
-}
-
-Tensor some_rows(const Tensor& whole, int64_t first, int64_t count) {
-  Shape shape = whole.shape();
-  const size_t row_bytes = whole.bytes() / shape[0];
-  shape[0] = count;
-  return Tensor::view(whole.dtype(), shape, whole.data() + first * row_bytes, {}, whole.owner());
 }
 
 }  // namespace
 
-Scheduler::Scheduler(Session session, const Options& options)
-    : session_(std::move(session)), batch_rows_(options.batch_rows), workers_(options.workers) {
-  for (std::jthread& worker : workers_)
-    worker = std::jthread([this](const std::stop_token& stop) { work(stop); });
+Scheduler::Scheduler(const std::vector<Session>& instances, Options options, Statistics& statistics)
+    : options_(std::move(options)), statistics_(statistics) {
+  if (options_.batch_rows > 1 && options_.joins_lengths) padding_ = Padding::find(instances.front());
+  for (const Session& session : instances)
+    workers_.emplace_back([this, session](const std::stop_token& stop) { work(session, stop); });
 }
 
 std::vector<Datum> Scheduler::run(const Feed& feed, const std::vector<std::string>& outputs,
                                   double deadline) {
-  const auto job = std::make_shared<Job>(Job{&feed, &outputs, deadline});
+  const int64_t rows = rows_of(feed);
+  const int64_t length = padding_ && rows > 0 ? padding_->length_of(feed, outputs) : 0;
+  const auto job = std::make_shared<Job>(Job{&feed, &outputs, deadline, now(), rows, length});
   std::future<std::vector<Datum>> result = job->result.get_future();
   {
     const std::lock_guard lock(mutex_);
+    if (options_.most_waiting > 0 && std::ssize(waiting_) >= options_.most_waiting)
+      throw HttpError(429,
+                      fmt::format("the model's queue is at its max_queue_size, {}", options_.most_waiting));
     waiting_.push_back(job);
+    ++arrivals_;
   }
   has_work_.notify_one();
-  if (result.wait_for(std::chrono::duration<double>(deadline - now())) == std::future_status::timeout) {
+  double patience = deadline - now();
+  if (options_.longest_wait_seconds > 0) patience = std::min(patience, options_.longest_wait_seconds);
+  if (result.wait_for(Seconds(patience)) == std::future_status::timeout) {
     const std::lock_guard lock(mutex_);
     if (std::erase(waiting_, job) > 0) throw Cancelled(kTooLate);
   }
   return result.get();
 }
 
+bool Scheduler::can_join(const Batch& batch, const Job& job) const {
+  if (job.rows == 0 || *job.outputs != *batch.front()->outputs) return false;
+  const auto is_alike = [&](const auto& other) { return are_alike(*job.feed, *other->feed, nullptr); };
+  if (std::ranges::all_of(batch, is_alike)) return true;
+  if (job.length == 0 || padding_->has_failed() ||
+      !are_alike(*job.feed, *batch.front()->feed, padding_.get()))
+    return false;
+  int64_t rows = job.rows;
+  int64_t longest = job.length;
+  int64_t positions = job.rows * job.length;
+  for (const auto& other : batch) {
+    if (other->length == 0) return false;
+    rows += other->rows;
+    longest = std::max(longest, other->length);
+    positions += other->rows * other->length;
+  }
+  return rows * longest - positions <= std::max(kFreePadding, positions / 8);
+}
+
+std::pair<Scheduler::Batch, bool> Scheduler::gather() const {
+  Batch batch;
+  int64_t rows = 0;
+  size_t preferred = 0;
+  bool is_full = false;
+  for (auto job = waiting_.begin(); job != waiting_.end() && !is_full; ++job) {
+    if (!batch.empty() && !can_join(batch, **job)) continue;
+    if (batch.empty() || rows + (*job)->rows <= options_.batch_rows) batch.push_back(*job);
+    rows += (*job)->rows;
+    is_full = rows == 0 || rows >= options_.batch_rows;
+    if (batch.back() == *job && std::ranges::count(options_.preferred_rows, rows) > 0)
+      preferred = batch.size();
+  }
+  if (preferred > 0) batch.resize(preferred);
+  return {std::move(batch), is_full || preferred > 0};
+}
+
 Scheduler::Batch Scheduler::take(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  if (!has_work_.wait(lock, stop, [this] { return !waiting_.empty(); })) return {};
-  Batch batch{waiting_.front()};
-  waiting_.pop_front();
-  const Job& first = *batch.front();
-  int64_t rows = rows_of(*first.feed);
-  for (auto job = waiting_.begin(); rows > 0 && rows < batch_rows_ && job != waiting_.end();) {
-    const int64_t more = rows_of(*(*job)->feed);
-    if (more > 0 && rows + more <= batch_rows_ && *(*job)->outputs == *first.outputs &&
-        have_like_rows(*(*job)->feed, *first.feed)) {
-      rows += more;
-      batch.push_back(*job);
-      job = waiting_.erase(job);
-    } else {
-      ++job;
+  while (has_work_.wait(lock, stop, [this] { return !waiting_.empty(); })) {
+    auto [batch, is_complete] = gather();
+    double start = batch.front()->arrival + options_.delay_seconds;
+    // No request spends more than half of its time on waiting for company.
+    for (const auto& job : batch) start = std::min(start, (job->arrival + job->deadline) / 2);
+    if (is_complete || start <= now()) {
+      for (const auto& job : batch) std::erase(waiting_, job);
+      if (!waiting_.empty()) has_work_.notify_one();
+      return std::move(batch);
     }
+    has_work_.wait_for(lock, stop, Seconds(start - now()),
+                       [this, seen = arrivals_] { return arrivals_ != seen; });
   }
-  return batch;
+  return {};
 }
 
-std::vector<Datum> Scheduler::run_until(const Feed& feed, const std::vector<std::string>& outputs,
-                                        double deadline) {
-  const double left = deadline - now();
+std::vector<Datum> Scheduler::run_until(const Session& session, const Feed& feed, const Job& job) {
+  const double left = job.deadline - now();
   if (left <= 0) throw Cancelled(kTooLate);
-  ++runs_;
-  return session_.run(feed, outputs, {.timeout_seconds = left});
+  statistics_.update([](Counters& counters) { ++counters.runs; });
+  return session.run(feed, *job.outputs, {.timeout_seconds = left});
 }
 
-/// False leaves each job to run alone, so that one request's fault or deadline is no other's.
-bool Scheduler::run_together(const Batch& batch) {
-  std::map<std::string, std::vector<Tensor>> parts;
+Scheduler::Answers Scheduler::share_out(const Batch& batch, const std::vector<Datum>& outputs) const {
   int64_t rows = 0;
+  int64_t longest = 0;
   for (const auto& job : batch) {
-    rows += rows_of(*job->feed);
-    for (const auto& [name, value] : *job->feed) parts[name].push_back(std::get<Tensor>(value));
+    rows += job->rows;
+    longest = std::max(longest, job->length);
   }
-  std::vector<Datum> outputs;
-  try {
-    Feed feed;
-    for (const auto& [name, tensors] : parts) feed[name] = join_rows(tensors, rows);
-    outputs = run_until(feed, *batch.front()->outputs, batch.front()->deadline);
-  } catch (const std::exception&) {
-    return false;
-  }
-  const auto has_the_rows = [rows](const Datum& output) {
-    const auto* tensor = std::get_if<Tensor>(&output);
-    return tensor != nullptr && tensor->rank() > 0 && tensor->shape()[0] == rows;
-  };
-  if (!std::ranges::all_of(outputs, has_the_rows)) return false;
+  Answers answers;
   int64_t first = 0;
   for (const auto& job : batch) {
-    const int64_t count = rows_of(*job->feed);
-    std::vector<Datum> share = outputs;
-    for (Datum& output : share) output = some_rows(std::get<Tensor>(output), first, count);
-    job->result.set_value(std::move(share));
-    first += count;
+    std::vector<Datum>& answer = answers.emplace_back();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto* whole = std::get_if<Tensor>(&outputs[i]);
+      if (whole == nullptr || whole->rank() == 0 || whole->shape()[0] != rows)
+        fail("an output lacks the rows");
+      std::optional<Shape> shape = whole->shape();
+      if (job->length != 0 && job->length != longest)
+        shape = padding_->cut((*job->outputs)[i], *shape, longest, job->length);
+      if (!shape) fail("an output lacks the length");
+      shape->front() = job->rows;
+      answer.emplace_back(corner_of(*whole, first, *shape));
+    }
+    first += job->rows;
   }
-  return true;
+  return answers;
 }
 
-void Scheduler::work(const std::stop_token& stop) {
+void Scheduler::expect_padding_harmless(const Session& session, const Batch& batch, const Answers& answers) {
+  const auto [least, most] =
+      std::ranges::minmax_element(batch, {}, [](const auto& job) { return job->length; });
+  const int64_t shortest = (*least)->length;
+  const int64_t longest = (*most)->length;
+  if (shortest == 0 || shortest == longest) return;
+  if (padding_->wants_trial(shortest, longest) &&
+      !padding_->judge(shortest, longest, answers[least - batch.begin()],
+                       run_until(session, *(*least)->feed, **least))) {
+    fmt::print(stderr,
+               "unbent: model '{}': padding from {} to {} changes its answer; lengths are no longer joined\n",
+               options_.name, shortest, longest);
+  }
+  if (padding_->has_failed()) fail("padding changes the answer");
+}
+
+void Scheduler::execute(const Session& session, const Batch& batch) {
+  const double start = now();
+  std::vector<const Feed*> feeds;
+  for (const auto& job : batch) feeds.push_back(job->feed);
+  const Feed feed = batch.size() > 1 ? join_rows(feeds) : *feeds.front();
+  const double joined = now();
+  std::vector<Datum> outputs = run_until(session, feed, *batch.front());
+  const double ran = now();
+  Answers answers = batch.size() > 1 ? share_out(batch, outputs) : Answers{std::move(outputs)};
+  expect_padding_harmless(session, batch, answers);
+  const double end = now();
+
+  statistics_.update([&](Counters& counters) {
+    const auto add_to = [&](ComputeDurations& durations) {
+      durations.input.add(joined - start);
+      durations.infer.add(ran - joined);
+      durations.output.add(end - ran);
+    };
+    int64_t items = 0;
+    for (const auto& job : batch) {
+      items += options_.rows_are_items ? std::max<int64_t>(job->rows, 1) : 1;
+      counters.queue.add(start - job->arrival);
+      add_to(counters.by_request);
+    }
+    counters.items += items;
+    add_to(counters.by_batch_size[items]);
+  });
+  for (size_t i = 0; i < batch.size(); ++i) batch[i]->result.set_value(std::move(answers[i]));
+}
+
+void Scheduler::work(const Session& session, const std::stop_token& stop) {
+  const auto attempt = [&](const Batch& batch) -> std::exception_ptr {
+    try {
+      execute(session, batch);
+      return nullptr;
+    } catch (...) {
+      return std::current_exception();
+    }
+  };
   for (Batch batch = take(stop); !batch.empty(); batch = take(stop)) {
     std::ranges::stable_sort(batch, {}, [](const auto& job) { return job->deadline; });
-    if (batch.size() == 1 || !run_together(batch)) {
+    // After a failure each runs alone, so that one request's fault or deadline is no other's.
+    if (batch.size() == 1 || attempt(batch)) {
       for (const auto& job : batch) {
-        try {
-          job->result.set_value(run_until(*job->feed, *job->outputs, job->deadline));
-        } catch (...) {
-          job->result.set_exception(std::current_exception());
-        }
+        if (const std::exception_ptr error = attempt({job})) job->result.set_exception(error);
       }
     }
     batch.clear();  // or its outputs would stay until the next request

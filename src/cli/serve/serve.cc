@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <csignal>
-#include <filesystem>
 
 #include "base/check.h"
 #include "cli/model.h"
@@ -14,9 +13,6 @@
 namespace unbent::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr int kMostThreads = 4096;
 constexpr double kLongestTimeout = 7 * 24 * 3600;
 
 struct ServeFlags {
@@ -26,23 +22,11 @@ struct ServeFlags {
   int port = 8000;
   int workers = 1;
   std::vector<std::string> batches;
+  std::string control_mode = "none";
+  std::vector<std::string> first_models;
 };
 
-/// By name, which is the file's stem.
-std::map<std::string, fs::path> find_models(const fs::path& path) {
-  if (!fs::is_directory(path)) return {{path.stem(), path}};
-  std::map<std::string, fs::path> files;
-  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(path), {})) {
-    if (file.extension() != ".onnx" && file.extension() != ".unbent") continue;
-    if (!files.try_emplace(file.stem(), file).second)
-      fail("two files would be the model '{}'", file.stem().string());
-  }
-  if (files.empty()) fail("'{}' holds no .onnx or .unbent file", path.string());
-  return files;
-}
-
-std::map<std::string, int64_t> parse_batches(const std::vector<std::string>& arguments,
-                                             const std::map<std::string, fs::path>& files) {
+std::map<std::string, int64_t> parse_batches(const std::vector<std::string>& arguments) {
   std::map<std::string, int64_t> rows;
   for (const std::string& text : arguments) {
     const size_t colon = text.rfind(':');
@@ -50,37 +34,37 @@ std::map<std::string, int64_t> parse_batches(const std::vector<std::string>& arg
     const auto [end, error] = std::from_chars(&text[colon + 1], text.data() + text.size(), rows[name]);
     if (colon == std::string::npos || error != std::errc() || *end != '\0' || rows[name] < 1)
       fail("--batch: expected MODEL:ROWS, found '{}'", text);
-    if (!files.contains(name)) fail("--batch: there is no model '{}'", name);
   }
   return rows;
 }
 
-void load_models(const ServeFlags& flags, ServedModels& models) {
-  const std::map<std::string, fs::path> files = find_models(flags.model.path());
-  std::map<std::string, int64_t> batch_rows = parse_batches(flags.batches, files);
-  files::FileUses uses;
-  uses.uses_options(flags.model.options());
-  for (const auto& [name, path] : files) uses.reads_model(path);
-  uses.expect_no_clash();
-  for (const auto& [name, path] : files) {
-    try {
-      models.try_emplace(name, flags.model.load(path), Scheduler::Options{flags.workers, batch_rows[name]});
-    } catch (const Error& error) {
-      fail("model '{}': {}", name, error.what());
+/// Gives their names.
+std::vector<std::string> load_first_models(const ServeFlags& flags, Repository& repository) {
+  const std::vector<std::string> all = repository.names();
+  if (!repository.is_controlled()) {
+    if (!flags.first_models.empty()) fail("--load-model needs --model-control-mode=explicit");
+    if (all.empty())
+      fail("'{}' holds no .onnx or .unbent file, and no NAME/1/model.onnx", flags.model.path());
+    for (const auto& [name, rows] : parse_batches(flags.batches)) {
+      if (std::ranges::count(all, name) == 0) fail("--batch: there is no model '{}'", name);
     }
   }
+  const bool loads_all = !repository.is_controlled() || std::ranges::count(flags.first_models, "*") > 0;
+  std::vector<std::string> names = loads_all ? all : flags.first_models;
+  for (const std::string& name : names) repository.load(name);
+  return names;
 }
 
-void announce(const std::string& host, int port, const ServedModels& models, bool json) {
+void announce(const std::string& host, int port, const std::vector<std::string>& models, bool json) {
   const std::string url =
       fmt::format("http://{}:{}", host.find(':') == std::string::npos ? host : '[' + host + ']', port);
   std::string names;
-  for (const auto& [name, model] : models)
+  for (const std::string& name : models)
     names += (names.empty() ? "" : ", ") + (json ? in_quotes(name) : name);
   if (json) {
     fmt::print("{{\"url\": {}, \"models\": [{}]}}\n", in_quotes(url), names);
   } else {
-    fmt::print("serving {} at {}\n", names, url);
+    fmt::print("serving {} at {}\n", models.empty() ? "no model yet" : names, url);
   }
   std::fflush(stdout);
 }
@@ -106,10 +90,14 @@ ExitStatus serve(const ServeFlags& flags, bool json) {
   HttpServer::Limits limits = flags.limits;
   if (flags.model.timeout() > 0) limits.timeout_seconds = std::min(flags.model.timeout(), kLongestTimeout);
 
-  ServedModels models;
-  load_models(flags, models);
+  if (flags.control_mode != "none" && flags.control_mode != "explicit")
+    fail("--model-control-mode: expected none or explicit, found '{}'", flags.control_mode);
+
+  Repository repository(flags.model.path(), {flags.model.options(), flags.workers,
+                                             parse_batches(flags.batches), flags.control_mode == "explicit"});
+  const std::vector<std::string> models = load_first_models(flags, repository);
   catch_one_signal();
-  HttpServer server(models, limits, flags.host, flags.port);
+  HttpServer server(repository, limits, flags.host, flags.port);
   announce(flags.host, server.port(), models, json);
 
   while (sem_wait(&signalled) != 0) continue;
@@ -126,14 +114,19 @@ Action declare_serve(Flags& flags) {
   flags.option("--port", "N", values->port, "0 takes any free port");
   flags.size("--max-body", values->limits.body_bytes, "A larger request gets 413 (default: 64M)");
   flags.option("--queue", "N", values->limits.queue, "Requests in flight for each model; one more gets 429");
-  flags.option("--workers", "N", values->workers, "Runs at once for each model");
+  flags.option("--workers", "N", values->workers, "Runs at once for each model that has no instance_group");
   flags.option("--batch", "MODEL:ROWS", values->batches,
                "Join waiting requests along axis 0, for a model whose rows are independent");
+  flags.option("--model-control-mode", "none|explicit", values->control_mode,
+               "With explicit, clients may load and unload the folder's models");
+  flags.option("--load-model", "NAME", values->first_models,
+               "With explicit, load this model at the start; * is all");
   values->model.declare(flags);
   values->model.declare_running(flags);
   flags.footer(
-      "MODEL may be a folder of models; each is named by its file's stem. --timeout is 60 by default,\n"
-      "and includes time in the queue. SIGTERM finishes the requests in flight.");
+      "MODEL may be a folder of models, each named by its file's stem, or a Triton repository.\n"
+      "--timeout is 60 by default, and includes time in the queue.\n"
+      "SIGTERM finishes the requests in flight.");
   return [values](bool json) { return serve(*values, json); };
 }
 
