@@ -239,6 +239,14 @@ def test_new_sizes_compile_nothing_and_an_empty_one_once(capfd):
     assert len(run_logged(capfd, model, shapes((0, 1), (0, 2), (7, 3)))) == 2
 
 
+def test_new_scales_compile_nothing_and_a_slice_past_its_axis_once(capfd):
+    model = parse_model('g (float[n] x, float[1] s) => (y) { y = Resize(x, "", s) }')
+    feeds = [{"x": np.ones(4, np.float32), "s": np.float32([scale])} for scale in (2, 3, 0.5)]
+    assert len(run_logged(capfd, model, feeds)) == 1
+    model = parse_model("g (float[n] x) => (y) <int64[1] a = {0}, int64[1] b = {5}> { y = Slice(x, a, b) }")
+    assert len(run_logged(capfd, model, shapes((8,), (6,), (3,), (2,)))) == 2
+
+
 def test_more_variants_than_the_cache_holds():
     session = make_session(model_of("(float[] x) => (float[] y)", "y = Squeeze(x)"))
     for pattern in [*range(64), 0, 63]:
