@@ -41,7 +41,7 @@ def element_wise(n: int) -> Iterator[Row]:
     yield from rows("Not", "bool", a)
     yield from rows("Clip", NUMBERS, a, w(low=0, high=0), w(low=1, high=1))
     for detail, shape in {"": (n, n), "row": (n,), "column": (n, 1), "scalar": ()}.items():
-        dtypes = f"{NUMBERS} int8" if not detail else "float32 int64"
+        dtypes = f"{NUMBERS} int8 int16 uint16 uint32" if not detail else "float32 int64"
         b = x(*shape, low=1, high=9)
         yield from rows("Add Sub Mul Div Max Min Equal Less PRelu", dtypes, a, b, detail=detail)
         yield from rows("And Or Xor Equal", "bool", a, b, detail=detail)
@@ -55,9 +55,10 @@ def element_wise(n: int) -> Iterator[Row]:
         yield from rows("Pow", FLOATS, positive, w(low=exponent, high=exponent), detail=f"to {exponent}")
     yield from rows("BitwiseAnd BitwiseOr BitwiseXor", WHOLE, a, a)
     yield from rows("BitShift", "uint8 uint32 uint64", a, x(n, n, low=0, high=7), direction="LEFT")
-    for target in f"{NUMBERS} bool int8 int16".split():
+    for target in f"{NUMBERS} bool int8 int16 uint16 uint32".split():
         code = helper.np_dtype_to_tensor_dtype(np.dtype(target))
         yield from rows("Cast", f"{NUMBERS} bool", x(n, n, low=0, high=99), detail=f"to {target}", to=code)
+    yield from rows("Cast", "uint16 uint32 uint64", a, detail="to float32", to=TensorProto.FLOAT)
     yield from rows("BitCast", F32, a, opset=26, to=TensorProto.INT32)
 
 
@@ -96,6 +97,9 @@ def along_axes(n: int) -> Iterator[Row]:
             yield from rows("CumProd", F32, near_one, axis, detail=detail, opset=26)
             yield from rows("LpNormalization", FLOATS, a, detail=detail, axis=axis)
     yield from rows("ReduceSum", F32, x(n // 8, n, 8), [0, 2], detail="outer axes")
+    batch = x(8, 48, n // 16, n // 16)
+    yield from rows("ReduceSum ReduceMax", "float32 float64", batch, [0, 2, 3], detail="all but channels")
+    yield from rows("TopK", F32, x(n * n // 4), [50], outputs=2, detail="a vocabulary")
     yield from rows("SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss", F32, x(n, n), indices(n, n))
     yield from rows("LayerNormalization", FLOATS, x(n, n), w(n), w(n))
     yield from rows("LayerNormalization", F32, x(n * n // 8, 8), w(8), w(8), detail="short rows")
@@ -156,6 +160,10 @@ def products(n: int) -> Iterator[Row]:
     yield from rows("MatMul", F32, x(n, n), x(n), detail="one column")
     yield from rows("MatMul", "float32 float64", x(n * 8, 3, 3), x(n * 8, 3, 3), detail="tiny matrices")
     yield from rows("MatMul", F32, x(12, n // 4, 64), x(12, 64, n // 4), detail="heads")
+    yield from rows("MatMul", F32, x(n * n // 6, 3), x(3, 3), detail="points")
+    yield from rows("MatMul", WIDE, x(8, n * 128), x(n * 128, 8), detail="deep")
+    yield from rows("MatMul", WIDE, x(n * 4, 1, 64), x(n * 4, 64, 1), detail="dots")
+    yield from rows("Einsum", F32, x(n, n), detail="diagonal", equation="ii->i")
     yield from rows("Einsum", "float32 float64", x(8, m // 2, 64), x(8, m // 2, 64), equation="bid,bjd->bij")
     yield from rows("Einsum", F32, x(n, n), x(n, n), detail="row by row", equation="ij,ij->i")
     yield from rows("Det com.microsoft:Inverse", F32, x(n, 4, 4), detail="tiny matrices")
@@ -324,6 +332,7 @@ def images(n: int) -> Iterator[Row]:
             np.array([14, 14], np.int32),
             detail=detail,
         )
+    yield from rows("Conv", F32, x(1, 3, n // 2 + 20, n // 2), w(3, 1, 21, 1), detail="down columns", group=3)
     yield from rows("Conv", F32, x(1, 1, n * n), w(1, 1, 2), detail="one channel of audio")
     yield from rows("Conv", F32, x(1, 60, n // 8, n // 8), w(60, 3, 3, 3), detail="groups of three", group=20)
     yield from rows("Conv", F32, x(1, 32, n // 8, n // 8), x(32, 32, 3, 3), detail="weights as an input")

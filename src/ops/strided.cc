@@ -161,7 +161,13 @@ void convert(DType from_dtype, const std::byte* from, DType to_dtype, std::byte*
     const auto length = static_cast<size_t>(std::min(kBlock, count - first));
     const std::byte* source = from + first * size_of(from_dtype);
     std::byte* target = to + first * size_of(to_dtype);
-    if (as_reals) {
+    if (from_dtype == DType::U64 && to_dtype == DType::F32) {
+      // By way of a double it would be rounded twice.
+      std::array<int64_t, kBlock> bits;
+      load(from_dtype, source, 1, std::span(bits).first(length));
+      std::transform(bits.begin(), bits.begin() + length, reinterpret_cast<float*>(target),
+                     [](int64_t value) { return static_cast<float>(static_cast<uint64_t>(value)); });
+    } else if (as_reals) {
       std::array<double, kBlock> reals;
       load(from_dtype, source, 1, std::span(reals).first(length));
       store(to_dtype, std::span(reals).first(length), target, saturate);

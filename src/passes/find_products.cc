@@ -41,6 +41,22 @@ Values matmul_to_linear(Builder& b, const Node& node) {
   return {as_linear(b, node.inputs[0], node)};
 }
 
+/// A tile is a poor fit for an outer product, or for dots of other numbers than float32.
+Values matmul_to_elements(Builder& b, const Node& node) {
+  if (node.as<ops::MatMul>() == nullptr) return {};
+  Value* left = node.inputs[0];
+  Value* right = node.inputs[1];
+  const DType dtype = left->dtype();
+  // A sum starts from zero, and so is never -0.
+  if (left->dim(-1) == 1 && right->dim(-2) == 1)
+    return {ops::apply(b, Fn::Add, {ops::apply(b, Fn::Mul, {left, right}), ops::scalar(b, dtype, 0)})};
+  if (dtype == DType::F32 || left->dim(-2) != 1 || right->dim(-1) != 1) return {};
+  Dims row = right->shape();
+  std::swap(row[row.size() - 2], row.back());
+  return {
+      ops::reduce(b, ops::Reduction::Sum, ops::apply(b, Fn::Mul, {left, ops::reshape(b, right, row)}), {-1})};
+}
+
 /// The padding of a model's own input lies before the transpose that puts its channels last.
 Values fold_padding(Builder& b, const Node& node) {
   const auto* conv = node.as<ops::Conv>();
@@ -89,6 +105,7 @@ Value* as_linear(Builder& b, Value* x, const Node& node) {
 
 void find_products(Rewriter& rewriter) {
   rewriter.apply({{"matmul to linear", matmul_to_linear},
+                  {"matmul to elements", matmul_to_elements},
                   {"fold padding", fold_padding},
                   {"prepare convolution", prepare_convolution<ops::Conv>},
                   {"prepare transposed convolution", prepare_convolution<ops::ConvTranspose>}});

@@ -6,6 +6,7 @@
 #include "backends/cpu/arrays.h"
 #include "ir/core_ops.h"
 #include "kernels/cpu/reduce/pieces.h"
+#include "ops/build.h"
 #include "ops/map.h"
 #include "ops/views.h"
 
@@ -47,14 +48,35 @@ bool lies_densely(const Value* value) {
   return node->as<ops::Reshape>() != nullptr && lies_densely(node->inputs[0]);
 }
 
+bool is_in_chain(const Node& node) {
+  return node.parent->owner != nullptr && node.parent->owner->as<Group>() != nullptr;
+}
+
 bool can_join(const Node& node) {
   constexpr int64_t kFewestElements = 1 << 15;
   const auto* reduce = node.as<ops::Reduce>();
-  const Node* owner = node.parent->owner;
   return reduce != nullptr && reduce->reduction != ops::Reduction::Product && !reduce->axes.empty() &&
          reduce->axes.back() - reduce->axes.front() + 1 == std::ssize(reduce->axes) &&
-         node.output()->dtype() == DType::F32 && (owner == nullptr || owner->as<Group>() == nullptr) &&
+         node.output()->dtype() == DType::F32 && !is_in_chain(node) &&
          product(node.inputs[0]->shape()).bounds().high >= kFewestElements;
+}
+
+/// Axes that lie apart would take a copy that brings them together.
+Values reduce_run_by_run(Builder& b, const Node& node) {
+  const auto* reduce = node.as<ops::Reduce>();
+  if (reduce == nullptr || reduce->axes.empty() || is_in_chain(node)) return {};
+  Value* x = node.inputs[0];
+  // A product, and a mean of integers, are wider on the way than at the end.
+  if (reduce->reduction == ops::Reduction::Product || !kernels::is_native(x->dtype()) ||
+      (reduce->reduction == ops::Reduction::Mean && !is_float(x->dtype())))
+    return {};
+  const std::vector<int>& axes = reduce->axes;
+  auto run = axes.end() - 1;
+  while (run != axes.begin() && product(std::span(x->shape()).subspan(run[-1] + 1, *run - run[-1] - 1)) == 1)
+    --run;
+  if (run == axes.begin()) return {};
+  return {ops::reduce(b, reduce->reduction, ops::reduce(b, reduce->reduction, x, {run, axes.end()}),
+                      {axes.begin(), run})};
 }
 
 void join_with(passes::Rewriter& rewriter, Node* first) {
@@ -108,6 +130,7 @@ const Lowers<JoinedReductions> kReductionsLowering(lower_reductions);
 }  // namespace
 
 void join_reductions(passes::Rewriter& rewriter) {
+  rewriter.apply({{"reduce run by run", reduce_run_by_run}});
   // Of those that may join, the first comes before all the readers of their results.
   std::vector<Node*> firsts;
   std::set<const Value*> seen;

@@ -56,21 +56,35 @@ bool can_keep_planes(const Node& node, const ops::FusedConv& op) {
   return !op.epilogue.has_gate && !op.epilogue.has_residual && stands_between_transposes(node);
 }
 
-bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
+/// Whether lines suit it at this width of its output.
+bool suits_lines(const Node& node, const ops::FusedConv& op, int axis, int64_t width) {
   const ops::Window& window = op.window;
   const std::optional<Shape> weights = constants_of(node.inputs[1]->shape());
-  if (!weights || window.size.empty()) return false;
+  return weights && LineConvolution::suits(filter_of((*weights)[0], (*weights)[1], op.groups,
+                                                     count_of(window.size), op.transposed),
+                                           op.transposed,
+                                           {.output = width,
+                                            .size = window.size[axis],
+                                            .stride = window.strides[axis],
+                                            .dilation = window.dilations[axis]},
+                                           can_keep_planes(node, op));
+}
+
+/// The last axis of the window that may have over one pixel.
+int line_axis(const Node& node, const ops::Window& window) {
   auto axis = static_cast<int>(window.size.size()) - 1;
   while (axis > 0 && window.size[axis] == 1 && window.strides[axis] == 1 && node.output()->dim(axis + 1) == 1)
     --axis;
+  return axis;
+}
+
+/// If the width is open: for wide images.
+bool goes_along_lines(const Node& node, const ops::FusedConv& op) {
+  constexpr int64_t kWide = 1024;
+  if (op.window.size.empty()) return false;
+  const int axis = line_axis(node, op.window);
   const Dim& width = node.output()->dim(axis + 1);
-  return LineConvolution::suits(
-      filter_of((*weights)[0], (*weights)[1], op.groups, count_of(window.size), op.transposed), op.transposed,
-      {.output = width.is_constant() ? width.value() : -1,
-       .size = window.size[axis],
-       .stride = window.strides[axis],
-       .dilation = window.dilations[axis]},
-      can_keep_planes(node, op));
+  return suits_lines(node, op, axis, width.is_constant() ? width.value() : kWide);
 }
 
 /// With so little work for each element, it is the transposes that count.
@@ -242,6 +256,26 @@ class ConvKernel final : public Kernel {
   std::shared_ptr<const Packed> packed_;
 };
 
+/// For an open width, which may turn out to be too little for lines.
+class ByWidthKernel final : public Kernel {
+ public:
+  ByWidthKernel(std::unique_ptr<const Kernel> narrow, std::unique_ptr<const Kernel> wide, int64_t least_wide)
+      : narrow_(std::move(narrow)), wide_(std::move(wide)), least_wide_(least_wide) {}
+
+  void run(Call& call) const override {
+    int axis = call.output().rank() - 2;
+    while (axis > 1 && call.output().dim(axis) == 1) --axis;
+    (call.output().dim(axis) < least_wide_ ? narrow_ : wide_)->run(call);
+  }
+
+  double flops(Call& call) const override { return wide_->flops(call); }
+
+ private:
+  std::unique_ptr<const Kernel> narrow_;
+  std::unique_ptr<const Kernel> wide_;
+  int64_t least_wide_;
+};
+
 /// Whether its kernel can compute any range of output pixels, as fast as it does all.
 bool takes_parts(const Node& node) {
   const auto* conv = node.as<ops::FusedConv>();
@@ -271,6 +305,14 @@ std::optional<Lowered> lower_conv(const Node& node, Lowering& with) {
     const bool in_planes = can_keep_planes(node, op);
     take(std::make_unique<ConvKernel<LineConvolution>>(node, op, with, lowered.inputs, in_planes),
          "line_conv");
+    if (const int axis = line_axis(node, op.window);
+        !op.transposed && !node.output()->dim(axis + 1).is_constant()) {
+      int64_t least = 1;
+      while (!suits_lines(node, op, axis, least)) least *= 2;
+      lowered.kernel = std::make_unique<ByWidthKernel>(
+          std::make_unique<ConvKernel<Convolution>>(node, op, with, lowered.inputs, in_planes),
+          std::move(lowered.kernel), least);
+    }
     if (in_planes) keep_in_planes(node, lowered);
   } else if (op.transposed && !is_reversed_conv(op)) {
     take(std::make_unique<ConvKernel<TransposedConvolution>>(node, op, with, lowered.inputs),

@@ -306,16 +306,14 @@ bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowA
   constexpr int64_t kLongestReach = 8192;
   const int64_t lanes = line_lanes();
   const int64_t depth = filter.inputs * filter.taps;
-  // Lines of a window that is one pixel wide may well be so too.
-  const bool has_long_lines = x.output < 0 ? x.size > 1 : 2 * x.output >= lanes;
+  const bool has_long_lines = 2 * x.output >= lanes;
   if (!has_long_lines || x.stride > kLongestStride || (x.size - 1) * x.dilation > kLongestReach) return false;
   if (depth == 0 || depth > (filter.inputs < lanes ? kDeepestSum : kSumRun) || filter.outputs == 0)
     return false;
   // Each input would be moved to a plane for a single use.
   if (filter.taps == 1 && filter.inputs >= lanes) return false;
   constexpr int64_t kShallow = 64;
-  if (in_planes && filter.groups == 1 && depth <= kShallow && (x.output < 0 || x.output >= 2 * lanes))
-    return true;
+  if (in_planes && filter.groups == 1 && depth <= kShallow && x.output >= 2 * lanes) return true;
   const bool shares_vectors =
       filter.inputs == 1 || (!transposed && is_small_group(filter.groups, filter.inputs, filter.outputs));
   return shares_vectors ? 2 * filter.groups * filter.outputs <= lanes : 4 * filter.outputs <= 3 * lanes;

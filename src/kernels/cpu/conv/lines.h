@@ -8,9 +8,8 @@ namespace unbent::kernels {
 /// too few outputs to fill one.
 class LineConvolution {
  public:
-  /// Whether it is the fastest way for such a filter. `x` is the last axis of over one pixel. It needs only
-  /// its size, stride and dilation, and its `output`, which is negative if it is not known yet. `in_planes`
-  /// says that it would save a transpose on each side.
+  /// Whether it is the fastest way for such a filter. `x` is the last axis of over one pixel, and needs no
+  /// `input` or padding. `in_planes` says that it would save a transpose on each side.
   static bool suits(const Filter& filter, bool transposed, const WindowAxis& x, bool in_planes);
 
   /// Weights and scales are as for Convolution, or for TransposedConvolution.

@@ -42,30 +42,40 @@ void slide_in_bands(const ImagePlanes& in, const Geometry& geometry, const Image
   if (axis.output * line_bytes >= 2 * kTaskBytes)
     bands = std::min(round_up(bands, ceil_div(pool.size(), geometry.batch)), axis.output);
 
-  const auto take_band = [&](int64_t image, Interval outputs) {
+  const int64_t group = std::clamp<int64_t>(kTaskBytes / (axis.output * line_bytes), 1, geometry.batch);
+
+  const auto take_band = [&](Interval images, Interval outputs) {
     Geometry band = geometry;
-    band.batch = 1;
+    band.batch = images.size();
     int64_t first = 0;
     band.*along = part_of(axis, outputs, first);
     const int64_t read = (band.*along).input * in_line;
     const int64_t written = outputs.size() * out_line;
-    const Scratch pixels(read * in.channels * in.element_size);
-    const Scratch results(written * out.channels * out.element_size);
-    const auto* from = static_cast<const std::byte*>(in.data) +
-                       (image * in.channels * in_pixels + first * in_line) * in.element_size;
-    auto* to = static_cast<std::byte*>(out.data) +
-               (image * out.channels * out_pixels + outputs.begin * out_line) * out.element_size;
-    TileCopy(in.element_size, {1, in_pixels}, {in.channels, 1})(from, pixels.as<std::byte>(), read,
-                                                                in.channels);
+    const int64_t read_bytes = read * in.channels * in.element_size;
+    const int64_t written_bytes = written * out.channels * out.element_size;
+    const Scratch pixels(band.batch * read_bytes);
+    const Scratch results(band.batch * written_bytes);
+    const TileCopy to_pixels(in.element_size, {1, in_pixels}, {in.channels, 1});
+    const TileCopy to_planes(out.element_size, {1, out.channels}, {out_pixels, 1});
+    const auto at = [&](const ImagePlanes& planes, int64_t size, int64_t image, int64_t pixel) {
+      return static_cast<std::byte*>(planes.data) +
+             ((images.begin + image) * planes.channels * size + pixel) * planes.element_size;
+    };
+    for (int64_t i = 0; i < band.batch; ++i)
+      to_pixels(at(in, in_pixels, i, first * in_line), pixels.as<std::byte>() + i * read_bytes, read,
+                in.channels);
     slide(pixels.as<void>(), band, results.as<void>());
-    TileCopy(out.element_size, {1, out.channels}, {out_pixels, 1})(results.as<std::byte>(), to, out.channels,
-                                                                   written);
+    for (int64_t i = 0; i < band.batch; ++i)
+      to_planes(results.as<std::byte>() + i * written_bytes, at(out, out_pixels, i, outputs.begin * out_line),
+                out.channels, written);
   };
-  pool.for_ranges(geometry.batch * bands, grain_for(axis.output * line_bytes / bands),
-                  [&](int64_t begin, int64_t end) {
+  pool.for_ranges(ceil_div(geometry.batch, group) * bands,
+                  grain_for(group * axis.output * line_bytes / bands), [&](int64_t begin, int64_t end) {
                     for (int64_t task = begin; task < end; ++task) {
                       const int64_t band = task % bands;
-                      take_band(task / bands, {axis.output * band / bands, axis.output * (band + 1) / bands});
+                      const int64_t image = task / bands * group;
+                      take_band({image, std::min(image + group, geometry.batch)},
+                                {axis.output * band / bands, axis.output * (band + 1) / bands});
                     }
                   });
 }

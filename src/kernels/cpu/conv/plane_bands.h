@@ -12,8 +12,8 @@ struct ImagePlanes {
   int64_t element_size;
 };
 
-/// Slides a window over one dense channels-last image, on the calling thread.
-using SlideOver = FunctionRef<void(const void* image, const Geometry& geometry, void* out)>;
+/// Slides a window over dense channels-last images, on the calling thread.
+using SlideOver = FunctionRef<void(const void* images, const Geometry& geometry, void* out)>;
 
 /// Has a kernel for channels-last images work on planes, a band at a time, so that both transposes stay in
 /// the cache of one core.

@@ -31,6 +31,14 @@ To convert(From value) {
   return static_cast<To>(value);
 }
 
+template <class To>
+struct Convert {
+  template <class From>
+  To operator()(From value) const {
+    return convert<To>(value);
+  }
+};
+
 /// Gives use(T{}) for the dtypes that are common enough to have loops of their own, else null.
 template <class Use>
 StepLoop with_common_type(DType dtype, Use use) {
@@ -43,6 +51,12 @@ StepLoop with_common_type(DType dtype, Use use) {
       return use(int32_t{});
     case DType::I64:
       return use(int64_t{});
+    case DType::U64:
+      return use(uint64_t{});
+    case DType::U32:
+      return use(uint32_t{});
+    case DType::U16:
+      return use(uint16_t{});
     case DType::I16:
       return use(int16_t{});
     case DType::I8:
@@ -100,13 +114,18 @@ StepLoop cast_loop(DType from, DType to) {
     return loop_of<float>([](float value) { return to_bfloat(value); });
   const StepLoop loop = with_common_type(from, [=]<class From>(From) {
     if (to == DType::Bool) return loop_of<From>([](From value) -> Flag { return value != 0; });
-    return with_common_type(
-        to, []<class To>(To) { return loop_of<From>([](From value) { return convert<To>(value); }); });
+    return with_common_type(to, []<class To>(To) -> StepLoop {
+      // From an integer, the bits are the same whether they are to be signed or not.
+      if constexpr (std::is_integral_v<From> && std::is_integral_v<To>)
+        return &scalar_loop<Convert<std::make_unsigned_t<To>>, From>;
+      else
+        return &scalar_loop<Convert<To>, From>;
+    });
   });
   if (loop != nullptr) return loop;
   if (is_float(from)) return &cast_through<double>;
   // An integer that is too long for a double would be rounded twice on its way to a float.
-  if (is_float(to) && from == DType::U64) return to == DType::F64 ? &cast_through<double> : nullptr;
+  if (is_float(to) && from == DType::U64) return nullptr;
   return &cast_through<int64_t>;
 }
 

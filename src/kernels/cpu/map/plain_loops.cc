@@ -124,6 +124,10 @@ StepLoop plain_loop(Fn fn, DType from) {
       return double_loop(fn);
     case DType::U8:
       return integer_loop<uint8_t>(fn);
+    case DType::U16:
+      return integer_loop<uint16_t>(fn);
+    case DType::U32:
+      return integer_loop<uint32_t>(fn);
     case DType::I32:
       return integer_loop<int32_t>(fn);
     case DType::I64:

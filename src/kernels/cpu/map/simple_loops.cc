@@ -164,6 +164,10 @@ StepLoop simple_loop(Fn fn, DType from) {
       return integer_loop<int8_t>(fn);
     case DType::U8:
       return integer_loop<uint8_t>(fn);
+    case DType::I16:
+      return integer_loop<int16_t>(fn);
+    case DType::U16:
+      return integer_loop<uint16_t>(fn);
     case DType::I32:
       return integer_loop<int32_t>(fn);
     case DType::U32:

@@ -61,12 +61,12 @@ struct MapStep {
 
 /// Float32 work, and some functions of float64, in the vectors of the active target.
 StepLoop vector_loop(Fn fn, DType from, DType to);
-/// What takes an instruction or two, for bool and for numbers of 1, 4 or 8 bytes; and Select and Bitcast of
+/// What takes an instruction or two, for bool, integers, float32 and float64; and Select and Bitcast of
 /// any dtype.
 StepLoop simple_loop(Fn fn, DType from);
 /// Division of integers, powers, and the library's functions of float64, an element at a time.
 StepLoop plain_loop(Fn fn, DType from);
-/// Between any two numeric dtypes, but from uint64 to no float other than float64.
+/// Between any two numeric dtypes, but from uint64 to no float narrower than float32.
 StepLoop cast_loop(DType from, DType to);
 /// second(first(x, a), b), where a and b are the step's second and third operands, uniform and not NaN.
 StepLoop paired_loop(Fn first, Fn second, DType dtype);

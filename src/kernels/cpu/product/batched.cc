@@ -12,6 +12,7 @@
 #include "kernels/cpu/product/formats/wide.h"
 #include "kernels/cpu/product/gemv.h"
 #include "kernels/cpu/product/product.h"
+#include "kernels/cpu/reduce/reduce.h"
 
 namespace unbent::kernels {
 namespace {
@@ -155,6 +156,35 @@ class Multiplier {
   std::optional<WideWeights> wide_;
 };
 
+/// A small result of a deep sum, such as a covariance: threads take pieces of the depth, each packed in
+/// cache.
+bool multiply_in_pieces(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, void* out,
+                        ThreadPool& pool) {
+  constexpr int64_t kPiece = 1024;
+  const int64_t count = count_of(shape);
+  if (depth < 8 * kPiece || count > 4 * kPiece || !is_native(a.dtype)) return false;
+  const auto size = static_cast<int64_t>(size_of(a.dtype));
+  const std::array pieces{ceil_div(depth, kPiece), count};
+  const Scratch sums(count_of(pieces) * size);
+  pool.for_each(pieces[0], [&](int64_t piece) {
+    const auto from = [&](MatrixBatch batch, int64_t stride) {
+      batch.data = static_cast<const std::byte*>(batch.data) + piece * kPiece * stride * size;
+      return batch;
+    };
+    multiply_batches(from(a, a.strides.back()), from(b, b.strides.last(2)[0]), shape,
+                     std::min(kPiece, depth - piece * kPiece), sums.as<std::byte>() + piece * count * size,
+                     ThreadPool::serial());
+  });
+  const std::array total{int64_t{1}, count};
+  const DenseStrides strides(pieces);
+  const Strided parts{sums.as<void>(), a.dtype, pieces, strides};
+  const Strided result{out, a.dtype, total, strides};
+  ReducePlan plan;
+  plan.prepare(Combine::Sum, parts, result, 1U);
+  plan.run(parts, result, pool);
+  return true;
+}
+
 }  // namespace
 
 void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, void* out,
@@ -165,6 +195,7 @@ void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
     return;
   }
   if (a.dtype == DType::F32 && multiply_vectors(a, b, shape, depth, static_cast<float*>(out), pool)) return;
+  if (multiply_in_pieces(a, b, shape, depth, out, pool)) return;
   const int64_t rows = shape[shape.size() - 2];
   const int64_t matrices = count_of(shape.first(shape.size() - 2));
   const int64_t packed_floats = depth * round_up(shape.back(), Float32Weights::panel_width());

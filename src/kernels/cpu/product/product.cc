@@ -7,6 +7,7 @@
 #include "base/idle_fetch.h"
 #include "base/memory.h"
 #include "kernels/cpu/product/remainder.h"
+#include "kernels/cpu/product/thin.h"
 #include "kernels/cpu/product/windows.h"
 
 namespace unbent::kernels {
@@ -249,7 +250,7 @@ void multiply_part(const LeftOperand& a, const PackedWeights& b, Interval rows, 
 void multiply(const LeftOperand& a, const PackedWeights& weights, const Epilogue& epilogue, ThreadPool& pool,
               Tiling tiling) {
   const PackedWeights& b = weights.for_rows(a.rows);
-  if (a.rows == 0 || b.columns() == 0) return;
+  if (a.rows == 0 || b.columns() == 0 || multiply_thin(a, b, epilogue, pool)) return;
   const Method method = b.method(a, a.rows);
   const bool in_place = method.row_room + method.panel_room == 0 && !method.gathers;
   const bool floats_in_place = in_place && method.tile->has_plain_panels();

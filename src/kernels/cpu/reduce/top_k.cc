@@ -1,7 +1,9 @@
 #include <bit>
+#include <utility>
 
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "kernels/cpu/geometry.h"
 #include "kernels/cpu/reduce/reduce.h"
 
 namespace unbent::kernels {
@@ -41,18 +43,37 @@ void with_order(int64_t count, Use use) {
   });
 }
 
-/// Moves the best `count` to the front, and gives the key of the worst of them.
-int64_t keep_best(Candidate* candidates, int64_t held, int64_t count) {
+/// Moves the best `count` to the front, and gives the worst of them.
+Candidate keep_best(Candidate* candidates, int64_t held, int64_t count) {
   with_order(held, [&](auto order) {
     std::nth_element(candidates, candidates + count - 1, candidates + held, order);
   });
-  return candidates[count - 1].key;
+  return candidates[count - 1];
 }
 
-/// For a few: keeps them in order, and passes over runs in which none beats the worst.
+/// Calls see(i) for the elements of `all`, but passes over runs in which none beats x[worst()].
+template <class T, class Worst, class See>
+void visit_contenders(const T* x, int64_t stride, Interval all, bool largest, Worst worst, See see) {
+  constexpr int64_t kRun = 16;
+  for_each_polled(0, ceil_div(all.size(), kRun), [&](int64_t run) {
+    const int64_t first = all.begin + run * kRun;
+    if (stride == 1 && first + kRun <= all.end) {
+      const T least = x[worst()];
+      int no_better = 0;
+      if (largest) {
+        for (int64_t i = 0; i < kRun; ++i) no_better += x[first + i] <= least;
+      } else {
+        for (int64_t i = 0; i < kRun; ++i) no_better += x[first + i] >= least;
+      }
+      if (no_better == kRun) return;
+    }
+    for (int64_t i = first; i < std::min(first + kRun, all.end); ++i) see(i);
+  });
+}
+
+/// For a few, which it keeps in order.
 template <class T>
 void insert_best(const T* x, int64_t stride, int64_t length, bool largest, std::span<Candidate> best) {
-  constexpr int64_t kRun = 16;
   const int64_t flip = largest ? -1 : 0;
   const auto insert = [&](int64_t i, int64_t place) {
     const int64_t key = key_of(x[i * stride]) ^ flip;
@@ -61,20 +82,9 @@ void insert_best(const T* x, int64_t stride, int64_t length, bool largest, std::
     best[place] = {key, i};
   };
   for (int64_t i = 0; i < std::ssize(best); ++i) insert(i, i);
-  for_each_polled(0, ceil_div(length - std::ssize(best), kRun), [&](int64_t run) {
-    const int64_t first = std::ssize(best) + run * kRun;
-    if (stride == 1 && first + kRun <= length) {
-      const T worst = x[best.back().index];
-      int no_better = 0;
-      if (largest) {
-        for (int64_t i = 0; i < kRun; ++i) no_better += x[first + i] <= worst;
-      } else {
-        for (int64_t i = 0; i < kRun; ++i) no_better += x[first + i] >= worst;
-      }
-      if (no_better == kRun) return;
-    }
-    for (int64_t i = first; i < std::min(first + kRun, length); ++i) insert(i, std::ssize(best) - 1);
-  });
+  visit_contenders(
+      x, stride, {std::ssize(best), length}, largest, [&] { return best.back().index; },
+      [&](int64_t i) { insert(i, std::ssize(best) - 1); });
 }
 
 /// Candidates that beat the last cut are gathered until there is no more room, then cut again.
@@ -86,17 +96,16 @@ void select_best(const T* x, int64_t stride, int64_t length, bool largest, int64
   const int64_t flip = largest ? -1 : 0;
   int64_t held = std::ssize(candidates);
   for_each_polled(0, held, [&](int64_t i) { candidates[i] = {key_of(x[i * stride]) ^ flip, i}; });
-  int64_t cut = INT64_MAX;
-  for_each_polled(held, length, [&](int64_t i) {
+  Candidate cut = keep_best(candidates.data(), held, count);
+  held = count;
+  const auto see = [&](int64_t i) {
     const int64_t key = key_of(x[i * stride]) ^ flip;
-    if (key >= cut) return;
-    if (held == std::ssize(candidates)) {
-      cut = keep_best(candidates.data(), held, count);
-      held = count;
-    }
+    if (key >= cut.key) return;
+    if (held == std::ssize(candidates)) cut = keep_best(candidates.data(), std::exchange(held, count), count);
     candidates[held++] = {key, i};
-  });
-  keep_best(candidates.data(), held, count);
+  };
+  visit_contenders(x, stride, {std::ssize(candidates), length}, largest, [&] { return cut.index; }, see);
+  if (held > count) keep_best(candidates.data(), held, count);
   with_order(count, [&](auto order) { std::sort(candidates.data(), candidates.data() + count, order); });
 }
 

@@ -65,7 +65,8 @@ Labelled diagonals(Labelled term) {
                                  {size, shape[axis]});
     shape.erase(shape.begin() + axis);
     shape[first] = size * size;
-    term.value = term.value.move_axis(axis, first).reshape(std::move(shape)).slice(first, 0, size, size + 1);
+    term.value =
+        term.value.move_axis(axis, first + 1).reshape(std::move(shape)).slice(first, 0, size, size + 1);
     term.labels.erase(axis, 1);
   }
   return term;
