@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ops/attention.h"
 #include "ops/build.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
@@ -18,6 +19,19 @@ namespace {
 
 /// Shorter rows cost more in indices than they save.
 constexpr int64_t kShortestRow = 8;
+
+/// Whether a Reshape makes it by only splitting axes, and only attentions use it.
+bool splits_for_attention(const Value* value) {
+  if (value->made_by<ops::Reshape>() == nullptr) return false;
+  int next = 0;
+  for (const Dim& size : value->producer->inputs[0]->shape()) {
+    Dim covered = 1;
+    while (covered != size && next < value->rank()) covered = covered * value->dim(next++);
+    if (covered != size) return false;
+  }
+  return std::ranges::all_of(value->users,
+                             [](const Node* user) { return user->as<ops::Attention>() != nullptr; });
+}
 
 /// The values that data movement makes of the rows of one source.
 class Chain {
@@ -136,7 +150,11 @@ class Chain {
     // Merging heads is free: attention writes its output in the merged order.
     const bool merges_heads = history.widens && !history.copies_more && source_->producer != nullptr &&
                               source_->producer->op->absorbs_transpose();
-    return history.copy != nullptr && !merges_heads && end->made_by<ops::Transpose>() == nullptr;
+    // So is splitting them into groups, since it reads any strides.
+    const bool groups_heads =
+        history.copy == end->producer && !history.copies_more && splits_for_attention(end);
+    return history.copy != nullptr && !merges_heads && !groups_heads &&
+           end->made_by<ops::Transpose>() == nullptr;
   }
 
   /// The member, with each run of `width_` elements replaced by the number of its source row.
