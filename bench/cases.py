@@ -16,6 +16,8 @@ class Case:
     batched: bool = False
     lengths: dict[str, int] | None = None
     """The axis of each input whose length is free."""
+    padding_mask: str | None = None
+    """An input whose zeros mark the rows of the outputs that need not be computed."""
 
     def has(self, workload: str) -> bool:
         return {"timed": True, "batch8": self.batched, "varying": self.lengths is not None}[workload]
@@ -44,6 +46,7 @@ CASES = {
 FIELD = {
     name: Case() for name in ("unet_2d", "unet_3d", "optical_flow", "wav2vec2", "log_mel", "reranker")
 } | {
+    "embedder": Case(padding_mask="mask"),
     "vit_small": Case(batched=True),
     "darknet": Case(batched=True),
     "text_lines": Case(),
@@ -56,6 +59,10 @@ FAMILIES = dict.fromkeys(
 INT8 = {f"{name}_int8": Case() for name in ("resnet50", "unet_2d", "darknet", "mobilenetv2")}
 SUITES = {"zoo": CASES, "field": FIELD, "families": FAMILIES, "int8": INT8}
 EVERY_CASE = CASES | FIELD | FAMILIES | INT8
+
+
+def padding_mask(name: str) -> str | None:
+    return EVERY_CASE.get(name, Case()).padding_mask
 
 
 def batch_of_eight(case: Case, arrays: Arrays) -> Arrays:

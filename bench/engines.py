@@ -23,10 +23,13 @@ class Job:
     threads: int
     fixed_feed: Arrays | None
     """The inputs, if their shapes will not change."""
+    skip_padding: bool = False
 
 
 def unbent(module: ModuleType, job: Job, precision: str = "fp32") -> Run:
-    options = module.SessionOptions(intra_op_num_threads=job.threads, precision=precision)
+    options = module.SessionOptions(
+        intra_op_num_threads=job.threads, precision=precision, skip_padding=job.skip_padding
+    )
     return partial(module.InferenceSession(job.model, options).run, None)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import answers
 import numpy as np
 import onnx
-from cases import EVERY_CASE, INT8, batch_of_eight
+from cases import EVERY_CASE, INT8, batch_of_eight, padding_mask
 from engines import ENGINES, PEERS, rivals
 from worker import Task, Worker, WorkerFailed
 
@@ -61,13 +61,15 @@ def prepare(folder: Path, workload: str, inputs: Path) -> answers.Arrays:
 def check(task: Task, expected: answers.Arrays) -> float:
     """Gives the largest error of an output."""
     tolerance = COARSE if task.case in INT8 else answers.TOLERANCE.get(ENGINES[task.engine].precision, COARSE)
+    mask = padding_mask(task.case)
+    rows = answers.load(Path(task.inputs))[mask] != 0 if mask else ...
     errors = []
     for found, (name, answer) in zip(
         answers.load(Path(task.outputs)).values(), expected.items(), strict=True
     ):
-        if fault := answers.mismatch(found, answer, tolerance):
+        if fault := answers.mismatch(found[rows], answer[rows], tolerance):
             raise WorkerFailed(f"wrong: {name}: {fault}")
-        errors.append(answers.error(found, answer))
+        errors.append(answers.error(found[rows], answer[rows]))
     return max(errors)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import answers
 import numpy as np
-from cases import EVERY_CASE, varying_lengths
+from cases import EVERY_CASE, padding_mask, varying_lengths
 from engines import ENGINES, Job, import_engine
 
 
@@ -83,9 +83,8 @@ class Server:
         task, engine = self.task, ENGINES[self.task.engine]
         module, version = import_engine(engine, task.threads)
         start = time.perf_counter()
-        self.run = engine.load(
-            module, Job(Path(task.model), task.threads, None if task.varying else self.feed)
-        )
+        fixed_feed, skips = None if task.varying else self.feed, padding_mask(task.case) is not None
+        self.run = engine.load(module, Job(Path(task.model), task.threads, fixed_feed, skips))
         outputs = self.run(self.feed)
         load_ms = 1e3 * (time.perf_counter() - start)
         np.savez(task.outputs, *outputs)

@@ -6,7 +6,8 @@ import timm
 import torch
 import torchvision
 import transformers as hf
-from export import BATCH, TEXT, Case, images, main
+from export import BATCH, TEXT, Case, Feed, images, main
+from networks import SentenceEncoder
 from torch import Tensor, nn
 from weights import enliven
 
@@ -85,16 +86,26 @@ def log_mel() -> Case:
     return Case(LogMel(), feeds, ["mel"], {"sound": {1: "samples"}})
 
 
+def mixed_texts() -> list[Feed]:
+    """32 texts padded to the longest: under a third of the tokens are real."""
+    ends = torch.logspace(3, 8, 32, base=2).round()[torch.randperm(32)], torch.tensor([9, 4, 1])
+    masks = [(torch.arange(int(end.max())) < end[:, None]).long() for end in ends]
+    return [{"ids": torch.randint(8192, mask.shape), "mask": mask} for mask in masks]
+
+
 def reranker() -> Case:
-    """32 texts padded to the longest: under a third of the tokens are real, and only the first is read."""
+    """Only the first token is read."""
     config = hf.BertConfig(
         vocab_size=8192, hidden_size=384, num_hidden_layers=6, intermediate_size=1536, num_labels=1
     )
     model = Call(hf.BertForSequenceClassification(config), lambda m, ids, mask: m(ids, mask).logits)
-    ends = torch.logspace(3, 8, 32, base=2).round()[torch.randperm(32)], torch.tensor([9, 4, 1])
-    masks = [(torch.arange(int(end.max())) < end[:, None]).long() for end in ends]
-    feeds = [{"ids": torch.randint(8192, mask.shape), "mask": mask} for mask in masks]
+    feeds = mixed_texts()
     return Case(enliven(model), feeds, ["score"], TEXT)
+
+
+def embedder() -> Case:
+    """The hidden states of all-MiniLM-L6-v2, of which only those of real tokens are wanted."""
+    return Case(enliven(SentenceEncoder()), mixed_texts(), ["hidden"], TEXT)
 
 
 def from_timm(name: str, height: int, width: int, batch: int = 1) -> Case:
@@ -110,6 +121,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "wav2vec2": wav2vec2,
     "log_mel": log_mel,
     "reranker": reranker,
+    "embedder": embedder,
     "vit_small": lambda: from_timm("vit_small_patch16_224", 224, 224),
     "darknet": lambda: from_timm("cs3darknet_focus_s", 640, 640),
     "text_lines": lambda: from_timm("lcnet_100", 48, 640, batch=6),

@@ -37,6 +37,8 @@ typedef struct unbent_options {
   /* Since version 2. Not zero: unbent_open_bytes makes no copy, and the bytes must stay as they are until
      the session is closed. */
   int32_t borrow_bytes;
+  /* Not zero: outputs with a row for each position get zeros at the masked ones. See docs/padding.md. */
+  int64_t skip_padding;
 } unbent_options;
 
 /* Any number of threads may run one session at once. */

@@ -40,6 +40,9 @@ struct SessionOptions {
   int device = kHost;
   /// On a GPU, fp32 products and convolutions may round their operands to TF32.
   bool tf32 = false;
+  /// Outputs with a row for each position, such as hidden states, get zeros where the attention's mask hides
+  /// it, so that those rows need not be computed. Not with `reference`.
+  bool skip_padding = false;
   /// Tuning results in memory, as the text of a timing cache. Read at load and kept up to date while
   /// tuning. An engine file supplies its own where this is null or empty.
   std::shared_ptr<std::string> timings;
@@ -147,6 +150,8 @@ struct Inspection {
   /// The instruction set that the kernels use.
   std::string target;
   int threads = 0;
+  /// Whether the masked rows of a padded batch are skipped, or else why not. Empty if there are none to see.
+  std::string padding;
 };
 
 using Feed = std::map<std::string, Datum>;

@@ -34,6 +34,7 @@ SessionOptions to_options(const nb::dict& given) {
           .timing_cache = from_text(given["timing_cache"]),
           .device = nb::cast<int>(given["device"]),
           .tf32 = nb::cast<bool>(given["tf32"]),
+          .skip_padding = nb::cast<bool>(given["skip_padding"]),
           .plugins = to_strings(given["plugins"])};
 }
 
@@ -141,7 +142,7 @@ nb::tuple inspect(const Session& session) {
   };
   return nb::make_tuple(to_text(inspection.graph), counts, inspection.fused_attention, missed,
                         to_text(inspection.target), inspection.threads, listed(inspection.host_steps),
-                        listed(inspection.plain_steps));
+                        listed(inspection.plain_steps), to_text(inspection.padding));
 }
 
 Feed to_feed(const nb::dict& values, nb::handle to_native, Lender& lender) {

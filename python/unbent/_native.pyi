@@ -59,6 +59,7 @@ class Session:
         int,
         list[tuple[str, str]],
         list[tuple[str, str]],
+        str,
     ]: ...
     def stream(self, time_axes: dict[str, int], /) -> Stream: ...
     def generate(

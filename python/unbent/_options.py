@@ -47,6 +47,8 @@ class SessionOptions:
     """With "fp16", products and convolutions may have fp16-grade accuracy, for speed."""
     reference: bool = False
     """Use each operator's plain definition, with no rewrite and no tuned kernel: slow, for checking."""
+    skip_padding: bool = False
+    """Give zeros for the masked positions of hidden states, so that they need not be computed."""
     memory_limit: int = 0
     """Bytes that the tensors of one run may take; 0 means what the machine or cgroup has."""
     tune: bool = False
@@ -107,6 +109,7 @@ def native_options(options: SessionOptions) -> dict[str, Any]:
         "threads": max(0, _within(options, "intra_op_num_threads", -1, 2**15)),
         "fp16": options.precision == "fp16",
         "reference": bool(options.reference),
+        "skip_padding": bool(options.skip_padding),
         "memory_limit": _within(options, "memory_limit", 0, 2**63),
         "log_severity": _default_log_severity if severity < 0 else severity,
         "tune": bool(options.tune),

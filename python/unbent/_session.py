@@ -56,6 +56,8 @@ class Inspection(NamedTuple):
     """Node and operator, for each step of a GPU session that runs on the host."""
     plain_steps: list[tuple[str, str]]
     """Node and operator, for each step of a CPU session that has no kernel."""
+    padding: str
+    """Whether the masked rows of a padded batch are skipped, or else why not."""
 
 
 def _converter(session: _native.Session) -> "partial[Native]":

@@ -83,7 +83,8 @@ SessionOptions to_options(const unbent_options& given) {
   SessionOptions options{.threads = given.threads,
                          .precision = given.fp16 != 0 ? Precision::Fp16 : Precision::Fp32,
                          .reference = given.reference != 0,
-                         .memory_limit = given.memory_limit};
+                         .memory_limit = given.memory_limit,
+                         .skip_padding = given.skip_padding != 0};
   for (size_t i = 0; i < given.plugin_count; ++i) {
     options.plugins.emplace_back(
         not_null(not_null(given.plugins, "the list of plugins")[i], "a plugin's path"));

@@ -134,8 +134,11 @@ std::optional<Fault> bisect(const std::string& path, const Feed& feed, const Ses
   onnx::ModelFiles files;
   const SharedBytes file = files.open_model(path);
   onnx::TensorReader tensors(file.owner, files);
+  // The reference has no such zeros, and the outputs of an excerpt are not the model's.
+  SessionOptions suspect = options;
+  suspect.skip_padding = false;
   return find_fault(onnx::Excerpts(file.bytes, tensors), feed,
-                    bisecting::Trial{std::make_shared<Compiler>(options), options, tolerance, run});
+                    bisecting::Trial{std::make_shared<Compiler>(suspect), suspect, tolerance, run});
 }
 
 }  // namespace unbent

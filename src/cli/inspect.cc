@@ -64,6 +64,7 @@ void print_text(const Session& session, const Inspection& inspection) {
              inspection.missed_attention.size());
   for (const Inspection::Miss& miss : inspection.missed_attention)
     fmt::print("  {}: {}\n", miss.node, miss.reason);
+  if (!inspection.padding.empty()) fmt::print("padding: {}\n", inspection.padding);
   fmt::print("steps with no kernel: {}\n", inspection.plain_steps.size());
   for (const Inspection::HostStep& step : inspection.plain_steps)
     fmt::print("  {}: {}\n", step.node, step.op);
@@ -96,6 +97,7 @@ void print_report(const Session& session, const Inspection& inspection) {
               {"threads", inspection.threads},
               {"operators", inspection.operator_counts},
               {"attention", {{"fused", inspection.fused_attention}, {"missed", missed}}},
+              {"padding", inspection.padding},
               {"host_steps", on_host},
               {"plain_steps", plain},
               {"graph", inspection.graph}});

@@ -19,6 +19,8 @@ void ModelFlags::declare(Flags& flags) {
   flags.flag("--fp16", fp16_, "Allow fp16-grade accuracy in products and convolutions, for speed");
   flags.option("--device", "cpu|cuda[:N]", device_, "Where to run (default: cpu)");
   flags.flag("--tf32", options_.tf32, "On a GPU, allow TF32 in fp32 products and convolutions");
+  flags.flag("--skip-padding", options_.skip_padding,
+             "Give zeros for the masked positions of hidden states, for speed");
   flags.flag("--reference", options_.reference, "Use each operator's plain definition: slow, for checking");
   flags.option("--plugins", "PATH", options_.plugins, "Libraries of custom operators, or folders of them");
   flags.flag("-v,--verbose", verbose_, "Log what the compiler does to standard error");

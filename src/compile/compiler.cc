@@ -12,6 +12,8 @@
 #include "ops/interpreter.h"
 #include "ops/matmul.h"
 #include "ops/norms.h"
+#include "ops/packed_rows.h"
+#include "passes/padding/padding.h"
 #include "passes/passes.h"
 
 namespace unbent {
@@ -98,7 +100,10 @@ struct Compiler::Impl {
   std::unique_ptr<Accelerator> accelerator;
 };
 
-Compiler::Compiler(const SessionOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+Compiler::Compiler(const SessionOptions& options) : impl_(std::make_unique<Impl>(options)) {
+  if (options.reference && options.skip_padding)
+    fail("skip_padding needs fused attention, and the reference path fuses none");
+}
 
 Compiler::~Compiler() = default;
 
@@ -108,6 +113,7 @@ void Compiler::rewrite(passes::Rewriter& rewriter) const {
 }
 
 void Compiler::rewrite_for_device(passes::Rewriter& rewriter) const {
+  if (impl_->options.skip_padding) passes::zero_padding(rewriter);
   impl_->accelerates(rewriter.graph()) ? impl_->accelerator->optimise(rewriter)
                                        : cpu::CpuBackend::optimise(rewriter);
 }
@@ -164,6 +170,10 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
   for_each_node(graph->root(), [&](const Node* node) {
     ++inspection.operator_counts[std::string(node->op->name())];
     if (node->op->name() == ops::Attention().name()) ++inspection.fused_attention;
+    if (node->as<ops::PackedAttention>() != nullptr) {
+      ++inspection.fused_attention;
+      inspection.padding = "masked rows are skipped";
+    }
     if (!is_chained_attention(*node)) return;
     ++inspection.fused_attention;
     for (const int source : node->sources) chained.insert(graph->source_name(source));
@@ -171,6 +181,8 @@ Inspection Compiler::inspect(std::unique_ptr<Graph> graph) const {
   for (const Graph::Remark& remark : graph->remarks) {
     if (remark.topic == "attention" && !chained.contains(remark.node))
       inspection.missed_attention.push_back({remark.node, remark.reason});
+    if (remark.topic == passes::kPaddingTopic && inspection.padding.empty())
+      inspection.padding = "masked rows are computed, since " + remark.reason;
   }
   if (impl_->accelerator) {
     inspection.target = impl_->accelerator->target();

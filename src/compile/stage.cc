@@ -1,6 +1,7 @@
 #include "compile/stage.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/elements.h"
 #include "onnx/import/importer.h"
@@ -138,6 +139,24 @@ Datum make_up_datum(const Fact& hint) {
   return from_integers(hint.dtype, std::move(shape), elements);
 }
 
+/// Whether the model attends over texts, and nothing says that its tokens and their mask have one size along
+/// this axis. They nearly always do, and masked rows can be skipped only where that is known.
+bool seems_to_share(const onnx::Model& model, size_t axis) {
+  std::set<std::string> names;
+  bool has_tokens = false;
+  for (const auto& [id, declared] : model.graph.inputs) {
+    if (declared.is_sequence || !declared.shape || declared.shape->size() != 2) return false;
+    const ValueInfo::Dimension& dimension = (*declared.shape)[axis];
+    const auto* name = std::get_if<std::string>(&dimension);
+    if (std::holds_alternative<int64_t>(dimension) || (name != nullptr && !names.insert(*name).second))
+      return false;
+    has_tokens |= declared.dtype && is_integer(*declared.dtype);
+  }
+  return has_tokens && std::ranges::any_of(model.graph.nodes, [](const onnx::SourceNode& node) {
+           return node.op_type == "Softmax" || node.op_type.ends_with("Attention");
+         });
+}
+
 }  // namespace
 
 ImportedStage import_stage(const StageRequest& request) {
@@ -172,6 +191,10 @@ Hints declared_hints(const onnx::Model& model) {
     if (!declared.is_sequence) continue;
     hint.elements = {Elements::Rank::Known, {hint.shape.begin(), hint.shape.end()}};
     hint.shape = {size_of({})};
+  }
+  for (size_t axis = 0; axis < 2; ++axis) {
+    if (!seems_to_share(model, axis)) continue;
+    for (auto& [id, hint] : hints) hint.shape[axis] = hints.begin()->second.shape[axis];
   }
   return hints;
 }

@@ -24,6 +24,7 @@ void merge(Inspection& all, Inspection part) {
   all.host_steps.insert(all.host_steps.end(), part.host_steps.begin(), part.host_steps.end());
   all.plain_steps.insert(all.plain_steps.end(), part.plain_steps.begin(), part.plain_steps.end());
   all.fused_attention += part.fused_attention;
+  if (!part.padding.empty()) all.padding += (all.padding.empty() ? "" : "; ") + part.padding;
   all.missed_attention.insert(all.missed_attention.end(), part.missed_attention.begin(),
                               part.missed_attention.end());
 }

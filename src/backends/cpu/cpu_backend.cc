@@ -14,6 +14,7 @@
 #include "kernels/cpu/map/booleans.h"
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/target.h"
+#include "passes/padding/padding.h"
 
 namespace unbent::cpu {
 namespace {
@@ -50,6 +51,7 @@ CpuBackend::CpuBackend(SessionOptions options) : options_(std::move(options)) {
 
 void CpuBackend::optimise(passes::Rewriter& rewriter) {
   arrange_tables(rewriter);
+  passes::pack_rows(rewriter);
   find_caches(rewriter);
   join_resizes(rewriter);
   fuse_conversions(rewriter);
