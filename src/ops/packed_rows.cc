@@ -14,7 +14,7 @@ std::optional<Dim> quotient(const Dim& whole, const Dim& part) {
 
 Dim exact_quotient(const Dim& whole, const Dim& part) {
   const std::optional<Dim> found = quotient(whole, part);
-  if (!found) fail("expected a multiple of {}, found {}", part, whole);
+  UNBENT_CHECK(found.has_value());
   return *found;
 }
 
@@ -34,14 +34,26 @@ std::optional<Counter> find_counter(const Dims& shape, const Dim& stride, const 
 
 /// A shape as five axes, of which the second and the fourth count the rows.
 struct Split {
-  Split(const RowSpace& space, const RowLayout& layout, const Dims& shape) {
+  /// Nothing unless each row has a fixed number of elements.
+  static std::optional<Split> find(const RowSpace& space, const RowLayout& layout, const Dims& shape) {
     const Dim of_position = stride_of(layout.position, shape);
     const Dim of_sequence = layout.sequence ? stride_of(*layout.sequence, shape) : of_position * space.length;
-    batch_first = quotient(of_sequence, of_position * space.length).has_value();
+    Split split{.batch_first = quotient(of_sequence, of_position * space.length).has_value()};
     const auto [outer, inner] =
-        batch_first ? std::pair(of_sequence, of_position) : std::pair(of_position, of_sequence);
-    rest = {exact_quotient(product(shape), outer * (batch_first ? space.batch : space.length)),
-            exact_quotient(outer, inner * (batch_first ? space.length : space.batch)), inner};
+        split.batch_first ? std::pair(of_sequence, of_position) : std::pair(of_position, of_sequence);
+    for (const std::optional<Dim>& size :
+         {quotient(product(shape), outer * (split.batch_first ? space.batch : space.length)),
+          quotient(outer, inner * (split.batch_first ? space.length : space.batch)), std::optional(inner)}) {
+      if (!size || !size->is_constant() || *size == 0) return std::nullopt;
+      split.rest.push_back(*size);
+    }
+    return split;
+  }
+
+  static Split of(const RowSpace& space, const RowLayout& layout, const Dims& shape) {
+    const std::optional<Split> split = find(space, layout, shape);
+    UNBENT_CHECK(split.has_value());
+    return *split;
   }
 
   /// What brings the sequences and the positions to the front.
@@ -73,6 +85,10 @@ Dims result_shape(const Attention& op, Dims q, const Dims& v) {
 
 }  // namespace
 
+bool RowSpace::holds(const RowLayout& layout, const Dims& shape) const {
+  return batch.bounds().low > 0 && length.bounds().low > 0 && Split::find(*this, layout, shape).has_value();
+}
+
 std::optional<RowLayout> RowSpace::reshaped(const RowLayout& layout, const Dims& from, const Dims& to) const {
   const std::optional<Counter> position = find_counter(to, stride_of(layout.position, from), length);
   if (!position) return std::nullopt;
@@ -91,11 +107,11 @@ Dims RowSpace::resized(const RowLayout& layout, Dims shape, const RowSpace& othe
 }
 
 Expr RowSpace::to_table(const Expr& x, const RowLayout& layout) const {
-  return Split(*this, layout, x->shape()).to_table(x, *this);
+  return Split::of(*this, layout, x->shape()).to_table(x, *this);
 }
 
 Expr RowSpace::from_table(const Expr& table, const RowLayout& layout, const Dims& shape) const {
-  return Split(*this, layout, shape).from_table(table, *this, shape);
+  return Split::of(*this, layout, shape).from_table(table, *this, shape);
 }
 
 Expr RowSpace::numbers_of(const Expr& kept, const Dim& count) const {
@@ -106,14 +122,14 @@ Expr RowSpace::numbers_of(const Expr& kept, const Dim& count) const {
 
 Expr RowSpace::pack(const Expr& x, const RowLayout& layout, const Expr& numbers) const {
   const RowSpace packed{1, numbers->dim(0)};
-  const Split split(*this, layout, x->shape());
+  const Split split = Split::of(*this, layout, x->shape());
   return split.from_table(gather_rows(split.to_table(x, *this), numbers), packed,
                           resized(layout, x->shape(), packed));
 }
 
 Expr RowSpace::unpack(const Expr& packed, const RowLayout& layout, const Dims& shape,
                       const Expr& places) const {
-  const Split split(*this, layout, shape);
+  const Split split = Split::of(*this, layout, shape);
   const Dim count = exact_quotient(product(packed->shape()), product(split.rest));
   return split.from_table(
       gather_rows(split.to_table(packed, {1, count}), places.reshape({batch * length, 1})), *this, shape);

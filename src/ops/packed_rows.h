@@ -31,6 +31,8 @@ struct RowSpace {
   Dim batch;
   Dim length;
 
+  /// Whether a tensor has these rows, of a fixed width. The functions below are for those that do.
+  bool holds(const RowLayout& layout, const Dims& shape) const;
   /// The layout that a Reshape gives, unless it cuts through the sequences or the positions.
   std::optional<RowLayout> reshaped(const RowLayout& layout, const Dims& from, const Dims& to) const;
   /// The shape that a tensor would have in another space.

@@ -84,8 +84,6 @@ class Encoder:
     product: str = "plain"
     shape: str = "b,n"
     """Of the inputs."""
-    gain: float = 1
-    """Of the queries' weights."""
     outputs: str = "float[] y"
 
     def _product(self, y, x, w):
@@ -117,7 +115,7 @@ class Encoder:
         weights = {name: rng.standard_normal(shape) for name, shape in shapes.items()}
         weights |= {"gains": rng.uniform(0.5, 1.5, WIDTH), "shifts": rng.uniform(-0.2, 0.2, WIDTH)}
         for name in ["head", *(f"{layer}_w{role}" for layer in "ab" for role in "qkvo")]:
-            weights[name] = rng.standard_normal((WIDTH, WIDTH)) / 4 * (self.gain if name[-1] == "q" else 1)
+            weights[name] = rng.standard_normal((WIDTH, WIDTH)) / 4
             weights[f"{name}_step"] = np.array(np.abs(weights[name]).max() / 63)
             weights[f"{name}_codes"] = np.round(weights[name] / weights[f"{name}_step"]).astype(np.int8)
         for name, change in changes.items():

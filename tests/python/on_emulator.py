@@ -194,6 +194,13 @@ def test_threads_share_a_session():
         list(pool.map(lambda arrays: assert_runs_right(session, arrays), [runs[2]] * 12))
 
 
+def test_skip_padding_gives_zeros():
+    session = make_session(FIXTURES / "minilm/model.onnx", skip_padding=True)
+    arrays = runs_of(FIXTURES / "minilm")[0]
+    assert not arrays["mask"].all() and not session.inspect().host_steps
+    assert_runs_right(session, arrays | {"hidden": np.where(arrays["mask"][..., None], arrays["hidden"], 0)})
+
+
 def test_a_graph_with_strings_runs_on_the_host():
     session = make_session("g (string[n] x) => (bool[n] y) { y = Equal(x, x) }")
     assert session.run(None, {"x": ["a"]})[0].tolist() == [True]

@@ -121,8 +121,12 @@ def test_nothing_is_skipped_if_only_masked_rows_might_overflow():
     assert assert_same(model, feed_for(MASK)).inspect().padding.endswith("they might not be finite")
 
 
-def test_keys_are_kept_if_a_score_could_outweigh_the_mask(scores_computed):
-    model = Encoder("ten_thousand", gain=1e5).model()
+@pytest.mark.parametrize("name", ["a_wq", "a_wk", "b_wk"])
+def test_keys_are_kept_if_a_score_could_outweigh_the_mask(scores_computed, name):
+    def enlarge(weights):
+        weights[:, WIDTH // 2 :] *= 1e5
+
+    model = Encoder("ten_thousand").model(**{name: enlarge})
     session, feed = make_session(model), feed_for(MASK)
     other = feed | {"ids": np.where(MASK == 0, WORDS - 1, feed["ids"])}
     assert np.abs(session.run(None, feed)[0] - session.run(None, other)[0]).max() > 0.01
@@ -193,3 +197,20 @@ def test_the_command_line(tmp_path, scores_computed):
     assert scores_computed(model, feed_for(MASK), "--skip-padding") == (MASK.sum(1) ** 2).sum()
     assert f"padding: {SKIPPED}" in command("inspect", tmp_path / "model.onnx", "--skip-padding").stdout
     command("bisect", tmp_path / "model.onnx", "-i", tmp_path / "feed.npz", "--skip-padding")
+
+
+def test_two_texts_each_have_their_own_rows():
+    towers = [
+        onnx.compose.add_prefix(Encoder(shape=shape, outputs="float[b,16] y").model(), prefix)
+        for shape, prefix in (("b,m", "query_"), ("b,n", "text_"))
+    ]
+    model = onnx.compose.merge_models(*towers, io_map=[])
+    feed = {f"query_{name}": array[:, :5] for name, array in feed_for(MASK).items()}
+    feed |= {f"text_{name}": array for name, array in feed_for(MASK[::-1]).items()}
+    assert assert_same(model, feed).inspect().operator_counts["PackedAttention"] == 4
+
+
+def test_sizes_with_no_names_may_still_differ():
+    feed = feed_for(MASK)
+    model = Encoder(pooling="first", shape="?,?").model()
+    assert_same(model, feed, feed | {"ids": feed["ids"][:, :1]}, feed)

@@ -14,8 +14,16 @@
 namespace unbent::passes::padding {
 namespace {
 
-/// The value under views that keep each aligned run of `width` elements of the last axis as it is.
-const Value* under_views(const Value* value, int64_t width) {
+/// A value, and a range of its last axis.
+struct Source {
+  const Value* value;
+  Dim first = 0;
+  Dim count;
+};
+
+/// What is seen through views that keep each aligned run of `width` elements of the last axis as it is.
+Source under_views(const Value* value, int64_t width) {
+  Source source{value, 0, value->dim(-1)};
   while (value->producer != nullptr && value->producer->op->is_view()) {
     const Node& view = *value->producer;
     const int last = value->rank() - 1;
@@ -25,8 +33,10 @@ const Value* under_views(const Value* value, int64_t width) {
                             (slice != nullptr && slice->step == 1 && mod(slice->start, width) == 0);
     if (!keeps_runs || view.inputs[0]->rank() == 0 || mod(view.inputs[0]->dim(-1), width) != 0) break;
     value = view.inputs[0];
+    source = slice != nullptr && slice->axis == last ? Source{value, slice->start, slice->count}
+                                                     : Source{value, 0, value->dim(-1)};
   }
-  return value;
+  return source;
 }
 
 /// Of a constant that has `count` elements along its last axis, or one, and no others.
@@ -37,23 +47,31 @@ std::optional<std::vector<double>> row_of(const Value* value, int64_t count) {
   return row;
 }
 
-/// A bound on the spectral norm of a matrix [depth, width]: no eigenvalue of its Gram matrix is above the
-/// largest sum of the magnitudes in a row.
-double stretch_of(std::span<const float> matrix, int64_t width) {
-  std::vector<float> products(width);
-  double largest = 0;
-  for (int64_t i = 0; i < width; ++i) {
-    std::ranges::fill(products, 0.0F);
-    for (const float* row = matrix.data(); row != matrix.data() + matrix.size(); row += width) {
+/// The transpose of a matrix that has `width` columns, times itself.
+std::vector<float> gram_of(std::span<const float> matrix, int64_t width) {
+  std::vector<float> gram(width * width);
+  for (const float* row = matrix.data(); row != matrix.data() + matrix.size(); row += width) {
+    for (int64_t i = 0; i < width; ++i) {
       const float factor = row[i];
-      for (int64_t j = 0; j < width; ++j) products[j] += factor * row[j];
+      for (int64_t j = 0; j < width; ++j) gram[i * width + j] += factor * row[j];
     }
-    double sum = 0;
-    for (const float product : products) sum += std::abs(product);
-    if (std::isnan(sum)) return std::numeric_limits<double>::infinity();
-    largest = std::max(largest, sum);
   }
-  return std::sqrt(largest);
+  return gram;
+}
+
+/// A bound on such a matrix's spectral norm. The Frobenius norm is one, and each Gram matrix squares the
+/// singular values, so that all but the largest count for less.
+double stretch_of(std::vector<float> matrix, int64_t width) {
+  constexpr int kSquarings = 4;
+  double bound = 1;
+  for (int round = 0;; ++round) {
+    double squares = 0;
+    for (const double element : matrix) squares += element * element;
+    bound *= std::pow(squares, std::ldexp(0.5, -round));
+    if (round == kSquarings || !std::isnormal(squares)) return bound;
+    for (float& element : matrix) element = static_cast<float>(element / std::sqrt(squares));
+    matrix = gram_of(matrix, width);
+  }
 }
 
 }  // namespace
@@ -61,13 +79,17 @@ double stretch_of(std::span<const float> matrix, int64_t width) {
 std::optional<double> head_length(const Value* value) {
   if (!value->dim(-1).is_constant() || value->dim(-1) == 0) return std::nullopt;
   const int64_t width = value->dim(-1).value();
-  const Value* projected = under_views(value, width);
+  const auto [projected, first_column, column_count] = under_views(value, width);
+  const auto is_outside = [first = first_column, end = first_column + column_count](int64_t from,
+                                                                                    int64_t count) {
+    return less_equal(from + count, first) == 1 || less_equal(end, from) == 1;
+  };
   const auto* linear = projected->made_by<ops::Linear>();
   if (linear == nullptr || !linear->may_have_parts() || linear->epilogue != ops::Epilogue())
     return std::nullopt;
   const Values& operands = projected->producer->inputs;
   const int64_t depth = operands[1]->dim(0).value();
-  const Value* x = under_views(operands[0], depth);
+  const Value* x = under_views(operands[0], depth).value;
   const auto* norm = x->made_by<ops::Norm>();
   if (norm == nullptr || norm->axes != std::vector{x->rank() - 1} || x->dim(-1) != depth) return std::nullopt;
   const auto gains = row_of(x->producer->inputs[1], depth);
@@ -76,15 +98,19 @@ std::optional<double> head_length(const Value* value) {
   const auto biases = row_of(operands.back(), projected->dim(-1).value());
   if (!gains || !shifts || !scales || !biases) return std::nullopt;
 
-  // Of every head of the product, such as those of the keys beside those of the queries.
   double longest = 0;
   int64_t start = 0;
   std::vector<float> head(depth * width);
   for (const Value* part : linear->weights(operands)) {
     const int64_t columns = part->dim(1).value();
     if (part->constant() == nullptr || columns % width != 0) return std::nullopt;
+    if (is_outside(start, columns)) {
+      start += columns;
+      continue;
+    }
     const std::vector<double> weights = to_reals(*part->constant());
     for (int64_t first = 0; first < columns; first += width, start += width) {
+      if (is_outside(start, width)) continue;
       poll_cancellation();
       std::vector<double> offsets(biases->begin() + start, biases->begin() + start + width);
       for (int64_t i = 0; i < depth; ++i) {
@@ -96,7 +122,9 @@ std::optional<double> head_length(const Value* value) {
       }
       double squares = 0;
       for (const double offset : offsets) squares += offset * offset;
-      longest = std::max(longest, std::sqrt(depth) * stretch_of(head, width) + std::sqrt(squares));
+      const double length = std::sqrt(depth) * stretch_of(head, width) + std::sqrt(squares);
+      if (!std::isfinite(length)) return std::nullopt;
+      longest = std::max(longest, length);
     }
   }
   return longest;

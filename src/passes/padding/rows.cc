@@ -28,7 +28,7 @@ std::optional<int> output_axis(const Node& node, size_t input, int axis) {
 }  // namespace
 
 std::optional<RowWise> rows_from_result(const RowSpace& space, const Node& node, const RowLayout& layout) {
-  if (!may_be_row_wise(node)) return std::nullopt;
+  if (!may_be_row_wise(node) || !space.holds(layout, node.output()->shape())) return std::nullopt;
   const Value* output = node.output();
   RowWise rows{layout};
   if (node.as<ops::Reshape>() != nullptr) {
@@ -51,6 +51,7 @@ std::optional<RowWise> rows_from_result(const RowSpace& space, const Node& node,
     }
     if (varies && lacks_axis) return std::nullopt;
     rows.inputs.push_back(varies ? std::optional(own) : std::nullopt);
+    if (varies && !space.holds(own, full_shape(node, i, rows))) return std::nullopt;
   }
   return rows;
 }

@@ -116,6 +116,7 @@ class Finder {
     const bool packs_queries = packed(inputs[0]) != nullptr;
     if (!has_rows(inputs[1]) || !has_rows(inputs[2]) || (packs_queries && !has_rows(inputs[0])))
       return std::nullopt;
+    if (batch_axis >= 0 && inputs[0]->dim(batch_axis) != trunk_.space.batch) return std::nullopt;
     if (op.causal_offset && (!packs_queries || *op.causal_offset != 0)) return std::nullopt;
     const std::vector<int> order = op.output_order(rank);
     for (int axis = 0; axis + 1 < rank; ++axis) {
@@ -144,6 +145,8 @@ class Finder {
     const int summed = x->rank() - (weights == 0 ? 2 : 1);
     if (!is_early(product.inputs[weights]) || layout == nullptr || layout->position.axis != summed ||
         (layout->sequence && layout->sequence->axis >= x->rank() - 2))
+      return std::nullopt;
+    if (layout->sequence && product.output()->dim(layout->sequence->axis) != x->dim(layout->sequence->axis))
       return std::nullopt;
     return Trunk::Weighs{weights};
   }

@@ -22,6 +22,9 @@ std::optional<Layouts> rows_of_self_attention(const Node& attention, int batch_a
   if (q->dim(-2) != space.length || (batch_axis >= 0 && q->dim(batch_axis) != space.batch))
     return std::nullopt;
   const RowLayout layout = ops::attention_layout(q->rank(), batch_axis);
+  if (!space.holds(layout, q->shape()) ||
+      !space.holds(result_layout(attention, batch_axis), attention.output()->shape()))
+    return std::nullopt;
   Layouts of_queries;
   Layouts of_keys;
   trace_back(space, q, layout, of_queries);
@@ -80,7 +83,7 @@ void zero_padding(Rewriter& rewriter) {
   // A result takes the mask of the last attention whose rows it has.
   std::ranges::reverse(nodes);
   for (const Node* node : nodes) {
-    if (yield->inputs.empty() || !is_masked_attention(*node, variance)) continue;
+    if (!is_masked_attention(*node, variance)) continue;
     for (const int batch_axis : possible_batch_axes(*node, variance)) {
       std::optional<Layouts> found = rows_of_self_attention(*node, batch_axis, variance);
       if (!found) continue;
