@@ -111,22 +111,19 @@ void pack_rows(Rewriter& rewriter) {
   bool changed = false;
   for (const Node* node : graph.root()->nodes()) {
     if (node->parent == nullptr || tried.contains(node) || !is_masked_attention(*node, *variance)) continue;
-    for (const int batch_axis : possible_batch_axes(*node, *variance)) {
-      Trunk trunk = find_trunk(graph, *node, batch_axis, *variance);
-      if (!trunk.has(*node)) continue;
-      for (const auto& [each, role] : trunk.nodes) tried.insert(each);
-      const std::optional<Proof> proof = trunk.obstacle.empty() ? prove(trunk) : std::nullopt;
-      if (!proof) {
-        const std::string name = node->sources.empty() ? "" : graph.source_name(node->sources[0]);
-        graph.remarks.push_back({std::string(kPaddingTopic), name,
-                                 trunk.obstacle.empty() ? "they might not be finite" : trunk.obstacle});
-      } else if (rewriter.admit("pack rows", *node)) {
-        Packer(graph, trunk).pack(*node, *proof, *variance);
-        sweep(graph);
-        variance.emplace(graph);
-        changed = true;
-      }
-      break;
+    const std::optional<Trunk> trunk = find_trunk(graph, *node, *variance);
+    if (!trunk || trunk->nodes.empty()) continue;
+    for (const auto& [each, role] : trunk->nodes) tried.insert(each);
+    const std::optional<Proof> proof = trunk->obstacle.empty() ? prove(*trunk) : std::nullopt;
+    if (!proof) {
+      graph.remarks.push_back(
+          {.topic = std::string(kPaddingTopic),
+           .reason = trunk->obstacle.empty() ? "they might not be finite" : trunk->obstacle});
+    } else if (rewriter.admit("pack rows", *node)) {
+      Packer(graph, *trunk).pack(*node, *proof, *variance);
+      sweep(graph);
+      variance.emplace(graph);
+      changed = true;
     }
   }
   if (!changed) return;

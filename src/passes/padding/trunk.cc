@@ -10,6 +10,16 @@
 namespace unbent::passes::padding {
 namespace {
 
+/// A trunk starts at a norm or a product. The cheaper work before one would have more inputs to pack.
+std::optional<RowWise> start_at(const RowSpace& space, const Value* value, const RowLayout& layout,
+                                const Variance& variance) {
+  const Node* node = value->producer;
+  if (node == nullptr || node->inputs.empty() || !variance.varies(value) ||
+      node->op->sensitivity(node->inputs, 0) != Sensitivity::Hides)
+    return std::nullopt;
+  return rows_from_result(space, *node, layout);
+}
+
 class Finder {
  public:
   Finder(const Graph& graph, RowSpace space, const Variance& variance)
@@ -69,13 +79,10 @@ class Finder {
     trunk_.nodes.emplace_back(node, role.value_or(Trunk::Follows()));
   }
 
-  /// Cheaper work before it would have more inputs to pack.
   std::optional<Trunk::Role> start(const Node& node) const {
     const auto found = node.outputs.size() == 1 ? attended_.find(node.output()) : attended_.end();
-    if (found == attended_.end() || node.inputs.empty() || !variance_.varies(node.output()) ||
-        node.op->sensitivity(node.inputs, 0) != Sensitivity::Hides)
-      return std::nullopt;
-    return rows_from_result(trunk_.space, node, found->second);
+    if (found == attended_.end()) return std::nullopt;
+    return start_at(trunk_.space, found->first, found->second, variance_);
   }
 
   std::optional<Trunk::Role> take(const Node& node) {
@@ -171,15 +178,18 @@ class Finder {
 
 }  // namespace
 
-bool Trunk::has(const Node& attention) const {
-  return std::ranges::any_of(nodes, [&](const auto& entry) {
-    return entry.first == &attention && std::holds_alternative<Attends>(entry.second);
-  });
-}
-
-Trunk find_trunk(const Graph& graph, const Node& attention, int batch_axis, const Variance& variance) {
-  return Finder(graph, space_of_keys(attention, batch_axis), variance)
-      .find(attention.output()->rank(), batch_axis);
+std::optional<Trunk> find_trunk(const Graph& graph, const Node& attention, const Variance& variance) {
+  const int rank = attention.output()->rank();
+  for (const int batch_axis : possible_batch_axes(attention, variance)) {
+    const RowSpace space = space_of_keys(attention, batch_axis);
+    Layouts of_keys;
+    trace_back(space, attention.inputs[1], ops::attention_layout(rank, batch_axis), of_keys);
+    const auto starts = [&](const Layouts::value_type& entry) {
+      return start_at(space, entry.first, entry.second, variance).has_value();
+    };
+    if (std::ranges::any_of(of_keys, starts)) return Finder(graph, space, variance).find(rank, batch_axis);
+  }
+  return std::nullopt;
 }
 
 }  // namespace unbent::passes::padding

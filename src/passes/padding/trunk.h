@@ -35,11 +35,10 @@ struct Trunk {
 
   /// If not empty: why every row is needed.
   std::string obstacle;
-
-  bool has(const Node& attention) const;
 };
 
-/// Around the keys of a masked attention in the root region.
-Trunk find_trunk(const Graph& graph, const Node& attention, int batch_axis, const Variance& variance);
+/// Around a masked attention in the root region. Nothing unless a norm or a product makes its keys row by
+/// row.
+std::optional<Trunk> find_trunk(const Graph& graph, const Node& attention, const Variance& variance);
 
 }  // namespace unbent::passes::padding
