@@ -89,6 +89,12 @@ TEST_F(CApi, BytesAreCopiedUnlessBorrowed) {
   }
 }
 
+TEST_F(CApi, TheReferencePathRefusesToSkipPadding) {
+  const unbent_options options{.struct_size = sizeof options, .reference = 1, .skip_padding = 1};
+  unbent_session* refused = nullptr;
+  EXPECT_TRUE(unbent_open(kModel, &options, &refused) == UNBENT_ERROR && error_has("skip_padding"));
+}
+
 TEST_F(CApi, WrongInputsAreErrors) {
   shape_[1] = 8;
   EXPECT_TRUE(run() == UNBENT_ERROR && error_has("input 'x': expected shape [n, 64], found [2, 8]"));
