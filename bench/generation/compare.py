@@ -33,6 +33,8 @@ class Times:
     """Until the first token of a short prompt."""
     tokens: dict[int, float]
     """By the positions in the cache."""
+    speeds: dict[int, float]
+    """Bytes a second that memory gave just after each of those: a host may move its guest between cores."""
     prompt: float
     reply: list[int]
     """Its first tokens, for the short prompt."""
@@ -40,7 +42,8 @@ class Times:
 
 def bandwidth(threads: int) -> float:
     """Bytes a second that so many threads read together, from far more memory than any cache holds."""
-    parts = np.ones((threads, (1 << 30) // 4 // threads), np.int32)
+    parts = np.ones((threads, (1 << 29) // 4 // threads), np.int32)
+    time.sleep(0.01)  # until an engine's threads have stopped spinning
     best, cpus = math.inf, itertools.cycle(os.sched_getaffinity(0))
     with ThreadPoolExecutor(threads, initializer=lambda: os.sched_setaffinity(0, {next(cpus)})) as pool:
         for _ in range(7):
@@ -74,8 +77,11 @@ def measure(name: str, model: Model, positions: list[int], args: argparse.Namesp
     first = next(steps)
     load = 1e3 * (time.perf_counter() - start)
     reply = [first, *steps][:4]
-    tokens = {each: token_ms(engine, each) for each in positions}
-    return Times(load, tokens, min(prompt_ms(engine, args.prompt) for _ in range(2)), reply)
+    tokens, speeds = {}, {}
+    for at in positions:
+        tokens[at] = token_ms(engine, at)
+        speeds[at] = bandwidth(args.threads) if name == "generate" else 0
+    return Times(load, tokens, speeds, min(prompt_ms(engine, args.prompt) for _ in range(2)), reply)
 
 
 def compare(model: Model, args: argparse.Namespace) -> dict[str, Times]:
@@ -98,6 +104,7 @@ def compare(model: Model, args: argparse.Namespace) -> dict[str, Times]:
         name: Times(
             statistics.median(each.load for each in times),
             {at: statistics.median(each.tokens[at] for each in times) for at in times[0].tokens},
+            {at: statistics.median(each.speeds[at] for each in times) for at in times[0].tokens},
             statistics.median(each.prompt for each in times),
             times[0].reply,
         )
@@ -115,7 +122,7 @@ def row(model: Model, work: str, ours: float, peers: list[float | None], floor: 
     return f"| {model.path.parent.name} | {work} | {' | '.join(cells)} |"
 
 
-def report(model: Model, times: dict[str, Times], speed: float, args: argparse.Namespace) -> list[str]:
+def report(model: Model, times: dict[str, Times], args: argparse.Namespace) -> list[str]:
     own, peers, longest = times["generate"], [times.get(name) for name in PEERS], args.positions[-1]
     lines = [
         row(
@@ -123,7 +130,7 @@ def report(model: Model, times: dict[str, Times], speed: float, args: argparse.N
             f"a token at {at}",
             ms,
             [peer.tokens[at] if peer else None for peer in peers],
-            1e3 * model.bytes_at(at) / speed,
+            1e3 * model.bytes_at(at) / own.speeds[at],
         )
         for at, ms in own.tokens.items()
     ]
@@ -162,18 +169,12 @@ def main() -> None:
     add("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    results, speed = [], bandwidth(args.threads)
-    for model in map(describe, args.models or sorted(args.usual.glob("*/model.onnx"))):
-        results.append((model, compare(model, args)))
-        # Other machines of a host may take some of it for a while.
-        speed = max(speed, bandwidth(args.threads))
-    print(f"{args.threads} threads read {speed / 1e9:.1f} GB/s.\n")
     print(
         "| Model | Work | Unbent, ms | ONNX Runtime, ms | llama.cpp, ms | Ratio | Floor, ms | Of bandwidth |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|")
-    for model, times in results:
-        print("\n".join(report(model, times, speed, args)))
+    for model in map(describe, args.models or sorted(args.usual.glob("*/model.onnx"))):
+        print("\n".join(report(model, compare(model, args), args)), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from operators.rows import F32, Fed, Operand, Row, indices, rows, w, x
+from operators.rows import F32, Fed, Operand, Row, floats, indices, rows, w, x
 
 HALVES = "float32 float16"
 SCALE, ZERO = np.float32(0.02), np.uint8(128)
@@ -94,8 +94,8 @@ def attention(n: int) -> Iterator[Row]:
         yield from ms(
             "GatedDeltaNet", F32, step, step, step, None, decay, rate, state, outputs=2, detail=detail
         )
-        operands = x(1, WIDTH, tokens), w(WIDTH, 1, 4), w(WIDTH), x(1, WIDTH, 3)
-        yield from ms("CausalConvWithState", F32, *operands, activation="silu", outputs=2, detail=detail)
+        signal = x(1, WIDTH, tokens), w(WIDTH, 1, 4), w(WIDTH), x(1, WIDTH, 3)
+        yield from ms("CausalConvWithState", F32, *signal, activation="silu", outputs=2, detail=detail)
     angles = w(n, HEAD // 2), w(n, HEAD // 2)
     yield from ms("RotaryEmbedding", HALVES, sequence, indices(n, 1, length), *angles)
     yield from ms(
@@ -193,7 +193,7 @@ def quantised(n: int) -> Iterator[Row]:
     each = [(part, part, None, part, part) for part in q]
     yield from ms("QEmbedLayerNormalization", F32, ids, None, *tables, None, *each[0], *each[1], outputs=2)
     hidden = n // 4
-    gates, parameters = w(1, hidden, 4 * hidden, dtype="int8"), (np.float32([5e-4]), np.int8([0]))
+    gates, parameters = w(1, hidden, 4 * hidden, dtype="int8"), (floats(5e-4), np.zeros(1, np.int8))
     for batch in (1, 16):
         operands = x(n // 8, batch, hidden), gates, gates, *[None] * 5, *parameters, *parameters
         yield from ms("DynamicQuantizeLSTM", F32, *operands, hidden_size=hidden, detail=f"batch {batch}")

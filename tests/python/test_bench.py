@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 
 import answers
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from decoders import HEAD, decoder, rename
 from operators.catalogue import NOT_TIMED, catalogue
 from support import COMMAND, FIXTURES, ROOT, execute
 
@@ -47,6 +49,20 @@ def test_a_wrong_answer_gets_no_time(tmp_path):
     text, cases = compare(tmp_path, tmp_path, "doubling", status=1)
     assert "doubling, Unbent: wrong: grown" in text
     assert not cases["doubling"]["unbent"]["round_ms"]
+
+
+@pytest.mark.parametrize("form", ["concat", "group_query"])
+def test_each_way_to_generate_is_timed(tmp_path, form):
+    model = decoder(form)
+    rename(model.graph, lambda name: name.replace("past.", "past_key_values."))
+    onnx.save(model, tmp_path / "model.onnx")
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": {"head_size": HEAD}}}))
+    brief = ["--positions", 40, "--prompt", 20, "--rounds", 1]
+    lines = execute(
+        sys.executable, "-m", "generation.compare", tmp_path / "model.onnx", *brief
+    ).stdout.splitlines()
+    assert len(lines) == 7  # a reply that differed would have a line of its own
+    assert all(re.search(r"\| [\d.]+ \| [\d.]+ \|  \| [\d.]+× \|", line) for line in lines[2:])
 
 
 def test_the_simulation_finds_the_critical_path():
