@@ -27,6 +27,7 @@ struct CachingOperator {
 constexpr CachingOperator kAttention{"", "Attention", 4};
 constexpr CachingOperator kMultiHead{"com.microsoft", "MultiHeadAttention", 6};
 constexpr CachingOperator kGroupQuery{"com.microsoft", "GroupQueryAttention", 3};
+constexpr CachingOperator kSparse{"com.microsoft", "SparseAttention", 3};
 constexpr int kLengthAxis = 2;
 constexpr size_t kMultiHeadPastLength = 8;
 constexpr size_t kGroupQueryLastPositions = 5;
@@ -131,6 +132,8 @@ class Classifier {
     } else if (extends(*node, kMultiHead, past, present)) {
       at(node->inputs, kMultiHeadPastLength) != kAbsent ? shares(kMultiHead)
                                                         : grows(Kind::Appended, kLengthAxis);
+    } else if (extends(*node, kSparse, past, present)) {
+      shares(kSparse);
     } else if (extends(*node, kGroupQuery, past, present)) {
       if (integer(*node, "sliding_window_cache") == 0) return shares(kGroupQuery);
       // Its layout depends on its capacity, which therefore never changes.
@@ -170,7 +173,8 @@ class Classifier {
     std::set<ValueId> pasts;
     for (const CachePort& cache : ports_.caches) pasts.insert(past_of(cache));
     for (SourceNode& node : probe.graph.nodes) {
-      if (!is(node, kGroupQuery) || !pasts.contains(at(node.inputs, kGroupQuery.past))) continue;
+      if (!(is(node, kGroupQuery) || is(node, kSparse)) || !pasts.contains(at(node.inputs, kGroupQuery.past)))
+        continue;
       node.inputs.resize(std::max(node.inputs.size(), kGroupQuery.past + 2), kAbsent);
       node.inputs[kGroupQuery.past] = node.inputs[kGroupQuery.past + 1] = kAbsent;
       std::erase_if(node.attributes, [](const auto& each) { return each.name == "sliding_window_cache"; });

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
 from microsoft_operators import (
     assert_refused,
@@ -103,6 +104,32 @@ def test_padded_chunks_in_a_shared_buffer(slides, has_positions):
             assert_right(y[entry, :count], answers[0][entry, :count])
             for cache, answer in zip(caches, answers[1:], strict=True):
                 assert_right(cache[entry, :, :end], answer[entry, :, :end])
+
+
+def check_sparse_attention(inputs, **attributes):
+    """ONNX Runtime takes it only with each cache bound to one buffer."""
+    attributes |= HEADS | {"sparse_block_size": 16}
+    model, feed = node_model("com.microsoft:SparseAttention", inputs, **attributes)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    binding = session.io_binding()
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array.copy()) for name, array in feed.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y0")
+    binding.bind_ortvalue_output("y1", values["x3"])
+    binding.bind_ortvalue_output("y2", values["x4"])
+    session.run_with_iobinding(binding)
+    check("SparseAttention", *inputs, answers=binding.copy_outputs_to_cpu(), **attributes)
+
+
+@pytest.mark.parametrize(("queries", "ends"), [(60, [60, 60]), (1, [35, 35]), (1, [49])])
+@pytest.mark.parametrize("rotates", [0, 1])
+def test_sparse_attention(queries, ends, rotates):
+    starts = np.int32([[0, 1, 3, 5, 8], [0, 1, 3, 6, 9]])
+    columns = np.int32([[0, 0, 1, 1, 2, 1, 2, 3, -1], [0, 0, 1, 0, 1, 2, 0, 2, 3]])
+    inputs = placed(group_query(queries, ends, 64))[:5]
+    inputs += [starts, columns, int32(max(ends)), int32(*ends), *[floats(64, 16) for _ in range(2 * rotates)]]
+    check_sparse_attention(inputs, do_rotary=rotates)
 
 
 def test_a_float8_cache():

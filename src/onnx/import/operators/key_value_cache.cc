@@ -10,8 +10,6 @@ enum Input : uint8_t {
   kQueries,
   kKeys,
   kPast = 3,
-  kLastPositions = 5,
-  kTotal,
   kScales = 12,
   kQueryCounts = 16
 };
@@ -92,16 +90,16 @@ Expr written_at(const Expr& cache, const Expr& rows, const Expr& fresh) {
       cache.builder().add(ops::ScatterND(ops::Reduction::None), {cache, places_in(fresh, rows), fresh}));
 }
 
-KeyValueCache::KeyValueCache(Context& c)
+KeyValueCache::KeyValueCache(Context& c, const Expr& ends, size_t total)
     : c_(c),
       queries_(input(c, kQueries, 3)->dim(1)),
       slides_(c.flag("sliding_window_cache")),
       only_reads_(brings_no_keys(c)),
-      ends_(index_input(c, kLastPositions).reshape({c.input(kQueries)->dim(0), 1}) + 1),
+      ends_(ends.reshape({c.input(kQueries)->dim(0), 1})),
       starts_(read_starts()),
       origins_(evicted(only_reads_ ? ends_ : starts_)),
       length_(slides_ ? c.size(maximum((ends_ - origins_).reduce(ops::Reduction::Max, {0}), 0))
-                      : c.size(kTotal)) {}
+                      : c.size(total)) {}
 
 /// Queries are padded on the right. With no counts, only those of a first prompt can be.
 Expr KeyValueCache::read_starts() const {

@@ -7,14 +7,15 @@ namespace unbent::onnx {
 /// `cache` with `fresh` at its `rows` [batch or 1, length]. Both are [batch, heads, length, width].
 Expr written_at(const Expr& cache, const Expr& rows, const Expr& fresh);
 
-/// The two caches of a GroupQueryAttention, and where a run's tokens lie in them.
+/// The two caches of a GroupQueryAttention or SparseAttention, and where a run's tokens lie in them.
 ///
 /// Each sequence has a length of its own, so fresh keys are written into a cache, not appended. A cache may
 /// be quantised, may hold only a window of the latest positions, and may be another layer's, which is only
 /// read.
 class KeyValueCache {
  public:
-  explicit KeyValueCache(Context& c);
+  /// `ends` has the length of each sequence after this run, and the input at `total` the longest.
+  KeyValueCache(Context& c, const Expr& ends, size_t total);
 
   /// How many tokens each sequence has after this run, as [batch, 1].
   const Expr& ends() const { return ends_; }

@@ -3,6 +3,7 @@
 #include "onnx/import/operators/heads.h"
 #include "onnx/import/operators/key_value_cache.h"
 #include "onnx/import/operators/quantising.h"
+#include "ops/movement.h"
 #include "ops/norms.h"
 
 namespace unbent::onnx {
@@ -161,18 +162,23 @@ void multimodal_rotary_embedding(Context& c) {
   });
 }
 
+/// The queries (0), keys or values of grouped heads, which may be packed in the first input.
+Expr grouped_part(const Context& c, size_t index) {
+  const int64_t heads = positive(c, "num_heads");
+  const int64_t shared_heads = positive(c, "kv_num_heads");
+  const int64_t count = index == 0 ? heads : shared_heads;
+  if (c.has_input(1)) return split_heads(input(c, index, 3), count);
+  const int64_t first = index == 0 ? 0 : index == 1 ? heads : heads + shared_heads;
+  return split_heads(input(c, 0), heads + 2 * shared_heads).slice(1, first, count);
+}
+
 class GroupQuery {
  public:
-  explicit GroupQuery(Context& c)
-      : c_(c),
-        heads_(positive(c, "num_heads")),
-        shared_heads_(positive(c, "kv_num_heads")),
-        cache_(c),
-        keys_(cache_.length()) {}
+  explicit GroupQuery(Context& c) : c_(c), cache_(c, index_input(c, 5) + 1, 6), keys_(cache_.length()) {}
 
   void import() {
     const Expr k = cache_.update(0, [&] { return rotated(normalised(1)); });
-    const Expr v = cache_.update(1, [&] { return part(2); });
+    const Expr v = cache_.update(1, [&] { return grouped_part(c_, 2); });
     // A sink is one more key, with a score of its own and no value.
     const int sinks = c_.has_input(11) || c_.integer("smooth_softmax", 0) == 1 ? 1 : 0;
     MultiHead layer(rotated(normalised(0)), k.pad(2, 0, sinks), v.pad(2, 0, sinks), c_.real("scale", 0));
@@ -190,22 +196,15 @@ class GroupQuery {
   }
 
  private:
-  Expr part(size_t index) const {
-    const int64_t count = index == 0 ? heads_ : shared_heads_;
-    if (c_.has_input(1)) return split_heads(input(c_, index, 3), count);
-    const int64_t first = index == 0 ? 0 : index == 1 ? heads_ : heads_ + shared_heads_;
-    return split_heads(input(c_, 0), heads_ + 2 * shared_heads_).slice(1, first, count);
-  }
-
   /// The queries or the keys.
   Expr normalised(size_t index) const {
     if (c_.has_input(14) != c_.has_input(15))
       fail("expected norm weights for both queries and keys, found one");
-    if (!c_.has_input(14)) return part(index);
+    if (!c_.has_input(14)) return grouped_part(c_, index);
     const float epsilon =
         c_.real(index == 0 ? "q_norm_epsilon" : "k_norm_epsilon", c_.real("qk_norm_epsilon", 1e-6F));
     // With the length before the heads, which is how a projection leaves them.
-    const Expr x = part(index).move_axis(1, 2);
+    const Expr x = grouped_part(c_, index).move_axis(1, 2);
     const Values operands = {x, input(c_, 14 + index, 1).with_rank(4), zero(c_.b, x->dtype()).with_rank(4)};
     return x.with(c_.b.add(ops::Norm(ops::NormKind::Rms, {3}, epsilon), operands)).move_axis(2, 1);
   }
@@ -229,7 +228,6 @@ class GroupQuery {
   }
 
   Context& c_;
-  int64_t heads_, shared_heads_;
   KeyValueCache cache_;
   Dim keys_;
 };
@@ -237,6 +235,44 @@ class GroupQuery {
 void group_query_attention(Context& c) {
   if (c.wants(3)) fail("the output of the scores is not supported");
   GroupQuery(c).import();
+}
+
+/// [layouts, blocks, blocks], from compressed rows: where each starts in a list of columns.
+Expr block_layouts(Context& c, const Expr& starts, const Expr& columns) {
+  const Dim blocks = starts->dim(1) - 1;
+  // Entries past the last row are padding, and go to a spare one.
+  const Expr rows = (starts.slice(1, 1, blocks).unsqueeze(1) <= counting(c.b, columns->dim(1), 1, 3))
+                        .to(DType::I64)
+                        .sum({2})
+                        .squeeze(2);
+  const Expr places = stack(
+      c.b, {counting(c.b, starts->dim(0), 0, 2), rows, where(rows < blocks, columns, 0)}, columns->shape());
+  const Expr none = zero(c.b, DType::Bool);
+  const Values operands{none.expand({starts->dim(0), blocks + 1, blocks}), places,
+                        (!none).expand(columns->shape())};
+  return none.with(c.b.add(ops::ScatterND(ops::Reduction::None), operands)).slice(1, 0, blocks);
+}
+
+/// Heads take the layouts in turn.
+void sparse_attention(Context& c) {
+  const KeyValueCache cache(c, index_input(c, 8), 7);
+  const auto rotated = [&](size_t index) {
+    const Expr x = grouped_part(c, index);
+    if (!c.flag("do_rotary")) return x;
+    return rotate_by_tables(c, x, 9, cache.positions(), input(c, 9, 2)->dim(1), c.flag("rotary_interleaved"));
+  };
+  const Expr k = cache.update(0, [&] { return rotated(1); });
+  const Expr v = cache.update(1, [&] { return grouped_part(c, 2); });
+  MultiHead layer(rotated(0), k, v, c.real("scale", 0));
+  const int64_t block = positive(c, "sparse_block_size");
+  const Expr layouts = block_layouts(c, input(c, 5, 2).to(DType::I64), input(c, 6, 2).to(DType::I64));
+  const Expr seen = layouts.gather(counting(c.b, positive(c, "num_heads")) % layouts->dim(0), 0)
+                        .gather(cache.positions() / block, 1)
+                        .move_axis(1, 0)
+                        .gather(counting(c.b, cache.length()) / block, 3);
+  layer.op.zero_rows = ops::ZeroRows::Empty;
+  layer.add_bias(bias_from(seen & cache.visible(), layer.dtype(), kHidden));
+  c.set_output(0, merge_heads(layer.attend()));
 }
 
 constexpr Operator kTable[] = {
@@ -269,6 +305,11 @@ constexpr Operator kTable[] = {
      1,
      kMicrosoft},
     {"RotaryEmbedding", rotary_embedding, {4, "interleaved num_heads rotary_embedding_dim"}, 1, kMicrosoft},
+    {"SparseAttention",
+     sparse_attention,
+     {11, "do_rotary kv_num_heads num_heads rotary_interleaved scale sparse_block_size"},
+     1,
+     kMicrosoft},
 };
 
 }  // namespace
