@@ -95,9 +95,9 @@ class KeyRows {
 Tensor number_rows(const KeyRows& keys, int64_t width, std::span<int64_t> numbers) {
   const int bits = std::bit_width(numbers.size() + numbers.size() / 2 + 1);
   // Each is 0, or a number plus 1.
-  const Tensor table = Tensor::zeros(DType::I64, {int64_t{1} << bits});
+  const Tensor table = Tensor::zeros(DType::U32, {int64_t{1} << bits});
   const Tensor firsts(DType::I64, {std::ssize(numbers)});
-  auto* slots = table.data<int64_t>();
+  auto* slots = table.data<uint32_t>();
   auto* first = firsts.data<int64_t>();
   int64_t count = 0;
   WorkMeter meter;
@@ -106,8 +106,9 @@ Tensor number_rows(const KeyRows& keys, int64_t width, std::span<int64_t> number
     while (slots[slot] != 0 && !keys.same(first[slots[slot] - 1], row))
       slot = (slot + 1) & ((size_t{1} << bits) - 1);
     if (slots[slot] == 0) {
+      if (count == UINT32_MAX) fail("expected at most {} different values", count);
       first[count] = row;
-      slots[slot] = ++count;
+      slots[slot] = static_cast<uint32_t>(++count);
     }
     numbers[row] = slots[slot] - 1;
   }

@@ -54,6 +54,18 @@ def test_quantising_rounds_halves_to_even_before_the_zero_point(zero):
         assert make_session(model).run(None, feed)[0].tolist() == answer.tolist()
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("first", ["x", "half"])
+def test_a_sum_with_dequantised_bytes_rounds_each_step(dtype, first):
+    session = make_session(f"""g (float[n] x, {dtype}[n] codes) => (float[n] y)
+        <float scale = {{0.3}}, {dtype} zero = {{7}}, float half = {{0.5}}> {{
+        t = DequantizeLinear(codes, scale, zero) y = Add({first}, t)
+    }}""")
+    x, codes = floats(1001), RANDOM.integers(0, 256, 1001).astype(dtype)
+    answer = (x if first == "x" else np.float32(0.5)) + (np.float32(codes) - 7) * np.float32(0.3)
+    assert session.run(None, {"x": x, "codes": codes})[0].tobytes() == answer.tobytes()
+
+
 SHAPES = [
     (1, 70001, 1),
     (3, 20000, 1),

@@ -62,7 +62,9 @@ class Plan {
     lead = transposed ? floor_div(x.pad_before - reach, x.stride) : -x.pad_before;
     overlap = transposed ? floor_div(x.pad_before + x.stride - 1, x.stride) - lead : reach / x.stride;
     const int64_t fitting = kFloatsInCache / (rows() * in.planes() + 2 * out.planes());
-    const int64_t longest = std::max({fitting, 8 * lanes, 2 * overlap});
+    // Memory takes many planes at once only in long stretches.
+    constexpr int64_t kLongStretch = 1024;
+    const int64_t longest = std::max({fitting, out.parts > 4 ? kLongStretch : 8 * lanes, 2 * overlap});
     piece = round_up(ceil_div(cells, ceil_div(cells, longest)), lanes);
     // An odd number of vectors keeps the planes in different sets of the cache.
     plane = (ceil_div(piece + overlap, lanes) | 1) * lanes;

@@ -110,7 +110,7 @@ void join_pairs(Formula& steps, std::map<size_t, JoinedStep>& joined) {
   };
   for (size_t i = steps.size(); i-- > 0;) {
     const Step second = steps[i];
-    if (!has_literal(second) || !has_literal(steps[second.args[0]])) continue;
+    if (joined.contains(i) || !has_literal(second) || !has_literal(steps[second.args[0]])) continue;
     const Step first = steps[second.args[0]];
     const StepLoop loop = paired_loop(first.fn, second.fn, second.dtype);
     if (loop == nullptr) continue;

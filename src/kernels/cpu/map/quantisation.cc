@@ -48,12 +48,28 @@ std::optional<std::array<int, 3>> quantised_by_operands(const Formula& steps, co
   return std::array{ratio.args[0], ratio.args[1], sum.args[1]};
 }
 
+/// A sum whose second term is an input's bytes, dequantised, becomes one of those bytes and the first term.
+std::optional<JoinedStep> join_sum_with_codes(const Formula& steps, Step& sum) {
+  if (sum.fn != Fn::Add || sum.dtype != DType::F32) return std::nullopt;
+  Quantisation q;
+  const std::optional<int> codes = dequantised(steps, sum.args[1], q);
+  const StepLoop loop =
+      codes && steps[*codes].fn == Fn::Input ? dequantising_sum_loop(steps[*codes].dtype) : nullptr;
+  if (loop == nullptr) return std::nullopt;
+  sum.args = {*codes, sum.args[0]};
+  return JoinedStep{loop, q};
+}
+
 }  // namespace
 
 std::map<size_t, JoinedStep> join_quantisation(Formula& steps) {
   std::map<size_t, JoinedStep> joined;
   // Backwards, so that the steps of a run are still as they were.
   for (int i = static_cast<int>(steps.size()); i-- > 0;) {
+    if (const std::optional<JoinedStep> sum = join_sum_with_codes(steps, steps[i])) {
+      joined[i] = *sum;
+      continue;
+    }
     Quantisation q;
     const std::optional<int> codes = dequantised(steps, i, q);
     std::optional<int> operand = quantised(steps, codes.value_or(i), q);

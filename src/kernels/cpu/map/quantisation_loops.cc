@@ -5,8 +5,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/map/quantisation_loops.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/map/narrow-inl.h"
-#include "kernels/cpu/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -15,6 +15,7 @@ namespace unbent::kernels::HWY_NAMESPACE {
 
 StepLoop find_quantisation_loop(DType /*from*/, DType /*to*/, bool /*divides*/) { return nullptr; }
 StepLoop quantising_loop() { return nullptr; }
+StepLoop dequantising_sum_loop(DType /*from*/) { return nullptr; }
 
 #else
 namespace {
@@ -29,6 +30,12 @@ HWY_INLINE void store_low_bytes(Ints words, Part part, void* out, int64_t i) {
   const auto bytes = hn::TruncateTo(tag, hn::BitCast(hn::RebindToUnsigned<FloatTag>(), words));
 #endif
   store_narrow(bytes, tag, part, static_cast<uint8_t*>(out) + i);
+}
+
+template <class Part, class Code>
+HWY_INLINE Floats load_codes(Part part, const Code* from) {
+  return hn::ConvertTo(FloatTag(),
+                       hn::PromoteTo(IntTag(), load_narrow(hn::Rebind<Code, FloatTag>(), part, from)));
 }
 
 /// `To` is float, or uint8_t for the bits of either kind of code.
@@ -53,9 +60,7 @@ HWY_FLATTEN void requantise(const MapStep& step, const Column* columns, void* ou
         store_low_bytes(hn::IfThenZeroElse(hn::RebindMask(IntTag(), hn::IsNaN(x)), code), part, out, i);
       }
     } else {
-      const hn::Rebind<From, FloatTag> bytes;
-      store_value(
-          hn::ConvertTo(FloatTag(), hn::PromoteTo(IntTag(), load_narrow(bytes, part, in.at<From>(i)))));
+      store_value(load_codes(part, in.at<From>(i)));
     }
   };
   // The work is so little that the loop itself would be the limit, were it not unrolled.
@@ -86,7 +91,23 @@ void quantise_by_operands(const MapStep& step, const Column* columns, void* out,
   });
 }
 
+template <class From>
+void dequantise_and_add(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column in = columns[step.args[0]];
+  const Column added = columns[step.args[1]];
+  const Quantisation q = step.quantisation;
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Floats value =
+        rounded_product(load_codes(part, in.at<From>(i)) - splat(q.subtracted), splat(q.factor));
+    part.store(value + part.load(added.at<float>(i)), static_cast<float*>(out) + i);
+  });
+}
+
 }  // namespace
+
+StepLoop dequantising_sum_loop(DType from) {
+  return from == DType::U8 ? dequantise_and_add<uint8_t> : dequantise_and_add<int8_t>;
+}
 
 StepLoop quantising_loop() { return quantise_by_operands; }
 
@@ -110,6 +131,8 @@ StepLoop quantisation_loop(DType from, DType to, bool divides) {
 }
 
 StepLoop quantising_loop() { return UNBENT_DISPATCH(quantising_loop)(); }
+
+StepLoop dequantising_sum_loop(DType from) { return UNBENT_DISPATCH(dequantising_sum_loop)(from); }
 
 }  // namespace unbent::kernels
 #endif

@@ -74,5 +74,7 @@ StepLoop paired_loop(Fn first, Fn second, DType dtype);
 StepLoop quantisation_loop(DType from, DType to, bool divides);
 /// The first half, where the divisor and what is added are the step's second and third operands.
 StepLoop quantising_loop();
+/// The second half, plus the step's second operand.
+StepLoop dequantising_sum_loop(DType from);
 
 }  // namespace unbent::kernels

@@ -160,7 +160,7 @@ class Multiplier {
 /// cache.
 bool multiply_in_pieces(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, void* out,
                         ThreadPool& pool) {
-  constexpr int64_t kPiece = 1024;
+  constexpr int64_t kPiece = 256;
   const int64_t count = count_of(shape);
   if (depth < 8 * kPiece || count > 4 * kPiece || !is_native(a.dtype)) return false;
   const auto size = static_cast<int64_t>(size_of(a.dtype));
