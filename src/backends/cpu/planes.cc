@@ -64,6 +64,10 @@ void keep_in_planes(const Node& node, Lowered& lowered) {
   lowered.name += " in planes";
 }
 
+kernels::ImagePlanes image_planes(const View& images, const void* data) {
+  return {const_cast<void*>(data), images.dim(-1), static_cast<int64_t>(size_of(images.dtype()))};
+}
+
 kernels::Densified planes_of(Call& call) {
   const View& x = call.input(0);
   const auto rank = static_cast<size_t>(x.rank());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/lowering.h"
+#include "kernels/cpu/conv/plane_bands.h"
 #include "kernels/cpu/move/copy.h"
 #include "passes/rewriter.h"
 
@@ -20,5 +21,8 @@ void keep_in_planes(const Node& node, Lowered& lowered);
 
 /// The call's first input as a dense channels-first array.
 kernels::Densified planes_of(Call& call);
+
+/// For a view of channels-last images, whose elements lie channels-first at `data`.
+kernels::ImagePlanes image_planes(const View& images, const void* data);
 
 }  // namespace unbent::cpu

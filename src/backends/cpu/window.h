@@ -5,6 +5,9 @@
 
 namespace unbent::cpu {
 
+/// Of a window that has a kernel.
+inline constexpr size_t kMostAxes = 3;
+
 /// For a window of up to three axes, over the call's first input.
 inline kernels::Geometry geometry_of(const LoweredWindow& window, const Call& call) {
   kernels::WindowAxis axes[3];
