@@ -44,7 +44,9 @@ if(SKBUILD)
 else()
   install(TARGETS unbent_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
-set_target_properties(unbent_cuda PROPERTIES INSTALL_RPATH $ORIGIN)
+# pip puts NVIDIA's wheels beside the package.
+set(cuda_places $ORIGIN $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cudnn/lib)
+set_target_properties(unbent_cuda PROPERTIES INSTALL_RPATH "${cuda_places}" BUILD_RPATH "${cuda_places}")
 
 # The emulator needs the compiler's _Float16.
 if(NOT UNBENT_TESTS OR UNBENT_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -65,6 +67,8 @@ target_compile_definitions(unbent_emulator PRIVATE HOST_COMPILER="${CMAKE_CXX_CO
 target_compile_options(unbent_emulator PRIVATE -Wno-deprecated-declarations -O3)
 target_link_libraries(unbent_emulator PRIVATE ${BOOST_CONTEXT_LIBRARY} ${CMAKE_DL_LIBS})
 file(MAKE_DIRECTORY ${emulator_folder})
-foreach(name libcuda.so.1 libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9)
+set(cudnn_parts graph ops cnn heuristic engines_precompiled engines_runtime_compiled)
+list(TRANSFORM cudnn_parts REPLACE "(.+)" "libcudnn_\\1.so.9")
+foreach(name libcuda.so.1 libnvrtc.so.13 libnvrtc-builtins.so.13.0 libcublasLt.so.13 libcudnn.so.9 ${cudnn_parts})
   file(CREATE_LINK libunbent_emulator.so ${emulator_folder}/${name} SYMBOLIC)
 endforeach()

@@ -16,7 +16,7 @@ enum class Precision : uint8_t {
   Fp16,
 };
 
-/// The CUDA GPUs that a session can use; 0 also if there is no driver or no CUDA module.
+/// The machine's CUDA GPUs; 0 if a session can use none, for which `expect_cuda_device` gives the cause.
 int cuda_device_count();
 
 /// The device that "cpu", "cuda" or "cuda:N" names. Throws Error for any other text.
@@ -69,10 +69,13 @@ struct RunOptions {
   /// If set, receives an event for each kernel that runs.
   std::vector<KernelEvent>* profile = nullptr;
   /// On a GPU: the CUDA stream that makes the inputs that lie there, and uses the outputs that stay
-  /// there. The run follows the work that is already on it, and is finished when it returns.
+  /// there. The run follows the work that is already on it.
   uintptr_t stream = 0;
   /// On a GPU: leave the outputs there.
   bool device_outputs = false;
+  /// On a GPU: if false, and no output goes to the host, the run may return before it is finished. What is
+  /// put on `stream` afterwards follows it.
+  bool synchronize = true;
 };
 
 /// An input or output as the model declares it.
@@ -185,7 +188,7 @@ class Session {
   /// dense, on the host, of the output's dtype and shape, and holds no strings. One that overlaps an input or
   /// another buffer is written last, in the order of `names`; after an error, any other may be half written.
   /// But a decoder's cache whose buffer starts where its past does is updated in place, and may have the
-  /// past's strides: see docs/models.md.
+  /// past's strides: see docs/models.md. A session on a GPU takes buffers there too: see docs/cuda.md.
   std::vector<Datum> run_into(const Feed& feed, const std::vector<std::string>& names, const Buffers& buffers,
                               const RunOptions& options = {}) const;
 

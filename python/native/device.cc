@@ -1,14 +1,16 @@
 #include "device.h"
 
 #include <nanobind/ndarray.h>
+#include <unbent/device.h>
 #include <unbent/session.h>
 
 #include <bit>
 
+#include "values.h"
+
 namespace unbent::python {
 namespace {
 
-namespace nb = nanobind;
 using nb::dlpack::dtype_code;
 
 nb::dlpack::dtype to_dlpack(DType type) {
@@ -60,6 +62,28 @@ nb::object to_capsule(const Tensor& tensor) {
                                 to_dlpack(tensor.dtype()), nb::device::cuda::value, tensor.device()));
 }
 
+Tensor zeros(int code, nb::handle sizes, uint16_t device) {
+  const Tensor like = at_address(code, sizes, 0, device);
+  const nb::gil_scoped_release release;
+  return zeros_on(device, like.dtype(), like.shape());
+}
+
+void assign(const Tensor& tensor, nb::handle native) {
+  Lender lender;
+  const Tensor from = std::get<Tensor>(lender.view_native(native));
+  const nb::gil_scoped_release release;
+  copy_tensor(from, tensor);
+}
+
+nb::object download(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  {
+    const nb::gil_scoped_release release;
+    copy_tensor(tensor, copy);
+  }
+  return to_python(std::move(copy));
+}
+
 nb::tuple describe(const Tensor& tensor) {
   nb::list shape;
   for (const int64_t size : tensor.shape()) shape.append(size);
@@ -71,9 +95,15 @@ nb::tuple describe(const Tensor& tensor) {
 
 void define_device(nb::module_& module) {
   module.def("cuda_device_count", cuda_device_count);
+  module.def("expect_cuda_device", expect_cuda_device);
+  module.def("wait_for_stream", wait_for_stream, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Tensor>(module, "DeviceTensor")
       .def_static("from_capsule", from_capsule)
       .def_static("at_address", at_address)
+      .def_static("zeros", zeros)
+      .def("assign", assign)
+      .def("download", download)
+      .def("use_on_stream", use_on_stream)
       .def("capsule", to_capsule)
       .def("is_dense", &Tensor::is_dense)
       .def("describe", describe);

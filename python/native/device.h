@@ -4,7 +4,7 @@
 
 namespace unbent::python {
 
-/// Adds DeviceTensor, which is a Tensor on a GPU, and the count of GPUs.
+/// Adds DeviceTensor, which is a Tensor on a GPU, and the functions that ask about GPUs.
 void define_device(nanobind::module_& module);
 
 }  // namespace unbent::python

@@ -163,6 +163,10 @@ nb::list outputs_of(RunOptions options, Work work) {
 Buffers to_buffers(nb::handle places) {
   Buffers buffers;
   for (const nb::handle place : places) {
+    if (nb::isinstance<Tensor>(place[1])) {
+      buffers[from_text(place[0])] = nb::cast<Tensor>(place[1]);
+      continue;
+    }
     Shape shape;
     for (const nb::handle size : place[2]) shape.push_back(nb::cast<int64_t>(size));
     buffers[from_text(place[0])] = Tensor::view(static_cast<DType>(nb::cast<int>(place[1])), std::move(shape),
@@ -173,7 +177,7 @@ Buffers to_buffers(nb::handle places) {
 
 nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
              const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs, nb::handle places,
-             const nb::dict& zipped) {
+             const nb::dict& zipped, bool synchronize) {
   Lender lender;
   const Feed feed = to_feed(values, to_native, lender);
   const std::vector<std::string> wanted = to_strings(names);
@@ -182,7 +186,8 @@ nb::list run(const Session& session, nb::handle names, const nb::dict& values, n
       {.terminate = terminate != nullptr ? &terminate->value : nullptr,
        .timeout_seconds = timeout,
        .stream = stream,
-       .device_outputs = device_outputs},
+       .device_outputs = device_outputs,
+       .synchronize = synchronize},
       [&](const RunOptions& options) { return session.run_into(feed, wanted, buffers, options); });
   nb::list results;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -326,7 +331,7 @@ void define(nb::module_& module) {
       .def("generate", start_generator, nb::keep_alive<0, 1>())
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
            nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"), nb::arg("buffers"),
-           nb::arg("zipped"));
+           nb::arg("zipped"), nb::arg("synchronize") = true);
 }
 
 }  // namespace

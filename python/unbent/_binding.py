@@ -13,8 +13,8 @@ from unbent._device import DeviceTensor, borrow, is_on_gpu
 from unbent._dtypes import STRING, code_of, numpy_type, type_text
 from unbent._errors import Error
 from unbent._packed import PackedArray, is_packed, packed_size
-from unbent._providers import check_device
-from unbent._values import Array, to_array
+from unbent._providers import HOST, check_device
+from unbent._values import Array, to_array, to_native
 
 if TYPE_CHECKING:
     from unbent._options import RunOptions
@@ -41,8 +41,13 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
+        array = np.asarray(numpy_obj)
+        if device_type.lower() == "cuda":
+            value = cls.ortvalue_from_shape_and_type(array.shape, code_of(array.dtype), "cuda", device_id)
+            value.update_inplace(array)
+            return value
         check_device(device_type)
-        return cls(np.asarray(numpy_obj))
+        return cls(array)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> "OrtValue":
@@ -67,12 +72,15 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> "OrtValue":
+        if device_type.lower() == "cuda":
+            code = code_of(numpy_type(element_type))
+            return cls(DeviceTensor(_native.DeviceTensor.zeros(code, shape, device_id)))
         check_device(device_type)
         return cls(np.zeros(shape, numpy_type(element_type)))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
-        return cls(DeviceTensor(borrow(data, 0)) if is_on_gpu(data) else to_array(data))
+        return cls(DeviceTensor(borrow(data, 0), data) if is_on_gpu(data) else to_array(data))
 
     def _tensor(self) -> Array | PackedArray | DeviceTensor:
         if self._stored is None or isinstance(self._stored, list):
@@ -113,7 +121,10 @@ class OrtValue:
             self._stored = _in_raw_form(value.copy())
 
     def numpy(self) -> Array:
-        """Shares memory, unless the elements are narrower than a byte."""
+        """Shares memory, unless the elements are narrower than a byte or lie on a GPU."""
+        if isinstance(self._stored, DeviceTensor):
+            copy: Array = borrow(self._stored, 0).download()
+            return copy
         tensor = self._on_host()
         return tensor.unpack() if isinstance(tensor, PackedArray) else tensor
 
@@ -155,8 +166,12 @@ class OrtValue:
 
     def update_inplace(self, data: Any) -> None:
         """As in ONNX Runtime, the shapes may differ if the numbers of elements agree."""
-        array, shape = to_array(data), self._on_host().shape
-        self._assign(array.reshape(shape) if array.size == math.prod(shape) else array, "update_inplace")
+        array, shape = to_array(data), self._tensor().shape
+        array = array.reshape(shape) if array.size == math.prod(shape) else array
+        if isinstance(self._stored, DeviceTensor):
+            borrow(self._stored, 0).assign(to_native({}, "update_inplace", array))
+        else:
+            self._assign(array, "update_inplace")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         array = np.asarray(self.numpy(), dtype)
@@ -198,6 +213,7 @@ class IOBinding:
     """Inputs and outputs for `run_with_iobinding`. An output with a buffer is written there."""
 
     def __init__(self, session: "InferenceSession") -> None:
+        self._session = session
         self._inputs: dict[str, Any] = {}
         self._buffers: dict[str, OrtValue | None] = {}
         self._on_gpu: dict[str, bool] = {}
@@ -236,19 +252,24 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        on_gpu = device_type.lower() == "cuda" and buffer_ptr is None
+        on_gpu = device_type.lower() == "cuda"
         if not on_gpu:
             check_device(device_type)
-        self._on_gpu[name] = on_gpu
         if buffer_ptr is None:
-            self._buffers[name] = None
+            self._buffers[name], self._on_gpu[name] = None, on_gpu
         elif element_type is None or shape is None:
             raise Error(f"output '{name}': a buffer needs element_type and shape")
+        elif on_gpu:
+            tensor = _native.DeviceTensor.at_address(
+                code_of(numpy_type(element_type)), shape, buffer_ptr, device_id
+            )
+            self.bind_ortvalue_output(name, OrtValue(DeviceTensor(tensor)))
         else:
-            self._buffers[name] = _at_address(buffer_ptr, element_type, shape)
+            self.bind_ortvalue_output(name, _at_address(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._buffers[name], self._on_gpu[name] = ortvalue, False
+        self._buffers[name] = ortvalue
+        self._on_gpu.pop(name, None)
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._outputs)
@@ -265,7 +286,9 @@ class IOBinding:
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
-        """A run waits for its inputs, and is finished when it returns."""
+        """Waits for the work on the session's stream, which includes its runs."""
+        if (placement := self._session._placement).device != HOST:
+            _native.wait_for_stream(placement.device, placement.stream)
 
     synchronize_outputs = synchronize_inputs
 
@@ -273,23 +296,22 @@ class IOBinding:
         if not self._buffers:
             raise Error("no output is bound")
         if len(set(self._on_gpu.values())) > 1:
-            raise Error("expected every output on the CPU, or every output on the GPU")
+            raise Error("expected every output without a buffer on the CPU, or every one on the GPU")
         feed = {
             name: value._value if isinstance(value, OrtValue) else value
             for name, value in self._inputs.items()
         }
-        arrays = {
-            name: array
-            for name, buffer in self._buffers.items()
-            if buffer is not None and (array := buffer._for_engine()) is not None
-        }
-        places = [
-            (name, code_of(array.dtype), array.shape, array.ctypes.data) for name, array in arrays.items()
-        ]
-        values = session._run(list(self._buffers), feed, options, any(self._on_gpu.values()), places)
+        places: dict[str, _native._Buffer] = {}
+        for name, buffer in self._buffers.items():
+            if buffer is not None and isinstance(buffer._stored, DeviceTensor):
+                places[name] = name, borrow(buffer._stored, session._placement.stream)
+            elif buffer is not None and (array := buffer._for_engine()) is not None:
+                places[name] = name, code_of(array.dtype), array.shape, array.ctypes.data
+        values = session._run(list(self._buffers), feed, options, any(self._on_gpu.values()), places.values())
         outputs = []
         for (name, buffer), value in zip(self._buffers.items(), values, strict=True):
-            if buffer is not None and name not in arrays:
-                buffer._assign(value, f"output '{name}'")
+            if buffer is not None and name not in places:
+                found = OrtValue(value).numpy() if isinstance(value, DeviceTensor) else value
+                buffer._assign(found, f"output '{name}'")
             outputs.append(buffer or OrtValue(value))
         self._outputs = outputs

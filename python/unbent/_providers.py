@@ -51,6 +51,15 @@ def _number(options: Mapping[str, Any], key: str) -> int:
     return int(text)
 
 
+def _obstacle(device: int) -> str | None:
+    """Why a session cannot use this GPU."""
+    try:
+        _native.expect_cuda_device(min(device, 2**31 - 1))
+    except Error as error:
+        return str(error)
+    return None
+
+
 def choose_placement(providers: Providers | None, options: ProviderOptions | None) -> Placement:
     """As in ONNX Runtime, a provider that is not available is a warning, and the next one is tried."""
     if providers is None:
@@ -63,13 +72,14 @@ def choose_placement(providers: Providers | None, options: ProviderOptions | Non
         name, given = (provider, options[index] if options else {}) if isinstance(provider, str) else provider
         if name == CPU:
             break
-        if name == CUDA and (device := _number(given, "device_id")) < _native.cuda_device_count():
-            return Placement(device, bool(_number(given, "use_tf32")), _number(given, "user_compute_stream"))
-        reason = "no GPU was found" if name == CUDA else "Unbent does not have it"
+        reason = _obstacle(_number(given, "device_id")) if name == CUDA else "Unbent does not have it"
+        if reason is None:
+            tf32, stream = _number(given, "use_tf32"), _number(given, "user_compute_stream")
+            return Placement(_number(given, "device_id"), bool(tf32), stream)
         warnings.warn(f"provider '{name}' is not available: {reason}", stacklevel=3)
     return Placement()
 
 
 def check_device(device_type: str) -> None:
     if device_type.lower() != "cpu":
-        raise Error(f"expected device 'cpu', found '{device_type}'")
+        raise Error(f"expected device 'cpu' or 'cuda', found '{device_type}'")

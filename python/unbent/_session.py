@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from unbent import _native
 from unbent._binding import IOBinding, OrtValue
+from unbent._device import UNSYNCHRONIZED
 from unbent._dtypes import type_text
 from unbent._errors import Error
 from unbent._generate import Generator, integer, native_prompt, real, token_list
@@ -166,13 +167,23 @@ class InferenceSession:
             raise Error(f"output_names: expected a list or None, found '{output_names}'")
         feed = input_feed if type(input_feed) is dict else dict(input_feed)
         stop, timeout = (None, 0.0) if run_options is None else (run_options._stop, run_options.timeout)
-        stream, convert = self._placement.stream, self._to_native
+        stream, convert, synchronize = self._placement.stream, self._to_native, True
         if self._placement.device != HOST:
             convert = partial(convert, stream=stream)
+            synchronize = run_options is None or run_options._entries.get(UNSYNCHRONIZED) != "1"
         elif device_outputs:
             raise Error("outputs can stay on a GPU only in a session that runs on one")
         return self._sess.run(
-            output_names or (), feed, convert, stop, timeout, stream, device_outputs, buffers, zipped or {}
+            output_names or (),
+            feed,
+            convert,
+            stop,
+            timeout,
+            stream,
+            device_outputs,
+            buffers,
+            zipped or {},
+            synchronize=synchronize,
         )
 
     def run_with_ort_values(

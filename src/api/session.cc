@@ -82,7 +82,7 @@ std::vector<Datum> Session::run(const Feed& feed, const std::vector<std::string>
 std::vector<Datum> Session::run_into(const Feed& feed, const std::vector<std::string>& names,
                                      const Buffers& buffers, const RunOptions& options) const {
   const DefaultFloatMode mode;
-  const OutputRequest request(impl_->outputs, names, buffers);
+  const OutputRequest request(impl_->outputs, names, buffers, impl_->stages.compiler().device());
   std::vector<Datum> outputs;
   with_control(options, impl_->memory_limit, [&](RunControl& control) {
     std::vector<Datum> inputs = order_feed(impl_->stages.model(), feed);
@@ -90,7 +90,7 @@ std::vector<Datum> Session::run_into(const Feed& feed, const std::vector<std::st
     const std::vector<const Tensor*> direct = request.direct_buffers(inputs);
     outputs = run_stages(part ? *part : impl_->stages, std::move(inputs), control, direct);
   });
-  return request.answer(std::move(outputs));
+  return request.answer(std::move(outputs), options.stream);
 }
 
 }  // namespace unbent

@@ -1,5 +1,7 @@
 #include "compile/compiler.h"
 
+#include <unbent/device.h>
+
 #include <algorithm>
 #include <set>
 
@@ -117,6 +119,8 @@ std::shared_ptr<const Executable> Compiler::lower(Graph& graph) const {
                                                    : emit_program(graph, impl_->backend));
 }
 
+int Compiler::device() const { return impl_->options.device; }
+
 void Compiler::admit(Datum& input, const RunOptions& options) const {
   if (auto* sequence = std::get_if<Sequence>(&input)) {
     for (Tensor& element : *sequence) {
@@ -133,7 +137,9 @@ void Compiler::admit(Datum& input, const RunOptions& options) const {
   }
   if (tensor->dtype() == DType::String) fail("expected strings on the host, found them on a GPU");
   // Guards may read the elements of a small tensor.
-  if (tensor->count() <= kMaxContents) *tensor = impl_->accelerator->download(*tensor, options.stream);
+  if (tensor->count() > kMaxContents) return;
+  const Tensor on_device = std::exchange(*tensor, Tensor(tensor->dtype(), tensor->shape()));
+  copy_tensor(on_device, *tensor, options.stream);
 }
 
 void Compiler::optimise(Graph& graph) const {

@@ -22,6 +22,8 @@ class Compiler {
   /// The rest of `compile`, for a graph that has been through the portable passes. It uses the graph up.
   std::shared_ptr<const Executable> finish(Graph& graph) const;
 
+  /// kHost, or the index of the session's GPU.
+  int device() const;
   /// Makes an input fit to run on. Throws Error if it lies on a device that is not the session's.
   void admit(Datum& input, const RunOptions& options) const;
 

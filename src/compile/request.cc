@@ -1,5 +1,7 @@
 #include "compile/request.h"
 
+#include <unbent/device.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -7,15 +9,21 @@
 #include "base/platform/mapped_file.h"
 #include "base/shape.h"
 #include "compile/feed.h"
-#include "ops/strided.h"
 
 namespace unbent {
 namespace {
 
-Datum deep_copy(Datum datum) {
-  if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = tensor->clone();
+Tensor clone_of(const Tensor& tensor, uintptr_t stream) {
+  if (tensor.on_host()) return tensor.clone();
+  Tensor copy = zeros_on(tensor.device(), tensor.dtype(), tensor.shape(), stream);
+  copy_tensor(tensor, copy, stream);
+  return copy;
+}
+
+Datum deep_copy(Datum datum, uintptr_t stream) {
+  if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = clone_of(*tensor, stream);
   if (auto* sequence = std::get_if<Sequence>(&datum)) {
-    for (Tensor& element : *sequence) element = element.clone();
+    for (Tensor& element : *sequence) element = clone_of(element, stream);
   }
   return datum;
 }
@@ -46,14 +54,17 @@ void expect_dense(const std::string& name, const Tensor& buffer, std::span<const
     const auto* past = std::get_if<Tensor>(&input);
     return past != nullptr && past->data() == buffer.data() && past->strides() == buffer.strides();
   };
-  if (buffer.is_dense() || (has_room_to_grow(buffer) && std::ranges::any_of(inputs, is_continued))) return;
+  if (buffer.is_dense()) return;
+  if (has_room_to_grow(buffer) && (!buffer.on_host() || std::ranges::any_of(inputs, is_continued))) return;
   fail("output '{}': expected a dense buffer, found the strides {} for the shape {}", name,
        to_string(buffer.strides()), to_string(buffer.shape()));
 }
 
-void expect_writable(const std::string& name, const Tensor& buffer) {
-  if (!buffer.on_host())
-    fail("output '{}': expected a buffer on the host, found one on cuda:{}", name, buffer.device());
+void expect_writable(const std::string& name, const Tensor& buffer, int device) {
+  if (!buffer.on_host() && buffer.device() != device) {
+    fail("output '{}': expected a buffer on the host{}, found one on cuda:{}", name,
+         device == kHost ? "" : fmt::format(" or on cuda:{}", device), buffer.device());
+  }
   if (buffer.dtype() == DType::String) fail("output '{}': a buffer cannot take strings", name);
   if (buffer.count() > 0 && buffer.data() == nullptr) fail("output '{}': the buffer's data is null", name);
 }
@@ -61,22 +72,21 @@ void expect_writable(const std::string& name, const Tensor& buffer) {
 void expect_like(const std::string& name, const Tensor& buffer, const Datum& output) {
   const auto* value = std::get_if<Tensor>(&output);
   if (value == nullptr) fail("output '{}': a buffer can take only a tensor", name);
-  if (!value->on_host()) fail("output '{}': it cannot both stay on the GPU and go to a buffer", name);
   if (value->dtype() != buffer.dtype() || value->shape() != buffer.shape()) {
     fail("output '{}': the buffer is {}{}, the value {}{}", name, buffer.dtype(), to_string(buffer.shape()),
          value->dtype(), to_string(value->shape()));
   }
 }
 
-void fill(const Tensor& buffer, const Tensor& value) {
-  if (!buffer.is_dense()) return ops::copy_into(buffer, value);
+void fill(const Tensor& buffer, const Tensor& value, uintptr_t stream) {
+  if (!buffer.on_host() || !value.on_host() || !buffer.is_dense()) return copy_tensor(value, buffer, stream);
   std::copy_n(value.data(), value.bytes(), buffer.data());
 }
 
 }  // namespace
 
 OutputRequest::OutputRequest(const std::vector<ValueInfo>& outputs, const std::vector<std::string>& names,
-                             const Buffers& buffers)
+                             const Buffers& buffers, int device)
     : buffers_(buffers) {
   if (names.empty() && buffers.empty()) return;
   std::vector<size_t> positions = find_outputs(outputs, names);
@@ -96,7 +106,7 @@ OutputRequest::OutputRequest(const std::vector<ValueInfo>& outputs, const std::v
   for (const auto& [name, buffer] : buffers) {
     if (std::ranges::count(wanted_, &buffer, &Wanted::buffer) == 0)
       fail("there is a buffer for '{}', which is not among the outputs asked for", name);
-    expect_writable(name, buffer);
+    expect_writable(name, buffer, device);
   }
   computed_count_ = subset_.size();
   if (computed_count_ == outputs.size()) subset_.clear();
@@ -134,7 +144,7 @@ std::vector<const Tensor*> OutputRequest::direct_buffers(std::span<const Datum> 
   return direct;
 }
 
-std::vector<Datum> OutputRequest::answer(std::vector<Datum> computed) const {
+std::vector<Datum> OutputRequest::answer(std::vector<Datum> computed, uintptr_t stream) const {
   if (wanted_.empty()) return computed;
   // All are checked first: a buffer that is also an input must survive a run that fails.
   std::vector<int> askings(computed.size());
@@ -146,11 +156,12 @@ std::vector<Datum> OutputRequest::answer(std::vector<Datum> computed) const {
   results.reserve(wanted_.size());
   for (const auto& [name, place, buffer] : wanted_) {
     if (buffer == nullptr) {
-      results.push_back(--askings[place] > 0 ? deep_copy(computed[place]) : std::move(computed[place]));
+      results.push_back(--askings[place] > 0 ? deep_copy(computed[place], stream)
+                                             : std::move(computed[place]));
       continue;
     }
     const Tensor& value = std::get<Tensor>(computed[place]);
-    if (value.data() != buffer->data()) fill(*buffer, value);
+    if (value.data() != buffer->data()) fill(*buffer, value, stream);
     results.emplace_back(*buffer);
   }
   return results;

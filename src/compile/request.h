@@ -8,9 +8,9 @@ namespace unbent {
 class OutputRequest {
  public:
   /// No `names` means all of `outputs`. The arguments must outlive it. Throws Error for an unknown name, and
-  /// for a buffer that no output could be written to.
+  /// for a buffer that no output of a session on `device` could be written to.
   OutputRequest(const std::vector<ValueInfo>& outputs, const std::vector<std::string>& names,
-                const Buffers& buffers);
+                const Buffers& buffers, int device);
 
   /// The positions of the outputs to compute, in order and with no repeats. Empty if that is all of them.
   const std::vector<size_t>& subset() const { return subset_; }
@@ -21,7 +21,7 @@ class OutputRequest {
 
   /// Takes the computed outputs, fills the buffers that the run has not, and gives a result for each name.
   /// Throws Error if an output is unlike its buffer.
-  std::vector<Datum> answer(std::vector<Datum> computed) const;
+  std::vector<Datum> answer(std::vector<Datum> computed, uintptr_t stream) const;
 
  private:
   struct Wanted {

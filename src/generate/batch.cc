@@ -1,5 +1,7 @@
 #include "generate/batch.h"
 
+#include <unbent/device.h>
+
 #include "base/allowance.h"
 #include "base/check.h"
 #include "base/elements.h"
@@ -12,7 +14,7 @@ using Kind = CachePort::Kind;
 
 const Tensor& tensor_of(const Datum& output, const std::string& name) {
   const auto* tensor = std::get_if<Tensor>(&output);
-  if (tensor == nullptr || !tensor->on_host()) fail("output '{}': expected a tensor on the host", name);
+  if (tensor == nullptr) fail("output '{}': expected a tensor", name);
   return *tensor;
 }
 
@@ -21,7 +23,7 @@ void copy_cache(const CachePort& cache, const Tensor& to, const Tensor& from) {
     fail("output '{}': expected {}{} for the cache, found {}{}", cache.present, to.dtype(),
          to_string(to.shape()), from.dtype(), to_string(from.shape()));
   }
-  if (to.count() > 0) ops::copy_into(to, from);
+  copy_tensor(from, to);
 }
 
 /// With axes of the declared sizes in front, where the input has more: a position for each axis of an image.
@@ -69,7 +71,7 @@ Batch::Batch(const Setup& setup, std::span<const Member> members, int64_t more, 
     held += bytes;
     poll_cancellation();
     // Masked positions are read too, and must not be NaN.
-    caches_.push_back(Tensor::zeros(*cache.past.dtype, shape));
+    caches_.push_back(zeros_on(setup.decoder->later->device(), *cache.past.dtype, shape));
     for (int64_t row = 0; row < rows() && width() > 0; ++row) {
       const auto& [sequence, source] = members[row];
       copy_cache(cache, part(index, row), source->part(index, source->row_of(sequence)));
@@ -189,13 +191,15 @@ Tensor Batch::take(std::span<const int64_t> tokens, RunControl& control) {
     if (const int64_t most = caches_[index].shape()[cache.length_axis]; length > most)
       fail("input '{}': the cache holds {} positions, and {} are needed", cache.past.name, most, length);
     if (cache.kind == Kind::Shared) buffers.back() = &caches_[index];
-    // A run takes a strided buffer only as the continuation of an input.
-    if (cache.kind != Kind::Shared && width() > 0) buffers.back() = &(grown[index] = as_seen(index, length));
+    // On the host, a run takes a strided buffer only as the continuation of an input.
+    if (cache.kind != Kind::Shared && (width() > 0 || !caches_[index].on_host()))
+      buffers.back() = &(grown[index] = as_seen(index, length));
   }
   update_feed(step, tokens);
   const std::vector<Datum> outputs = step.run(feed_, buffers, control);
 
   const Tensor& logits = tensor_of(outputs[0], ports_.logits);
+  if (!logits.on_host()) fail("output '{}': expected a tensor on the host", ports_.logits);
   if (logits.shape()[0] != rows() || logits.count() == 0) {
     fail("output '{}': expected logits for {} sequences, found {} for the last position", ports_.logits,
          rows(), to_string(logits.shape()));
@@ -216,7 +220,13 @@ Tensor Batch::take(std::span<const int64_t> tokens, RunControl& control) {
     }
   }
   for (size_t i = 0; i < given.size(); ++i) {
-    if (!ports_.caches[given[i]].has_buffer()) caches_[given[i]] = std::get<Tensor>(outputs[1 + i]);
+    const CachePort& cache = ports_.caches[given[i]];
+    if (cache.has_buffer()) continue;
+    const Tensor& present = std::get<Tensor>(outputs[1 + i]);
+    Tensor& kept = caches_[given[i]] = present;
+    // Every later step reads an encoder's cache.
+    if (cache.kind == Kind::Encoder && step.device() != kHost)
+      copy_tensor(present, kept = zeros_on(step.device(), present.dtype(), present.shape()));
   }
   for (int64_t& each : lengths_) each += caches_.empty() ? 0 : count;
   return logits;

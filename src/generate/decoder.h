@@ -16,6 +16,7 @@ class Step {
  public:
   Step(onnx::Model model, const Stages& whole);
 
+  int device() const { return stages_.compiler().device(); }
   bool takes(const std::string& input) const { return inputs_.contains(input); }
   /// Each output is offered its buffer, unless that is null. Any number of threads may call it at once.
   std::vector<Datum> run(const Feed& feed, std::span<const Tensor* const> buffers, RunControl& control);

@@ -44,7 +44,8 @@ void for_each_block(const Tensor& tensor,
 
 Tensor with_layout(const Tensor& tensor, Shape shape, Shape strides, int64_t offset = 0) {
   const std::byte* first = tensor.data() + offset * static_cast<int64_t>(size_of(tensor.dtype()));
-  return Tensor::view(tensor.dtype(), std::move(shape), first, std::move(strides), tensor.owner());
+  return Tensor::view(tensor.dtype(), std::move(shape), first, std::move(strides), tensor.owner())
+      .on_device(tensor.device());
 }
 
 }  // namespace

@@ -23,6 +23,23 @@ int class_of(size_t bytes) {
 
 size_t bytes_of(int size_class) { return static_cast<size_t>(5 + size_class % 4) << (size_class / 4); }
 
+/// Small blocks come in few sizes, so that runs of similar shapes get the same addresses. Allocating is slow
+/// there, so a larger spare block serves too.
+int class_on_queue(size_t bytes, std::span<const std::vector<Block*>> spares) {
+  constexpr size_t kAlwaysServes = size_t{2} << 20;
+  const size_t spare = Queue::spare_after(bytes);
+  const size_t room = spare == bytes ? std::bit_ceil(bytes + spare) : bytes + spare;
+  const int last =
+      std::min(class_of(std::max(kAlwaysServes, room + room / 2)), static_cast<int>(spares.size()) - 1);
+  for (int each = class_of(room); each <= last; ++each) {
+    if (!spares[each].empty()) return each;
+  }
+  return class_of(room);
+}
+
+/// Freeing a device's memory waits for all its work, and gives the next run new addresses.
+constexpr size_t kKeptOnQueue = size_t{256} << 20;
+
 Block* pop(std::vector<Block*>& list) {
   Block* block = list.back();
   list.pop_back();
@@ -30,6 +47,9 @@ Block* pop(std::vector<Block*>& list) {
 }
 
 }  // namespace
+
+BlockPool::BlockPool(const Device& device)
+    : device_(device), is_on_queue_(dynamic_cast<const Queue*>(&device) != nullptr) {}
 
 Block* BlockPool::new_block() { return blank_.empty() ? &blocks_.emplace_back() : pop(blank_); }
 
@@ -50,7 +70,7 @@ void BlockPool::charge(size_t bytes) {
 }
 
 Block* BlockPool::acquire(size_t bytes) {
-  const int size_class = class_of(bytes);
+  const int size_class = is_on_queue_ ? class_on_queue(bytes, spare_) : class_of(bytes);
   Block* block = nullptr;
   if (std::vector<Block*>& spare = spare_.at(size_class); !spare.empty()) {
     block = pop(spare);
@@ -58,7 +78,7 @@ Block* BlockPool::acquire(size_t bytes) {
   } else {
     // A state that keeps growing leaves a spare block of every smaller class behind it.
     constexpr size_t kIdleAllowed = size_t{64} << 20;
-    if (idle_ > std::max(kIdleAllowed, 2 * peak_)) trim();
+    if (idle_ > std::max(is_on_queue_ ? kKeptOnQueue : kIdleAllowed, 2 * peak_)) trim();
     const size_t capacity = bytes_of(size_class);
     charge(capacity);
     refund(capacity);  // until the allocation has not thrown
@@ -158,7 +178,7 @@ void BlockPool::sort_spares() {
 
 void BlockPool::end_run() {
   constexpr size_t kAlwaysKept = size_t{8} << 20;
-  if (idle_ > std::max(kAlwaysKept, 3 * peak_)) trim();
+  if (idle_ > std::max(is_on_queue_ ? kKeptOnQueue : kAlwaysKept, 3 * peak_)) trim();
 }
 
 void BlockPool::trim() {

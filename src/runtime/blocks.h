@@ -25,6 +25,8 @@ struct Block {
     int64_t capacity = 0;
     /// Elements in one step along the axis, over all the other axes.
     int64_t section = 0;
+    /// In the caller's memory, how far it may be filled.
+    int64_t limit = INT64_MAX;
   };
 
   std::byte* data = nullptr;
@@ -46,7 +48,7 @@ struct Block {
 /// The memory of one context. Blocks are recycled, so a warm run allocates nothing.
 class BlockPool {
  public:
-  explicit BlockPool(const Device& device) : device_(device) {}
+  explicit BlockPool(const Device& device);
 
   /// Gives `view` memory of its own for its layout, which must have no gaps.
   void allocate(View& view) { assign(view, acquire(view.bytes())); }
@@ -110,6 +112,7 @@ class BlockPool {
   void trim();
 
   const Device& device_;
+  bool is_on_queue_;
   std::deque<Block> blocks_;
   std::vector<Block*> blank_;
   std::vector<Block*> sequences_;

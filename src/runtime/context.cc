@@ -63,16 +63,41 @@ void Context::plan_arena() {
     lay_out(reservation.slot);
     sizes.push_back(views_[reservation.slot].bytes());
   }
-  // A device that replays its work needs the same addresses for the same shapes.
-  if (queue_ || !rooms_serve(rooms_, sizes)) {
-    std::vector<size_t> rooms = queue_ ? sizes : rooms_for(sizes, std::exchange(rooms_, {}));
-    MemoryPlan plan = plan_memory(program_.reservations, rooms);
-    if (plan.bytes > arena_bytes_) grow_arena(plan.bytes);
-    offsets_ = std::move(plan.offsets);
-    rooms_ = std::move(rooms);
+  if (queue_) {
+    plan_lasting_rooms(sizes);
+  } else if (!rooms_serve(rooms_, sizes)) {
+    plan_rooms(rooms_for(sizes, rooms_));
   }
   for (size_t i = 0; i < sizes.size(); ++i)
     views_[program_.reservations[i].slot].data = arena_.get() + offsets_[i];
+}
+
+void Context::plan_rooms(std::vector<size_t> rooms) {
+  rooms_.clear();
+  MemoryPlan plan = plan_memory(program_.reservations, rooms);
+  if (plan.bytes > arena_bytes_) grow_arena(plan.bytes);
+  offsets_ = std::move(plan.offsets);
+  rooms_ = std::move(rooms);
+}
+
+/// A device replays its work best at the same addresses, so rooms seldom grow, and shrink only to save much.
+void Context::plan_lasting_rooms(std::vector<size_t> sizes) {
+  constexpr size_t kMostAhead = size_t{16} << 20;
+  constexpr size_t kMostUnused = size_t{256} << 20;
+  for (size_t& size : sizes) size += Queue::spare_after(size);
+  // Once a size has varied it will again, so it gets room ahead even if it shrank.
+  if (has_lasting_rooms_ ? std::ranges::equal(sizes, rooms_, std::less_equal()) : sizes == rooms_) return;
+  const bool is_first_change = !std::exchange(has_lasting_rooms_, !rooms_.empty());
+  std::vector<size_t> rooms = sizes;
+  for (size_t i = 0; i < rooms_.size(); ++i) {
+    const size_t most = is_first_change ? std::max(sizes[i], rooms_[i]) : sizes[i];
+    if (sizes[i] != rooms_[i]) rooms[i] = std::max(rooms_[i], most + std::min(most, kMostAhead));
+  }
+  const auto bytes_for = [&](std::span<const size_t> each) {
+    return plan_memory(program_.reservations, each).bytes;
+  };
+  const size_t allowed = bytes_for(sizes) + std::min(kMostUnused, temporaries_.limit / 8);
+  plan_rooms(std::move(bytes_for(rooms) <= std::max(allowed, arena_bytes_) ? rooms : sizes));
 }
 
 void Context::grow_arena(size_t bytes) {
@@ -98,7 +123,7 @@ std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl
   const Phase due = std::exchange(due_, std::min(due_, Phase::PerShape));
   if (queue_) {
     blocks_.sort_spares();
-    queue_->follow(control.options().stream);
+    queue_->begin_run(control.options().stream, control.options().synchronize);
   }
   bool changed = false;
   for (size_t i = 0; i < inputs.size(); ++i) changed |= bind(views_[program_.inputs[i]], inputs[i]);
@@ -112,13 +137,13 @@ std::vector<Datum> Context::run_phases(std::span<const Datum> inputs, RunControl
   }
   due_ = Phase::PerRun;
   execute(Phase::PerRun, control);
+  if (queue_) return send_outputs(control);
   std::vector<Datum> outputs;
   outputs.reserve(program_.outputs.size());
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
     outputs.push_back(take_output(i, control));
     blocks_.release(views_[program_.outputs[i].slot]);
   }
-  if (queue_) queue_->wait();
   return outputs;
 }
 

@@ -27,16 +27,22 @@ class Context {
     bool holds_input = false;
     /// Whether a slot was given it, so that other outputs may still have to be read from there.
     bool taken = false;
+
+    bool suits(const View& view) const;
   };
 
   /// Returns whether the shape differs from that of the last run.
   bool bind(View& view, const Datum& input);
   void plan_arena();
+  void plan_rooms(std::vector<size_t> rooms);
+  void plan_lasting_rooms(std::vector<size_t> sizes);
   void grow_arena(size_t bytes);
   std::vector<Datum> run_phases(std::span<const Datum> inputs, RunControl& control);
   void release_all();
 
   // In outputs.cc.
+  /// Whether each element of the view lies where that of the buffer with its indices does.
+  static bool lies_in(const View& view, const Tensor& buffer);
   void offer(std::span<const Datum> inputs, std::span<const Tensor* const> buffers);
   bool take_offer(int slot);
   bool can_grow_into(int slot, const Tensor& buffer) const;
@@ -51,7 +57,9 @@ class Context {
 
   // In transfer.cc.
   void place(View& view, const Tensor& tensor);
+  bool place_in_buffer(View& view, const Tensor& tensor);
   Tensor fetch(const View& view, const RunControl& control) const;
+  std::vector<Datum> send_outputs(const RunControl& control);
   int64_t fetch_element(const View& view, int64_t index) const;
 
   // In execute.cc.
@@ -80,6 +88,8 @@ class Context {
   size_t arena_bytes_ = 0;
   /// For each reservation, the bytes that the plan has for it, and where.
   std::vector<size_t> rooms_, offsets_;
+  /// On a queue: whether the rooms were planned for more than one shape.
+  bool has_lasting_rooms_ = false;
   /// The first phase that has yet to run.
   Phase due_ = Phase::Once;
 };

@@ -35,14 +35,31 @@ class LateError : public Error {
 class Queue : public Device {
  public:
   /// Later work waits for what the caller has put on this stream so far.
-  virtual void follow(uintptr_t stream) const = 0;
+  virtual void begin_run(uintptr_t stream, bool synchronizes) const = 0;
+  /// Waits for the whole run if it `synchronizes`. Otherwise the caller's stream waits, and the host only for
+  /// the work that could report a fault or that uses the host's memory.
+  virtual void end_run() const = 0;
+  /// A loop goes round again, so the work that comes next may be like what came before.
+  virtual void end_trip() const = 0;
+
   /// Into a dense view, from the host or from this device.
   virtual void upload(const Tensor& from, const View& to) const = 0;
+  /// Into a tensor on this device, or a dense one on the host, which has it after `wait` or `end_run`.
+  virtual void deliver(const View& from, const Tensor& to) const = 0;
   /// A dense copy on the host. Waits.
   virtual Tensor download(const View& from) const = 0;
-  /// A dense copy on the device, for a caller that uses it on `stream` once `wait` has returned.
-  virtual Tensor hand_over(const View& from, uintptr_t stream) const = 0;
+  /// A dense copy on the device, for the caller's stream.
+  virtual Tensor hand_over(const View& from) const = 0;
+  /// Throws Error unless kernels can use the tensor where it lies.
+  virtual void expect_here(const Tensor& tensor) const = 0;
+
   virtual void wait() const = 0;
+  /// Waits only if some of the work so far could report a fault.
+  virtual void expect_no_fault() const = 0;
+
+  /// The unused bytes that follow a tensor of this size in a context's memory, so that a product may round
+  /// its rows up.
+  static size_t spare_after(size_t bytes) { return std::min(bytes, size_t{1} << 20); }
 };
 
 }  // namespace unbent

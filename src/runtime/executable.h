@@ -23,8 +23,8 @@ class Executable {
   virtual std::vector<Datum> run(std::span<const Datum> inputs, RunControl& control) const = 0;
 
   /// As `run`, with a buffer or null for each output. An output that is like its buffer may be written there,
-  /// and is then that buffer. Buffers are aligned, on the host, and overlap no other. One that starts where a
-  /// single input does may overlap it, and have its strides; the rest are dense, and overlap no input.
+  /// and is then that buffer. Buffers are aligned, and overlap no other. One that starts where a single input
+  /// does may overlap it, and have its strides; the rest overlap no input, and are dense if on the host.
   virtual std::vector<Datum> run_into(std::span<const Datum> inputs,
                                       std::span<const Tensor* const> /*buffers*/, RunControl& control) const {
     return run(inputs, control);

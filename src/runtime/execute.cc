@@ -69,7 +69,7 @@ void Context::execute(Phase phase, RunControl& control) {
   try {
     execute(program_.code[static_cast<size_t>(phase)], current, control);
     // What later runs will rely on must be known to be sound.
-    if (queue_ && phase != Phase::PerRun) queue_->wait();
+    if (queue_ && phase != Phase::PerRun) queue_->expect_no_fault();
   } catch (const LateError&) {
     throw;
   } catch (const Error& error) {
@@ -131,13 +131,14 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
       case Opcode::Jump:
         poll_now_and_then();
         next = code.data() + i.b;
+        if (queue_ && next <= current) queue_->end_trip();
         break;
       case Opcode::JumpUnless:
         if (s[i.a] == 0) next = code.data() + i.b;
         break;
       case Opcode::Allocate:
         lay_out(i.a);
-        if (offers_.empty() || !take_offer(i.a)) blocks_.allocate(v[i.a]);
+        if (offers_.empty() || queue_ || !take_offer(i.a)) blocks_.allocate(v[i.a]);
         break;
       case Opcode::Share:
         blocks_.share(v[i.a], v[i.b]);

@@ -25,23 +25,27 @@ Tensor copy_of(const View& view, const Device& device) {
   return copy;
 }
 
-/// Whether each element of the view lies where that of the buffer with its indices does.
-bool lies_in(const View& view, const Tensor& buffer) {
+}  // namespace
+
+bool Context::lies_in(const View& view, const Tensor& buffer) {
   for (int axis = 0; axis < view.rank() && view.count() > 0; ++axis) {
     if (view.dim(axis) > 1 && view.stride(axis) != buffer.strides()[axis]) return false;
   }
   return view.data == buffer.data();
 }
 
-}  // namespace
+bool Context::Offer::suits(const View& view) const {
+  return buffer != nullptr && buffer->dtype() == view.dtype() &&
+         std::ranges::equal(buffer->shape(), view.shape());
+}
 
 void Context::offer(std::span<const Datum> inputs, std::span<const Tensor* const> buffers) {
   offers_.clear();
-  if (queue_) return;
   UNBENT_CHECK(buffers.empty() || buffers.size() == program_.outputs.size());
   for (const Tensor* buffer : buffers) {
     const int64_t held = buffer != nullptr ? count_starting_at(inputs, *buffer) : 0;
-    offers_.push_back({held <= 1 ? buffer : nullptr, held > 0});
+    const bool is_reachable = buffer != nullptr && (queue_ || buffer->on_host());
+    offers_.push_back({held <= 1 && is_reachable ? buffer : nullptr, held > 0});
   }
 }
 
@@ -73,9 +77,7 @@ bool Context::take_offer(int slot) {
 /// Whether the output is in its buffer now.
 bool Context::deliver(const View& view, const Offer& offer) const {
   const Tensor* buffer = offer.buffer;
-  if (buffer == nullptr || buffer->dtype() != view.dtype() ||
-      !std::ranges::equal(buffer->shape(), view.shape()))
-    return false;
+  if (!offer.suits(view)) return false;
   if (offer.taken || offer.holds_input) return lies_in(view, *buffer);
   if (view.count() > 0) device_.copy(view, LocalView(*buffer));
   return true;
@@ -95,8 +97,8 @@ Datum Context::take_output(size_t index, const RunControl& control) {
   const int slot = program_.outputs[index].slot;
   View& view = views_[slot];
   if (!program_.slots[slot].is_sequence) {
-    if (!offers_.empty() && deliver(view, offers_[index])) return *offers_[index].buffer;
-    return queue_ ? fetch(view, control) : export_tensor(view);
+    if (queue_) return fetch(view, control);
+    return !offers_.empty() && deliver(view, offers_[index]) ? *offers_[index].buffer : export_tensor(view);
   }
   // Elements that share a block here are each a copy there.
   const CountedTensors counted;

@@ -30,6 +30,8 @@ struct Line {
   std::deque<std::function<void()>> pending;
   long done = 0;
   std::shared_ptr<Work> capture;
+  bool is_invalidated = false;
+  CUgraphNode last_node = nullptr;
 };
 
 auto& mutex = *new std::recursive_mutex();
@@ -38,6 +40,20 @@ auto& lines = *new std::map<CUstream, std::shared_ptr<Line>>{
 thread_local std::string violation;
 thread_local int contexts = 0;
 thread_local CUstream capturing = nullptr;
+
+/// A failure that is not the caller's fault.
+struct Refusal {
+  const char* cause;
+};
+
+/// What waiting for the whole device does while a stream captures.
+void refuse_during_capture() {
+  bool any = false;
+  for (const auto& [stream, line] : lines) any |= line->is_invalidated = line->capture != nullptr;
+  if (any) throw Refusal{"operation not permitted when stream is capturing"};
+}
+
+constexpr Refusal kInvalidated{"operation failed due to a previous error during capture"};
 
 const std::shared_ptr<Line>& line_of(CUstream stream) {
   const auto found = lines.find(stream != nullptr ? stream : CU_STREAM_LEGACY);
@@ -52,7 +68,8 @@ CUresult without_context(const std::function<void()>& body) {
 }  // namespace
 
 long& number(const std::string& name) {
-  static auto& numbers = *new std::map<std::string, long>{{"memory", 1L << 30}, {"devices", 1}};
+  static auto& numbers =
+      *new std::map<std::string, long>{{"memory", 1L << 30}, {"devices", 1}, {"driver", 13000}, {"major", 8}};
   const std::scoped_lock lock(mutex);
   return numbers[name];
 }
@@ -62,6 +79,9 @@ bool attempt(const std::function<void()>& body) {
   try {
     body();
     return true;
+  } catch (const Refusal& refusal) {
+    violation = refusal.cause;
+    return false;
   } catch (const Violation& broken) {
     // Counted, for the caller may be a destructor that cannot tell anyone.
     ++number("violations");
@@ -79,6 +99,9 @@ void require_no_capture() { require(capturing == nullptr, "this call is not allo
 void enqueue(CUstream stream, std::function<void()> work) {
   Line& line = *line_of(stream);
   require(capturing == nullptr || capturing == stream, "work during capture went to another stream");
+  // As if another thread waited for the device once so many commands were captured.
+  if (line.capture && std::ssize(*line.capture) + 1 == number("invalidate_at")) line.is_invalidated = true;
+  if (line.is_invalidated) throw Refusal(kInvalidated);
   line.capture ? line.capture->push_back(std::move(work)) : line.pending.push_back(std::move(work));
 }
 
@@ -92,8 +115,8 @@ using namespace emulator;
 
 struct CUevent_st {
   bool is_timed;
-  std::shared_ptr<Line> line;
-  long position = 0;
+  /// How much of each stream's work it follows.
+  std::map<std::shared_ptr<Line>, long> positions;
   std::shared_ptr<double> milliseconds;
 };
 
@@ -101,7 +124,11 @@ struct CUgraph_st {
   std::shared_ptr<const Work> work;
 };
 
-struct CUgraphExec_st : CUgraph_st {};
+struct CUgraphExec_st {
+  std::shared_ptr<const Work> work;
+  /// Its nodes are known by their places in this, counted from 1.
+  std::weak_ptr<const Work> source;
+};
 
 extern "C" long* emulator_number(const char* name) { return &number(name); }
 
@@ -111,6 +138,10 @@ CUresult cuGetErrorString(CUresult status, const char** text) {
 }
 
 CUresult cuInit(unsigned /*flags*/) { return number("devices") > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
+
+CUresult cuDriverGetVersion(int* version) {
+  return without_context([&] { *version = static_cast<int>(number("driver")); });
+}
 
 CUresult cuDeviceGetCount(int* count) {
   return without_context([&] { *count = 1; });
@@ -126,7 +157,8 @@ CUresult cuDeviceGetName(char* name, int room, CUdevice /*device*/) {
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
   return without_context([&] {
-    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8 : 0;
+    *value =
+        attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? static_cast<int>(number("major")) : 0;
     require(*value != 0 || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             "that attribute is not emulated");
   });
@@ -145,6 +177,20 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 
 CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
   return driver_call([] { --contexts; });
+}
+
+CUresult cuCtxSynchronize() {
+  return driver_call([] {
+    refuse_during_capture();
+    run_all_streams();
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext /*context*/, CUevent event) {
+  return driver_call([&] {
+    refuse_during_capture();
+    for (const auto& [stream, line] : lines) event->positions[line] = line->given();
+  });
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
@@ -184,22 +230,32 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
       *time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch())
                   .count();
     });
-    event->line = line_of(stream);
-    event->position = event->line->given();
+    event->positions = {{line_of(stream), line_of(stream)->given()}};
+  });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return driver_call([&] {
+    require_no_capture();
+    require(!event->positions.empty(), "the event was never recorded");
+    ++number("event_waits");
+    for (const auto& [line, position] : event->positions) line->run_until(position);
   });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   return driver_call([&] {
-    require(event->line != nullptr, "the event was never recorded");
-    enqueue(stream, [line = event->line, position = event->position] { line->run_until(position); });
+    require(!event->positions.empty(), "the event was never recorded");
+    enqueue(stream, [positions = event->positions] {
+      for (const auto& [line, position] : positions) line->run_until(position);
+    });
   });
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return driver_call([&] {
     for (const CUevent event : {start, end})
-      require(event->is_timed && event->line && event->line->done >= event->position,
+      require(event->is_timed && event->milliseconds && *event->milliseconds > 0,
               "the event has no time yet");
     *milliseconds = static_cast<float>(*end->milliseconds - *start->milliseconds);
   });
@@ -217,14 +273,58 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return driver_call([&] {
     require(std::exchange(capturing, nullptr) == stream, "this thread is not capturing that stream");
-    *graph = new CUgraph_st{std::move(line_of(stream)->capture)};
+    const std::shared_ptr<Work> work = std::move(line_of(stream)->capture);
+    *graph = nullptr;
+    if (std::exchange(line_of(stream)->is_invalidated, false)) {
+      ++number("invalidations");
+      throw Refusal(kInvalidated);
+    }
+    *graph = new CUgraph_st{work};
+  });
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* /*id*/,
+                                CUgraph* /*graph*/, const CUgraphNode** nodes,
+                                const CUgraphEdgeData** /*edges*/, size_t* count) {
+  return driver_call([&] {
+    Line& line = *line_of(stream);
+    require(line.capture != nullptr, "only a stream that captures is emulated");
+    *status = line.is_invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    line.last_node = std::bit_cast<CUgraphNode>(line.capture->size());
+    *nodes = &line.last_node;
+    *count = line.capture->empty() ? 0 : 1;
   });
 }
 
 CUresult cuGraphInstantiate(CUgraphExec* ready, CUgraph graph, unsigned long long /*flags*/) {
   return driver_call([&] {
-    *ready = new CUgraphExec_st{*graph};
+    *ready = new CUgraphExec_st{std::make_shared<Work>(*graph->work), graph->work};
     ++number("captures");
+  });
+}
+
+/// The launch is checked as any other, on a stream of its own.
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec ready, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* p) {
+  return driver_call([&] {
+    require_no_capture();
+    const size_t place = std::bit_cast<size_t>(node) - 1;
+    require(!ready->source.expired(), "the node's graph was destroyed");
+    require(place < ready->work->size(), "the graph has no such node");
+    const auto alone = std::make_shared<Line>();
+    const auto stream = reinterpret_cast<CUstream>(alone.get());
+    lines[stream] = alone;
+    const CUresult status =
+        cuLaunchKernel(p->func, p->gridDimX, p->gridDimY, p->gridDimZ, p->blockDimX, p->blockDimY,
+                       p->blockDimZ, p->sharedMemBytes, stream, p->kernelParams, p->extra);
+    lines.erase(stream);
+    require(status == CUDA_SUCCESS, "a node was given a launch that is not valid");
+    --number("launches");
+    ++number("updates");
+    // Launches in flight keep the work that they had.
+    const auto work = std::make_shared<Work>(*ready->work);
+    (*work)[place] = std::move(alone->pending.front());
+    ready->work = work;
   });
 }
 

@@ -115,6 +115,7 @@ CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
     require_no_capture();
     require((flags & CU_MEMHOSTALLOC_DEVICEMAP) != 0, "only mapped host memory is emulated");
     pinned[reinterpret_cast<CUdeviceptr>(*memory = std::memset(std::malloc(bytes), -1, bytes))] = bytes;
+    ++number("allocations");
   });
 }
 
@@ -144,6 +145,7 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return driver_call([&] {
     require_no_capture();
+    number("pageable_copies") += is_pinned(reinterpret_cast<CUdeviceptr>(from)) ? 0 : 1;
     enqueue(stream, [=] { std::memcpy(translate(std::bit_cast<void*>(to), bytes), from, bytes); });
   });
 }
@@ -151,6 +153,24 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return driver_call([&] {
     require_no_capture();
+    number("pageable_copies") += is_pinned(reinterpret_cast<CUdeviceptr>(to)) ? 0 : 1;
     enqueue(stream, [=] { std::memcpy(to, translate(std::bit_cast<void*>(from), bytes), bytes); });
+  });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return driver_call([&] {
+    require_no_capture();
+    enqueue(stream, [=] {
+      std::memcpy(translate(std::bit_cast<void*>(to), bytes), translate(std::bit_cast<void*>(from), bytes),
+                  bytes);
+    });
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  return driver_call([&] {
+    require_no_capture();
+    enqueue(stream, [=] { std::memset(translate(std::bit_cast<void*>(to), bytes), value, bytes); });
   });
 }

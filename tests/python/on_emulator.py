@@ -81,7 +81,7 @@ def check_case(name, runs=1, **options):
 
 def warm_counts(name):
     session, arrays = make_session(FIXTURES / name / "model.onnx"), runs_of(FIXTURES / name)[0]
-    return [counts_of(lambda: assert_runs_right(session, arrays)) for _ in range(4)][-1]
+    return [counts_of(lambda: assert_runs_right(session, arrays)) for _ in range(5)][-1]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -22,7 +22,7 @@ bool can_extend(const View& state, int axis, int64_t section, int64_t length) {
   if (state.block == nullptr || state.data != state.block->data) return false;
   const Block::Growth& growth = state.block->growth;
   if (growth.axis != axis || growth.section != section || growth.filled != state.dim(axis) ||
-      growth.capacity < length)
+      std::min(growth.capacity, growth.limit) < length)
     return false;
   return std::ranges::equal(
       state.strides(), std::span(strides_with_capacity(state, axis, growth.capacity).data(), state.rank()));
@@ -65,11 +65,16 @@ std::optional<Lowered> lower_append(const Node& node) {
       state->dim(concat->axis).is_constant()) {
     return std::nullopt;
   }
+  return lower_as_append(node);
+}
+
+Lowered lower_as_append(const Node& node) {
   // The output shares only counted memory, never the arena's.
-  return Lowered{.kernel = make_kernel([axis = concat->axis](Call& call) { run_append(call, axis); }),
-                 .inputs = operands_of(node),
-                 .placement = Placement::Own,
-                 .name = "Append"};
+  return {
+      .kernel = make_kernel([axis = node.as<ops::Concat>()->axis](Call& call) { run_append(call, axis); }),
+      .inputs = operands_of(node),
+      .placement = Placement::Own,
+      .name = "Append"};
 }
 
 }  // namespace unbent

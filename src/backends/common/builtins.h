@@ -7,6 +7,8 @@ namespace unbent {
 std::optional<Lowered> lower_view(const Node& node, ScalarSource& sizes);
 std::optional<Lowered> lower_sequence(const Node& node, ScalarSource& sizes);
 std::optional<Lowered> lower_append(const Node& node);
+/// For any Concat.
+Lowered lower_as_append(const Node& node);
 
 using Sizes = std::array<int64_t, kMaxRank>;
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/round_rows.h"
 #include "backends/cuda/vendor_plans.h"
 #include "base/check.h"
 
@@ -185,7 +186,8 @@ void issue_product(const std::byte* payload, CUstream stream) {
 
 }  // namespace
 
-bool multiply(const Call& call, const Gemm& gemm, TimingCache* timings) {
+bool multiply(const Call& call, const Gemm& exact, TimingCache* timings) {
+  const Gemm gemm = with_rounded_rows(call, exact);
   static_assert(std::has_unique_object_representations_v<Command>);
   if (std::max({gemm.rows, gemm.columns, gemm.depth, gemm.batch, gemm.left.stride, gemm.right.stride}) >
       INT32_MAX)
@@ -194,10 +196,8 @@ bool multiply(const Call& call, const Gemm& gemm, TimingCache* timings) {
   GemmPlan& plan = stream.attached<VendorPlans<GemmPlan>>().find(key_of(gemm), gemm);
   if (plan.candidates().empty()) return false;
   if (plan.choice < 0) plan.choice = timings != nullptr ? tune(call, plan, gemm, *timings) : 0;
-  // A block is an allocation of its own, so it has the 256-byte alignment that a workspace needs.
-  const Temporary workspace(call, DType::U8,
-                            static_cast<int64_t>(plan.candidates()[plan.choice].workspaceSize));
-  stream.record(issue_product, {bytes_of(Command{&plan, workspace.data, gemm})});
+  void* workspace = stream.workspace(plan.candidates()[plan.choice].workspaceSize);
+  stream.record(issue_product, {bytes_of(Command{&plan, workspace, gemm})});
   return true;
 }
 

@@ -36,6 +36,6 @@ struct Gemm {
 
 /// Records the product, which is not empty. False, with nothing done, if cuBLASLt has no algorithm for it.
 /// `timings` may be null.
-bool multiply(const Call& call, const Gemm& gemm, TimingCache* timings);
+bool multiply(const Call& call, const Gemm& exact, TimingCache* timings);
 
 }  // namespace unbent::cuda

@@ -4,10 +4,13 @@
 
 #include "backends/common/accelerator.h"
 #include "backends/common/backend.h"
+#include "backends/common/builtins.h"
 #include "backends/cuda/fused.h"
 #include "backends/cuda/half_operands.h"
 #include "backends/cuda/row_op.h"
+#include "backends/cuda/tensors.h"
 #include "ir/core_ops.h"
+#include "ops/movement.h"
 #include "ops/strided.h"
 #include "passes/passes.h"
 #include "passes/shortcuts.h"
@@ -18,6 +21,14 @@ namespace {
 
 Values decompose(Builder& b, const Node& node) {
   return node.regions.empty() && !has_kernel(node) ? node.op->decompose(b, node.inputs) : Values();
+}
+
+/// A Concat from an input to an output, which may be the same memory of the caller's.
+bool grows_a_cache(const Node& node) {
+  const auto* concat = node.as<ops::Concat>();
+  return concat != nullptr && node.parent->owner == nullptr && node.inputs[0]->region == node.parent &&
+         node.inputs[0]->producer == nullptr && !node.inputs[0]->dim(concat->axis).is_constant() &&
+         std::ranges::count(node.output()->users, node.parent->yield) > 0;
 }
 
 /// For asking whether a node can be lowered, with no program to put it in.
@@ -57,6 +68,7 @@ class CudaBackend final : public Backend {
 
   Lowered lower(const Node& node, ScalarSource& sizes) override {
     if (!with_kernels_.contains(&node)) return lower_plainly(node, sizes);
+    if (grows_a_cache(node)) return lower_as_append(node);
     Lowering with{
         sizes,
         shared_.weights,
@@ -123,18 +135,8 @@ class CudaAccelerator final : public Accelerator {
     return fmt::format("{} (sm_{})", shared_.gpu.name(), shared_.gpu.architecture());
   }
 
-  Tensor download(const Tensor& tensor, uintptr_t stream) const override {
-    const std::scoped_lock lock(mutex_);
-    if (!stream_) stream_.emplace(shared_.gpu);
-    shared_.gpu.expect_here(tensor);
-    stream_->follow(stream);
-    return stream_->download(LocalView(tensor));
-  }
-
  private:
   Shared shared_;
-  mutable std::mutex mutex_;
-  mutable std::optional<Stream> stream_;
 };
 
 std::unique_ptr<Accelerator> open(const SessionOptions& options) {
@@ -144,5 +146,11 @@ std::unique_ptr<Accelerator> open(const SessionOptions& options) {
 }  // namespace
 }  // namespace unbent::cuda
 
-extern "C" const unbent::AcceleratorModule unbent_cuda_module{UNBENT_VERSION, unbent::cuda::Gpu::count,
-                                                              unbent::cuda::open};
+extern "C" const unbent::AcceleratorModule unbent_cuda_module{UNBENT_VERSION,
+                                                              unbent::cuda::Gpu::count,
+                                                              unbent::cuda::open,
+                                                              unbent::cuda::Gpu::expect_usable,
+                                                              unbent::cuda::zeros_on,
+                                                              unbent::cuda::copy_tensor,
+                                                              unbent::cuda::use_on_stream,
+                                                              unbent::cuda::wait_for_stream};

@@ -128,8 +128,8 @@ bool convolve(const Call& call, const Filtering& filtering, const void* x, const
   const ConvolutionPlan& plan = stream.attached<VendorPlans<ConvolutionPlan>>().find(
       digest_of(&filtering, sizeof(filtering)), filtering);
   if (!plan.is_supported()) return false;
-  const Temporary workspace(call, DType::U8, static_cast<int64_t>(plan.workspace_bytes()));
-  stream.record(issue_convolution, {bytes_of(Command{&plan, x, weights, out, workspace.data})});
+  void* workspace = stream.workspace(plan.workspace_bytes());
+  stream.record(issue_convolution, {bytes_of(Command{&plan, x, weights, out, workspace})});
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 
 #include "backends/cuda/stream.h"
 #include "base/check.h"
@@ -11,17 +12,55 @@ namespace {
 
 constexpr int kOldestArchitecture = 80;
 
-/// Throws Error if there is no driver, or if it finds no GPU.
+/// The driver does not survive a fork, and its locks may have been held in one.
+void expect_no_fork() {
+  static const uint32_t first = process_generation();
+  if (process_generation() != first)
+    fail("this process was forked after its parent had used CUDA; start it with 'spawn' instead");
+}
+
+/// Throws Error if there is no driver, if it is too old, or if it finds no GPU.
 int count_devices() {
+  int version = 0;
+  const auto get_version = UNBENT_FUNCTION(Driver, cuDriverGetVersion);
+  expect_no_fork();
+  check(get_version(&version), "cuDriverGetVersion");
+  if (version / 1000 < CUDA_VERSION / 1000) {
+    fail("expected a driver for CUDA 13 (release 580 or later), found one for CUDA {}.{}", version / 1000,
+         version % 1000 / 10);
+  }
   UNBENT_CALL(Driver, cuInit, 0);
   int count = 0;
   UNBENT_CALL(Driver, cuDeviceGetCount, &count);
   return count;
 }
 
+CUdevice device_at(int index) {
+  CUdevice device = 0;
+  UNBENT_CALL(Driver, cuDeviceGet, &device, index);
+  return device;
+}
+
+std::string name_of(CUdevice device) {
+  char name[256] = {};
+  UNBENT_CALL(Driver, cuDeviceGetName, name, sizeof(name) - 1, device);
+  return name;
+}
+
+int architecture_of(CUdevice device) {
+  int major = 0;
+  int minor = 0;
+  UNBENT_CALL(Driver, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  UNBENT_CALL(Driver, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return 10 * major + minor;
+}
+
 }  // namespace
 
-Gpu::Current::Current(const Gpu& gpu) { UNBENT_CALL(Driver, cuCtxPushCurrent, gpu.context_); }
+Gpu::Current::Current(const Gpu& gpu) {
+  expect_no_fork();
+  UNBENT_CALL(Driver, cuCtxPushCurrent, gpu.context_);
+}
 
 Gpu::Current::~Current() {
   CUcontext popped = nullptr;
@@ -30,13 +69,19 @@ Gpu::Current::~Current() {
 
 int Gpu::count() {
   try {
-    return count_devices();
+    const int count = count_devices();
+    for (int index = 0; index < count; ++index) {
+      if (architecture_of(device_at(index)) < kOldestArchitecture) continue;
+      expect_libraries();
+      return count;
+    }
+    return 0;
   } catch (const Error&) {
     return 0;
   }
 }
 
-const Gpu& Gpu::open(int index) {
+void Gpu::expect_usable(int index) {
   int count = 0;
   try {
     count = count_devices();
@@ -44,30 +89,30 @@ const Gpu& Gpu::open(int index) {
     fail("no GPU was found: {}", error.what());
   }
   if (index < 0 || index >= count) fail("no GPU was found at cuda:{}; this machine has {}", index, count);
-  static std::mutex mutex;
-  // Never destroyed: the driver may shut down before static objects do.
-  static auto& opened = *new std::map<int, const Gpu*>();
-  const std::scoped_lock lock(mutex);
-  const Gpu*& gpu = opened[index];
-  if (gpu == nullptr) gpu = new Gpu(index);
-  return *gpu;
+  const CUdevice device = device_at(index);
+  if (const int found = architecture_of(device); found < kOldestArchitecture)
+    fail("expected a GPU of sm_{} or later, found {} of sm_{}", kOldestArchitecture, name_of(device), found);
+  expect_libraries();
 }
 
-Gpu::Gpu(int index) : index_(index) {
-  CUdevice device = 0;
-  UNBENT_CALL(Driver, cuDeviceGet, &device, index);
-  char name[256] = {};
-  UNBENT_CALL(Driver, cuDeviceGetName, name, sizeof(name) - 1, device);
-  name_ = name;
-  for (const auto digit :
-       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
-    int value = 0;
-    UNBENT_CALL(Driver, cuDeviceGetAttribute, &value, digit, device);
-    architecture_ = 10 * architecture_ + value;
+const Gpu& Gpu::open(int index) {
+  static WorkMutex opening;
+  // Never destroyed: the driver may shut down before static objects do.
+  static auto& opened = *new std::map<int, const Gpu*>();
+  const std::scoped_lock lock(opening);
+  if (const BriefLock brief; opened.contains(index)) {
+    expect_no_fork();
+    return *opened[index];
   }
-  if (architecture_ < kOldestArchitecture)
-    fail("expected a GPU of sm_{} or later, found {} of sm_{}", kOldestArchitecture, name_, architecture_);
-  UNBENT_CALL(Driver, cuDevicePrimaryCtxRetain, &context_, device);
+  expect_usable(index);
+  const Gpu* gpu = new Gpu(index);
+  const BriefLock brief;
+  return *(opened[index] = gpu);
+}
+
+Gpu::Gpu(int index)
+    : index_(index), name_(name_of(device_at(index))), architecture_(architecture_of(device_at(index))) {
+  UNBENT_CALL(Driver, cuDevicePrimaryCtxRetain, &context_, device_at(index));
 }
 
 void Gpu::quietly(FunctionRef<void()> cleanup) const noexcept {
@@ -87,8 +132,7 @@ std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
   };
   CUresult status = attempt();
   if (status == CUDA_ERROR_OUT_OF_MEMORY) {
-    const std::scoped_lock lock(spare_mutex_);
-    spares_.clear();
+    loans_.release();
     status = attempt();
   }
   if (status == CUDA_ERROR_OUT_OF_MEMORY)
@@ -100,30 +144,30 @@ std::shared_ptr<std::byte> Gpu::allocate(size_t bytes) const {
 }
 
 void Gpu::copy(const View& from, const View& to) const {
-  const Stream stream(*this);
-  stream.copy(from, to);
-  stream.wait();
+  with_stream(0, [&](const Stream& stream) { stream.copy(from, to); });
 }
 
 std::shared_ptr<const Queue> Gpu::open_queue() const { return std::make_shared<Stream>(*this); }
 
-std::shared_ptr<std::byte> Gpu::lend(size_t bytes, uintptr_t stream) const {
-  constexpr size_t kMostSpares = 32;
-  std::list<Spare> loan;
-  {
-    const std::scoped_lock lock(spare_mutex_);
-    const auto fits = [&](const Spare& spare) { return spare.bytes == bytes && spare.stream == stream; };
-    if (const auto found = std::ranges::find_if(spares_, fits); found != spares_.end())
-      loan.splice(loan.end(), spares_, found);
+Owned<CUevent> Gpu::new_event(unsigned flags) const {
+  const Current current(*this);
+  CUevent event = nullptr;
+  UNBENT_CALL(Driver, cuEventCreate, &event, flags);
+  return own(event, UNBENT_FUNCTION(Driver, cuEventDestroy));
+}
+
+void Gpu::with_stream(uintptr_t stream, FunctionRef<void(const Stream&)> work) const {
+  std::shared_ptr<const Stream> own;
+  if (const BriefLock lock; !idle_streams_.empty()) {
+    own = std::move(idle_streams_.back());
+    idle_streams_.pop_back();
   }
-  if (loan.empty()) loan.push_back({allocate(bytes), bytes, stream});
-  std::byte* data = loan.front().memory.get();
-  // Freeing waits for the whole device, so it is safe too, but slow.
-  return {data, [this, loan = std::move(loan)](std::byte*) mutable {
-            const std::scoped_lock lock(spare_mutex_);
-            spares_.splice(spares_.begin(), loan);
-            if (spares_.size() > kMostSpares) spares_.pop_back();
-          }};
+  if (!own) own = std::make_shared<Stream>(*this);
+  own->begin_run(stream, true);
+  work(*own);
+  own->end_run();
+  const BriefLock lock;
+  idle_streams_.push_back(std::move(own));
 }
 
 Tensor Gpu::upload(const Tensor& tensor) const {

@@ -1,17 +1,19 @@
 #pragma once
 
-#include <list>
-#include <mutex>
-
 #include "backends/cuda/builtins.h"
+#include "backends/cuda/loans.h"
+#include "base/platform/fork.h"
 #include "runtime/device.h"
 
 namespace unbent::cuda {
+
+class Stream;
 
 /// One GPU, in the primary context that PyTorch and others use too. It lasts as long as the process.
 class Gpu final : public Device {
  public:
   /// Makes the GPU the calling thread's, for as long as it lives. Every call to a vendor needs one.
+  /// Throws Error in the child of a fork.
   class Current {
    public:
     explicit Current(const Gpu& gpu);
@@ -20,10 +22,14 @@ class Gpu final : public Device {
     Current& operator=(const Current&) = delete;
   };
 
+  /// 0 if none can be used.
   static int count();
-  /// Throws Error if there is no such GPU, or if it is too old.
+  /// Throws Error if there is no such GPU, if it or its driver is too old, or if a library is missing.
+  static void expect_usable(int index);
+  /// As `expect_usable`.
   static const Gpu& open(int index);
 
+  CUcontext context() const { return context_; }
   int index() const { return index_; }
   const std::string& name() const { return name_; }
   /// 80 for sm_80.
@@ -35,9 +41,11 @@ class Gpu final : public Device {
   ThreadPool& pool() const override { return ThreadPool::serial(); }
   std::shared_ptr<const Queue> open_queue() const override;
 
-  /// Memory for a caller, who may drop it while work on `stream` still uses it. It is reused only behind
-  /// that stream.
-  std::shared_ptr<std::byte> lend(size_t bytes, uintptr_t stream) const;
+  Loans& loans() const { return loans_; }
+  Owned<CUevent> new_event(unsigned flags) const;
+
+  /// For work outside any run: it follows the caller's `stream`, and is finished when this returns.
+  void with_stream(uintptr_t stream, FunctionRef<void(const Stream&)> work) const;
 
   /// A copy of a tensor on the host, with the axes in memory in the order in which they come.
   Tensor upload(const Tensor& tensor) const;
@@ -59,12 +67,6 @@ class Gpu final : public Device {
   }
 
  private:
-  struct Spare {
-    std::shared_ptr<std::byte> memory;
-    size_t bytes;
-    uintptr_t stream;
-  };
-
   explicit Gpu(int index);
 
   int index_;
@@ -72,9 +74,9 @@ class Gpu final : public Device {
   int architecture_ = 0;
   CUcontext context_ = nullptr;
 
-  mutable std::mutex spare_mutex_;
-  mutable std::list<Spare> spares_;
-  mutable std::mutex builtin_mutex_;
+  mutable Loans loans_{*this};
+  mutable std::vector<std::shared_ptr<const Stream>> idle_streams_;
+  mutable WorkMutex builtin_mutex_;
   mutable std::vector<std::shared_ptr<const Function>> loaded_;
   mutable std::array<std::atomic<const Function*>, kBuiltinCount> builtins_{};
 };
@@ -85,6 +87,11 @@ inline CUdeviceptr address_of(const void* data) { return reinterpret_cast<CUdevi
 template <class T>
 T pointer_from(uint64_t bits) {
   return reinterpret_cast<T>(bits);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// A caller's stream, with one name for the default.
+inline CUstream stream_at(uintptr_t address) {
+  return address != 0 ? pointer_from<CUstream>(address) : CU_STREAM_LEGACY;
 }
 
 }  // namespace unbent::cuda

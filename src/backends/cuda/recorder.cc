@@ -2,68 +2,95 @@
 
 #include <algorithm>
 
-namespace unbent::cuda {
-
-void Recorder::add(Issue issue, std::initializer_list<std::span<const std::byte>> parts) {
-  Header header{issue, 0};
-  for (const std::span<const std::byte> part : parts) header.bytes += part.size();
-  batch_.insert(batch_.end(), bytes_of(header).begin(), bytes_of(header).end());
-  for (const std::span<const std::byte> part : parts) batch_.insert(batch_.end(), part.begin(), part.end());
-  // An idle GPU gets a small batch soon, and works on it while the host gathers larger ones.
-  constexpr int kSmallest = 16;
-  constexpr int kMostDoublings = 4;
-  if (++commands_ >= kSmallest << std::min(in_flight_, kMostDoublings)) flush();
+extern "C" {
+unbent::cuda::CommandCounts unbent_cuda_commands;
 }
+
+namespace unbent::cuda {
+namespace {
+
+constexpr int kSmallestBatch = 16;
+constexpr size_t kMostGraphs = 1024;
+
+}  // namespace
+
+bool Recorder::is_full() const {
+  // An idle GPU gets a small batch soon, and works on it while the host gathers larger ones.
+  constexpr int kMostDoublings = 4;
+  return batch_.size() >= kSmallestBatch << std::min(in_flight_, kMostDoublings);
+}
+
+bool Recorder::is_worth_a_graph() const { return batch_.size() >= kSmallestBatch; }
 
 void Recorder::flush() {
-  if (commands_ == 0) return;
-  const auto clear = [this](Recorder*) {
-    batch_.clear();
-    commands_ = 0;
-  };
-  const std::unique_ptr<Recorder, decltype(clear)> cleared_in_any_case(this, clear);
+  if (batch_.size() == 0) return;
+  const std::unique_ptr<Batch, void (*)(Batch*)> cleared_in_any_case(&batch_,
+                                                                     [](Batch* done) { done->clear(); });
   ++in_flight_;
-  submit();
-}
-
-void Recorder::submit() {
-  constexpr size_t kMostKnown = 1024;
   const Gpu::Current current(gpu_);
-  if (commands_ == 1) return issue_each();
-  if (known_.size() == kMostKnown) forget();
-  const auto [entry, is_new] = known_.try_emplace(digest_of(batch_.data(), batch_.size()));
-  // The first time also lets the vendors' libraries load and allocate, which they may not while captured.
-  if (is_new) return issue_each();
-  if (!entry->second) entry->second = capture();
-  UNBENT_CALL(Driver, cuGraphLaunch, entry->second.get(), stream_);
-}
-
-void Recorder::issue_each() const {
-  for (const std::byte* next = batch_.data(); next != batch_.data() + batch_.size();) {
-    const auto& header = *reinterpret_cast<const Header*>(next);
-    header.issue(next + sizeof(Header), stream_);
-    next += sizeof(Header) + header.bytes;
+  BatchGraph* graph = batch_.size() > 1 ? find_graph() : nullptr;
+  if (graph == nullptr) {
+    unbent_cuda_commands.issued += batch_.size();
+    return batch_.issue(stream_);
   }
+  unbent_cuda_commands.updated += graph->update(batch_);
+  unbent_cuda_commands.replayed += batch_.size();
+  graph->launch(stream_);
 }
 
-Owned<CUgraphExec> Recorder::capture() const {
-  // Other threads, ours or the caller's, stay free to allocate.
-  UNBENT_CALL(Driver, cuStreamBeginCapture, stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-  std::exception_ptr failure;
+BatchGraph* Recorder::find_graph() {
+  const Digest digest = batch_.digest();
+  if (const auto found = steady_.find(digest); found != steady_.end()) {
+    found->second.last_run = run_;
+    return &found->second.graph;
+  }
+  if (forms_.size() > kMostGraphs) forms_.clear();
+  Form& form = forms_[batch_.form()];
+  const bool is_steady = has_become_steady(digest);
+  if (form.delay > 0) {
+    --form.delay;
+  } else if (!form.graph) {
+    form.graph = try_capture(form);
+  } else if (is_steady && !form.graph->holds(batch_) && steady_.size() < kMostGraphs) {
+    if (std::optional<BatchGraph> own = try_capture(form))
+      return &steady_.emplace(digest, Steady{std::move(*own), run_}).first->second.graph;
+  }
+  return form.graph ? &*form.graph : nullptr;
+}
+
+/// A graph of its own costs as much as many updates, so chance repeats get none.
+bool Recorder::has_become_steady(const Digest& digest) {
+  constexpr int kComings = 3;
+  if (comings_.size() > kMostGraphs && !comings_.contains(digest)) return false;
+  const auto earlier = earlier_comings_.find(digest);
+  int& count =
+      comings_.try_emplace(digest, earlier != earlier_comings_.end() ? earlier->second : 0).first->second;
+  count = std::min(count + 1, kComings);
+  return count == kComings;
+}
+
+/// Nothing ran if it fails. A fault of the batch's own comes again when it is issued.
+std::optional<BatchGraph> Recorder::try_capture(Form& form) {
+  constexpr int kMostDoublings = 20;
   try {
-    issue_each();
-  } catch (...) {
-    failure = std::current_exception();
+    return BatchGraph(gpu_, batch_, stream_);
+  } catch (const Error&) {
+    form.delay = (int64_t{1} << std::min(form.failures++, kMostDoublings)) - 1;
+    return std::nullopt;
   }
-  CUgraph graph = nullptr;
-  const CUresult ended = UNBENT_FUNCTION(Driver, cuStreamEndCapture)(stream_, &graph);
-  const Owned<CUgraph> owned =
-      graph != nullptr ? gpu_.own(graph, UNBENT_FUNCTION(Driver, cuGraphDestroy)) : nullptr;
-  if (failure) std::rethrow_exception(failure);
-  check(ended, "cuStreamEndCapture");
-  CUgraphExec ready = nullptr;
-  UNBENT_CALL(Driver, cuGraphInstantiate, &ready, graph, 0);
-  return gpu_.own(ready, UNBENT_FUNCTION(Driver, cuGraphExecDestroy));
+}
+
+void Recorder::begin_run() {
+  if (steady_.size() == kMostGraphs)
+    std::erase_if(steady_, [&](const auto& entry) { return entry.second.last_run < run_; });
+  earlier_comings_ = std::exchange(comings_, {});
+  in_flight_ = 0;
+  ++run_;
+}
+
+void Recorder::forget() {
+  forms_.clear();
+  steady_.clear();
 }
 
 }  // namespace unbent::cuda

@@ -4,12 +4,16 @@
 
 #include <memory>
 
-// NVIDIA's libraries are opened at their first use: a machine may have no driver, cuBLASLt is large, and
-// only a model with convolutions needs cuDNN.
+// NVIDIA's libraries are opened, not linked, for a machine may have none. The module's run path leads to the
+// wheels that pip puts beside the package.
 
 namespace unbent::cuda {
 
 enum class Vendor : uint8_t { Driver, Nvrtc, Blas, Dnn };
+
+/// Opens NVRTC, cuBLASLt and cuDNN, with the parts that they would open later. Throws Error, which names each
+/// that is missing.
+void expect_libraries();
 
 /// Throws Error if the library or the function is missing.
 void* find_function(Vendor vendor, const char* name);
