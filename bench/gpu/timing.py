@@ -1,136 +1,71 @@
-"""Prints one engine's median time: `timing.py ENGINE CASE PRECISION BATCH DEVICE`.
-
-Every engine takes its inputs from the host and gives its outputs to the host, as the command does.
-"""
+"""The proof's timings and profiles. Workers prepare engines at once, and one at a time measures."""
 
 import importlib
-import importlib.util
 import json
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from gpu.prove import ENGINE, environment
+from gpu import peers
+from gpu.cases import holding, zoo_case
+from gpu.jobs import BUNDLE
+from gpu.peers import Run, Runs, Task
 
-SECONDS = 1.0
-Run = Callable[[], Any]
-
-
-@dataclass
-class Task:
-    case: Path
-    half: bool
-    batch: int
-    device: str
-
-    @property
-    def model(self) -> str:
-        return str(self.case / "model.onnx")
-
-    def feed(self, names: list[str]) -> dict[str, Any]:
-        with np.load(self.case / "io.npz") as arrays:
-            return {
-                name: np.concatenate([arrays[name]] * self.batch) if self.batch > 1 else arrays[name]
-                for name in names
-            }
+SECONDS = 0.5
+LONGEST_PREPARATION = 200
+WARM_RUNS = 5
+PROFILE_ROWS = 25
 
 
-def unbent_milliseconds(task: Task) -> float:
-    def report(*arguments: Any) -> Any:
-        return json.loads(
-            subprocess.check_output([ENGINE, *map(str, arguments), "--json"], env=environment(ENGINE))
-        )
+def unbent_runs(task: Task) -> Runs:
+    # A process that times only peers must not depend on the engine.
+    import unbent
+    from gpu.checks import open_session
 
-    names = [value["name"] for value in report("inspect", task.model)["inputs"]]
-    flags = ["--device", task.device, "--duration", SECONDS, "--tune", *["--fp16"] * task.half]
-    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        np.savez(file.name, **task.feed(names))
-        return float(report("bench", task.model, "-i", file.name, *flags)["latency_ms"]["p50"])
-
-
-def pytorch(task: Task, compiles: bool = False) -> Run:
-    torch = importlib.import_module("torch")
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    case = importlib.import_module("export").CASES[task.case.name]()
-    dtype = torch.float16 if task.half else torch.float32
-    model = case.model.to(task.device, dtype)
-    model = torch.compile(model, mode="reduce-overhead") if compiles else model
-    inputs = [torch.from_numpy(array) for array in task.feed(list(case.feeds[0])).values()]
-    # The models make their own tensors with no device or dtype.
-    torch.set_default_device(task.device)
-    torch.set_default_dtype(dtype)
-
-    def run() -> Any:
-        with torch.inference_mode():
-            result = model(
-                *[x.to(task.device).to(dtype if x.is_floating_point() else x.dtype) for x in inputs]
-            )
-            return [y.cpu() for y in (result if isinstance(result, tuple) else [result])]
-
-    return run
-
-
-def onnxruntime(task: Task) -> Run:
-    """It has no fp16 mode, so it runs the fp32 file, with TF32 in the fp16 rows."""
-    library = importlib.import_module("onnxruntime")
-    name = f"{task.device.upper()}ExecutionProvider"
-    options = {"use_tf32": int(task.half)} if task.device == "cuda" else {}
-    session = library.InferenceSession(task.model, providers=[(name, options)])
-    if session.get_providers()[0] != name:
-        raise RuntimeError(f"ONNX Runtime has no {name}")
-    feed = task.feed([value.name for value in session.get_inputs()])
-    return lambda: session.run(None, feed)
-
-
-def tensorrt(task: Task) -> Run:
-    trt, torch = importlib.import_module("tensorrt"), importlib.import_module("torch")
-    logger = trt.Logger(trt.Logger.ERROR)
-    builder = trt.Builder(logger)
-    network, config, profile = (
-        builder.create_network(),
-        builder.create_builder_config(),
-        builder.create_optimization_profile(),
-    )
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse_from_file(task.model):
-        raise RuntimeError(f"TensorRT refuses the model: {parser.get_error(0)}")
-    feed = task.feed([network.get_input(i).name for i in range(network.num_inputs)])
+    session = open_session(task.case, task.precision, tune=True)
+    feed, binding = task.feed([value.name for value in session.get_inputs()]), session.io_binding()
     for name, array in feed.items():
-        profile.set_shape(name, *[array.shape] * 3)
-    config.add_optimization_profile(profile)
-    config.set_flag(trt.BuilderFlag.FP16) if task.half else config.clear_flag(trt.BuilderFlag.TF32)
-    engine = trt.Runtime(logger).deserialize_cuda_engine(builder.build_serialized_network(network, config))
-    context, buffers = engine.create_execution_context(), {}
-    for name, array in feed.items():
-        context.set_input_shape(name, array.shape)
-    for name in engine:
-        empty = np.empty(tuple(context.get_tensor_shape(name)), trt.nptype(engine.get_tensor_dtype(name)))
-        buffers[name] = torch.from_numpy(empty).cuda()
-        context.set_tensor_address(name, buffers[name].data_ptr())
-    stream = torch.cuda.Stream()
+        binding.bind_ortvalue_input(name, unbent.OrtValue.ortvalue_from_numpy(array, "cuda"))
+    for value in session.get_outputs():
+        binding.bind_output(value.name, "cuda")
+    return Runs(lambda: session.run(None, feed), lambda: session.run_with_iobinding(binding))
 
-    def run() -> Any:
-        with torch.cuda.stream(stream):
-            for name, array in feed.items():
-                buffers[name].copy_(torch.from_numpy(array))
-            if not context.execute_async_v3(stream.cuda_stream):
-                raise RuntimeError("TensorRT could not run the model")
-            return [buffer.cpu() for name, buffer in buffers.items() if name not in feed]
 
-    return run
+ENGINES: dict[str, Callable[[Task], Runs]] = {
+    "unbent": unbent_runs,
+    "eager": peers.pytorch,
+    "compile": lambda task: peers.pytorch(task, compiles=True),
+    "onnxruntime": peers.onnxruntime,
+    "tensorrt": peers.tensorrt,
+}
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    """Those that wait to measure must not time out behind one that never finishes."""
+
+    def give_up(*_: Any) -> None:
+        raise TimeoutError(f"it was not ready after {LONGEST_PREPARATION} s")
+
+    with holding("quiet", is_alone=False):
+        signal.signal(signal.SIGALRM, give_up)
+        signal.alarm(LONGEST_PREPARATION)
+        try:
+            yield
+        finally:
+            signal.alarm(0)
 
 
 def median_milliseconds(run: Run) -> float:
-    for _ in range(5):
+    for _ in range(WARM_RUNS):
         run()
     times: list[float] = []
     while len(times) < 5 or sum(times) < SECONDS:
@@ -140,24 +75,58 @@ def median_milliseconds(run: Run) -> float:
     return 1e3 * statistics.median(times)
 
 
-PEERS: dict[str, Callable[[Task], Run]] = {
-    "eager": pytorch,
-    "compile": lambda task: pytorch(task, compiles=True),
-    "tensorrt": tensorrt,
-    "onnxruntime": onnxruntime,
-}
+def measure(name: str, precision: str, batch: int, engine: str) -> dict[str, Any]:
+    with preparing():
+        runs = ENGINES[engine](Task(zoo_case(name), precision, batch))
+    with holding("quiet"):
+        return {
+            "host_ms": median_milliseconds(runs.on_host),
+            "device_ms": median_milliseconds(runs.on_device),
+        }
 
 
-def main() -> None:
-    engine, case, precision, batch, device = sys.argv[1:]
-    task = Task(Path(case), precision == "fp16", int(batch), device)
-    if engine in ("tensorrt", "onnxruntime") and not importlib.util.find_spec(engine):
-        print("not installed")
-    else:
-        print(
-            f"{unbent_milliseconds(task) if engine == 'unbent' else median_milliseconds(PEERS[engine](task)):.3f} ms"
-        )
+def profile_steps(task: Task) -> Any:
+    """By the command, which waits after each step, so its times include a launch."""
+
+    def report(*arguments: Any) -> Any:
+        return json.loads(subprocess.check_output([BUNDLE / "engine/unbent", *map(str, arguments), "--json"]))
+
+    names = [value["name"] for value in report("inspect", task.model)["inputs"]]
+    flags = ["--device", "cuda", "--iterations", 3, "--warmup", 1, "--profile", *["--fp16"] * task.is_half]
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, **task.feed(names))
+        return report("bench", task.model, "-i", file.name, *flags)["profile"]
+
+
+def profile_kernels(run: Run) -> list[dict[str, Any]]:
+    """By PyTorch's profiler, which has the GPU's own times for any kernel in the process, in a graph or not."""
+    profiler = importlib.import_module("torch.profiler")
+    for _ in range(WARM_RUNS):
+        run()
+    with profiler.profile(
+        activities=[getattr(profiler.ProfilerActivity, peers.device().upper())]
+    ) as recording:
+        run()
+    events = sorted(recording.key_averages(), key=lambda event: -event.device_time_total)
+    rows = [{"kernel": each.key[:120], "calls": each.count, "us": each.device_time_total} for each in events]
+    return [row for row in rows if row["us"] > 0][:PROFILE_ROWS]
+
+
+def profile(name: str, precision: str, batch: int) -> dict[str, Any]:
+    """In a process of its own, since a profiler slows the launches that come after it."""
+    command = [sys.executable, "-m", "gpu.timing", name, precision, str(batch)]
+    result: dict[str, Any] = json.loads(subprocess.check_output(command).splitlines()[-1])
+    return result
+
+
+def main(name: str, precision: str, batch: str) -> None:
+    with preparing():
+        importlib.import_module("torch")
+        task = Task(zoo_case(name), precision, int(batch))
+        runs = unbent_runs(task)
+    with holding("quiet"):
+        print(json.dumps({"steps": profile_steps(task), "kernels": profile_kernels(runs.on_device)}))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
