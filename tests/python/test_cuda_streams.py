@@ -184,3 +184,27 @@ def test_the_proof_fails_on_a_wrong_answer_or_an_empty_part(bundle, tmp_path):
         "ran nothing: timings"
         in prove(bundle, tmp_path / "empty", "timings", "--only", "matmul", status=1)[0]
     )
+
+
+def test_the_proof_times_engines_and_says_which_it_lacks(bundle, tmp_path):
+    shutil.copytree(FIXTURES / "voice_detector", tmp_path / "work/zoo/voice_detector")
+    engines = ["--engines", "unbent", "onnxruntime", "tensorrt"]
+    chosen = ["rest", "--only", "voice_detector", "--work", tmp_path / "work", *engines]
+    text, records = prove(bundle, tmp_path / "out", *chosen)
+    timed = [
+        record["name"] for record in records if min(record.get("host_ms", 0), record.get("device_ms", 0)) > 0
+    ]
+    assert {"voice_detector fp16 batch 1 unbent", "voice_detector fp32 batch 1 onnxruntime"} <= set(timed)
+    assert "skipped: tensorrt is not installed" in text
+
+
+@pytest.mark.full
+def test_scripted_models_make_their_tensors_where_a_peer_runs():
+    """PyTorch's meta device stands in for a GPU: neither mixes with the CPU."""
+    source = """if True:
+        import torch
+        from gpu.peers import eager_case
+        prompt = torch.zeros(1, 4, dtype=torch.long, device="meta")
+        text, scores = eager_case("generate", "meta", torch.half).model(prompt, torch.tensor(2))
+        print(text.device, scores.device, scores.dtype)"""
+    assert execute(os.environ["UNBENT_TORCH_PYTHON"], "-Bc", source).stdout == "meta meta torch.float16\n"

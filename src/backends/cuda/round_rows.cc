@@ -11,10 +11,15 @@ Gemm with_rounded_rows(const Call& call, Gemm gemm) {
   constexpr int64_t kLargestStep = 128;
   const Stream& stream = stream_of(call);
   const View& out = call.output();
-  const bool fills_output = gemm.out.data == out.data && gemm.rows * gemm.columns == out.count() &&
-                            out.is_dense() && (out.block == nullptr || out.block->growth.axis < 0);
-  const auto has_spare = [&](const void* data) { return data == nullptr || stream.has_allocated(data); };
-  if (gemm.batch != 1 || gemm.left.transposed != 0 || !fills_output || !has_spare(out.data) ||
+  // Rows after a part of a tensor would not be spare. A Temporary is an allocation of its own.
+  const bool fills_tensor = gemm.out.data == out.data
+                                ? gemm.rows * gemm.columns == out.count() && out.is_dense() &&
+                                      (out.block == nullptr || out.block->growth.axis < 0)
+                                : stream.allocation_of(gemm.out.data) == gemm.out.data;
+  const auto has_spare = [&](const void* data) {
+    return data == nullptr || stream.allocation_of(data) != nullptr;
+  };
+  if (gemm.batch != 1 || gemm.left.transposed != 0 || !fills_tensor || !has_spare(gemm.out.data) ||
       !has_spare(gemm.left.data) || !has_spare(gemm.residual))
     return gemm;
   const size_t row_bytes = std::max(gemm.left.stride, gemm.columns) * sizeof(float);

@@ -78,10 +78,12 @@ std::shared_ptr<std::byte> Stream::allocate(size_t bytes) const {
           }};
 }
 
-bool Stream::has_allocated(const void* address) const {
+const void* Stream::allocation_of(const void* address) const {
   const auto* byte = static_cast<const std::byte*>(address);
   const auto after = allocations_.upper_bound(byte);
-  return after != allocations_.begin() && byte < std::prev(after)->first + std::prev(after)->second;
+  if (after == allocations_.begin()) return nullptr;
+  const auto& [start, bytes] = *std::prev(after);
+  return byte < start + bytes ? start : nullptr;
 }
 
 void* Stream::workspace(size_t bytes) const {

@@ -34,8 +34,9 @@ class Stream final : public Queue {
 
   /// Dense and uninitialised, for the caller's stream.
   Tensor lend(DType dtype, Shape shape) const;
-  /// Whether the address lies in memory that `allocate` gave, and so in a tensor with spare bytes after it.
-  bool has_allocated(const void* address) const;
+  /// The start of the memory from `allocate` that holds the address, or null. Tensors there have spare bytes
+  /// after them.
+  const void* allocation_of(const void* address) const;
 
   /// As `copy`, between float32 and float16 either way.
   void convert(const View& from, const View& to) const;
