@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 
 import answers
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from decoders import HEAD, decoder, rename
 from operators.catalogue import NOT_TIMED, catalogue
 from support import COMMAND, FIXTURES, ROOT, execute
 
@@ -49,6 +51,20 @@ def test_a_wrong_answer_gets_no_time(tmp_path):
     assert not cases["doubling"]["unbent"]["round_ms"]
 
 
+@pytest.mark.parametrize("form", ["concat", "group_query"])
+def test_each_way_to_generate_is_timed(tmp_path, form):
+    model = decoder(form)
+    rename(model.graph, lambda name: name.replace("past.", "past_key_values."))
+    onnx.save(model, tmp_path / "model.onnx")
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": {"head_size": HEAD}}}))
+    brief = ["--positions", 40, "--prompt", 20, "--rounds", 1]
+    lines = execute(
+        sys.executable, "-m", "generation.compare", tmp_path / "model.onnx", *brief
+    ).stdout.splitlines()
+    assert len(lines) == 7  # a reply that differed would have a line of its own
+    assert all(re.search(r"\| [\d.]+ \| [\d.]+ \|  \| [\d.]+× \|", line) for line in lines[2:])
+
+
 def test_the_simulation_finds_the_critical_path():
     def simulate(workers, barrier):
         flags = ["--workers", workers, "--barrier", barrier, "--batch", 8, "--rows", 1000]
@@ -74,9 +90,8 @@ def test_the_sweep_has_every_operator_that_onnx_runtime_runs():
     assert names - swept == set(NOT_TIMED.split())
     importers = "".join(path.read_text() for path in (ROOT / "src/onnx/import/operators").glob("*.cc"))
     ours = {kernel.op_name for kernel in kernels if kernel.domain == "com.microsoft"}
-    assert {
-        name for name in ours if f'"{name}"' in importers and f"com.microsoft:{name}" not in swept
-    } == set()
+    left_out = {name for name in ours if f'"{name}"' in importers and f"com.microsoft:{name}" not in swept}
+    assert left_out == {"SparseAttention"}  # which ONNX Runtime runs only with its caches bound
 
 
 def test_onnx_runtime_runs_the_rows_of_its_own_domain():
