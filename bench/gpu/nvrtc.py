@@ -19,6 +19,11 @@ def _texts(texts: list[str]) -> Any:
 
 def compile_source(source: str, options: list[str], headers: dict[str, str]) -> tuple[bytes, str]:
     """Gives the cubin and the log."""
+    image, log, _ = compile_with_ptx(source, options, headers)
+    return image, log
+
+
+def compile_with_ptx(source: str, options: list[str], headers: dict[str, str]) -> tuple[bytes, str, str]:
     library, program = ctypes.CDLL("libnvrtc.so.13"), ctypes.c_void_p()
 
     def fetch(what: str) -> bytes:
@@ -33,8 +38,8 @@ def compile_source(source: str, options: list[str], headers: dict[str, str]) -> 
         ctypes.byref(program), source.encode(), b"check.cu", len(headers), texts, names
     )
     status = library.nvrtcCompileProgram(program, len(options), _texts(options))
-    image, log = fetch("CUBIN"), fetch("ProgramLog").decode()
+    image, log, ptx = fetch("CUBIN"), fetch("ProgramLog").decode(), fetch("PTX").decode()
     library.nvrtcDestroyProgram(ctypes.byref(program))
     if status:
         raise RuntimeError(log)
-    return image, log
+    return image, log, ptx

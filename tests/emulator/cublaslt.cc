@@ -42,6 +42,8 @@ struct Layout : Attributes {
     return entry * batch_stride() + (transposed ? column + row * leading : row + column * leading);
   }
 
+  long bytes() const { return rows * columns * (batch_stride() != 0 ? batch() : 1) * element_size(); }
+
   Numbers at(const void* data, bool is_tf32 = false) const {
     return {translate(data, (index(batch() - 1, rows - 1, columns - 1) + 1) * element_size()),
             type == CUDA_R_16F, is_tf32};
@@ -235,6 +237,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
             "the workspace is too small, or not aligned to 256 bytes");
     ++number("library_calls");
     enqueue(stream, [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
+      if (only_counts())
+        return count_run("cublasLt", p.a.bytes() + p.b.bytes() + (beta != 0 ? p.c.bytes() : 0) + p.d.bytes());
       std::memset(translate(workspace, workspace_bytes), -1, workspace_bytes);
       p.run(alpha, p.a.at(a, p.is_tf32), p.b.at(b, p.is_tf32), beta, p.c.at(c), p.d.at(d));
     });

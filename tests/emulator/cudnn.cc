@@ -20,10 +20,11 @@ struct cudnnTensorStruct {
 
   long index(long image, long y, long x) const { return ((image * sizes[0] + y) * sizes[1] + x) * channels; }
 
+  long bytes() const { return index(count, 0, 0) * (type == CUDNN_DATA_HALF ? 2 : 4); }
+
   Numbers at(const void* data, bool is_tf32 = false) const {
     require(reinterpret_cast<size_t>(data) % 16 == 0, "a tensor is not aligned to 16 bytes");
-    const bool is_half = type == CUDNN_DATA_HALF;
-    return {translate(data, index(count, 0, 0) * (is_half ? 2 : 4)), is_half, is_tf32};
+    return {translate(data, bytes()), type == CUDNN_DATA_HALF, is_tf32};
   }
 };
 
@@ -198,6 +199,8 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, c
     require(workspace_bytes >= static_cast<size_t>(workspace_of(algorithm)), "the workspace is too small");
     ++number("library_calls");
     enqueue(handle->stream, [=] {
+      if (only_counts())
+        return count_run("cudnn", problem.x.bytes() + problem.weights.bytes() + problem.out.bytes());
       std::memset(translate(workspace, workspace_bytes), -1, workspace_bytes);
       problem.run(input, filter, result);
     });

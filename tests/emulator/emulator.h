@@ -29,6 +29,15 @@ inline void require(bool condition, const char* rule) {
 /// Counts of what happened, and settings. Tests reach them by name through `emulator_number`.
 long& number(const std::string& name);
 
+/// If the number "counting" is set before anything is compiled, nothing is computed: see traffic.cuh.
+inline bool only_counts() { return number("counting") != 0; }
+
+/// Adds to the numbers "runs NAME" and "bytes NAME".
+inline void count_run(const std::string& name, long bytes) {
+  ++number("runs " + name);
+  number("bytes " + name) += bytes;
+}
+
 /// Runs one entry point, alone. False if it broke a rule, which `last_violation` then gives.
 bool attempt(const std::function<void()>& body);
 const char* last_violation();

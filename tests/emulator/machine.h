@@ -19,6 +19,8 @@ struct Machine {
   bool (*meet_block)(bool truth);
   /// Waits for the whole warp, and gives the 32 offers.
   const Offer* (*meet_warp)(const Offer& offer);
+  /// What traffic.cuh adds to.
+  long bytes_moved;
 };
 
 struct Kernel {

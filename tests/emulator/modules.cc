@@ -15,6 +15,7 @@ using namespace emulator;
 struct CUfunc_st {
   const Kernel* kernel;
   std::weak_ptr<void> library;
+  std::string name;
   unsigned most_shared_bytes = 48 << 10;
 };
 
@@ -56,7 +57,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return driver_call([&] {
     const auto* kernel = static_cast<const Kernel*>(dlsym(module->library.get(), name));
     require(kernel != nullptr, "the module has no such kernel");
-    *function = &(module->functions[name] = {kernel, module->library});
+    *function = &(module->functions[name] = {kernel, module->library, name});
   });
 }
 
@@ -82,12 +83,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     std::vector<unsigned long> words((kernel->argument_bytes + 7) / 8);
     std::memcpy(words.data(), parameters[0], kernel->argument_bytes);
     ++number("launches");
-    enqueue(stream, [=, library = function->library] {
+    enqueue(stream, [=, library = function->library, name = function->name] {
       require(!library.expired(), "a module was unloaded before its kernel ran");
       std::vector<unsigned long> arguments = words;
       translate_arguments(arguments);
       ++number("kernels");
-      run_grid(*kernel, blocks, static_cast<int>(threads), shared_bytes, arguments.data());
+      if (!only_counts())
+        return run_grid(*kernel, blocks, static_cast<int>(threads), shared_bytes, arguments.data());
+      machine.bytes_moved = 0;
+      kernel->run(arguments.data());
+      count_run(name, machine.bytes_moved);
     });
   });
 }

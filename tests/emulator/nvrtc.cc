@@ -27,6 +27,8 @@ constexpr const char* kCompile = HOST_COMPILER
     " -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-gnu-unique -fno-semantic-interposition"
     " -fsanitize=alignment -fsanitize-undefined-trap-on-error kernels.cu -o kernels.so -lgcc 2>log";
 
+constexpr const char* kCounting = "#include \"traffic.cuh\"\n";
+
 std::string contents_of(const fs::path& path) {
   std::ostringstream text;
   text << std::ifstream(path, std::ios::binary).rdbuf();
@@ -44,9 +46,9 @@ nvrtcResult copy_out(const std::string& text, size_t bytes, char* to) {
 
 /// Tells the cache of kernels when what they are compiled against has changed.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-  static const size_t kHash =
-      std::hash<std::string>()(own_file("hardware.cuh") + own_file("machine.h") + kCompile);
-  *major = 0;
+  static const size_t kHash = std::hash<std::string>()(own_file("hardware.cuh") + own_file("machine.h") +
+                                                       own_file("traffic.cuh") + kCompile);
+  *major = emulator::only_counts() ? 1 : 0;
   *minor = static_cast<int>(kHash);
   return NVRTC_SUCCESS;
 }
@@ -59,6 +61,14 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
   auto& files = (*program)->files;
   for (int i = 0; i < count; ++i) files[names[i]] = headers[i];
   files["kernels.cu"] = source;
+  if (emulator::only_counts()) {
+    for (auto& [name, text] : files) {
+      if (name.ends_with(".cuh") && !name.ends_with("/common.cuh") && !name.ends_with("/functions.cuh"))
+        text = kCounting;
+    }
+    files["kernels/cuda/functions.cuh"] += kCounting;
+    files["traffic.cuh"] = own_file("traffic.cuh");
+  }
   files["kernels/cuda/hardware.cuh"] = own_file("hardware.cuh");
   files["machine.h"] = own_file("machine.h");
   return NVRTC_SUCCESS;
