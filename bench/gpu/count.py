@@ -15,7 +15,7 @@ import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import answers
 import numpy as np
@@ -28,7 +28,7 @@ TOTALS = ["launches", "library_calls", "replays", "allocations", "waits"]
 WARM_UPS = 3
 
 
-def count_launches(case: Path, batch: int, precision: str) -> dict[str, Any]:
+def count_launches(case: Path, batch: int, precision: Literal["fp32", "fp16"]) -> dict[str, Any]:
     """In a process that has the emulator in the driver's place."""
     import unbent
 
@@ -74,17 +74,10 @@ def count(case: Path, build: Path, batch: int, precision: str, hot: int) -> dict
             "EMULATOR_SOURCES": sources,
             "PYTHONPATH": os.pathsep.join([str(build / "python"), str(ROOT / "bench")]),
         }
-        command = [
-            sys.executable,
-            __file__,
-            case,
-            "--batch",
-            str(batch),
-            "--precision",
-            precision,
-            "--emulated",
-        ]
-        counts: dict[str, Any] = json.loads(subprocess.check_output(command, env=environment))
+        command = [sys.executable, __file__, str(case), f"--batch={batch}", f"--precision={precision}"]
+        counts: dict[str, Any] = json.loads(
+            subprocess.check_output([*command, "--emulated"], env=environment)
+        )
         options, texts = machine_code.read_sources(Path(sources))
     chosen = [kernel for kernel in counts["kernels"] if kernel["name"] in texts][:hot]
     if chosen:

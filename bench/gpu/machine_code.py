@@ -43,9 +43,11 @@ def compile_kernels(
     kernels: dict[str, str], options: list[str], architecture: str, source: Path
 ) -> dict[str, Code]:
     chosen = [re.sub(r"sm_\d+", architecture, option) for option in options] + ["--ptxas-options=-v"]
-    image, log, ptx = nvrtc.compile_with_ptx("\n".join(kernels.values()), chosen, nvrtc.read_headers(source))
+    (image, ptx), log = nvrtc.compile_into(
+        ["CUBIN", "PTX"], "\n".join(kernels.values()), chosen, nvrtc.read_headers(source)
+    )
     sizes = section_sizes(image)
-    entries = {text.split("(")[0]: text for text in ptx.split(".entry ")}
+    entries = {text.split("(")[0]: text for text in ptx.decode().split(".entry ")}
     reports = re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores.*\n.*Used (\d+) registers", log)
     return {
         name: Code(

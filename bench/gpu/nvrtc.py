@@ -19,11 +19,14 @@ def _texts(texts: list[str]) -> Any:
 
 def compile_source(source: str, options: list[str], headers: dict[str, str]) -> tuple[bytes, str]:
     """Gives the cubin and the log."""
-    image, log, _ = compile_with_ptx(source, options, headers)
+    [image], log = compile_into(["CUBIN"], source, options, headers)
     return image, log
 
 
-def compile_with_ptx(source: str, options: list[str], headers: dict[str, str]) -> tuple[bytes, str, str]:
+def compile_into(
+    kinds: list[str], source: str, options: list[str], headers: dict[str, str]
+) -> tuple[list[bytes], str]:
+    """Gives what NVRTC calls each of the kinds, and the log."""
     library, program = ctypes.CDLL("libnvrtc.so.13"), ctypes.c_void_p()
 
     def fetch(what: str) -> bytes:
@@ -38,8 +41,8 @@ def compile_with_ptx(source: str, options: list[str], headers: dict[str, str]) -
         ctypes.byref(program), source.encode(), b"check.cu", len(headers), texts, names
     )
     status = library.nvrtcCompileProgram(program, len(options), _texts(options))
-    image, log, ptx = fetch("CUBIN"), fetch("ProgramLog").decode(), fetch("PTX").decode()
+    results, log = [fetch(kind) for kind in kinds], fetch("ProgramLog").decode()
     library.nvrtcDestroyProgram(ctypes.byref(program))
     if status:
         raise RuntimeError(log)
-    return image, log, ptx
+    return results, log

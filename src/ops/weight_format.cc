@@ -2,17 +2,10 @@
 
 #include "ops/build.h"
 #include "ops/inference.h"
+#include "ops/rounded_runs.h"
 
 namespace unbent::ops {
 namespace {
-
-Value* rounded_in_runs(Builder& b, Value* x) {
-  Value* runs = reshape(b, x, {floor_div(product(x->shape()), WeightOnly::kRun), WeightOnly::kRun});
-  Value* largest = reduce(b, Reduction::Max, apply(b, Fn::Abs, {runs}), {1});
-  Value* unit = apply(b, Fn::Max, apply(b, Fn::Div, largest, INT8_MAX), std::numeric_limits<float>::min());
-  return reshape(b, apply(b, Fn::Mul, {apply(b, Fn::Round, {apply(b, Fn::Div, {runs, unit})}), unit}),
-                 x->shape());
-}
 
 Dims check_parts(Inference& in, size_t count, DType dtype) {
   for (size_t i = 0; i < count; ++i) UNBENT_CHECK(in[i].dtype == (i == 0 ? DType::F32 : dtype));
@@ -31,6 +24,14 @@ void choose_format(Fields& f, std::variant<Format...>& format) {
 }
 
 }  // namespace
+
+Value* rounded_in_runs(Builder& b, Value* x) {
+  Value* runs = reshape(b, x, {floor_div(product(x->shape()), WeightOnly::kRun), WeightOnly::kRun});
+  Value* largest = reduce(b, Reduction::Max, apply(b, Fn::Abs, {runs}), {1});
+  Value* unit = apply(b, Fn::Max, apply(b, Fn::Div, largest, INT8_MAX), std::numeric_limits<float>::min());
+  return reshape(b, apply(b, Fn::Mul, {apply(b, Fn::Round, {apply(b, Fn::Div, {runs, unit})}), unit}),
+                 x->shape());
+}
 
 void format_fields(Fields& f, WeightFormat& format) {
   choose_format(f, format);

@@ -41,8 +41,6 @@ void merge_projections(Rewriter& rewriter);
 
 // Precision.
 void widen_halves(Rewriter& rewriter);
-/// In widen_halves.cc, for a backend whose products take float32 weights only.
-void widen_weights(Rewriter& rewriter);
 void find_quantised_products(Rewriter& rewriter);
 void fuse_factors(Rewriter& rewriter);
 

@@ -151,18 +151,7 @@ void widen(Rewriter& rewriter, Node* node, const Roundings& roundings) {
   for (size_t i = 0; i < results.size(); ++i) rewriter.replace(outputs[i], results[i]);
 }
 
-Values widen_linear(Builder& b, const Node& node) {
-  if (ops::format_of<ops::HalfWeights>(*node.op) == nullptr) return {};
-  const auto op = ops::as_product(*node.op)->clone();
-  op->format = ops::Float32Weights();
-  Values inputs = node.inputs;
-  for (Value*& input : inputs) input = widened(b, input);
-  return b.add_all(op, inputs);
-}
-
 }  // namespace
-
-void widen_weights(Rewriter& rewriter) { rewriter.apply({{"widen weights", widen_linear}}); }
 
 void widen_halves(Rewriter& rewriter) {
   Graph& graph = rewriter.graph();

@@ -5,7 +5,7 @@
 #include "kernels/cuda/arguments.h"
 #include "machine.h"
 
-#define UNBENT_KERNEL(name, threads, ...)                                                            \
+#define UNBENT_KERNEL(name, threads, resident, ...)                                                  \
   static void name##_body(const __VA_ARGS__& arguments);                                             \
   extern "C" const emulator::Kernel name{threads, sizeof(__VA_ARGS__), [](const void* arguments) {   \
                                            name##_body(*static_cast<const __VA_ARGS__*>(arguments)); \
@@ -66,6 +66,8 @@ inline float from_half(u16 bits) {
 
 inline u16 to_half(float value) { return bit_cast<u16>(static_cast<_Float16>(value)); }
 
+inline u32 to_halves(float low, float high) { return to_half(low) | static_cast<u32>(to_half(high)) << 16; }
+
 inline void load_matrices(u32 (&to)[4], const void* row, bool transposed = false) {
   if (reinterpret_cast<u64>(row) % 16 != 0) __builtin_trap();
   const emulator::Offer* offers = machine->meet_warp({__LINE__ + 1000 * transposed, {}, row});
@@ -96,7 +98,37 @@ inline void load_matrices_transposed(u32 (&to)[4], const void* row) { load_matri
   }
 }
 
+template <bool kIsSigned>
+[[gnu::noinline]] void multiply_bytes(i32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  const emulator::Offer* offers = machine->meet_warp({__LINE__, {a[0], a[1], a[2], a[3], b0, b1}});
+  const auto at = [&](int group, int word, int k, bool is_signed) -> u32 {
+    const u8 byte = offers[4 * group + k % 16 / 4].words[word] >> k % 4 * 8;
+    return is_signed ? static_cast<i8>(byte) : byte;
+  };
+  const int lane = thread_index() % kWarp;
+  for (int k = 0; k < 32; ++k) {
+    for (int i = 0; i < 4; ++i)
+      sums[i] +=
+          at(lane / 4, k / 16 * 2 + i / 2, k, kIsSigned) * at(lane % 4 * 2 + i % 2, 4 + k / 16, k, true);
+  }
+}
+
+inline void start_copy(void* to, const void* from, int bytes) {
+  if ((reinterpret_cast<u64>(to) | reinterpret_cast<u64>(from)) % 16 != 0 || bytes < 0 || bytes > 16)
+    __builtin_trap();
+  machine->start_copy(to, from, bytes);
+}
+
+inline void group_copies() { machine->start_copy(nullptr, nullptr, 0); }
+
+template <int kPending>
+void await_copies() {
+  machine->await_copies(kPending);
+}
+
 inline float fast_exp(float x) { return expf(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
+inline float reciprocal_root(float x) { return 1 / sqrtf(x); }
 
 inline int count_bits(u32 bits) { return __builtin_popcount(bits); }
 

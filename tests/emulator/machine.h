@@ -19,6 +19,9 @@ struct Machine {
   bool (*meet_block)(bool truth);
   /// Waits for the whole warp, and gives the 32 offers.
   const Offer* (*meet_warp)(const Offer& offer);
+  /// Poisons 16 bytes, and fills them only when this thread waits. With no `to`, it ends a group of copies.
+  void (*start_copy)(void* to, const void* from, int bytes);
+  void (*await_copies)(int pending_groups);
   /// What traffic.cuh adds to.
   long bytes_moved;
 };

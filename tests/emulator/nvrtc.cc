@@ -46,9 +46,9 @@ nvrtcResult copy_out(const std::string& text, size_t bytes, char* to) {
 
 /// Tells the cache of kernels when what they are compiled against has changed.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-  static const size_t kHash = std::hash<std::string>()(own_file("hardware.cuh") + own_file("machine.h") +
-                                                       own_file("traffic.cuh") + kCompile);
-  *major = emulator::only_counts() ? 1 : 0;
+  static const size_t kHash =
+      std::hash<std::string>()(own_file("hardware.cuh") + own_file("machine.h") + kCompile);
+  *major = emulator::only_counts() ? static_cast<int>(std::hash<std::string>()(own_file("traffic.cuh"))) : 0;
   *minor = static_cast<int>(kHash);
   return NVRTC_SUCCESS;
 }

@@ -43,8 +43,14 @@ struct Meeting {
   std::array<bool, 2> truths{};
 };
 
+struct Copy {
+  void* to;
+  const void* from;
+  int bytes;
+};
+
 struct Block {
-  explicit Block(int threads) : fibers(threads), warps(threads / kWarp) {}
+  explicit Block(int threads) : fibers(threads), copies(threads), warps(threads / kWarp) {}
 
   void meet(Meeting& meeting, size_t members) {
     meeting.waiting.push_back(machine.thread);
@@ -72,6 +78,10 @@ struct Block {
       }
       fiber = std::move(fiber).resume();
     }
+    for (std::vector<Copy>& started : copies) {
+      require(std::ranges::none_of(started, &Copy::to), "a thread ended with a copy in flight");
+      started.clear();
+    }
     require(!diverged, "the lanes of a warp met at different instructions");
     require(
         std::ranges::none_of(fibers, [](const context::fiber& fiber) { return static_cast<bool>(fiber); }),
@@ -80,6 +90,7 @@ struct Block {
 
   context::fiber scheduler;
   std::vector<context::fiber> fibers;
+  std::vector<std::vector<Copy>> copies;
   std::vector<int> ready;
   std::vector<Meeting> warps;
   Meeting whole;
@@ -106,9 +117,27 @@ const Offer* meet_warp(const Offer& offer) {
   return offers;
 }
 
+void start_copy(void* to, const void* from, int bytes) {
+  if (to != nullptr) std::memset(to, -1, 16);
+  running->copies[machine.thread].push_back({to, from, bytes});
+}
+
+void await_copies(int pending_groups) {
+  std::vector<Copy>& started = running->copies[machine.thread];
+  auto next = started.begin();
+  for (long groups = std::ranges::count(started, nullptr, &Copy::to); groups > pending_groups; ++next) {
+    if (next->to == nullptr) {
+      --groups;
+    } else {
+      std::memcpy(std::memset(next->to, 0, 16), next->from, next->bytes);
+    }
+  }
+  started.erase(started.begin(), next);
+}
+
 }  // namespace
 
-Machine machine{0, 0, nullptr, meet_block, meet_warp};
+Machine machine{0, 0, nullptr, meet_block, meet_warp, start_copy, await_copies};
 
 void run_grid(const Kernel& kernel, long blocks, int threads, size_t shared_bytes, const void* arguments) {
   // Each launch has another order, so that a result that depends on it differs between runs.

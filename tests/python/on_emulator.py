@@ -70,7 +70,7 @@ def session_on(model, **cuda_options):
 
 
 def check_case(name, runs=1, **options):
-    model, feed = gpu_cases.CASES[name]
+    model, feed = (gpu_cases.CASES | gpu_cases.LARGE_CASES)[name]
     session = make_session(model, **options)
     results = [session.run(None, feed) for _ in range(runs)]
     for found, answer in zip(results[0], gpu_cases.answers_of(name).values(), strict=True):
@@ -89,6 +89,97 @@ def warm_counts(name):
 def test_kernels_are_right_and_give_the_same_bits_in_any_order_of_threads(name, precision):
     steps = check_case(name, runs=2, precision=precision).inspect().host_steps
     assert [op for _, op in steps] == (["TopK"] if name == "on_the_host" else [])
+
+
+@pytest.mark.parametrize("name", gpu_cases.LARGE_CASES)
+def test_the_largest_tiles(name):
+    assert counts_of(lambda: check_case(name, precision="fp16"))["library_calls"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("few_rows_with_norm", 1),
+        ("block", 2),
+        ("signed_integer_product", 1),
+        ("codes_4_40", 1),
+        ("embeddings", 1),
+        ("rotary", 2),
+    ],
+)
+def test_neighbours_share_a_launch(name, kernels):
+    model, feed = gpu_cases.CASES[name]
+    session = make_session(model, precision="fp16")
+    session.run(None, feed)
+    counts = counts_of(lambda: session.run(None, feed))
+    # Small inputs and outputs take a copy each.
+    assert counts["kernels"] == kernels + len(feed) + len(model.graph.output)
+
+
+def test_a_decoder_rotates_and_appends_inside_its_attention():
+    counts = make_session(gpu_cases.CASES["decoder"][0]).inspect().operator_counts
+    assert (counts["Attention"], counts["Appends"], counts.get("Concat")) == (1, 3, None)
+
+
+@pytest.mark.parametrize("length", [5, 9000])
+def test_log_softmax_keeps_what_is_near_zero(length):
+    x = np.full((1, length), -30, np.float32)
+    x[0, -2] = 0
+    [found] = make_session("g (float[1, n] x) => (float[1, n] y) { y = LogSoftmax(x) }").run(None, {"x": x})
+    np.testing.assert_allclose(found[0, -2], -(length - 1) * np.exp(-30), rtol=1e-5)
+
+
+@pytest.mark.parametrize("product", ["Attention(x, x, x)", "MatMul(x, x)"])
+def test_what_reaches_a_jump_is_not_rounded(product):
+    feed = {"x": gpu_cases.normal(1, 1, 48, 48)}
+
+    def is_rounded(steps):
+        model, _ = gpu_cases.case(f"p = {product}  {steps}", feed, "p y")
+        rounding = (
+            make_session(model, precision="fp16") if "Att" in product else session_on(model, use_tf32="1")
+        )
+        return not np.array_equal(rounding.run(None, feed)[0], make_session(model).run(None, feed)[0])
+
+    assert is_rounded("y = Relu(p)")
+    assert not is_rounded("y = Floor(p)")
+
+
+def test_a_float16_model_runs_in_float16_unless_it_reaches_a_jump():
+    feed = {"x": gpu_cases.normal(1, 1, 20, 32).astype(np.float16)}
+    weights = {name: gpu_cases.trained(32, 32).astype(np.float16) for name in "wv"}
+
+    def rounded_nodes(step):
+        body = f"p = MatMul(x, w)  a = Attention(p, p, p)  s = MatMul(a, v)  y = {step}(s)"
+        model, _ = gpu_cases.case(body, feed, **weights)
+        session = make_session(model)
+        if step != "Floor":
+            assert_right(
+                session.run(None, feed)[0], make_session(model, reference=True).run(None, feed)[0], "fp16"
+            )
+        return session.inspect().graph.count("fp16")
+
+    assert (rounded_nodes("Relu"), rounded_nodes("Floor")) == (3, 2)
+
+
+def test_a_fused_lookup_reports_an_index_out_of_range():
+    session = make_session("""g (float[t, 2] table, int64[n] i, float[n, 2] x) => (float[n, 2] y) {
+        ["words"] e = Gather(table, i)  y = Add(e, x) }""")
+    assert "Gather" not in session.inspect().operator_counts
+    feed = {"table": X.reshape(50, 2), "x": X[:2].reshape(1, 2)}
+    with pytest.raises(unbent.Error, match="^node 'words': index -51 is out of range: expected -50 to 49"):
+        session.run(None, feed | {"i": np.array([-51])})
+    assert session.run(None, feed | {"i": np.array([-1])})[0].tolist() == [[98, 100]]
+
+
+def test_consecutive_rows_are_a_view_whose_range_is_checked():
+    session = make_session("""g (float[t] table, float[n] past, float[m] x) => (float[m] y) {
+        one = Constant<value = int64 {1}>()  first = Size(past)  count = Size(x)  end = Add(first, count)
+        i = Range(first, end, one)  ["places"] y = Gather(table, i) }""")
+    assert "Gather" not in session.inspect().operator_counts
+    assert session.run(None, {"table": X, "past": X[:97], "x": X[:3]})[0].tolist() == [97, 98, 99]
+    assert session.run(None, {"table": X[:5], "past": X, "x": X[:0]})[0].tolist() == []
+    with pytest.raises(unbent.Error, match="'places'.*index 100 is out of range: expected -100 to 99"):
+        session.run(None, {"table": X, "past": X[:98], "x": X[:3]})
 
 
 def test_half_weights_keep_their_fused_product():

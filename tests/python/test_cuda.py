@@ -4,9 +4,13 @@ import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
+import gpu_cases
+import numpy as np
+import onnx
 import pytest
-from gpu import instructions, nvrtc
+from gpu import count, instructions, machine_code, nvrtc
 from support import COMMAND, FIXTURES, ROOT, command, execute, make_session
 
 import unbent
@@ -35,6 +39,7 @@ FULL_SUITE = [
     "test_layers_against_onnxruntime.py",
     "test_products.py::test_steps_after_a_product_join_it",
     "test_products.py::test_near_misses_stay_right",
+    "test_microsoft_quantised.py",
     "test_random_graphs.py::test_random_model",
     "test_strided_kernels.py::test_functions_agree_on_edge_values",
     "test_strided_kernels.py::test_indexing_by_a_mask_needs_no_indices",
@@ -62,25 +67,24 @@ def run_emulated(tests, sources):
     execute(sys.executable, *arguments, env=environment, cwd=ROOT / "tests/python", timeout=1800)
 
 
-def assert_kernels_compile(sources):
-    """Gives the names of the kernels, of which none may spill a register."""
-    options, kernels = None, set()
-    for file in sources.iterdir():
-        options, text = file.read_text().split("\n", 1)
-        kernels.update(text.removesuffix("\n\n").split("\n\n"))
+def family_of(kernel):
+    return kernel.rsplit("_", 1)[0]
 
-    def report_for(architecture):
-        chosen = [*options.replace("sm_80", architecture).split()[1:], "--ptxas-options=-v"]
-        return nvrtc.compile_source("\n".join(sorted(kernels)), chosen, nvrtc.read_headers(ROOT / "src"))[1]
+
+def assert_kernels_compile(sources, most=None):
+    """Gives the families of the kernels. None may spill a register; `most` of each family are compiled."""
+    options, kernels = machine_code.read_sources(sources)
+    families = {family: list(names) for family, names in groupby(sorted(kernels), family_of)}
+    chosen = {name: kernels[name] for names in families.values() for name in names[:most]}
+
+    def compile_for(architecture):
+        return machine_code.compile_kernels(chosen, options, architecture, ROOT / "src")
 
     with ThreadPoolExecutor() as pool:
-        for report in pool.map(report_for, ["sm_80", "sm_90"]):
-            spills = dict(
-                re.findall(r"properties for (\w+_[0-9a-f]{16})\n.* (\d+) bytes spill stores", report)
-            )
-            assert len(spills) == len(kernels)
-            assert [name for name, count in spills.items() if count != "0"] == []
-    return [name.rsplit("_", 1)[0] for name in spills]
+        for code in pool.map(compile_for, ["sm_80", "sm_90"]):
+            assert code.keys() == chosen.keys()
+            assert [kernels[name] for name in code if code[name].spilled_bytes] == []
+    return set(families)
 
 
 @with_emulator
@@ -115,20 +119,66 @@ def test_an_unknown_device_is_refused(name):
 def test_models_are_right_on_the_emulator_and_their_kernels_compile(tmp_path):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda tests: run_emulated(tests, tmp_path), SUITES))
-    names = assert_kernels_compile(tmp_path)
     # So every kernel that was written has run, and has compiled.
-    written = re.findall(
-        r'"(\w+)(?:<.*>)?\(arguments\)"', (ROOT / "src/backends/cuda/builtins.cc").read_text()
-    )
-    assert {*written, "map", "reduce", "arg_reduce", "scatter", "product"} == set(names)
-    assert (names.count("attend_tiles"), names.count("attend_one_query")) == (6, 3)
+    text = "".join(file.read_text() for file in (ROOT / "src/backends/cuda").glob("*.cc"))
+    written = re.findall(r'"(\w+)(?:(?:<.*>)?\(arguments\)"|", "\w+Form")', text)
+    assert assert_kernels_compile(tmp_path, 4) == {*written, "map", "reduce", "arg_reduce", "scatter"}
 
 
 @with_emulator
 @pytest.mark.full
 def test_the_wider_suites_on_the_emulator(tmp_path):
     run_emulated(FULL_SUITE, tmp_path)
+    assert assert_kernels_compile(tmp_path, 20)
+
+
+@with_emulator
+@pytest.mark.full
+def test_no_kernel_of_the_cases_spills(tmp_path):
+    run_emulated(["on_emulator.py"], tmp_path)
     assert assert_kernels_compile(tmp_path)
+
+
+def count_case(folder, model, feed, hot=0):
+    onnx.save(model, folder / "model.onnx")
+    np.savez(folder / "io.npz", **feed)
+    return count.count(folder, BUILD, 1, "fp16", hot)
+
+
+@with_emulator
+def test_the_counter_counts_each_operand_once(tmp_path):
+    body = "p = MatMul(x, w)  h = Gelu(p)  q = MatMul(h, v)  y = Mul(q, row)"
+    feed = {"x": gpu_cases.normal(32, 64), "row": gpu_cases.normal(96)}
+    weights = {"w": gpu_cases.trained(64, 32), "v": gpu_cases.trained(32, 96)}
+    counts = count_case(tmp_path, *gpu_cases.case(body, feed, **weights))
+    moved = {family_of(kernel["name"]): kernel["bytes"] for kernel in counts["kernels"]}
+    assert moved["multiply_tiles"] == 32 * 64 * 4 + 64 * 32 * 2 + 32 * 32 * 2
+    assert moved["cublasLt"] == 32 * 32 * 2 + 32 * 96 * 2 + 32 * 96 * 4
+    assert moved["map"] == (2 * 32 + 1) * 96 * 4
+    # And a copy for each input and output.
+    assert count.report(counts).startswith("6 launches, 6 of them in 1 replays")
+
+
+@with_emulator
+def test_with_enough_rows_two_products_and_their_neighbours_are_one_kernel(tmp_path):
+    kernels = count_case(tmp_path, *gpu_cases.LARGE_CASES["two_products_in_a_tile"])["kernels"]
+    assert [each["launches"] for each in kernels if family_of(each["name"]) != "copy"] == [1]
+
+
+@with_emulator
+def test_window_attention_is_small(tmp_path):
+    body = """p = MatMul(x, w)  t = Reshape(p, shape)  u = Transpose<perm = [0, 2, 1, 3]>(t)
+        a = Attention(u, u, u, bias)  y = MatMul(a, v)"""
+    weights = {
+        "w": gpu_cases.trained(32, 64),
+        "v": gpu_cases.trained(32, 32),
+        "bias": gpu_cases.normal(2, 64, 64),
+    }
+    model, feed = gpu_cases.case(body, {"x": gpu_cases.normal(3, 64, 32)}, shape=[3, 64, 2, 32], **weights)
+    [kernel] = [each for each in count_case(tmp_path, model, feed, 9)["kernels"] if "attend" in each["name"]]
+    assert (kernel["tensor_instructions"], kernel["spilled_bytes"]) == (32, 0)
+    assert 32 < kernel["instructions"] < 1500
+    assert kernel["registers"] <= 128
 
 
 @with_emulator

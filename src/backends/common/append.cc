@@ -29,14 +29,23 @@ bool can_extend(const View& state, int axis, int64_t section, int64_t length) {
 }
 
 void run_append(const Call& call, int axis) {
-  const View& state = call.input(0);
-  View& out = call.output();
+  int64_t added = 0;
+  for (size_t i = 1; i < call.input_count(); ++i) added += call.input(i).dim(axis);
+  grow_state(call, call.input(0), 0, axis, added);
+  int64_t start = call.input(0).dim(axis);
+  for (size_t i = 1; i < call.input_count(); start += call.input(i++).dim(axis))
+    copy_into(call.device(), call.input(i), call.output(), axis, start);
+}
+
+}  // namespace
+
+void grow_state(const Call& call, const View& state, size_t output, int axis, int64_t added) {
+  View& out = call.output(output);
   Sizes shape;
   std::ranges::copy(state.shape(), shape.begin());
   shape[axis] = 1;
   const int64_t section = count_of({shape.data(), state.shape().size()});
-  int64_t length = 0;
-  for (size_t i = 0; i < call.input_count(); ++i) length += call.input(i).dim(axis);
+  const int64_t length = state.dim(axis) + added;
 
   const bool extends = can_extend(state, axis, section, length);
   if (extends) {
@@ -44,27 +53,26 @@ void run_append(const Call& call, int axis) {
   } else {
     // Odd, lest the sections of a cache all fall on the same cache sets.
     shape[axis] = 2 * length + 1;
-    call.allocate(0, {shape.data(), state.shape().size()}).block->growth = {axis, 0, shape[axis], section};
+    call.allocate(output, {shape.data(), state.shape().size()}).block->growth = {axis, 0, shape[axis],
+                                                                                 section};
   }
   Block::Growth& growth = out.block->growth;
   shape[axis] = length;
   out.set_layout(shape.data(), strides_with_capacity(state, axis, growth.capacity).data());
-  for (size_t i = extends ? 1 : 0; i < call.input_count(); ++i) {
-    copy_into(call.device(), call.input(i), out, axis, growth.filled);
-    growth.filled += call.input(i).dim(axis);
-  }
+  if (!extends) copy_into(call.device(), state, out, axis, 0);
+  growth.filled = length;
 }
 
-}  // namespace
+bool is_append(const Node& node) {
+  const auto* concat = node.as<ops::Concat>();
+  if (concat == nullptr || node.output()->dtype() == DType::String) return false;
+  const Value* state = node.inputs[0];
+  return state->producer == nullptr && state->region != nullptr && state->region->owner != nullptr &&
+         !state->dim(concat->axis).is_constant();
+}
 
 std::optional<Lowered> lower_append(const Node& node) {
-  const auto* concat = node.as<ops::Concat>();
-  if (concat == nullptr || node.output()->dtype() == DType::String) return std::nullopt;
-  const Value* state = node.inputs[0];
-  if (state->producer != nullptr || state->region == nullptr || state->region->owner == nullptr ||
-      state->dim(concat->axis).is_constant()) {
-    return std::nullopt;
-  }
+  if (!is_append(node)) return std::nullopt;
   return lower_as_append(node);
 }
 

@@ -1,12 +1,10 @@
 #pragma once
 
 #include "backends/common/timing_cache.h"
+#include "backends/cuda/rounding.h"
 #include "backends/cuda/stream.h"
 
 namespace unbent::cuda {
-
-/// How operands are rounded. Sums are float32 in any case.
-enum class Rounding : int64_t { None, Tf32, Half };
 
 /// out = gelu_tanh(left * right + bias) + residual, for a batch of row-major matrices. It has no padding.
 struct Gemm {

@@ -5,30 +5,23 @@
 #include "backends/common/accelerator.h"
 #include "backends/common/backend.h"
 #include "backends/common/builtins.h"
-#include "backends/cuda/fused.h"
+#include "backends/cuda/appends.h"
+#include "backends/cuda/attention_op.h"
 #include "backends/cuda/half_operands.h"
-#include "backends/cuda/row_op.h"
+#include "backends/cuda/layer_op.h"
+#include "backends/cuda/lookups.h"
+#include "backends/cuda/lowering.h"
 #include "backends/cuda/tensors.h"
 #include "ir/core_ops.h"
-#include "ops/movement.h"
 #include "ops/strided.h"
 #include "passes/passes.h"
-#include "passes/shortcuts.h"
-#include "passes/variance.h"
 
 namespace unbent::cuda {
 namespace {
 
 Values decompose(Builder& b, const Node& node) {
-  return node.regions.empty() && !has_kernel(node) ? node.op->decompose(b, node.inputs) : Values();
-}
-
-/// A Concat from an input to an output, which may be the same memory of the caller's.
-bool grows_a_cache(const Node& node) {
-  const auto* concat = node.as<ops::Concat>();
-  return concat != nullptr && node.parent->owner == nullptr && node.inputs[0]->region == node.parent &&
-         node.inputs[0]->producer == nullptr && !node.inputs[0]->dim(concat->axis).is_constant() &&
-         std::ranges::count(node.output()->users, node.parent->yield) > 0;
+  return node.regions.empty() && !has_kernel(node) && !suits_layer(node) ? node.op->decompose(b, node.inputs)
+                                                                         : Values();
 }
 
 /// For asking whether a node can be lowered, with no program to put it in.
@@ -50,16 +43,11 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(Shared& shared, const Graph& graph)
       : shared_(shared), graph_(graph), module_(std::make_shared<Module>(shared.gpu)) {
-    const passes::Variance variance(graph);
+    const Roundings roundings(graph, shared.rounding);
     for_each_node(graph.root(), [&](const Node* node) {
-      if (!has_kernel(*node)) return;
-      with_kernels_.insert(node);
-      // What is computed once for each shape gains nothing by rounding.
-      if (shared.rounding == Rounding::None || !variance.varies(node->output())) return;
-      if (ops::as_product(*node->op) != nullptr && !passes::may_take_shortcuts(*node)) return;
-      if (shared.rounding != Rounding::Half || suits_half(*node)) rounding_.insert(node);
+      if (has_kernel(*node)) with_kernels_.emplace(node, roundings.of(*node));
     });
-    if (shared.rounding == Rounding::Half) store_operands_as_half(rounding_);
+    store_operands_as_half(with_kernels_, roundings.variance());
   }
 
   void load_kernels() { module_->load(); }
@@ -69,14 +57,8 @@ class CudaBackend final : public Backend {
   Lowered lower(const Node& node, ScalarSource& sizes) override {
     if (!with_kernels_.contains(&node)) return lower_plainly(node, sizes);
     if (grows_a_cache(node)) return lower_as_append(node);
-    Lowering with{
-        sizes,
-        shared_.weights,
-        shared_.gpu,
-        *module_,
-        shared_.timings,
-        rounding_.contains(&node) ? shared_.rounding : Rounding::None,
-        node.sources.empty() ? std::string(node.op->name()) : graph_.source_name(node.sources.front())};
+    Lowering with{sizes,           shared_.weights,         shared_.gpu,          *module_,
+                  shared_.timings, with_kernels_.at(&node), site_of(graph_, node)};
     return cuda::lower(node, with);
   }
 
@@ -94,8 +76,7 @@ class CudaBackend final : public Backend {
   Shared& shared_;
   const Graph& graph_;
   std::shared_ptr<Module> module_;
-  std::set<const Node*> with_kernels_;
-  std::set<const Node*> rounding_;
+  std::map<const Node*, Rounding> with_kernels_;
 };
 
 class CudaAccelerator final : public Accelerator {
@@ -109,13 +90,18 @@ class CudaAccelerator final : public Accelerator {
   }
 
   void optimise(passes::Rewriter& rewriter) const override {
-    passes::widen_weights(rewriter);
+    make_convolutions_products(rewriter, shared_.rounding);
     fuse_rows(rewriter);
-    rewriter.apply({{"decompose what has no kernel", decompose}});
+    fuse_attention(rewriter, shared_.rounding);
+    rewriter.apply({{"round a product's input", round_input}, {"decompose what has no kernel", decompose}});
     for (const auto pass : {passes::simplify, passes::hoist_invariants, passes::fuse_maps}) {
       sweep(rewriter.graph());
       pass(rewriter);
     }
+    sweep(rewriter.graph());
+    fuse_layers(rewriter, shared_.rounding);
+    fuse_lookups(rewriter);
+    join_appends(rewriter);
   }
 
   Program emit(Graph& graph) override {

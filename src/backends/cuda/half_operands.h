@@ -1,15 +1,15 @@
 #pragma once
 
-#include <set>
+#include <map>
 
-#include "ir/graph.h"
+#include "backends/cuda/rounding.h"
 
 namespace unbent::cuda {
 
-/// For fp16 mode: stores as float16 each value that one of `nodes` makes and that only they use, as an
-/// operand that they would round anyway. So residuals, running sums, masks and caches stay float32.
+/// Stores as float16 each value that is used only as an operand that would be rounded anyway, so nothing new
+/// can overflow. Residuals, what a norm reads, masks and caches stay float32. `nodes` are those with kernels.
 ///
 /// It changes dtypes behind the ops' backs, so nothing but lowering may follow.
-void store_operands_as_half(const std::set<const Node*>& nodes);
+void store_operands_as_half(const std::map<const Node*, Rounding>& nodes, const passes::Variance& variance);
 
 }  // namespace unbent::cuda

@@ -15,8 +15,8 @@ struct Lowering {
   Module& module;
   /// Null unless the session tunes or has a timing cache.
   std::shared_ptr<TimingCache> timings;
+  /// For a convolution or a MatMul. The backend's own ops hold theirs.
   Rounding rounding;
-  /// The node's name, for faults that the GPU reports.
   std::string site;
 };
 
@@ -25,6 +25,9 @@ struct Lowering {
 bool has_kernel(const Node& node);
 /// For such a node. Any operand may be empty.
 Lowered lower(const Node& node, Lowering& with);
+
+/// The node's name, for faults that the GPU reports.
+std::string site_of(const Graph& graph, const Node& node);
 
 /// The type of an element in a kernel's text; empty if kernels can only move it.
 std::string_view type_name(DType dtype);
@@ -45,6 +48,7 @@ Lowered lower_prefix_scan(const Node& node, Lowering& with);
 Lowered lower_softmax(const Node& node, Lowering& with);
 Lowered lower_row_op(const Node& node, Lowering& with);
 Lowered lower_concat(const Node& node, Lowering& with);
+Lowered lower_appends(const Node& node, Lowering& with);
 Lowered lower_pad(const Node& node, Lowering& with);
 Lowered lower_gather(const Node& node, Lowering& with);
 Lowered lower_gather_rows(const Node& node, Lowering& with);
@@ -55,7 +59,7 @@ Lowered lower_scatter_nd(const Node& node, Lowering& with);
 Lowered lower_non_zero(const Node& node, Lowering& with);
 Lowered lower_masked_select(const Node& node, Lowering& with);
 Lowered lower_masked_scatter(const Node& node, Lowering& with);
-Lowered lower_linear(const Node& node, Lowering& with);
+Lowered lower_layer(const Node& node, Lowering& with);
 Lowered lower_matmul(const Node& node, Lowering& with);
 Lowered lower_conv(const Node& node, Lowering& with);
 Lowered lower_pool(const Node& node, Lowering& with);

@@ -1,14 +1,16 @@
 // Which nodes have a kernel on the GPU.
 
 #include <algorithm>
-#include <cmath>
 #include <typeindex>
 
+#include "backends/common/window.h"
+#include "backends/cuda/appends.h"
+#include "backends/cuda/attention_op.h"
+#include "backends/cuda/layer_op.h"
+#include "backends/cuda/lookups.h"
 #include "backends/cuda/lowering.h"
-#include "backends/cuda/row_op.h"
-#include "base/elements.h"
+#include "backends/cuda/weights.h"
 #include "ir/core_ops.h"
-#include "ops/attention.h"
 #include "ops/custom.h"
 #include "ops/linear.h"
 #include "ops/map.h"
@@ -26,6 +28,7 @@ bool is_computable(const Node& node) { return !type_name(node.output()->dtype())
 bool takes_map(const Node& node) {
   // What fits in the 4 KB of a kernel's parameters.
   constexpr size_t kMostInputs = 48;
+  static_assert(sizeof(Arrays<kMostInputs + 1>) <= 4096);
   const Formula& formula = node.as<ops::Map>()->formula;
   const auto is_known = [&](const Step& step) {
     // Rounding through float32 would round twice.
@@ -38,27 +41,17 @@ bool takes_map(const Node& node) {
 
 bool takes_scatter(const Node& node) { return node.op->moves(0) || is_computable(node); }
 
-/// The scale is folded into the weights.
-bool has_float_constants(const Node& node, const ops::FusedProduct& op) {
-  const size_t scale = node.inputs.size() - op.epilogue.operand_count();
-  return ops::format_of<ops::Float32Weights>(op) != nullptr &&
-         std::ranges::all_of(std::span(node.inputs).subspan(1, scale + 1), &Value::constant) &&
-         std::ranges::all_of(to_reals(*node.inputs[scale]->constant()),
-                             [](double x) { return std::isfinite(x); });
-}
-
-bool takes_linear(const Node& node) { return has_float_constants(node, *node.as<ops::Linear>()); }
-
 bool takes_window(const Node& node) {
   constexpr int kMostSpatialAxes = 3;
-  const auto* fused = node.as<ops::FusedConv>();
-  return is_float32(node) && node.outputs.size() == 1 && node.output()->rank() <= 2 + kMostSpatialAxes &&
-         (fused == nullptr || has_float_constants(node, *fused));
-}
-
-bool takes_attention(const Node& node) {
-  const auto fits = [](const Value* value) { return value->dim(-1).bounds().high <= Attention::kWidest; };
-  return is_float32(node) && (fits(node.inputs[0]) || fits(node.inputs[1])) && fits(node.inputs[2]);
+  // A convolution's window is part of its form.
+  const auto is_small = [](int64_t size) { return size <= UINT16_MAX; };
+  if (node.outputs.size() != 1 || node.output()->rank() > 2 + kMostSpatialAxes) return false;
+  if (node.as<ops::Pool>() != nullptr) return is_float32(node);
+  const ops::Window window = as_fused(node).window;
+  return std::ranges::all_of(window.size, is_small) && std::ranges::all_of(window.strides, is_small) &&
+         std::ranges::all_of(window.dilations, is_small) &&
+         (node.as<ops::FusedConv>() != nullptr ? has_packable_constants(node)
+                                               : is_float32(node) || node.output()->dtype() == DType::I32);
 }
 
 bool takes_custom(const Node& node) { return node.as<ops::Custom>()->kernel.definition->run_cuda != nullptr; }
@@ -75,6 +68,7 @@ struct Choice {
 
 const std::map<std::type_index, Choice> kChoices = {
     {typeid(ops::Map), {takes_map, lower_map}},
+    {typeid(LookupMap), {always, lower_map}},
     {typeid(ops::Iota), {always, lower_iota}},
     {typeid(SizeTensor), {always, lower_size_tensor}},
     {typeid(ops::Reduce), {is_computable, lower_reduce}},
@@ -84,6 +78,7 @@ const std::map<std::type_index, Choice> kChoices = {
     {typeid(RowOp), {always, lower_row_op}},
 
     {typeid(ops::Concat), {always, lower_concat}},
+    {typeid(Appends), {always, lower_appends}},
     {typeid(ops::Pad), {always, lower_pad}},
     {typeid(ops::Gather), {always, lower_gather}},
     {typeid(ops::GatherRows), {always, lower_gather_rows}},
@@ -95,14 +90,14 @@ const std::map<std::type_index, Choice> kChoices = {
     {typeid(ops::MaskedSelect), {always, lower_masked_select}},
     {typeid(ops::MaskedScatter), {always, lower_masked_scatter}},
 
-    {typeid(ops::Linear), {takes_linear, lower_linear}},
+    {typeid(LayerOp), {always, lower_layer}},
     {typeid(ops::MatMul), {is_computable, lower_matmul}},
     {typeid(ops::Conv), {takes_window, lower_conv}},
     {typeid(ops::ConvTranspose), {takes_window, lower_conv}},
     {typeid(ops::FusedConv), {takes_window, lower_conv}},
     {typeid(ops::Pool), {takes_window, lower_pool}},
     {typeid(ops::Resample), {is_float32, lower_resample}},
-    {typeid(ops::Attention), {takes_attention, lower_attention}},
+    {typeid(AttentionOp), {always, lower_attention}},
     {typeid(ops::Custom), {takes_custom, lower_custom}},
 };
 
@@ -110,16 +105,21 @@ const std::map<std::type_index, Choice> kChoices = {
 
 bool has_kernel(const Node& node) {
   const auto found = kChoices.find(type_of(node));
-  // Copies take any rank.
-  const bool copies = node.as<ops::Concat>() != nullptr || node.as<ops::Pad>() != nullptr;
+  const bool takes_any_rank = node.as<ops::Concat>() != nullptr || node.as<ops::Pad>() != nullptr ||
+                              node.as<Appends>() != nullptr || node.as<RowOp>() != nullptr ||
+                              node.as<LayerOp>() != nullptr;
   const auto fits = [&](const Value* value) {
-    return !value->is_sequence() && (copies || value->rank() <= kMaxAxes);
+    return !value->is_sequence() && (takes_any_rank || value->rank() <= kMaxAxes);
   };
   return found != kChoices.end() && std::ranges::all_of(node.inputs, fits) &&
          std::ranges::all_of(node.outputs, fits) && found->second.takes(node);
 }
 
 Lowered lower(const Node& node, Lowering& with) { return kChoices.at(type_of(node)).lower(node, with); }
+
+std::string site_of(const Graph& graph, const Node& node) {
+  return node.sources.empty() ? std::string(node.op->name()) : graph.source_name(node.sources.front());
+}
 
 std::string_view type_name(DType dtype) {
   using enum DType;

@@ -20,7 +20,7 @@ class CountedMask {
     std::ranges::copy(data.shape(), arguments_.shape);
     arguments_.element_size = static_cast<i64>(size_of(data.dtype()));
     run(Masking::kCount, nullptr, 0);
-    scan_counts(stream_, counts_);
+    scan_counts(call, counts_);
   }
 
   /// Waits for the GPU.

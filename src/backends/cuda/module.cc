@@ -14,9 +14,9 @@ std::shared_ptr<const Function> Module::add(const Entry& entry) {
                                                                 static_cast<unsigned>(entry.shared_bytes)});
   if (added) {
     source_ += fmt::format(
-        "#include \"kernels/cuda/{}.cuh\"\nnamespace unbent::cuda {{\nUNBENT_KERNEL({}, {}, {}) {{ {}; "
+        "#include \"kernels/cuda/{}.cuh\"\nnamespace unbent::cuda {{\nUNBENT_KERNEL({}, {}, {}, {}) {{ {}; "
         "}}\n}}\n\n",
-        entry.header, name, entry.threads, entry.type, entry.body);
+        entry.header, name, entry.threads, entry.resident, entry.type, entry.body);
   }
   return {shared_from_this(), &place->second};
 }

@@ -19,6 +19,8 @@ struct Entry {
   std::string body;
   int threads = kThreads;
   size_t shared_bytes = 0;
+  /// So many blocks must fit in the registers of a multiprocessor.
+  int resident = 2;
 };
 
 struct Function {

@@ -1,6 +1,7 @@
 #include "backends/cuda/movement.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backends/common/builtins.h"
 #include "backends/cuda/reductions.h"
@@ -8,6 +9,37 @@
 
 namespace unbent::cuda {
 namespace {
+
+/// With as many threads for each walk as it is worth.
+void scatter_in_order(const Call& call, const Function& function, Indexing indexing) {
+  constexpr int64_t kEnoughThreads = 1 << 16;
+  constexpr int64_t kLeastSteps = 64;
+  constexpr int64_t kMostBuckets = 1024;
+  constexpr int64_t kMostPlaces = 1 << 21;
+  const Stream& stream = stream_of(call);
+  const int64_t walks = indexing.walk.space.count;
+  const int64_t steps = indexing.serial.space.count;
+  Buckets& buckets = indexing.buckets;
+  const int64_t wanted = std::min({steps / kLeastSteps, kEnoughThreads / walks, kMostBuckets});
+  buckets.count = static_cast<i64>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)));
+  std::optional<Temporary> places;
+  std::optional<Temporary> sorted;
+  if (buckets.count > 1) {
+    const auto is_zero = [](i64 stride) { return stride == 0; };
+    buckets.walks =
+        std::ranges::all_of(indexing.walk.arrays[Indexing::kIndices].strides, is_zero) ? 1 : walks;
+    buckets.chunks = std::min(steps / kLeastSteps, kMostPlaces / (buckets.walks * buckets.count));
+    buckets.chunk_steps = ceil_div(steps, buckets.chunks);
+    buckets.places =
+        places.emplace(call, DType::I64, buckets.walks * buckets.count * buckets.chunks).as<i64>();
+    buckets.steps = sorted.emplace(call, DType::I64, buckets.walks * steps).as<i64>();
+    stream.launch(Builtin::SortSteps, for_threads(buckets.walks * buckets.chunks), indexing);
+    scan_counts(call, *places);
+    ++indexing.round;
+    stream.launch(Builtin::SortSteps, for_threads(buckets.walks * buckets.chunks), indexing);
+  }
+  stream.launch(function, for_threads(walks * buckets.count), bytes_of(indexing));
+}
 
 /// How indices pair values with data, over the shape of the values.
 class Pairing {
@@ -58,7 +90,7 @@ class Pairing {
     if (data_.block != nullptr) data_.block->mirror.clear();
     Indexing indexing = arguments(call, site, serial);
     if (reduces || (in_order != nullptr && indexing.serial.space.count <= kLongestWalk))
-      return stream_of(call).launch(*in_order, for_threads(indexing.walk.space.count), bytes_of(indexing));
+      return scatter_in_order(call, *in_order, indexing);
     const Temporary claims(call, DType::I64, data_.count());
     indexing = arguments(call, site);
     indexing.claims = claims.as<i64>();
@@ -124,6 +156,27 @@ void view_box(const View& whole, const Strides& corner, Extents shape, View& par
     part.data += corner[axis] * whole.stride(axis) * static_cast<int64_t>(size_of(whole.dtype()));
 }
 
+void CopyGroup::add(const View& part, const View& whole, int axis, int64_t start) {
+  // A larger one gains more by moving 16 bytes at a time.
+  constexpr int64_t kSmall = 1 << 16;
+  if (part.count() == 0) return;
+  if (part.count() > kSmall || part.rank() > kMaxAxes) return copy_into(stream_, part, whole, axis, start);
+  Strides corner{};
+  corner[axis] = start;
+  LocalView place(part.dtype(), part.rank());
+  view_box(whole, corner, part.shape(), place);
+  pending_.copies[count_] = {walk_of(part.shape(), {strided(part), strided(place)}),
+                             static_cast<i64>(size_of(part.dtype()))};
+  pending_.ends[count_] = (count_ > 0 ? pending_.ends[count_ - 1] : 0) + for_batches(part.count());
+  if (++count_ == Copies::kMost) launch();
+}
+
+void CopyGroup::launch() {
+  if (count_ > 0) stream_.launch(Builtin::CopySeveral, pending_.ends[count_ - 1], pending_);
+  pending_ = {};
+  count_ = 0;
+}
+
 void gather_nd(const Call& call, const View& data, const View& indices, int batch_axes, const View& out,
                const std::string& site) {
   by_coordinates(out, data, indices, batch_axes).gather(call, site);
@@ -136,9 +189,11 @@ void scatter_nd(const Call& call, const View& data, const View& indices, const V
 
 Lowered lower_concat(const Node& node, Lowering& /*with*/) {
   return lowered_as(node, [axis = node.as<ops::Concat>()->axis](Call& call) {
+    CopyGroup copies(call);
     int64_t start = 0;
     for (size_t i = 0; i < call.input_count(); start += call.input(i++).dim(axis))
-      copy_into(call.device(), call.input(i), call.output(), axis, start);
+      copies.add(call.input(i), call.output(), axis, start);
+    copies.launch();
   });
 }
 

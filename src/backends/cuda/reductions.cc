@@ -21,7 +21,30 @@ Lines plan_lines(Extents shape, uint32_t axes, const Strided (&operands)[3], boo
   return lines;
 }
 
-int64_t blocks_for(const Lines& lines) { return for_threads(lines.across.space.count * lines.team); }
+enum class Writes : uint8_t { Result, Line };
+
+/// Long lines are cut into parts, until there are enough blocks.
+void launch_lines(const Call& call, const Function& function, Lines lines, Writes writes) {
+  constexpr int64_t kMostOfThread = 32;
+  constexpr int64_t kEnoughBlocks = 1024;
+  const int64_t count = lines.across.space.count;
+  const int64_t length = lines.along.space.count;
+  if (count == 0) return;
+  const auto launch = [&](Lines::Stage stage, int64_t teams) {
+    lines.stage = stage;
+    lines.teams = teams;
+    stream_of(call).launch(function, for_threads(teams * lines.team), bytes_of(lines));
+  };
+  const int64_t wanted =
+      std::min(ceil_div(length, kMostOfThread * lines.team), kEnoughBlocks / for_threads(count * lines.team));
+  lines.part_length = ceil_div(length, std::max<int64_t>(wanted, 1));
+  lines.parts = wanted > 1 ? ceil_div(length, lines.part_length) : 1;
+  if (lines.parts == 1) return launch(Lines::kWhole, count);
+  const Temporary summaries(call, DType::U8, count * lines.parts * Lines::kSummaryBytes);
+  lines.summaries = summaries.data;
+  launch(Lines::kSumUp, count * lines.parts);
+  launch(Lines::kJoin, count * (writes == Writes::Line ? lines.parts : 1));
+}
 
 Lines plan_lines(const Call& call, uint32_t axes, bool variant) {
   const Strided second = call.output_count() > 1 ? strided(call.output(1)) : Strided();
@@ -37,8 +60,7 @@ std::shared_ptr<const Function> generate(std::string_view kernel, ops::Reduction
 
 Lowered lower_lines(const Node& node, std::shared_ptr<const Function> function, uint32_t axes, bool variant) {
   return lowered_as(node, [function = std::move(function), axes, variant](Call& call) {
-    const Lines lines = plan_lines(call, axes, variant);
-    stream_of(call).launch(*function, blocks_for(lines), bytes_of(lines));
+    launch_lines(call, *function, plan_lines(call, axes, variant), Writes::Result);
   });
 }
 
@@ -56,9 +78,9 @@ std::string call_text(std::string_view kernel, std::string_view type, ops::Reduc
   return fmt::format("{}<{}, {}>(arguments)", kernel, type, kNames[static_cast<size_t>(reduction)]);
 }
 
-void scan_counts(const Stream& stream, const View& counts) {
+void scan_counts(const Call& call, const View& counts) {
   const Lines lines = plan_lines(counts.shape(), 1, {strided(counts), strided(counts), {}}, true);
-  stream.launch(Builtin::ScanCounts, blocks_for(lines), lines);
+  launch_lines(call, stream_of(call).gpu().builtin(Builtin::ScanCounts), lines, Writes::Line);
 }
 
 Lowered lower_reduce(const Node& node, Lowering& with) {
@@ -83,7 +105,7 @@ Lowered lower_prefix_scan(const Node& node, Lowering& with) {
       reverse(operands[1], call.output(), op.axis);
     }
     const Lines lines = plan_lines(call.output().shape(), 1U << op.axis, operands, op.exclusive);
-    stream_of(call).launch(*function, blocks_for(lines), bytes_of(lines));
+    launch_lines(call, *function, lines, Writes::Line);
   });
 }
 
@@ -91,7 +113,7 @@ Lowered lower_softmax(const Node& node, Lowering& /*with*/) {
   return lowered_as(node, [op = *node.as<ops::Softmax>()](Call& call) {
     if (call.output().count() == 0) return;
     const Lines lines = plan_lines(call, 1U << op.axis, op.logarithm);
-    stream_of(call).launch(Builtin::Softmax, blocks_for(lines), lines);
+    launch_lines(call, stream_of(call).gpu().builtin(Builtin::Softmax), lines, Writes::Line);
   });
 }
 

@@ -9,6 +9,6 @@ namespace unbent::cuda {
 std::string call_text(std::string_view kernel, std::string_view type, ops::Reduction reduction);
 
 /// Replaces each of some int64 counts by the sum of those before it.
-void scan_counts(const Stream& stream, const View& counts);
+void scan_counts(const Call& call, const View& counts);
 
 }  // namespace unbent::cuda

@@ -1,8 +1,5 @@
 #include "backends/cuda/row_op.h"
 
-#include <algorithm>
-
-#include "backends/cuda/lowering.h"
 #include "ops/map.h"
 #include "ops/movement.h"
 #include "ops/views.h"
@@ -27,22 +24,20 @@ Values from_norm(Builder& b, const Node& node) {
 }
 
 Values from_gather(Builder& b, const Node& node) {
-  if (node.as<ops::GatherRows>() == nullptr || node.output()->dtype() != DType::F32) return {};
+  if (node.as<ops::GatherRows>() == nullptr) return {};
   RowOp op;
+  op.dtype = node.output()->dtype();
+  if (op.dtype != DType::F32 && op.dtype != DType::U8 && op.dtype != DType::I8) return {};
   op.shape = node.output()->shape();
   op.map = RowOp::Map::First;
   return {b.add(std::move(op), node.inputs)};
 }
 
-/// The RowOp with no residual that makes these same rows, for `user` alone.
+/// The float32 RowOp with no residual that makes these same rows, for `user` alone.
 const Node* row_source(const Value* value, const Node& user) {
-  if (value->producer == nullptr || passes::sole_user(value) != &user || value->users.size() > 1)
-    return nullptr;
-  const Node* maker = value->producer;
-  if (const auto* op = maker->as<RowOp>()) return op->has_residual ? nullptr : maker;
-  const bool keeps_rows = maker->as<ops::Reshape>() != nullptr && value->rank() > 0 &&
-                          maker->inputs[0]->rank() > 0 && maker->inputs[0]->dim(-1) == value->dim(-1);
-  return keeps_rows ? row_source(maker->inputs[0], *maker) : nullptr;
+  const Node* maker = sole_source(value, user);
+  const auto* op = maker != nullptr ? maker->as<RowOp>() : nullptr;
+  return op != nullptr && !op->has_residual && op->dtype == DType::F32 ? maker : nullptr;
 }
 
 Values join_norm_and_map(Builder& b, const Node& node) {
@@ -63,13 +58,7 @@ Values join_norm_and_map(Builder& b, const Node& node) {
 }
 
 Values join_residual(Builder& b, const Node& node) {
-  const auto* map = node.as<ops::Map>();
-  if (map == nullptr || node.inputs.size() != 2 || map->formula.size() != 3 ||
-      map->formula[2].fn != Fn::Add || map->formula[0].fn != Fn::Input || map->formula[1].fn != Fn::Input ||
-      map->formula[2].args[0] == map->formula[2].args[1] ||
-      node.inputs[0]->shape() != node.inputs[1]->shape()) {
-    return {};
-  }
+  if (!is_plain_sum(node) || node.inputs[0]->shape() != node.inputs[1]->shape()) return {};
   for (const int side : {1, 0}) {
     const Node* source = row_source(node.inputs[side], node);
     if (source == nullptr) continue;
@@ -83,55 +72,30 @@ Values join_residual(Builder& b, const Node& node) {
   return {};
 }
 
-void run_rows(const Call& call, Rows rows, bool has_map, bool has_residual) {
-  const View& x = call.input(0);
-  const View& out = call.output();
-  if (out.count() == 0) return;
-  rows.x = floats_of(x);
-  rows.x_stride = x.row_stride();
-  rows.x_rows = x.row_count();
-  rows.out = floats_of(out);
-  rows.count = out.row_count();
-  rows.width = x.dim(-1);
-  rows.segments = out.dim(-1) / rows.width;
-  size_t next = 1;
-  if (rows.kind != Rows::kCopy) {
-    const auto stride = [](const View& view) { return view.dim(-1) == 1 ? 0 : view.stride(-1); };
-    rows.scale = call.input(next).as<float>();
-    rows.scale_stride = stride(call.input(next++));
-    rows.bias = call.input(next).as<float>();
-    rows.bias_stride = stride(call.input(next++));
-  }
-  if (has_map) {
-    rows.map = call.input(next++).as<i64>();
-    rows.fill = call.input(next++).as<float>();
-  }
-  if (has_residual) rows.residual = call.input(next).as<float>();
-  stream_of(call).launch(Builtin::Rows, for_warps(rows.count), rows);
+}  // namespace
+
+const Node* sole_source(const Value* value, const Node& user) {
+  if (value->producer == nullptr || passes::sole_user(value) != &user || value->users.size() > 1)
+    return nullptr;
+  const Node* maker = value->producer;
+  if (maker->as<ops::Reshape>() == nullptr) return maker;
+  const bool keeps_rows =
+      value->rank() > 0 && maker->inputs[0]->rank() > 0 && maker->inputs[0]->dim(-1) == value->dim(-1);
+  return keeps_rows ? sole_source(maker->inputs[0], *maker) : nullptr;
 }
 
-}  // namespace
+bool is_plain_sum(const Node& node) {
+  const auto* map = node.as<ops::Map>();
+  if (map == nullptr || node.inputs.size() != 2 || map->formula.size() != 3) return false;
+  const Formula& steps = map->formula;
+  return steps[0].fn == Fn::Input && steps[1].fn == Fn::Input && steps[2].fn == Fn::Add &&
+         steps[2].args[0] != steps[2].args[1];
+}
 
 void fuse_rows(passes::Rewriter& rewriter) {
   rewriter.apply({{"norm of rows", from_norm}, {"map of rows", from_gather}});
   rewriter.apply({{"join norm and map", join_norm_and_map}});
   rewriter.apply({{"join residual", join_residual}});
-}
-
-Lowered lower_row_op(const Node& node, Lowering& /*with*/) {
-  static_assert(Rows::kL2 == 1 + static_cast<int>(ops::NormKind::L2));
-  const auto& op = *node.as<RowOp>();
-  const Rows rows{.kind = op.norm ? 1 + static_cast<i64>(*op.norm) : 0,
-                  .epsilon = op.epsilon,
-                  .fills_result = op.map == RowOp::Map::Last};
-  Lowered lowered =
-      lowered_as(node, [rows, has_map = op.map != RowOp::Map::None, has_residual = op.has_residual](
-                           Call& call) { run_rows(call, rows, has_map, has_residual); });
-  lowered.inputs[0].layout = Layout::Rows;
-  for (KernelInput& operand : std::span(lowered.inputs).subspan(op.norm ? 3 : 1))
-    operand.layout = Layout::Dense;
-  lowered.name = op.norm ? "norm" : "gather_rows";
-  return lowered;
 }
 
 }  // namespace unbent::cuda

@@ -5,7 +5,8 @@
 
 namespace unbent::cuda {
 
-/// One pass over float32 rows: a Norm of the last axis, a GatherRows, or both, and then a residual.
+/// One pass over rows: a Norm of the last axis, a GatherRows, both or neither, and then a residual. Bytes are
+/// only gathered.
 ///
 /// Inputs: x; if it has a norm, its scale and bias, which are the same for every row; if it has a map,
 /// the indices and the fill; and the residual, with as many elements as the result, if it has one.
@@ -15,11 +16,21 @@ struct RowOp final : Op {
 
   std::string_view name() const override { return "Rows"; }
   void fields(Fields& f) override {
-    f("shape", shape)("map", map)("norm", norm)("epsilon", epsilon, 0)("residual", has_residual);
+    f("shape", shape)("map", map)("norm", norm)("epsilon", epsilon, 0)("residual", has_residual)("", dtype,
+                                                                                                 DType::F32);
   }
-  Facts infer(Inference& /*in*/) const override { return {{.dtype = DType::F32, .shape = shape}}; }
+  Facts infer(Inference& /*in*/) const override { return {{.dtype = dtype, .shape = shape}}; }
   bool may_fold() const override { return false; }
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t input) const override {
+    return norm && input == 0 ? Sensitivity::Hides : Sensitivity::Passes;
+  }
 
+  /// Its inputs but x.
+  size_t operand_count() const {
+    return (norm ? 2 : 0) + (map != Map::None ? 2 : 0) + (has_residual ? 1 : 0);
+  }
+
+  DType dtype = DType::F32;
   Dims shape;
   std::optional<ops::NormKind> norm;
   float epsilon = 0;
@@ -27,6 +38,12 @@ struct RowOp final : Op {
   Map map = Map::None;
   bool has_residual = false;
 };
+
+/// The node that makes these same rows, maybe under other leading sizes, for `user` alone; or null.
+const Node* sole_source(const Value* value, const Node& user);
+
+/// Whether the node is a Map that adds its two inputs.
+bool is_plain_sum(const Node& node);
 
 /// Makes RowOps, and joins those that follow one another.
 void fuse_rows(passes::Rewriter& rewriter);

@@ -34,6 +34,7 @@ void widen_elements(Copy& copy) {
   copy.element_size = kWidest;
   space.count /= factor;
   space.sizes[0] /= factor;
+  complete(space);
   for (Array& array : copy.walk.arrays) {
     for (int64_t axis = 1; axis < space.rank; ++axis) array.strides[axis] /= factor;
   }

@@ -1,5 +1,7 @@
 #include "backends/cuda/walk.h"
 
+#include <bit>
+
 #include "base/check.h"
 
 namespace unbent::cuda {
@@ -9,6 +11,15 @@ Strided strided(const View& view) {
   for (int axis = 0; axis < view.rank(); ++axis)
     operand.strides[axis] = view.dim(axis) == 1 ? 0 : view.stride(axis);
   return operand;
+}
+
+void complete(Space& space) {
+  for (int64_t axis = 0; axis < space.rank && space.count > 0 && space.count <= Space::kMostDivisible;
+       ++axis) {
+    const auto size = static_cast<uint64_t>(space.sizes[axis]);
+    const u32 shift = 31 + std::bit_width(size - 1);
+    space.divisors[axis] = {static_cast<u32>(((uint64_t{1} << shift) + size - 1) / size), shift};
+  }
 }
 
 void plan_walk(Extents shape, std::span<const Strided> operands, Space& space, Array* arrays) {
@@ -29,6 +40,7 @@ void plan_walk(Extents shape, std::span<const Strided> operands, Space& space, A
     space.sizes[space.rank++] = shape[axis];
   }
   if (space.rank == 0) space.sizes[space.rank++] = 1;
+  complete(space);
 }
 
 SplitShape::SplitShape(Extents shape, uint32_t inner) : rank_(shape.size()) {

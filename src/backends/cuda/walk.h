@@ -18,6 +18,9 @@ struct Strided {
 /// An axis of size 1 gets a stride of 0, so that it broadcasts.
 Strided strided(const View& view);
 
+/// Sets the divisors, once the rest is set.
+void complete(Space& space);
+
 /// Fills in a walk over `shape` in row-major order, with axes merged where every operand allows. At most
 /// kMaxAxes of the sizes may differ from 1.
 void plan_walk(Extents shape, std::span<const Strided> operands, Space& space, Array* arrays);

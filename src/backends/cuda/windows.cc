@@ -3,8 +3,9 @@
 
 #include "backends/common/window.h"
 #include "backends/cuda/dnn.h"
-#include "backends/cuda/fused.h"
+#include "backends/cuda/epilogue.h"
 #include "backends/cuda/movement.h"
+#include "backends/cuda/specialised.h"
 #include "ops/build.h"
 
 namespace unbent::cuda {
@@ -18,20 +19,6 @@ Sliding sliding_of(const LoweredWindow& window, const Call& call, const View& x)
   return sliding;
 }
 
-Tensor scaled(const Tensor& constant, const ops::FusedConv& op, const float* scale) {
-  Tensor weights = constant.clone();
-  const Shape& shape = weights.shape();
-  const int64_t taps = count_of(op.window.size);
-  auto* next = weights.data<float>();
-  for (int64_t i = 0; i < shape[0]; ++i) {
-    for (int64_t j = 0; j < shape[1]; ++j) {
-      const float factor = scale[op.transposed ? i / (shape[0] / op.groups) * shape[1] + j : i];
-      for (int64_t tap = 0; tap < taps; ++tap) *next++ *= factor;
-    }
-  }
-  return weights;
-}
-
 /// Whether cuDNN, which pads both ends alike, gives this many outputs.
 bool pads_alike(const WindowAxis& axis) {
   const int64_t room = axis.input + 2 * axis.before - (axis.size - 1) * axis.dilation - 1;
@@ -40,7 +27,9 @@ bool pads_alike(const WindowAxis& axis) {
 
 class ConvKernel final : public Kernel {
  public:
-  ConvKernel(const Node& node, Lowering& with) : ConvKernel(node, as_fused(node), with) {}
+  /// Adds all but x to the `inputs`.
+  ConvKernel(const Node& node, std::vector<KernelInput>& inputs, Lowering& with)
+      : ConvKernel(node, as_fused(node), inputs, with) {}
 
   void run(Call& call) const override {
     if (call.output().count() == 0) return;
@@ -53,19 +42,16 @@ class ConvKernel final : public Kernel {
     return 2 * static_cast<double>(repeated.count()) * static_cast<double>(depth);
   }
 
-  std::vector<KernelInput> operands(const Node& node) const {
-    std::vector<KernelInput> inputs{{node.inputs[0]}};
-    constants_ ? epilogue_.add_operands(node, inputs) : inputs.push_back({node.inputs[1], Layout::Dense});
-    return inputs;
-  }
-
  private:
-  ConvKernel(const Node& node, const ops::FusedConv& op, Lowering& with)
+  ConvKernel(const Node& node, const ops::FusedConv& op, std::vector<KernelInput>& inputs, Lowering& with)
       : window_(node, op.window, with.sizes),
         groups_(op.groups),
         transposed_(op.transposed),
-        epilogue_(op.epilogue) {
-    if (node.as<ops::FusedConv>() == nullptr) return;
+        has_constants_(node.as<ops::FusedConv>() != nullptr) {
+    if (!has_constants_) {
+      inputs.push_back({node.inputs[1], Layout::Dense});
+      return;
+    }
     const Tensor& weights = *node.inputs[1]->constant();
     // A depthwise convolution is all memory traffic, so it gains most by doing its epilogue itself.
     uses_library_ = !transposed_ && op.window.size.size() <= 2 && weights.count() > 0 &&
@@ -75,34 +61,72 @@ class ConvKernel final : public Kernel {
     std::iota(order.begin(), order.end(), 0);
     std::rotate(order.begin() + (uses_library_ ? 1 : 0), order.begin() + 2, order.end());
     if (!uses_library_ && !transposed_) std::swap(order.back(), order[order.size() - 2]);
-    constants_ = upload_weights(node, op.epilogue, with, op.attributes(), [&](const float* scale) {
-      return scaled(weights, op, scale).transposed(order);
-    });
-    weights_ = constants_->weights.transposed(ops::inverse(order));
+    epilogue_ = {op.epilogue, pack_filter(node, order, with), node.inputs, inputs};
+    weights_ = epilogue_.constants().weights.transposed(ops::inverse(order));
     rounding_ = with.rounding;
     if (uses_library_) zero_ = with.gpu.upload(Tensor::zeros(DType::F32, {}));
   }
 
-  Tensor weights_of(const Call& call) const { return constants_ ? weights_ : borrow(call.input(1)); }
-  Tensor bias() const { return constants_ ? constants_->bias : Tensor(); }
+  Tensor weights_of(const Call& call) const { return has_constants_ ? weights_ : borrow(call.input(1)); }
 
   void run_directly(const Call& call) const {
     const View& given = call.input(0);
+    const View& out = call.output();
     std::optional<Temporary> copy;
     if (!given.is_dense()) stream_of(call).copy(given, copy.emplace(call, given.dtype(), given.shape()));
     const Tensor weights = weights_of(call);
-    Convolution a{.sliding = sliding_of(window_, call, copy ? *copy : given),
+    Convolution a{.x = copy ? copy->data : given.data,
+                  .out = out.data,
                   .groups = groups_,
                   .inputs = given.dim(-1) / groups_,
-                  .outputs = call.output().dim(-1) / groups_,
-                  .transposed = transposed_,
-                  .weights = {weights.data(), weights.dtype() == DType::F16},
+                  .outputs = out.dim(-1) / groups_,
+                  .weights = weights.data(),
                   .input_stride = weights.strides()[transposed_ ? 0 : 1],
                   .output_stride = weights.strides()[transposed_ ? 1 : 0],
-                  .tap_stride = constants_ ? weights.strides().back() : 1,
-                  .epilogue = epilogue_.bind(call, bias())};
+                  .tap_stride = has_constants_ ? weights.strides().back() : 1,
+                  .epilogue = epilogue_.bind(call)};
     a.group_stride = transposed_ ? a.inputs * a.input_stride : a.outputs * a.output_stride;
-    stream_of(call).launch(Builtin::Convolve, for_threads(a.sliding.count), a);
+    window_.bind(call, given, a.axes);
+    const ConvolutionForm form = form_for(call, a, weights);
+    a.space = {.rank = 5,
+               .sizes = {out.dim(-1) / form.pack, ceil_div(a.axes[2].output, form.run), a.axes[1].output,
+                         a.axes[0].output, out.dim(0)}};
+    a.space.count = count_of(std::span(a.space.sizes).first(a.space.rank));
+    complete(a.space);
+    launch(call, {"convolution", "convolve", "ConvolutionForm", "Convolution"}, form,
+           for_threads(a.space.count), a);
+  }
+
+  ConvolutionForm form_for(const Call& call, const Convolution& a, const Tensor& weights) const {
+    constexpr int64_t kLarge = 1 << 30;
+    constexpr int64_t kWidestRun = 9;
+    const View& out = call.output();
+    ConvolutionForm form{
+        .x = element_of(call.input(0).dtype()),
+        .weights = element_of(weights.dtype()),
+        .out = element_of(out.dtype()),
+        .transposed = transposed_,
+        .is_depthwise = a.inputs == 1 && a.outputs == 1,
+        .is_large = std::max({call.input(0).count(), out.count(), weights.count()}) > kLarge};
+    form.epilogue = epilogue_.form(form.out);
+    for (size_t i = 0; i < std::size(a.axes); ++i) {
+      const WindowAxis& axis = a.axes[i];
+      form.axes[i] = {static_cast<i32>(axis.size), static_cast<i32>(axis.stride),
+                      static_cast<i32>(axis.dilation)};
+      form.is_large |= static_cast<i32>(
+          axis.output * axis.stride + axis.size * axis.dilation + std::abs(axis.before) > kLarge);
+    }
+    const bool has_adjacent_outputs =
+        form.is_depthwise != 0 ? a.group_stride == 1 : a.output_stride == 1 && a.outputs % 4 == 0;
+    const int64_t weight_strides =
+        a.tap_stride | (form.is_depthwise != 0 ? 0 : a.input_stride | a.group_stride);
+    const bool packs = has_constants_ && has_adjacent_outputs && weight_strides % 4 == 0 &&
+                       is_aligned(a.x, 0, form.x, 4) && is_aligned(a.out, 0, form.out, 4) &&
+                       epilogue_.packs(call, out.dim(-1));
+    form.pack = packs ? 4 : 1;
+    const WindowAxis& last = a.axes[2];
+    form.run = !transposed_ && last.size * last.dilation <= kWidestRun && last.stride <= last.size ? 4 : 1;
+    return form;
   }
 
   bool run_in_library(const Call& call) const {
@@ -119,7 +143,7 @@ class ConvKernel final : public Kernel {
     const View& sums =
         out.dtype() == weights_.dtype() ? out : own_sums.emplace(call, weights_.dtype(), out.shape());
     if (!convolve(call, filtering, input, weights_.data(), sums.data)) return false;
-    epilogue_.finish(call, sums, constants_->bias);
+    epilogue_.finish(call, sums, out);
     return true;
   }
 
@@ -147,9 +171,9 @@ class ConvKernel final : public Kernel {
   LoweredWindow window_;
   int64_t groups_;
   bool transposed_;
+  /// If not, the weights are an input of the Call.
+  bool has_constants_;
   LoweredEpilogue epilogue_;
-  /// Null if the weights are an input of the Call.
-  std::shared_ptr<const FusedWeights> constants_;
   /// The constants' weights, with their axes in ONNX's order.
   Tensor weights_;
   bool uses_library_ = false;
@@ -161,8 +185,8 @@ class ConvKernel final : public Kernel {
 }  // namespace
 
 Lowered lower_conv(const Node& node, Lowering& with) {
-  auto kernel = std::make_unique<ConvKernel>(node, with);
-  std::vector<KernelInput> inputs = kernel->operands(node);
+  std::vector<KernelInput> inputs{{node.inputs[0]}};
+  auto kernel = std::make_unique<ConvKernel>(node, inputs, with);
   return {.kernel = std::move(kernel),
           .inputs = std::move(inputs),
           .name = fmt::format("conv {}", node.op->attributes())};

@@ -28,11 +28,21 @@ constexpr int kWarps = kThreads / kWarp;
 constexpr int kBatch = 4;
 constexpr int kMaxAxes = 8;
 
+/// For n under 2^31, n / size is n * factor >> shift.
+struct Divisor {
+  u32 factor;
+  u32 shift;
+};
+
 /// Positions to visit. It has at least one axis, and the innermost comes first.
 struct Space {
+  static constexpr i64 kMostDivisible = 0x7fffffff;
+
   i64 count;
   i64 rank;
   i64 sizes[kMaxAxes];
+  /// Unless the count is past kMostDivisible.
+  Divisor divisors[kMaxAxes];
 };
 
 /// Strides count elements, along the axes of a Space.
@@ -61,10 +71,32 @@ struct Fault {
   i64 size;
 };
 
+/// How a formula picks a row of a table.
+struct Lookup {
+  i64 rows;
+  i64 row_stride;
+  Fault* fault;
+  const void* site;
+};
+
+template <int kCount, int kLookups>
+struct ArraysAndLookups : Arrays<kCount> {
+  Lookup lookups[kLookups];
+};
+
 /// From the first array to the second.
 struct Copy {
   Arrays<2> walk;
   i64 element_size;
+};
+
+/// Several in one launch.
+struct Copies {
+  static constexpr int kMost = 4;
+
+  Copy copies[kMost];
+  /// The block after the last of each.
+  i64 ends[kMost];
 };
 
 struct Convert {
@@ -85,6 +117,22 @@ struct Literal {
   i64 elements[64];
 };
 
+/// A long walk of a scatter is shared out by the low bits of its indices: a counting sort, which keeps the
+/// order of those that are equal.
+struct Buckets {
+  /// A power of two. With 1, nothing is sorted.
+  i64 count;
+  /// That are sorted: each walk, or one if all have the same indices.
+  i64 walks;
+  /// A thread sorts each chunk of a walk.
+  i64 chunks;
+  i64 chunk_steps;
+  /// [walks, count, chunks]: first how many steps go there, then where they start, and at last where they
+  /// end.
+  i64* places;
+  i64* steps;
+};
+
 /// Pairs each element of some values with one of the data, which `depth` indices lead to.
 struct Indexing {
   enum : u8 { kValues, kData, kIndices };
@@ -92,6 +140,7 @@ struct Indexing {
   Arrays<3> walk;
   /// For a scatter: more axes, which one thread walks in order.
   Arrays<3> serial;
+  Buckets buckets;
   i64 depth;
   i64 index_stride;
   /// The size and the stride in the data of each indexed axis.
@@ -129,9 +178,12 @@ struct Masking {
   i64 element_size;
 };
 
-/// A team of threads takes each line. Arrays are the input and up to two outputs.
+/// A team of threads takes each line, or each part of a long one. Arrays are the input and up to two outputs.
 struct Lines {
-  static constexpr int kSharedBytes = 16 * kThreads;
+  /// Parts take two launches: one sums each up, and the next starts from those summaries.
+  enum Stage : u8 { kWhole, kSumUp, kJoin };
+  static constexpr int kSummaryBytes = 16;
+  static constexpr int kSharedBytes = kSummaryBytes * kThreads;
 
   Arrays<3> across;
   Arrays<2> along;
@@ -141,76 +193,112 @@ struct Lines {
   i64 interleaved;
   /// An exclusive scan, the last of equal extremes, or the logarithm of a softmax.
   i64 variant;
+  i64 stage;
+  i64 teams;
+  i64 parts;
+  i64 part_length;
+  /// [lines, parts]
+  void* summaries;
 };
 
-/// out = normalised rows of x, times the scale, plus the bias and the residual. A warp takes each row.
+/// out = normalised rows of x, times the scale, plus the bias and the residual.
 struct Rows {
-  enum Kind : u8 { kCopy, kLayer, kRms, kL2 };
-
-  Floats x;
+  const void* x;
   i64 x_stride;
-  i64 x_rows;
-  Floats out;
+  void* out;
+  i64 out_stride;
   i64 count;
-  /// A row is `segments` of x's, side by side.
-  i64 width;
+  i64 length;
   i64 segments;
-  /// If set, the row of x for each segment, or -1 for the fill.
+  /// The row of x for each segment, or -1 for the fill.
   const i64* map;
-  const float* fill;
-  i64 kind;
+  i64 x_rows;
+  /// A byte if x holds bytes, and else a float32.
+  const void* fill;
   const float* scale;
   i64 scale_stride;
   const float* bias;
   i64 bias_stride;
   const float* residual;
   float epsilon;
-  /// Whether the fill stands in the result, and not in what is normalised.
-  i32 fills_result;
+  i32 unused;
 };
 
-/// clamp(activation(sum + bias) * gate + residual). Any pointer may be null.
+/// clamp(activation(sum * scale + bias) * gate + residual)
 struct Epilogue {
-  enum Activation : u8 { kNone, kClamp, kLeaky, kGelu, kGeluTanh, kSilu, kHardSwish, kSigmoid, kTanh };
-
+  const float* scale;
   const float* bias;
   const float* gate;
   const float* residual;
-  i32 activation;
   float bounds[2];
-  float slope;
   float clamp[2];
+  float slope;
+  i32 unused;
 };
 
+/// The output may be the sums.
 struct Finish {
-  Floats sums;
-  Floats out;
+  const void* sums;
+  void* out;
   i64 count;
-  i64 columns;
   Epilogue epilogue;
 };
 
-/// A warp takes one column of kRows rows.
-struct FewRows {
-  static constexpr int kRows = 4;
+/// As WeightsForm describes them.
+struct Weights {
+  struct alignas(8) Block {
+    float zero;
+    float scale;
+  };
 
-  Floats x;
-  i64 x_stride;
-  /// [columns, depth]
-  Floats weights;
-  i64 weight_stride;
-  Floats out;
+  /// Of bytes.
+  struct alignas(8) Column {
+    i32 zero;
+    /// The sum of its weights, each less the zero.
+    i32 sum;
+  };
+
+  const void* data;
+  /// For codes: [columns, blocks].
+  const Block* blocks;
+  const Column* columns;
+};
+
+/// To float32 [columns, depth].
+struct Widening {
+  Weights weights;
+  float* out;
+};
+
+struct Stage {
+  Weights weights;
+  Epilogue epilogue;
+};
+
+/// Rows go from `before.x` to `after.out`.
+struct Layer {
+  Rows before;
+  Stage hidden;
+  Stage stage;
+  Rows after;
+  /// For bytes: the zero point of x, and what each column's sums are multiplied by.
+  const void* zero;
+  const float* factors;
+  i64 factor_stride;
+};
+
+/// Dense matrices [rows, columns]. Arrays are the left and right operands.
+struct Product {
+  /// A thread takes a square of the result.
+  static constexpr int kSide = 4;
+
+  /// Over the squares.
+  Arrays<2> walk;
+  void* out;
   i64 rows;
   i64 columns;
   i64 depth;
-  Epilogue epilogue;
-};
-
-/// Walks the result. Arrays are the left and right operands, which step along the depth too.
-struct Product {
-  Arrays<2> walk;
-  void* out;
-  i64 depth;
+  i64 side_strides[2];
   i64 depth_strides[2];
 };
 
@@ -233,14 +321,18 @@ struct Sliding {
   WindowAxis axes[3];
 };
 
+/// Both images are dense, with channels last.
 struct Convolution {
-  Sliding sliding;
+  const void* x;
+  void* out;
+  /// Of the threads: packs of channels, runs along the last axis, the other two axes, and images.
+  Space space;
+  WindowAxis axes[3];
   i64 groups;
   /// Channels in each group.
   i64 inputs;
   i64 outputs;
-  i64 transposed;
-  Floats weights;
+  const void* weights;
   i64 group_stride;
   i64 input_stride;
   i64 output_stride;
@@ -267,61 +359,48 @@ struct Resampling {
 };
 
 struct Attention {
-  enum : u8 { kOut, kQ, kK, kV, kScale, kFirstBias, kOperands = kFirstBias + 4 };
+  // clang-format off
+  enum : u8 {
+    kOut, kQ, kK, kV, kScale, kFirstBias,
+    kQueryCosines = kFirstBias + 4, kQuerySines, kKeyCosines, kKeySines, kNewK, kNewV, kOperands
+  };
+  // clang-format on
   static constexpr int kWidest = 128;
-  static constexpr int kTileThreads = 128;
-  static constexpr int kTileQueries = 64;
+  /// In a block that attends for one query, each group of so many lanes takes its own keys.
+  static constexpr int kLanes = 8;
+  static constexpr int kGroups = kThreads / kLanes;
+  /// That a block appends, in a launch that does nothing else.
+  static constexpr int kAppendedRows = 32;
 
   struct Matrix {
     i64 row_stride;
     i64 column_stride;
-    i64 is_half;
+  };
+
+  /// What some of the keys give one query.
+  struct alignas(16) Partial {
+    float sums[kWidest];
+    float largest;
+    float total;
+    float unused[2];
   };
 
   Arrays<kOperands> batch;
   Matrix matrices[kOperands];
   i64 queries;
   i64 keys;
+  i64 new_keys;
   i64 width;
   i64 value_width;
   i64 causal_offset;
+  /// Blocks that share the keys of one query. If there are several, each leaves a Partial.
+  i64 parts;
+  Partial* partials;
   float causal_fill;
-  u16 is_causal;
-  u16 biases;
-  /// A bit for each bias whose values other than zero take the place of the scores.
-  i32 replacing;
-  float least_norm;
-  /// 0 for none.
+  /// For the cosine form: one over the least norm.
+  float largest_factor;
   float soft_cap;
-  u16 is_cosine;
-  u8 zeroes_empty_rows;
-  u8 zeroes_nan_rows;
-};
-
-/// The shared memory of a block that attends for one query. Each group of lanes takes its own keys.
-struct QueryRoom {
-  static constexpr int kLanes = 8;
-  static constexpr int kGroups = kThreads / kLanes;
-
-  i64 starts[Attention::kOperands + 1];
-  float largest[kGroups];
-  float totals[kGroups];
-  float sums[kGroups][Attention::kWidest];
-};
-
-/// That of a block that takes a tile of queries, as float32 or as the bits of float16.
-template <class T, int kWidth>
-struct TileRoom {
-  static constexpr int kKeys = sizeof(T) == 2 ? 64 : 32;
-  /// 16 spare bytes put the rows in different banks.
-  static constexpr int kPitch = kWidth + 16 / sizeof(T);
-
-  i64 starts[Attention::kOperands + 1];
-  T q[Attention::kTileQueries][kPitch];
-  T k[kKeys][kPitch];
-  T v[kKeys][kPitch];
-  /// On tensor cores the weights stay in registers.
-  float weights[sizeof(T) == 2 ? 1 : Attention::kTileQueries][kKeys + 4];
+  i32 unused;
 };
 
 }  // namespace unbent::cuda

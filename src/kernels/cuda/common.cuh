@@ -2,9 +2,29 @@
 
 // Walking, loading and storing.
 
+#include "kernels/cuda/forms.h"
 #include "kernels/cuda/hardware.cuh"
 
 namespace unbent::cuda {
+
+template <bool kFirst, class First, class Second>
+struct Choice {
+  using Type = First;
+};
+
+template <class First, class Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
+};
+
+template <bool kFirst, class First, class Second>
+using Either = typename Choice<kFirst, First, Second>::Type;
+
+/// A size from a form if it has one, and else from the arguments.
+template <i32 kKnown, class Index = int>
+UNBENT_INLINE Index known_or(i64 given) {
+  return kKnown != 0 ? kKnown : static_cast<Index>(given);
+}
 
 UNBENT_INLINE float infinity() { return bit_cast<float>(0x7f800000U); }
 UNBENT_INLINE float not_a_number() { return bit_cast<float>(0x7fc00000U); }
@@ -13,8 +33,6 @@ UNBENT_INLINE int lane_index() { return thread_index() % kWarp; }
 /// In a grid of blocks of kThreads.
 UNBENT_INLINE i64 grid_thread() { return block_index() * kThreads + thread_index(); }
 UNBENT_INLINE i64 grid_warp() { return grid_thread() / kWarp; }
-/// The i-th of the kBatch elements that this thread takes.
-UNBENT_INLINE i64 batch_element(int i) { return (block_index() * kBatch + i) * kThreads + thread_index(); }
 
 template <class T>
 UNBENT_INLINE T& shared_memory() {
@@ -34,17 +52,28 @@ struct Offsets {
   i64 of[kCount];
 };
 
+/// Gives a position's coordinate along an axis, and leaves what is left for the outer ones. Unless Index has
+/// 64 bits, the space is divisible.
+template <class Index>
+UNBENT_INLINE Index take_coordinate(const Space& space, int axis, Index& position) {
+  const Divisor divisor = space.divisors[axis];
+  const Index rest = sizeof(Index) == 8 && space.count > Space::kMostDivisible
+                         ? static_cast<u64>(position) / static_cast<u64>(space.sizes[axis])
+                         : static_cast<u64>(static_cast<u32>(position)) * divisor.factor >> divisor.shift;
+  const Index coordinate = position - rest * static_cast<Index>(space.sizes[axis]);
+  position = rest;
+  return coordinate;
+}
+
 template <int kCount>
 UNBENT_INLINE Offsets<kCount> locate(const Space& space, const Array* arrays, i64 position) {
   Offsets<kCount> offsets{};
   int axis = 0;
 #pragma unroll 1
   for (; axis + 1 < space.rank; ++axis) {
-    const i64 rest = static_cast<u64>(position) / static_cast<u64>(space.sizes[axis]);
-    const i64 coordinate = position - rest * space.sizes[axis];
+    const i64 coordinate = take_coordinate(space, axis, position);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) offsets.of[i] += coordinate * arrays[i].strides[axis];
-    position = rest;
   }
 #pragma unroll
   for (int i = 0; i < kCount; ++i) offsets.of[i] += position * arrays[i].strides[axis];
@@ -63,7 +92,8 @@ UNBENT_INLINE T& element(const Array& array, i64 offset) {
 
 /// Computes this thread's kBatch results before it stores any, which lets their loads overlap.
 template <class Compute, class Store>
-UNBENT_INLINE void for_batch(i64 count, Compute compute, Store store) {
+UNBENT_INLINE void for_batch(i64 block, i64 count, Compute compute, Store store) {
+  const auto batch_element = [&](int i) { return (block * kBatch + i) * kThreads + thread_index(); };
   decltype(compute(0)) results[kBatch] = {};
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
@@ -109,57 +139,71 @@ UNBENT_INLINE void store(const Floats& to, i64 offset, float value) {
   }
 }
 
-template <class T>
-struct alignas(4 * sizeof(T)) Vector {
-  T at[4];
+template <class T, int kCount>
+struct alignas(at_most(16, kCount * sizeof(T))) Vector {
+  T at[kCount];
 };
 
-using Four = Vector<float>;
+template <int kCount>
+using Pack = Vector<float, kCount>;
 
-/// The vector at that offset, or null if it is not aligned.
+/// u16 holds the bits of a float16. The sign of a byte matters only to products.
+template <i32 kElement>
+using Stored =
+    Either<kElement == kFloat, float, Either<kElement == kHalf, u16, Either<kElement == kInt, u32, u8>>>;
+
 template <class T>
-UNBENT_INLINE Vector<T>* vector_at(const Floats& floats, i64 offset) {
-  T* first = static_cast<T*>(floats.data) + offset;
-  return reinterpret_cast<u64>(first) % sizeof(Vector<T>) == 0 ? reinterpret_cast<Vector<T>*>(first)
-                                                               : nullptr;
+UNBENT_INLINE float to_float(T stored) {
+  if constexpr (sizeof(T) == 2) return from_half(stored);
+  return stored;
 }
 
-UNBENT_INLINE Vector<u16> to_halves(const Four& four) {
-  return {{to_half(four.at[0]), to_half(four.at[1]), to_half(four.at[2]), to_half(four.at[3])}};
-}
-
-/// Four elements, with zeros past the `count` that there are. One instruction where that can be.
-UNBENT_INLINE Four load_four(const Floats& from, i64 offset, i64 count, i64 stride = 1) {
-  if (count >= 4 && stride == 1) {
-    if (!from.is_half) {
-      if (const Four* four = vector_at<float>(from, offset)) return *four;
-    } else if (const Vector<u16>* place = vector_at<u16>(from, offset)) {
-      const Vector<u16> bits = *place;
-      return {{from_half(bits.at[0]), from_half(bits.at[1]), from_half(bits.at[2]), from_half(bits.at[3])}};
-    }
-  }
-  Four four;
+/// With kIsWhole the elements are adjacent, aligned and all there. Otherwise those past `count` are zeros.
+template <int kCount, bool kIsWhole, class T, class Index = int>
+UNBENT_INLINE Pack<kCount> load_pack(const T* from, int count = kCount, Index stride = 1) {
+  Pack<kCount> pack;
+  if constexpr (kIsWhole && sizeof(T) == 2 && kCount > 1) {
+    const auto words = *reinterpret_cast<const Vector<u32, kCount / 2>*>(from);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) four.at[i] = i < count ? load(from, offset + i * stride) : 0;
-  return four;
-}
-
-UNBENT_INLINE void store_four(const Floats& to, i64 offset, i64 count, const Four& four) {
-  if (count >= 4 && !to.is_half && vector_at<float>(to, offset) != nullptr) {
-    *vector_at<float>(to, offset) = four;
-  } else if (count >= 4 && to.is_half && vector_at<u16>(to, offset) != nullptr) {
-    *vector_at<u16>(to, offset) = to_halves(four);
+    for (int i = 0; i < kCount; ++i) pack.at[i] = from_half(words.at[i / 2] >> i % 2 * 16);
+  } else if constexpr (kIsWhole) {
+    const auto stored = *reinterpret_cast<const Vector<T, kCount>*>(from);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) pack.at[i] = to_float(stored.at[i]);
   } else {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i < count) store(to, offset + i, four.at[i]);
-    }
+    for (int i = 0; i < kCount; ++i) pack.at[i] = i < count ? to_float(from[i * stride]) : 0;
+  }
+  return pack;
+}
+
+/// To adjacent, aligned elements.
+template <int kCount, class T>
+UNBENT_INLINE void store_pack(T* to, const Pack<kCount>& pack) {
+  if constexpr (sizeof(T) == 2 && kCount > 1) {
+    Vector<u32, kCount / 2> words;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) words.at[i] = to_halves(pack.at[2 * i], pack.at[2 * i + 1]);
+    *reinterpret_cast<decltype(words)*>(to) = words;
+  } else {
+    Vector<T, kCount> stored;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      stored.at[i] = sizeof(T) == 2 ? to_half(pack.at[i]) : static_cast<T>(pack.at[i]);
+    *reinterpret_cast<decltype(stored)*>(to) = stored;
   }
 }
 
-UNBENT_INLINE float add_dot(float sum, const Four& a, const Four& b) {
+/// Calls `visit` with each number below kCount, unrolled.
+template <int kCount, class Visit>
+UNBENT_INLINE void repeat(Visit visit) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) sum = fmaf(a.at[i], b.at[i], sum);
+  for (int i = 0; i < kCount; ++i) visit(i);
+}
+
+template <int kCount>
+UNBENT_INLINE float add_dot(float sum, const Pack<kCount>& a, const Pack<kCount>& b) {
+  repeat<kCount>([&](int i) { sum = fmaf(a.at[i], b.at[i], sum); });
   return sum;
 }
 

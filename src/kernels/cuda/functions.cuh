@@ -165,11 +165,19 @@ UNBENT_INLINE T combine(T a, T b) {
   return kReduction == kProduct ? fn_mul(a, b) : fn_add(a, b);
 }
 
+/// The element at that offset from the start of a row of a table.
+template <class T>
+UNBENT_INLINE T look_up(const Array& table, i64 offset, i64 index, const Lookup& lookup) {
+  return check_index(index, lookup.rows, lookup.fault, lookup.site)
+             ? element<T>(table, offset + index * lookup.row_stride)
+             : T();
+}
+
 /// The first array is the result, which is dense. `formula` takes the offsets of a position.
 template <class T, int kCount, class Formula>
 UNBENT_INLINE void map(const Arrays<kCount>& walk, Formula formula) {
   for_batch(
-      walk.space.count, [&](i64 position) { return formula(locate(walk, position)); },
+      block_index(), walk.space.count, [&](i64 position) { return formula(locate(walk, position)); },
       [&](i64 position, T result) { element<T>(walk.arrays[0], position) = result; });
 }
 

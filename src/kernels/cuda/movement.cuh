@@ -11,18 +11,24 @@ struct Moved {
 };
 
 template <class T>
-UNBENT_INLINE void copy_as(const Arrays<2>& walk) {
+UNBENT_INLINE void copy_as(const Arrays<2>& walk, i64 block) {
   const auto read = [&](i64 position) {
     const Offsets<2> offsets = locate(walk, position);
     return Moved<T>{element<T>(walk.arrays[0], offsets.of[0]), offsets.of[1]};
   };
-  for_batch(walk.space.count, read,
+  for_batch(block, walk.space.count, read,
             [&](i64, const Moved<T>& moved) { element<T>(walk.arrays[1], moved.offset) = moved.value; });
 }
 
-UNBENT_INLINE void copy(const Copy& a) {
-  if (a.element_size == 16) return copy_as<Vector<u32>>(a.walk);
-  with_size(a.element_size, [&](auto zero) { copy_as<decltype(zero)>(a.walk); });
+UNBENT_INLINE void copy(const Copy& a, i64 block = block_index()) {
+  if (a.element_size == 16) return copy_as<Vector<u32, 4>>(a.walk, block);
+  with_size(a.element_size, [&](auto zero) { copy_as<decltype(zero)>(a.walk, block); });
+}
+
+UNBENT_INLINE void copy_several(const Copies& a) {
+  int which = 0;
+  while (block_index() >= a.ends[which]) ++which;
+  copy(a.copies[which], block_index() - (which > 0 ? a.ends[which - 1] : 0));
 }
 
 UNBENT_INLINE void convert(const Convert& a) {
@@ -30,7 +36,7 @@ UNBENT_INLINE void convert(const Convert& a) {
     const Offsets<2> offsets = locate(a.walk, position);
     return Moved<float>{load({a.walk.arrays[0].data, a.from_half}, offsets.of[0]), offsets.of[1]};
   };
-  for_batch(a.walk.space.count, read, [&](i64, const Moved<float>& moved) {
+  for_batch(block_index(), a.walk.space.count, read, [&](i64, const Moved<float>& moved) {
     store({a.walk.arrays[1].data, a.to_half}, moved.offset, moved.value);
   });
 }
@@ -45,20 +51,23 @@ UNBENT_INLINE void literal(const Literal& a) {
   with_size(a.element_size, [&](auto zero) { static_cast<decltype(zero)*>(a.out)[i] = a.elements[i]; });
 }
 
-/// Adds to the offset in the data what the indices there say. False if one is out of range.
-UNBENT_INLINE bool follow_indices(const Indexing& a, Offsets<3>& offsets) {
+/// Adds to the offset in the data what the indices there say. Gives their row-major position along the
+/// indexed axes, or -1 if one is out of range.
+UNBENT_INLINE i64 follow_indices(const Indexing& a, Offsets<3>& offsets) {
+  i64 position = 0;
   for (int axis = 0; axis < a.depth; ++axis) {
     i64 index = element<i64>(a.walk.arrays[a.kIndices], offsets.of[a.kIndices] + axis * a.index_stride);
-    if ((a.fill != nullptr && index < 0) || !check_index(index, a.sizes[axis], a.fault, a.site)) return false;
+    if ((a.fill != nullptr && index < 0) || !check_index(index, a.sizes[axis], a.fault, a.site)) return -1;
     offsets.of[a.kData] += index * a.strides[axis];
+    position = position * a.sizes[axis] + index;
   }
-  return true;
+  return position;
 }
 
 UNBENT_INLINE void gather(const Indexing& a) {
   if (grid_thread() >= a.walk.space.count) return;
   Offsets<3> offsets = locate(a.walk, grid_thread());
-  const bool found = follow_indices(a, offsets);
+  const bool found = follow_indices(a, offsets) >= 0;
   with_size(a.element_size, [&](auto zero) {
     using T = decltype(zero);
     const T missing = a.fill != nullptr ? *static_cast<const T*>(a.fill) : zero;
@@ -67,16 +76,43 @@ UNBENT_INLINE void gather(const Indexing& a) {
   });
 }
 
+UNBENT_INLINE Offsets<3> locate_step(const Indexing& a, const Offsets<3>& start, i64 step) {
+  Offsets<3> offsets = locate(a.serial, step);
+  repeat<3>([&](int i) { offsets.of[i] += start.of[i]; });
+  return offsets;
+}
+
+/// Round 0 counts the steps of each bucket. After a scan of the counts, round 1 lists them.
+UNBENT_INLINE void sort_steps(const Indexing& a) {
+  const Buckets& buckets = a.buckets;
+  const i64 walk = grid_thread() / buckets.chunks;
+  const i64 chunk = grid_thread() % buckets.chunks;
+  if (walk >= buckets.walks) return;
+  i64* places = buckets.places + walk * buckets.count * buckets.chunks + chunk;
+  for (i64 bucket = 0; a.round == 0 && bucket < buckets.count; ++bucket) places[bucket * buckets.chunks] = 0;
+  const Offsets<3> start = locate(a.walk, walk);
+  const i64 end = fn_min((chunk + 1) * buckets.chunk_steps, a.serial.space.count);
+  for (i64 step = chunk * buckets.chunk_steps; step < end; ++step) {
+    Offsets<3> offsets = locate_step(a, start, step);
+    const i64 place = places[(follow_indices(a, offsets) & (buckets.count - 1)) * buckets.chunks]++;
+    if (a.round == 1) buckets.steps[place] = step;
+  }
+}
+
 /// Values that may meet in one element belong to one thread, so they apply in order.
 template <class T, Reduction kReduction>
 UNBENT_INLINE void scatter(const Indexing& a) {
-  if (grid_thread() >= a.walk.space.count) return;
-  const Offsets<3> start = locate(a.walk, grid_thread());
-  for (i64 step = 0; step < a.serial.space.count; ++step) {
-    Offsets<3> offsets = locate(a.serial, step);
-#pragma unroll
-    for (int i = 0; i < 3; ++i) offsets.of[i] += start.of[i];
-    if (!follow_indices(a, offsets)) continue;
+  const Buckets& buckets = a.buckets;
+  const i64 bucket = grid_thread() / a.walk.space.count;
+  const i64 walk = grid_thread() - bucket * a.walk.space.count;
+  if (bucket >= buckets.count) return;
+  const bool is_sorted = buckets.count > 1;
+  const i64 first = ((buckets.walks > 1 ? walk : 0) * buckets.count + bucket) * buckets.chunks;
+  const i64 end = is_sorted ? buckets.places[first + buckets.chunks - 1] : a.serial.space.count;
+  const Offsets<3> start = locate(a.walk, walk);
+  for (i64 i = is_sorted && first > 0 ? buckets.places[first - 1] : 0; i < end; ++i) {
+    Offsets<3> offsets = locate_step(a, start, is_sorted ? buckets.steps[i] : i);
+    if (follow_indices(a, offsets) < 0) continue;
     T& target = element<T>(a.walk.arrays[a.kData], offsets.of[a.kData]);
     const T value = element<T>(a.walk.arrays[a.kValues], offsets.of[a.kValues]);
     target = kReduction == kNone ? value : cast<T>(combine<kReduction>(widen(target), widen(value)));
@@ -89,7 +125,7 @@ UNBENT_INLINE void scatter_in_rounds(const Indexing& a) {
   const i64 position = grid_thread();
   if (position >= a.walk.space.count) return;
   Offsets<3> offsets = locate(a.walk, position);
-  if (!follow_indices(a, offsets)) return;
+  if (follow_indices(a, offsets) < 0) return;
   i64* claim = a.claims + offsets.of[a.kData];
   if (a.round == 0) *claim = 0;
   if (a.round == 1) atomic_max(claim, position);

@@ -1,8 +1,8 @@
 #pragma once
 
-// Sliding windows, with a thread for each element of the result.
+// Pooling and resizing, with a thread for each element of the result.
 
-#include "kernels/cuda/products.cuh"
+#include "kernels/cuda/functions.cuh"
 
 namespace unbent::cuda {
 
@@ -31,40 +31,6 @@ UNBENT_INLINE i64 pixel_of(const Sliding& s, i64 image, i64 z, i64 y, i64 x) {
 
 UNBENT_INLINE i64 cell_of(const WindowAxis& axis, i64 at, i64 tap) {
   return at * axis.stride - axis.before + tap * axis.dilation;
-}
-
-/// The input that a tap brings to an output; negative if there is none.
-UNBENT_INLINE i64 source_of(const WindowAxis& axis, i64 at, i64 tap, bool transposed) {
-  const i64 spread = at + axis.before - tap * axis.dilation;
-  const i64 cell = !transposed                 ? cell_of(axis, at, tap)
-                   : spread % axis.stride == 0 ? spread / axis.stride
-                                               : -1;
-  return cell < axis.input ? cell : -1;
-}
-
-/// For depthwise convolutions, and those that cuDNN does not take.
-UNBENT_INLINE void convolve(const Convolution& a) {
-  const Sliding& s = a.sliding;
-  if (grid_thread() >= s.count) return;
-  const Place place = place_of(s, grid_thread());
-  const i64 group = place.channel / a.outputs;
-  const i64 filter = group * a.group_stride + (place.channel - group * a.outputs) * a.output_stride;
-  float sum = 0;
-  for (i64 i = 0; i < s.axes[0].size; ++i) {
-    const i64 z = source_of(s.axes[0], place.at[0], i, a.transposed);
-    for (i64 j = 0; z >= 0 && j < s.axes[1].size; ++j) {
-      const i64 y = source_of(s.axes[1], place.at[1], j, a.transposed);
-      for (i64 k = 0; y >= 0 && k < s.axes[2].size; ++k) {
-        const i64 x = source_of(s.axes[2], place.at[2], k, a.transposed);
-        const i64 input = (pixel_of(s, place.image, z, y, x) * a.groups + group) * a.inputs;
-        const i64 weight = filter + ((i * s.axes[1].size + j) * s.axes[2].size + k) * a.tap_stride;
-#pragma unroll 1
-        for (i64 c = 0; x >= 0 && c < a.inputs; ++c)
-          sum = fmaf(load(s.x, input + c), load(a.weights, weight + c * a.input_stride), sum);
-      }
-    }
-  }
-  store(s.out, grid_thread(), finished(a.epilogue, sum, grid_thread(), place.channel));
 }
 
 /// How many taps of a window lie before a cell.
