@@ -106,7 +106,9 @@ Check slice_check(const Dim& size, const Dim& start, const Dim& count, const Dim
   // Dividing the room by the step cannot overflow, as multiplying the count by it could.
   const Dim steps = step.bounds().low > 0 ? floor_div(size - 1 - start, step)
                                           : trunc_div(select(less(0, step), size - 1 - start, -start), step);
-  const Dim inside = both(both(less_equal(0, start), less(start, size)), less_equal(count, steps + 1));
+  const Dim starts_inside = both(less_equal(0, start), less(start, size));
+  const Dim inside =
+      count == 1 && step.bounds().low > 0 ? starts_inside : both(starts_inside, less_equal(count, steps + 1));
   return {both(less_equal(0, count), either(equal(count, 0), inside)),
           "expected a slice within a size of {}, found {} elements from {} in steps of {}",
           {size, count, start, step}};

@@ -95,6 +95,9 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
       case Opcode::Add:
         s[i.a] = static_cast<int64_t>(static_cast<uint64_t>(s[i.b]) + s[i.c]);
         break;
+      case Opcode::Subtract:
+        s[i.a] = static_cast<int64_t>(static_cast<uint64_t>(s[i.b]) - s[i.c]);
+        break;
       case Opcode::Multiply:
         s[i.a] = static_cast<int64_t>(static_cast<uint64_t>(s[i.b]) * s[i.c]);
         break;
@@ -127,6 +130,12 @@ void Context::execute(const std::vector<Instruction>& code, const Instruction*& 
         break;
       case Opcode::Require:
         if (s[i.a] == 0) report(program_.failures[i.b], scalars_);
+        break;
+      case Opcode::RequireLess:
+        if (s[i.a] >= s[i.c]) report(program_.failures[i.b], scalars_);
+        break;
+      case Opcode::RequireNotLess:
+        if (s[i.a] < s[i.c]) report(program_.failures[i.b], scalars_);
         break;
       case Opcode::Jump:
         poll_now_and_then();

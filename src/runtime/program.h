@@ -10,6 +10,7 @@ namespace unbent {
 enum class Opcode : uint8_t {
   /// s[a] = s[b] op s[c]
   Add,
+  Subtract,
   Multiply,
   FloorDiv,
   Mod,
@@ -23,8 +24,10 @@ enum class Opcode : uint8_t {
   ReadSize,
   /// s[a] = element c of v[b], in row-major order
   ReadElement,
-  /// Throws failures[b] if s[a] is zero.
+  /// Throws failures[b] if s[a] is zero; unless s[a] < s[c]; or if s[a] < s[c].
   Require,
+  RequireLess,
+  RequireNotLess,
   /// Goes to instruction b: always, and with a look at whether to stop; or if s[a] is zero.
   Jump,
   JumpUnless,

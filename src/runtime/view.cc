@@ -6,10 +6,18 @@
 namespace unbent {
 
 void View::change_layout(const int64_t* shape, const int64_t* strides) {
-  count_ = checked_count({shape, static_cast<size_t>(rank_)});
-  std::copy_n(shape, rank_, layout_);
-  std::copy_n(strides, rank_, layout_ + rank_);
-  dense_ = unbent::is_dense(this->shape(), this->strides());
+  // A sequence or a vector that grows comes here at each step of a loop.
+  constexpr int64_t kSurelyValid = int64_t{1} << 31;
+  if (rank_ == 1 && shape[0] >= 0 && shape[0] < kSurelyValid && strides[0] == 1) {
+    count_ = layout_[0] = shape[0];
+    layout_[1] = 1;
+    dense_ = true;
+  } else {
+    count_ = checked_count({shape, static_cast<size_t>(rank_)});
+    std::copy_n(shape, rank_, layout_);
+    std::copy_n(strides, rank_, layout_ + rank_);
+    dense_ = unbent::is_dense(this->shape(), this->strides());
+  }
   made_row_major_ = false;
   ++version_;
 }

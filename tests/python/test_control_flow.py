@@ -349,6 +349,31 @@ def test_work_that_left_a_loop_is_done_only_if_the_loop_runs():
     assert graph.index("abs") < graph.index("If{") < graph.index("MatMul") < graph.index("Loop{")
 
 
+def test_a_check_in_a_branch_does_not_stand_for_the_same_one_after_it():
+    model = """g (bool c, float[n] x, float[m] w) => (float y) {
+        at = Size(w)
+        first = If(c) <then_branch = t () => (float a) { a = Gather(x, at) },
+                       else_branch = e () => (float b) { b = ReduceSum<keepdims = 0>(x) }>
+        twice = Mul(x, first)  y = Gather(twice, at) }"""
+    session = make_session(model)
+    feed = {"c": np.array(False), "x": np.float32([1, 2, 3])}
+    assert session.run(None, feed | {"w": floats(2)}) == [18]
+    with pytest.raises(unbent.Error, match="index 3"):
+        session.run(None, feed | {"w": floats(3)})
+
+
+def test_views_in_a_loop_follow_a_state_whose_layout_changes():
+    model = """g (int64 n, float[?,?] x) => (float[?,?] y, float[?] seen) <int64[1] flat = {-1}> {
+        none = Constant<value = float[0] {}>()
+        y, seen = Loop(n, , x, none) <body = b (int64 i, bool c, float[?,?] s, float[?] so_far)
+            => (bool d, float[?,?] t, float[?] more) {
+            d = Identity(c)  t = Transpose(s)  two = Constant<value = int64 {2}>()  at = Mod(i, two)
+            row = Gather(s, at)  all = Reshape(s, flat)  more = Concat<axis = 0>(so_far, row, all) }> }"""
+    session, oracle = make_session(model), onnxruntime_session(parse_model(model))
+    for feed in trips(5, 1, shape=(3, 3)) + trips(4, shape=(2, 3)):
+        np.testing.assert_equal(session.run(None, feed), oracle.run(None, feed))
+
+
 def test_skipped_work_takes_no_zeros_from_after_the_loop():
     model = """g (int64 n, float[1,1] x, float[rows,4] a) => (float[1,1] y, float[rows,4] blank) {
         y = Loop(n, , x) <body = b (int64 i, bool c, float[1,1] s) => (bool d, float[1,1] t) {

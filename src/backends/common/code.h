@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "backends/common/lowered.h"
 #include "runtime/program.h"
 
@@ -25,6 +27,8 @@ class Code final : public ScalarSource {
   Scalar scalar(const Dim& dim) override { return Scalar{compute(dim)}; }
   Scalar symbol(int id) override { return Scalar{symbols_.at(id).index}; }
   int compute(const Dim& dim);
+  /// Throws `Program::failures[failure]` unless the condition holds. No part of it is checked twice.
+  void require(const Dim& condition, int failure);
 
   /// Runs `body`, whose code may be skipped or repeated, and forgets the sizes that it computed.
   void scoped(FunctionRef<void()> body);
@@ -43,6 +47,9 @@ class Code final : public ScalarSource {
   std::map<int, Register> symbols_;
   std::map<Digest, int> computed_;
   std::vector<Digest> scope_;
+  /// What the code of each phase has checked by now.
+  std::set<std::pair<Phase, Digest>> required_;
+  std::vector<std::pair<Phase, Digest>> required_in_order_;
 };
 
 }  // namespace unbent

@@ -220,8 +220,7 @@ class Emitter {
     for (const Value* output : node->outputs) outputs.push_back(define(output));
     if (const auto* require = node->as<Require>()) {
       program_.failures.push_back({require->check.message, code_.scalars(require->check.sizes)});
-      code_.emit(Opcode::Require, code_.compute(require->check.condition),
-                 static_cast<int>(program_.failures.size()) - 1);
+      code_.require(require->check.condition, static_cast<int>(program_.failures.size()) - 1);
     } else if (node->as<If>() != nullptr) {
       emit_if(node, outputs, std::exchange(dead, {}));
     } else if (node->as<Loop>() != nullptr) {
@@ -262,9 +261,16 @@ class Emitter {
     const int top = code_.emit(Opcode::Less, more, iteration, trips);
     exits.push_back(code_.emit(Opcode::JumpUnless, more));
     code_.scoped([&] {
+      const Values& results = body->results();
       for (size_t i = 0; i < states.size(); ++i) {
-        code_.emit(Opcode::Move, define(body->params[i]), states[i]);
-        bind_symbols(body->params[i]);
+        const Value* param = body->params[i];
+        // One that is handed on would be overwritten there before it was read.
+        if (std::ranges::find(results, param) != results.end()) {
+          code_.emit(Opcode::Move, define(param), states[i]);
+        } else {
+          places_[param->id].slot = states[i];
+        }
+        bind_symbols(param);
       }
       emit_region(body, body->params, states);
       if (loop.repeat != 1) exits.push_back(code_.emit(Opcode::JumpUnless, code_.compute(loop.repeat)));

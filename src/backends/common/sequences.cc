@@ -125,9 +125,10 @@ std::unique_ptr<const Kernel> insert_kernel(const Node& node, Scalar position, S
 }
 
 void run_at(const Call& call, int64_t position) {
-  LocalView element(call.output().dtype(), call.output().rank());
-  BlockPool::peek(call.input(0).block, position, element);
-  call.blocks().share(call.output(), element);
+  View& out = call.output();
+  call.blocks().release(out);
+  BlockPool::peek(call.input(0).block, position, out);
+  if (out.block != nullptr) ++out.block->references;
 }
 
 /// Each piece is a view of the whole.

@@ -19,6 +19,12 @@ void point_at(const Call& call, const Sizes& shape, const Sizes& strides, int64_
       out.count() == 0 ? in.data : in.data + offset * static_cast<int64_t>(size_of(in.dtype())));
 }
 
+bool has_sizes(const View& view, const Call& call, const std::vector<Scalar>& sizes) {
+  bool has = true;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) has &= view.shape()[axis] == call.size(sizes[axis]);
+  return has;
+}
+
 void run_reshape(const Call& call, const std::vector<Scalar>& sizes) {
   const View& in = call.input(0);
   View& out = call.output();
@@ -50,10 +56,15 @@ void run_transpose(const Call& call, const std::vector<int>& order) {
   point_at(call, shape, strides);
 }
 
-void run_slice(const Call& call, int axis, int64_t start, int64_t count, int64_t step) {
+void run_slice(Call& call, int axis, int64_t start, int64_t count, int64_t step) {
   const View& in = call.input(0);
   const __int128_t last = start + static_cast<__int128_t>(count - 1) * step;
   UNBENT_CHECK(count == 0 || (start >= 0 && start < in.dim(axis) && last >= 0 && last < in.dim(axis)));
+  if (View& out = call.output();
+      !call.layout_changed() && count == 1 && out.dim(axis) == 1 && out.count() > 0) {
+    const auto size = static_cast<int64_t>(size_of(in.dtype()));
+    return call.blocks().assign(out, in.block, in.data + start * in.stride(axis) * size);
+  }
   Sizes shape;
   Sizes strides;
   for (int each = 0; each < in.rank(); ++each) {
@@ -76,7 +87,15 @@ void run_expand(const Call& call, const std::vector<Scalar>& sizes) {
 
 std::unique_ptr<const Kernel> view_kernel(const Node& node, ScalarSource& sizes) {
   if (const auto* reshape = node.as<ops::Reshape>()) {
-    return make_kernel([shape = sizes.scalars(reshape->shape)](Call& call) { run_reshape(call, shape); });
+    return make_kernel([shape = sizes.scalars(reshape->shape)](Call& call) {
+      // In a loop, most views differ from one step to the next only in their addresses.
+      const View& in = call.input(0);
+      View& out = call.output();
+      if (in.is_dense() && out.was_made_row_major() && out.count() == in.count() &&
+          has_sizes(out, call, shape))
+        return call.blocks().assign(out, in.block, in.data);
+      run_reshape(call, shape);
+    });
   }
   if (const auto* transpose = node.as<ops::Transpose>()) {
     return make_kernel([order = transpose->order](Call& call) { run_transpose(call, order); });

@@ -78,6 +78,13 @@ void gather(const Strided& data, const Strided& indices, int axis, void* out, Th
   const int64_t count = indices.count();
   if (count == 0) return;
   const Indices index(indices);
+  // One element of a vector, as a walk along pointers takes at each step.
+  if (count == 1 && data.rank() == 1) {
+    return with_element_size(data.element_size(), [&]<class T>(T) {
+      const int64_t offset = checked_index(index[0], data.shape[0]) * data.strides[0];
+      read_columns<T>(data.as(), 0, {&offset, 1}, 0, 1, static_cast<std::byte*>(out));
+    });
+  }
   const Scratch offsets(count * sizeof(int64_t));
   auto* offset = offsets.as<int64_t>();
   pool.for_ranges(count, kTaskBytes / kLookupBytes, [&](int64_t begin, int64_t end) {
