@@ -12,8 +12,10 @@ target_link_libraries(unbent_python PRIVATE unbent::unbent)
 
 # Links, so that an edit to the Python source needs no build.
 file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/unbent python/unbent/*.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/unbent python/unbent/*.py)
 foreach(module ${modules})
+  get_filename_component(folder ${package}/${module} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/unbent/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 

@@ -64,7 +64,10 @@ def test_pip_installs_the_source_beside_pytorch_and_libraries_take_it(tmp_path):
     install(tmp_path, ROOT, "--config-settings=build-dir=build-pip", python=venv)
     assert (tmp_path / "bin/unbent").read_bytes().startswith(b"\x7fELF")
     python = tmp_path / "bin/python"
-    execute(python, ROOT / "tests/python/from_torch_cases.py", env=CLEAN, cwd=tmp_path, timeout=600)
+    execute(
+        python, "-m", "pip", "install", "-r", ROOT / "tests/torch/requirements.txt", env=CLEAN, timeout=600
+    )
+    execute(python, "-m", "pytest", "-q", ROOT / "tests/torch", env=CLEAN, cwd=tmp_path, timeout=1800)
 
     execute(
         python,

@@ -1,0 +1,1 @@
+"""Scripting: a module becomes a TorchScript graph, whose lists are lowered to what PyTorch's exporter takes."""
