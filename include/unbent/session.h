@@ -22,6 +22,19 @@ int cuda_device_count();
 /// The device that "cpu", "cuda" or "cuda:N" names. Throws Error for any other text.
 int parse_device(std::string_view name);
 
+/// Weights that the caller gives beside a model. Their memory is shared, and must stay as it is while the
+/// session or a stream of it lives.
+struct SuppliedWeights {
+  /// In place of the main graph's initializers of these names, whose dtypes and shapes they must have.
+  std::map<std::string, Tensor> initializers;
+  /// Where the files of external data are, in place of the model's own folder.
+  std::string folder;
+  /// The bytes of such files, by the locations that the model gives.
+  std::map<std::string, Tensor> files;
+
+  bool empty() const { return initializers.empty() && folder.empty() && files.empty(); }
+};
+
 struct SessionOptions {
   /// 0 means as many as the process's affinity and cgroup allow.
   int threads = 0;
@@ -48,6 +61,9 @@ struct SessionOptions {
   std::shared_ptr<std::string> timings;
   /// Shared libraries of custom operators, or folders of them. No other is ever loaded.
   std::vector<std::string> plugins;
+  SuppliedWeights weights;
+  /// Makes the random operators that have no seed of their own repeat from session to session.
+  std::optional<uint64_t> seed;
 };
 
 /// One execution of one kernel.
@@ -179,6 +195,9 @@ class Session {
   /// Inputs that have an initializer as their default; a feed may override them.
   const std::vector<ValueInfo>& overridable_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
+  /// As `outputs`, with the types and sizes that the file leaves open and the inputs' declarations decide.
+  /// Reads the whole graph on each call.
+  std::vector<ValueInfo> infer_outputs() const;
   const ModelMetadata& metadata() const;
   /// Fp16 if the options or an engine file say so.
   Precision precision() const;

@@ -1,6 +1,8 @@
 // The thin native half of the package. `_native.pyi` gives its contract.
+#include <sys/syscall.h>
 #include <unbent/cancellable.h>
 #include <unbent/engine.h>
+#include <unbent/error_kinds.h>
 #include <unbent/generate.h>
 #include <unbent/stream.h>
 #include <unistd.h>
@@ -9,6 +11,7 @@
 
 #include "builder.h"
 #include "device.h"
+#include "profile.h"
 #include "values.h"
 
 namespace unbent::python {
@@ -24,6 +27,20 @@ std::vector<std::string> to_strings(nb::handle texts) {
   return strings;
 }
 
+template <class T>
+std::optional<T> to_optional(nb::handle value) {
+  return value.is_none() ? std::nullopt : std::optional(nb::cast<T>(value));
+}
+
+/// Views of arrays that `given` keeps alive.
+std::map<std::string, Tensor> to_tensors(nb::handle given) {
+  Lender lender;
+  std::map<std::string, Tensor> tensors;
+  for (const auto [name, value] : nb::cast<nb::dict>(given))
+    tensors[from_text(name)] = std::get<Tensor>(lender.view_native(value));
+  return tensors;
+}
+
 SessionOptions to_options(const nb::dict& given) {
   return {.threads = nb::cast<int>(given["threads"]),
           .precision = nb::cast<bool>(given["fp16"]) ? Precision::Fp16 : Precision::Fp32,
@@ -35,12 +52,15 @@ SessionOptions to_options(const nb::dict& given) {
           .device = nb::cast<int>(given["device"]),
           .tf32 = nb::cast<bool>(given["tf32"]),
           .skip_padding = nb::cast<bool>(given["skip_padding"]),
-          .plugins = to_strings(given["plugins"])};
+          .plugins = to_strings(given["plugins"]),
+          .weights = {to_tensors(given["initializers"]), from_text(given["external_folder"]),
+                      to_tensors(given["external_files"])},
+          .seed = to_optional<uint64_t>(given["seed"])};
 }
 
 /// Runs Python's signal handlers, which belong to the main thread, and keeps what they raise.
 bool signal_raised(std::exception_ptr& raised) {
-  if (gettid() != getpid()) return false;
+  if (syscall(SYS_gettid) != getpid()) return false;
   const nb::gil_scoped_acquire acquire;
   if (!raised && PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
   return raised != nullptr;
@@ -72,7 +92,7 @@ auto heeding_signals(Work work) {
   });
 }
 
-/// Python's bytes never change, and the binding keeps them alive.
+/// Python's bytes never change, and the binding keeps them and the options alive.
 Session load(const nb::bytes& model, bool is_path, const nb::dict& given) {
   const SessionOptions options = to_options(given);
   const std::string_view bytes(model.c_str(), model.size());
@@ -178,7 +198,7 @@ Buffers to_buffers(nb::handle places) {
 
 nb::list run(const Session& session, nb::handle names, const nb::dict& values, nb::handle to_native,
              const Flag* terminate, double timeout, uintptr_t stream, bool device_outputs, nb::handle places,
-             const nb::dict& zipped, bool synchronize) {
+             const nb::dict& zipped, bool synchronize, Profile* profile) {
   Lender lender;
   const Feed feed = to_feed(values, to_native, lender);
   const std::vector<std::string> wanted = to_strings(names);
@@ -186,6 +206,7 @@ nb::list run(const Session& session, nb::handle names, const nb::dict& values, n
   std::vector<Datum> outputs = heeding_signals(
       {.terminate = terminate != nullptr ? &terminate->value : nullptr,
        .timeout_seconds = timeout,
+       .profile = profile != nullptr ? &profile->events : nullptr,
        .stream = stream,
        .device_outputs = device_outputs,
        .synchronize = synchronize},
@@ -223,11 +244,6 @@ nb::list output_axes(const Stream& stream) {
   for (const std::optional<int>& axis : stream.output_axes())
     axes.append(axis ? nb::cast(*axis) : nb::none());
   return axes;
-}
-
-template <class T>
-std::optional<T> to_optional(nb::handle value) {
-  return value.is_none() ? std::nullopt : std::optional(nb::cast<T>(value));
 }
 
 std::map<std::string, std::string> to_names(nb::handle given) {
@@ -286,8 +302,16 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Cancelled& error) {
     set_error("Cancelled", error.what());
+  } catch (const NoSuchFile& error) {
+    set_error("NoSuchFile", error.what());
+  } catch (const UnreadableModel& error) {
+    set_error("InvalidProtobuf", error.what());
+  } catch (const MissingInput& error) {
+    set_error("MissingInput", error.what());
+  } catch (const InvalidArgument& error) {
+    set_error("InvalidArgument", error.what());
   } catch (const Error& error) {
-    set_error("Error", error.what());
+    set_error("Failure", error.what());
   } catch (const InternalError& error) {
     set_error("InternalError", error.what());
   }
@@ -299,9 +323,12 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate);
   module.attr("version") = UNBENT_VERSION;
   define_device(module);
+  define_profile(module);
   define_builder(module.def_submodule("builder"));
 
   module.def("build_engine", build);
+  module.def("bfloat16_for_dlpack", bfloat16_for_dlpack);
+  module.def("bfloat16_from_dlpack", bfloat16_from_dlpack);
 
   nb::class_<Flag>(module, "Flag")
       .def(nb::init<>())
@@ -321,18 +348,22 @@ void define(nb::module_& module) {
       .def("resume", resume);
 
   nb::class_<Session>(module, "Session")
-      .def_static("load", load, nb::keep_alive<0, 1>())
+      .def_static("load", load, nb::keep_alive<0, 1>(), nb::keep_alive<0, 3>())
       .def("inputs", [](const Session& session) { return declared(session.inputs()); })
       .def("overridable_inputs",
            [](const Session& session) { return declared(session.overridable_inputs()); })
       .def("outputs", [](const Session& session) { return declared(session.outputs()); })
+      .def("infer_outputs",
+           [](const Session& session) {
+             return declared(heeding_signals([&] { return session.infer_outputs(); }));
+           })
       .def("metadata", metadata)
       .def("inspect", inspect)
       .def("stream", open_stream, nb::keep_alive<0, 1>())
       .def("generate", start_generator, nb::keep_alive<0, 1>())
       .def("run", run, nb::arg("names"), nb::arg("feed"), nb::arg("to_native"), nb::arg("terminate").none(),
            nb::arg("timeout"), nb::arg("stream"), nb::arg("device_outputs"), nb::arg("buffers"),
-           nb::arg("zipped"), nb::arg("synchronize") = true);
+           nb::arg("zipped"), nb::arg("synchronize") = true, nb::arg("profile").none() = nb::none());
 }
 
 }  // namespace

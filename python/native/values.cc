@@ -45,6 +45,13 @@ std::optional<DType> type_of(const Py_buffer& buffer) {
   return std::nullopt;
 }
 
+/// Null, with Python's error set, if the value has none.
+HeldBuffer hold_buffer(nb::handle value) {
+  auto buffer = std::make_unique<Py_buffer>();
+  const bool is_held = PyObject_GetBuffer(value.ptr(), buffer.get(), PyBUF_RECORDS_RO) == 0;
+  return HeldBuffer(is_held ? buffer.release() : nullptr);
+}
+
 bool is_numpy_array(nb::handle value) {
   static nb::handle array_type;
   if (!array_type.is_valid())
@@ -74,9 +81,9 @@ nb::object strings_to_python(const Tensor& tensor) {
   nb::list shape;
   for (const int64_t size : tensor.shape()) shape.append(size);
   nb::object array = helper("array_of_nones")(shape);
-  const nb::object view = nb::steal(PyMemoryView_FromObject(array.ptr()));
-  if (!view.is_valid()) throw nb::python_error();
-  auto* slot = static_cast<PyObject**>(PyMemoryView_GET_BUFFER(view.ptr())->buf);
+  const HeldBuffer view = hold_buffer(array);
+  if (!view) throw nb::python_error();
+  auto* slot = static_cast<PyObject**>(view->buf);
   for (const std::string* text : std::span(tensor.data<const std::string*>(), tensor.count())) {
     const nb::handle made = to_text(text != nullptr ? std::string_view(*text) : "").release();
     Py_XDECREF(std::exchange(*slot++, made.ptr()));
@@ -102,20 +109,40 @@ nb::object tensor_to_python(Tensor tensor) {
   return built_in != kBuiltIns.end() ? array : helper("from_bits")(array, static_cast<int>(type));
 }
 
+constexpr nb::dlpack::dtype kBfloat16{static_cast<uint8_t>(dtype_code::Bfloat), 16, 1};
+
+/// The same memory with another type of element, read-only if it was. None unless its type is `from`.
+template <class Framework, class... Access>
+nb::object relabel(nb::handle tensor, nb::dlpack::dtype from, nb::dlpack::dtype to) {
+  using Source = nb::ndarray<nb::device::cpu, Access...>;
+  Source source;
+  if (!nb::try_cast(tensor, source, /*convert=*/false)) {
+    if constexpr (sizeof...(Access) == 0) return relabel<Framework, nb::ro>(tensor, from, to);
+    return nb::none();
+  }
+  if (source.dtype() != from) return nb::none();
+  const std::vector<size_t> shape(source.shape_ptr(), source.shape_ptr() + source.ndim());
+  const nb::capsule owner(new Source(source), [](void* held) noexcept { delete static_cast<Source*>(held); });
+  return nb::cast(nb::ndarray<Framework, Access...>(source.data(), shape.size(), shape.data(), owner,
+                                                    source.stride_ptr(), to, nb::device::cpu::value));
+}
+
 }  // namespace
 
 std::string from_text(nb::handle text) {
-  if (PyUnicode_Check(text.ptr()) && PyUnicode_IS_COMPACT_ASCII(text.ptr()))
-    return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
-            static_cast<size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
   nb::object bytes = nb::borrow(text);
   if (nb::isinstance<nb::str>(text)) {
+    Py_ssize_t size = 0;
+    if (const char* utf8 = PyUnicode_AsUTF8AndSize(text.ptr(), &size))
+      return {utf8, static_cast<size_t>(size)};
+    PyErr_Clear();  // it has surrogates
     bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
     if (!bytes.is_valid()) throw nb::python_error();
   } else if (!nb::isinstance<nb::bytes>(text)) {
-    throw Error(std::string("expected a string, found ") + Py_TYPE(text.ptr())->tp_name);
+    throw Error(std::string("expected a string, found ") + nb::inst_name(text).c_str());
   }
-  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+  const auto raw = nb::borrow<nb::bytes>(bytes);
+  return {raw.c_str(), raw.size()};
 }
 
 nb::str to_text(std::string_view bytes) {
@@ -127,12 +154,12 @@ nb::str to_text(std::string_view bytes) {
 
 std::optional<Tensor> Lender::try_view(nb::handle value) {
   if (!is_numpy_array(value)) return std::nullopt;
-  nb::object view = nb::steal(PyMemoryView_FromObject(value.ptr()));
-  if (!view.is_valid()) {
+  HeldBuffer view = hold_buffer(value);
+  if (!view) {
     PyErr_Clear();
     return std::nullopt;
   }
-  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
+  const Py_buffer& buffer = *view;
   // An array of objects is viewed as their addresses.
   const bool has_objects = buffer.format == std::string_view("O");
   const std::optional<DType> type = has_objects ? DType::U64 : type_of(buffer);
@@ -165,6 +192,14 @@ Datum Lender::view_native(nb::handle value) {
   Sequence sequence;
   for (const nb::handle element : value) sequence.push_back(view_tagged(element));
   return sequence;
+}
+
+nb::object bfloat16_for_dlpack(nb::handle bits) {
+  return relabel<nb::array_api>(bits, nb::dtype<uint16_t>(), kBfloat16);
+}
+
+nb::object bfloat16_from_dlpack(nb::handle tensor) {
+  return relabel<nb::numpy>(tensor, kBfloat16, nb::dtype<uint16_t>());
 }
 
 nb::list zip_rows(const nb::dict& columns, const Tensor& scores) {

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from unbent import _native
 from unbent._device import DeviceTensor, borrow, is_on_gpu
-from unbent._dtypes import STRING, code_of, numpy_type, type_text
+from unbent._dtypes import BFLOAT16, STRING, code_of, numpy_type, type_text
 from unbent._errors import Error
 from unbent._packed import PackedArray, is_packed, packed_size
 from unbent._providers import HOST, check_device
@@ -177,14 +177,20 @@ class OrtValue:
         array = np.asarray(self.numpy(), dtype)
         return array.copy() if copy else array
 
-    def _for_dlpack(self) -> Array | DeviceTensor:
-        return self._stored if isinstance(self._stored, DeviceTensor) else self.numpy()
+    def _for_dlpack(self) -> Any:
+        if isinstance(self._stored, DeviceTensor):
+            return self._stored
+        array = self.numpy()
+        return (
+            _native.bfloat16_for_dlpack(array.view(np.uint16)) if code_of(array.dtype) == BFLOAT16 else array
+        )
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._for_dlpack().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._for_dlpack().__dlpack_device__()
+        device: tuple[int, int] = self._for_dlpack().__dlpack_device__()
+        return device
 
 
 def _dense(array: Array) -> Array:

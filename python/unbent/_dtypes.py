@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from unbent._errors import Error
 
 STRING = 8
+BFLOAT16 = 16
 
 
 class ElementType(NamedTuple):
@@ -32,7 +33,7 @@ TYPES = {
     11: ElementType("float64", "double", 64),
     12: ElementType("uint32", "uint32", 32),
     13: ElementType("uint64", "uint64", 64),
-    16: ElementType("bfloat16", "bfloat16", 16, built_in=False),
+    BFLOAT16: ElementType("bfloat16", "bfloat16", 16, built_in=False),
     17: ElementType("float8_e4m3fn", "float8e4m3fn", 8, built_in=False),
     18: ElementType("float8_e4m3fnuz", "float8e4m3fnuz", 8, built_in=False),
     19: ElementType("float8_e5m2", "float8e5m2", 8, built_in=False),

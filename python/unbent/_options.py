@@ -1,15 +1,24 @@
 """Options of sessions and runs, under ONNX Runtime's names."""
 
+import copy
 import operator
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+import numpy as np
+
 from unbent import _native
+from unbent._binding import OrtValue
 from unbent._errors import Error
+from unbent._values import Array, tagged
+
+_EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
 
 _default_log_severity = 2
+_seed: int | None = None
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -37,6 +46,12 @@ def set_default_logger_severity(severity: int) -> None:
     _default_log_severity = severity
 
 
+def set_seed(seed: int) -> None:
+    """In sessions made from now on, random operators that have no seed of their own draw from this one."""
+    global _seed
+    _seed = operator.index(seed) % 2**64
+
+
 @dataclass(slots=True, kw_only=True)
 class SessionOptions:
     intra_op_num_threads: int = 0
@@ -57,6 +72,14 @@ class SessionOptions:
     """Where tuning results live; by default $UNBENT_TIMING_CACHE."""
     plugins: list[str | os.PathLike[str]] = field(default_factory=list)
     """Shared libraries of custom operators, or folders of them."""
+    enable_profiling: bool = False
+    """Record each run's kernels, until `InferenceSession.end_profiling` writes them."""
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    """After `replace_onnxruntime`, the real package writes its optimised model there, if it is installed."""
+    _initializers: dict[str, OrtValue] = field(default_factory=dict, repr=False)
+    _external_files: dict[str, Array] = field(default_factory=dict, repr=False)
+    _external_folder: str = field(default="", repr=False)
 
     # These tune ONNX Runtime's own workings, and change nothing here.
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -66,9 +89,6 @@ class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
-    enable_profiling: bool = False
-    profile_file_prefix: str = "onnxruntime_profile_"
-    optimized_model_filepath: str = ""
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     log_verbosity_level: int = 0
@@ -79,8 +99,43 @@ class SessionOptions:
         """Adds to `plugins`. The library is one made for Unbent, and loads with each session."""
         self.plugins.append(os.path.abspath(path))
 
+    def add_initializer(self, name: str, ort_value: OrtValue) -> None:
+        """Takes the place of the model's. Its memory is shared, and must not change while a session lives."""
+        self.add_external_initializers([name], [ort_value])
+
+    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[OrtValue]) -> None:
+        """As `add_initializer`. The files that the model names for them are not opened."""
+        if len(names) != len(ort_values):
+            raise Error(f"expected a value for each of {len(names)} initializers, found {len(ort_values)}")
+        added: dict[str, OrtValue] = {}
+        for name, value in zip(names, ort_values, strict=True):
+            if not isinstance(value, OrtValue):
+                raise TypeError(f"initializer '{name}': expected an OrtValue, found {type(value).__name__}")
+            if not value.is_tensor() or value.device_name() != "cpu":
+                raise Error(f"initializer '{name}': expected a tensor on the CPU")
+            if name in added or name in self._initializers:
+                raise Error(f"initializer '{name}' has been added already")
+            added[name] = value
+        self._initializers |= added
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Copies the contents of the files that the model names as its external data."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise Error(f"expected {len(names)} buffers and lengths, found {len(buffers)} and {len(lengths)}")
+        added = {}
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            contents = np.frombuffer(buffer, np.uint8)
+            if not 0 <= length <= contents.size:
+                raise Error(f"file '{name}': expected a length of 0 to {contents.size}, found {length}")
+            added[name] = contents[:length].copy()
+        self._external_files |= added
+
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
+        if key == _EXTERNAL_FOLDER:
+            self._external_folder = value and os.path.abspath(value)
 
     def get_session_config_entry(self, key: str) -> str:
         if key not in self._entries:
@@ -91,6 +146,12 @@ class SessionOptions:
         """Changes nothing: every size stays open, at no cost."""
 
     add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
+
+def snapshot(options: SessionOptions) -> SessionOptions:
+    """A copy that later changes leave alone. It shares the weights."""
+    weights = [*options._initializers.values(), *options._external_files.values()]
+    return copy.deepcopy(options, {id(each): each for each in weights})
 
 
 def _within(options: SessionOptions, name: str, lowest: int, highest: int) -> int:
@@ -115,6 +176,10 @@ def native_options(options: SessionOptions) -> dict[str, Any]:
         "tune": bool(options.tune),
         "timing_cache": os.fsencode(options.timing_cache),
         "plugins": [os.fsencode(path) for path in options.plugins],
+        "initializers": {name: tagged(value.numpy()) for name, value in options._initializers.items()},
+        "external_files": {name: tagged(contents) for name, contents in options._external_files.items()},
+        "external_folder": os.fsencode(options._external_folder),
+        "seed": _seed,
     }
 
 

@@ -1,5 +1,6 @@
 """Standing in for the `onnxruntime` package."""
 
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -7,24 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from unbent import _ort_tools
 from unbent._dtypes import TYPES, numpy_type, type_text
-from unbent._errors import Error
+from unbent._errors import ONNXRUNTIME_ERRORS, Error
 from unbent._native import version
 
 # The release whose interface is covered; libraries refuse older ones.
 ONNXRUNTIME_VERSION = f"1.23.0+unbent.{version}"
-_ERROR_NAMES = (
-    "Fail",
-    "InvalidArgument",
-    "InvalidGraph",
-    "InvalidProtobuf",
-    "NoSuchFile",
-    "RuntimeException",
-)
 
 
 class TypeHelper:
-    """What optimum takes from ONNX Runtime's tools."""
+    """What optimum takes from ONNX Runtime's tools, for when they are not installed."""
 
     @staticmethod
     def ort_type_to_numpy_type(ort_type: str) -> type[np.generic]:
@@ -41,21 +35,23 @@ class TypeHelper:
         return getattr(torch, np.dtype(TypeHelper.ort_type_to_numpy_type(ort_type)).name)
 
 
-def _submodules(package: ModuleType) -> dict[str, ModuleType]:
+def _submodules(package: ModuleType, real_folders: list[str]) -> dict[str, ModuleType]:
     """The inner modules from which libraries take the same names, and the exception types."""
-    names = {name: getattr(package, name) for name in package.__all__} | dict.fromkeys(_ERROR_NAMES, Error)
+    names = {name: getattr(package, name) for name in package.__all__} | ONNXRUNTIME_ERRORS
+    native = names | {"__getattr__": _ort_tools.native_name}
     contents: dict[str, dict[str, Any]] = {
-        "onnxruntime.capi": {},
-        "onnxruntime.capi._pybind_state": names,
+        "onnxruntime.capi": {"__path__": [os.path.join(folder, "capi") for folder in real_folders]},
+        "onnxruntime.capi._pybind_state": native,
         "onnxruntime.capi.onnxruntime_inference_collection": names,
-        "onnxruntime.capi.onnxruntime_pybind11_state": names,
-        "onnxruntime.transformers": {},
-        "onnxruntime.transformers.io_binding_helper": {"TypeHelper": TypeHelper},
+        "onnxruntime.capi.onnxruntime_pybind11_state": native,
     }
+    if not real_folders:
+        contents["onnxruntime.transformers"] = {}
+        contents["onnxruntime.transformers.io_binding_helper"] = {"TypeHelper": TypeHelper}
     modules = {"onnxruntime": package}
     for name, members in contents.items():
         module = modules[name] = ModuleType(name)
-        vars(module).update(members, __spec__=ModuleSpec(name, None), __path__=[])
+        vars(module).update({"__spec__": ModuleSpec(name, None), "__path__": []} | members)
         parent, _, last = name.rpartition(".")
         setattr(modules[parent], last, module)
     return modules
@@ -87,9 +83,10 @@ def replace_onnxruntime() -> None:
 
     Call it before importing the libraries that should use Unbent: one that has already imported
     ONNX Runtime keeps it. Since they check it, `__version__` becomes that of an ONNX Runtime release.
+    If the real package is installed, its `quantization`, `transformers` and `tools` can still be imported.
     """
     package = sys.modules["unbent"]
     if sys.modules.get("onnxruntime") is not package:
         vars(package)["__version__"] = ONNXRUNTIME_VERSION
-        sys.modules.update(_submodules(package))
+        sys.modules.update(_submodules(package, _ort_tools.adopt(package)))
         _announce_distribution()

@@ -1,6 +1,5 @@
 """InferenceSession, shaped like ONNX Runtime's."""
 
-import copy
 import operator
 import os
 import threading
@@ -15,21 +14,23 @@ from unbent._device import UNSYNCHRONIZED
 from unbent._dtypes import type_text
 from unbent._errors import Error
 from unbent._generate import Generator, integer, native_prompt, real, token_list
-from unbent._options import RunOptions, SessionOptions, native_options
+from unbent._options import RunOptions, SessionOptions, native_options, snapshot
+from unbent._ort_tools import write_optimised_model
 from unbent._providers import HOST, Placement, ProviderOptions, Providers, choose_placement
 from unbent._stream import Stream
+from unbent._trace import Trace
 from unbent._values import Native, to_native
 
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or output as the model declares it."""
+    """An input or output of a model."""
 
     name: str
     type: str
     """Such as `tensor(float)` or `seq(tensor(int64))`."""
     shape: list[int | str | None]
-    """Fixed, named and unknown sizes. Empty also if the rank is not declared."""
+    """Fixed, named and unknown sizes. Empty also if the rank is not known."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _node_arg(declared: "_native._Declared") -> NodeArg:
     if labels:
         key = "string" if isinstance(labels[0], str) else "int64"
         return NodeArg(name, f"seq(map({key},tensor(float)))", [])
-    return NodeArg(name, type_text(code, is_sequence, is_optional), [] if is_sequence else shape or [])
+    return NodeArg(name, type_text(code, is_sequence, is_optional), [] if is_sequence else list(shape or []))
 
 
 def _node_args(declared: "list[_native._Declared]") -> list[NodeArg]:
@@ -118,29 +119,41 @@ class InferenceSession:
         # Libraries read these attributes of ONNX Runtime's session.
         self._model_path: str | None = None
         self._model_bytes: bytes | None = None
-        self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
+        self._sess_options = snapshot(sess_options) if sess_options else SessionOptions()
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._model_bytes = bytes(path_or_bytes)
         elif isinstance(path_or_bytes, str | os.PathLike):
             self._model_path = os.path.join(os.getcwd(), os.fsdecode(path_or_bytes))
         else:
             raise TypeError(f"expected a path or bytes, found {type(path_or_bytes).__name__}")
+        self._start()
+        if self._sess_options.optimized_model_filepath:
+            write_optimised_model(self._model_path or self._model_bytes or b"", self._sess_options, kwargs)
+
+    def _start(self) -> None:
+        options = self._sess_options
+        trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._load()
+        if trace:
+            trace.loaded()
+        self._trace = trace
 
     def _load(self) -> None:
         options = native_options(self._sess_options) | self._placement.native_options()
         model = os.fsencode(self._model_path) if self._model_path else self._model_bytes or b""
         self._sess = _native.Session.load(model, bool(self._model_path), options)
         self._to_native = _converter(self._sess)
+        self._outputs: list[_native._Declared] | None = None
         self._zipped = {name: _columns(labels) for name, *_, labels in self._sess.outputs() if labels}
 
     def __getstate__(self) -> dict[str, Any]:
         """A session made from a path pickles as that path, and one made from bytes as those bytes."""
-        return {key: value for key, value in vars(self).items() if key not in ("_sess", "_to_native")}
+        remade = ("_sess", "_to_native", "_trace")
+        return {key: value for key, value in vars(self).items() if key not in remade}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._load()
+        self._start()
 
     def run(
         self,
@@ -175,7 +188,12 @@ class InferenceSession:
             synchronize = run_options is None or run_options._entries.get(UNSYNCHRONIZED) != "1"
         elif device_outputs:
             raise Error("outputs can stay on a GPU only in a session that runs on one")
-        return self._sess.run(
+        run = (
+            self._sess.run
+            if self._trace is None
+            else self._trace.recording(self._sess.run, self.get_providers()[0])
+        )
+        return run(
             output_names or (),
             feed,
             convert,
@@ -277,11 +295,26 @@ class InferenceSession:
     def inspect(self) -> Inspection:
         return Inspection(*self._sess.inspect())
 
+    def end_profiling(self) -> str:
+        """Writes the trace and gives its file's name, or "" if the session is not recording one."""
+        if self._trace is None:
+            return ""
+        name = self._trace.write()
+        self._trace = None
+        return name
+
+    def get_profiling_start_time_ns(self) -> int:
+        """When the trace's clock started, since the epoch; 0 if the session is not recording one."""
+        return self._trace.started_ns if self._trace else 0
+
     def get_inputs(self) -> list[NodeArg]:
         return _node_args(self._sess.inputs())
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self._sess.outputs())
+        """With the types and sizes that the model leaves open, where its inputs decide them."""
+        if self._outputs is None:
+            self._outputs = self._sess.infer_outputs()
+        return _node_args(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return _node_args(self._sess.overridable_inputs())

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from unbent import _native
 from unbent._device import borrow, is_on_gpu
-from unbent._dtypes import CODES, STRING, TYPES, code_of, numpy_type
-from unbent._errors import Error
+from unbent._dtypes import BFLOAT16, CODES, STRING, TYPES, code_of, numpy_type
+from unbent._errors import Error, InvalidArgument
 
 Array = NDArray[Any]
 # An element type, and strings or aligned elements of a built-in type of that size.
@@ -27,13 +27,22 @@ def to_array(value: Any, code: int = 0) -> Array:
     if hasattr(value, "__array__"):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
+        return _from_dlpack(value)
     if code in (0, STRING):
         return np.array(value, object if code else None)
     given, array = np.array(value), np.array(value, numpy_type(code))
     if given.dtype.kind in "OUS" or (array.dtype.kind in "iub" and not np.array_equal(given, array)):
         raise Error(f"its values are not {array.dtype}")
     return array
+
+
+def _from_dlpack(tensor: Any) -> Array:
+    try:
+        return np.from_dlpack(tensor)
+    except (RuntimeError, BufferError) as error:
+        if (bits := _native.bfloat16_from_dlpack(tensor)) is None:
+            raise BufferError(error) from None
+        return from_bits(bits, BFLOAT16)
 
 
 def _from_torch(tensor: Any, torch: Any) -> Array:
@@ -47,7 +56,7 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     return from_bits(np.from_dlpack(tensor.view(bits)), code)
 
 
-def _tagged(value: Any, declared: int) -> Tagged:
+def tagged(value: Any, declared: int = 0) -> Tagged:
     array = to_array(value, declared)
     code = code_of(array.dtype)
     if code == STRING:
@@ -76,12 +85,12 @@ def to_native(
         if value is None:
             return None
         if is_sequence and isinstance(value, list | tuple):
-            return [_tagged(element, code) for element in value]
+            return [tagged(element, code) for element in value]
         if not isinstance(value, np.ndarray) and is_on_gpu(value):
             return borrow(value, stream)
-        return _tagged(value, code)
+        return tagged(value, code)
     except (Error, TypeError, ValueError, OverflowError, BufferError) as error:
-        raise Error(f"input '{name}': {error}") from None
+        raise InvalidArgument(f"input '{name}': {error}") from None
 
 
 def from_bits(bits: Array, code: int) -> Array:

@@ -51,6 +51,8 @@ class EngineBuilder {
 void build_engine(const std::string& model_path, const std::string& engine_path,
                   const SessionOptions& options, const std::function<void(const Session&)>& exercise,
                   const std::map<std::string, std::string>& properties) {
+  if (!options.weights.empty())
+    fail("an engine file takes the weights from the model's files: supply no others when you build it");
   files::FileUses uses;
   uses.uses_options(options);
   uses.builds_engine(model_path, engine_path);

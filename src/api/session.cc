@@ -4,6 +4,7 @@
 #include "base/platform/float_mode.h"
 #include "compile/driver.h"
 #include "compile/feed.h"
+#include "compile/output_facts.h"
 #include "compile/request.h"
 #include "onnx/read/reader.h"
 
@@ -14,6 +15,8 @@ namespace {
 SessionOptions with_settings(SessionOptions options, EngineSettings& engine) {
   // A plugin may give another meaning to an operator that the cached graph has long dissolved.
   if (options.reference || !options.plugins.empty()) engine.graphs = {};
+  // It holds what was computed from the weights, too.
+  if (!options.weights.initializers.empty()) engine.graphs = {};
   if (engine.fp16) options.precision = Precision::Fp16;
   if (engine.timings.empty()) return options;
   if (!options.timings) options.timings = std::make_shared<std::string>();
@@ -44,19 +47,19 @@ std::shared_ptr<Stages> Session::Impl::stages_for(const std::vector<size_t>& sub
 
 Session Session::from_file(const std::string& path, const SessionOptions& options) {
   const DefaultFloatMode mode;
-  return Impl::open(onnx::read_model_file(path, onnx::Plugins(options.plugins)), options);
+  return Impl::open(onnx::read_model_file(path, options), options);
 }
 
 Session Session::from_bytes(std::string bytes, const SessionOptions& options) {
   const DefaultFloatMode mode;
-  return Impl::open(onnx::read_model_bytes(share(std::move(bytes)), onnx::Plugins(options.plugins)), options);
+  return Impl::open(onnx::read_model_bytes(share(std::move(bytes)), options), options);
 }
 
 Session Session::from_borrowed_bytes(std::string_view bytes, const SessionOptions& options) {
   const DefaultFloatMode mode;
   // With no owner at all, the reader would copy each tensor.
   const SharedBytes borrowed{bytes, std::make_shared<std::string_view>(bytes)};
-  return Impl::open(onnx::read_model_bytes(borrowed, onnx::Plugins(options.plugins)), options);
+  return Impl::open(onnx::read_model_bytes(borrowed, options), options);
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return impl_->inputs; }
@@ -64,6 +67,11 @@ const std::vector<ValueInfo>& Session::overridable_inputs() const { return impl_
 const std::vector<ValueInfo>& Session::outputs() const { return impl_->outputs; }
 const ModelMetadata& Session::metadata() const { return impl_->stages.model().metadata; }
 Precision Session::precision() const { return impl_->precision; }
+
+std::vector<ValueInfo> Session::infer_outputs() const {
+  const DefaultFloatMode mode;
+  return unbent::infer_outputs(impl_->stages);
+}
 
 Inspection Session::inspect() const {
   const DefaultFloatMode mode;

@@ -74,8 +74,7 @@ class Search {
 Feed Trial::outputs(const Excerpts::Excerpt& excerpt, std::shared_ptr<const Compiler> compiler) const {
   Feed named;
   with_control(run, options.memory_limit, [&](RunControl& control) {
-    Stages stages(onnx::read_model_bytes(share(excerpt.bytes), onnx::Plugins(options.plugins)),
-                  std::move(compiler), false);
+    Stages stages(onnx::read_model_bytes(share(excerpt.bytes), options), std::move(compiler), false);
     std::vector<Datum> values = run_stages(stages, order_feed(stages.model(), excerpt.feed), control);
     for (size_t i = 0; i < values.size(); ++i)
       named[stages.model().graph.outputs[i].declared.name] = std::move(values[i]);
@@ -129,8 +128,9 @@ std::optional<Fault> find_fault(const Excerpts& model, const Feed& feed, const T
 std::optional<Fault> bisect(const std::string& path, const Feed& feed, const SessionOptions& options,
                             double tolerance, const RunOptions& run) {
   const DefaultFloatMode mode;
+  if (!options.weights.empty()) fail("bisecting takes the weights from the model's files: supply no others");
   // What is wrong with the file or the feed is reported as in any run.
-  order_feed(onnx::read_model_file(path, onnx::Plugins(options.plugins)), feed);
+  order_feed(onnx::read_model_file(path, options), feed);
   onnx::ModelFiles files;
   const SharedBytes file = files.open_model(path);
   onnx::TensorReader tensors(file.owner, files);

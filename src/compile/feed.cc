@@ -1,5 +1,7 @@
 #include "compile/feed.h"
 
+#include <unbent/error_kinds.h>
+
 #include <algorithm>
 
 #include "base/check.h"
@@ -7,6 +9,11 @@
 
 namespace unbent {
 namespace {
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw InvalidArgument(fmt::format(format, std::forward<Args>(args)...));
+}
 
 void append_quoted(std::string& list, const std::string& name) {
   list += fmt::format("{}'{}'", list.empty() ? "" : ", ", name);
@@ -31,12 +38,12 @@ bool fits(const ValueInfo::Dimension& dimension, int64_t size) {
 
 void admit_tensor(const ValueInfo& declared, Tensor& tensor) {
   if (declared.dtype && tensor.dtype() != declared.dtype) {
-    fail("input '{}': expected dtype {}, found {}", declared.name, *declared.dtype, tensor.dtype());
+    refuse("input '{}': expected dtype {}, found {}", declared.name, *declared.dtype, tensor.dtype());
   }
   // Files often declare the shape of one element of a sequence whose elements differ.
   if (declared.shape && !declared.is_sequence && !std::ranges::equal(*declared.shape, tensor.shape(), fits)) {
-    fail("input '{}': expected shape {}, found {}", declared.name, to_string(*declared.shape),
-         unbent::to_string(tensor.shape()));
+    refuse("input '{}': expected shape {}, found {}", declared.name, to_string(*declared.shape),
+           unbent::to_string(tensor.shape()));
   }
   if (reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) tensor = tensor.clone();
 }
@@ -47,12 +54,12 @@ void admit(const ValueInfo& declared, Datum& datum) {
   } else if (auto* tensor = std::get_if<Tensor>(&datum); tensor != nullptr && !declared.is_sequence) {
     admit_tensor(declared, *tensor);
   } else {
-    fail("input '{}': expected a {}, found a {}", declared.name, declared.is_sequence ? "sequence" : "tensor",
-         declared.is_sequence ? "tensor" : "sequence");
+    refuse("input '{}': expected a {}, found a {}", declared.name,
+           declared.is_sequence ? "sequence" : "tensor", declared.is_sequence ? "tensor" : "sequence");
   }
 }
 
-void expect_known_names(const onnx::Model& model, const Feed& feed) {
+void expect_known_names(const onnx::Model& model, const Feed& feed, bool lacks_inputs) {
   const std::vector<onnx::Port>& inputs = model.graph.inputs;
   for (const auto& entry : feed) {
     if (std::ranges::any_of(inputs,
@@ -62,7 +69,10 @@ void expect_known_names(const onnx::Model& model, const Feed& feed) {
     for (const onnx::Port& port : inputs) {
       if (!model.values[port.id].overridable) append_quoted(known, port.declared.name);
     }
-    fail("the model has no input '{}'; it takes {}", entry.first, known.empty() ? "none" : known);
+    const std::string message =
+        fmt::format("the model has no input '{}'; it takes {}", entry.first, known.empty() ? "none" : known);
+    if (lacks_inputs) throw MissingInput(message);
+    throw InvalidArgument(message);
   }
 }
 
@@ -84,8 +94,8 @@ std::vector<Datum> order_feed(const onnx::Model& model, const Feed& feed) {
       append_quoted(missing, declared.name);
     }
   }
-  if (matched != feed.size()) expect_known_names(model, feed);
-  if (!missing.empty()) fail("missing input {}", missing);
+  if (matched != feed.size()) expect_known_names(model, feed, !missing.empty());
+  if (!missing.empty()) throw MissingInput("missing input " + missing);
   return data;
 }
 
@@ -97,7 +107,7 @@ std::vector<size_t> find_outputs(const std::vector<ValueInfo>& outputs,
     if (positions.back() < outputs.size()) continue;
     std::string known;
     for (const ValueInfo& output : outputs) append_quoted(known, output.name);
-    fail("the model has no output '{}'; it gives {}", name, known);
+    refuse("the model has no output '{}'; it gives {}", name, known);
   }
   return positions;
 }

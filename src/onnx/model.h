@@ -98,6 +98,8 @@ struct Model {
   ModelMetadata metadata;
   EngineSettings engine;
   Plugins plugins;
+  /// For the random operators that have none.
+  std::optional<uint64_t> seed;
 
   std::shared_ptr<const void> bytes_owner;
   std::vector<MappedFile> mapped_files;

@@ -132,7 +132,9 @@ class GraphReader {
     for (const std::string_view tensor : texts_in(bytes, GraphProto::kInitializer)) {
       poll_cancellation();
       const std::string_view name = text_in(tensor, TensorProto::kName);
-      scope.names.put(name, add_constant(name, read_tensor(tensor, /*sparse=*/false)));
+      scope.names.put(
+          name, add_constant(name, outer == nullptr ? std::make_shared<Tensor>(tensors_.initializer(tensor))
+                                                    : read_tensor(tensor, /*sparse=*/false)));
       charge(kLeastNodeBytes);
     }
     for (const std::string_view tensor : texts_in(bytes, GraphProto::kSparseInitializer)) {

@@ -1,5 +1,7 @@
 #include "onnx/read/model_files.h"
 
+#include <unbent/error_kinds.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -57,7 +59,16 @@ SharedBytes ModelFiles::open(const std::string& path) {
 
 SharedBytes ModelFiles::open_model(const std::string& path) {
   folder_ = std::filesystem::path(path).parent_path().string();
-  return adopt_model(open(path), fmt::format("cannot load '{}': ", path));
+  SharedBytes file;
+  try {
+    file = open(path);
+  } catch (const Error& error) {
+    std::error_code ignored;
+    if (std::filesystem::status(path, ignored).type() == std::filesystem::file_type::not_found)
+      throw NoSuchFile(error.what());
+    throw;
+  }
+  return adopt_model(std::move(file), fmt::format("cannot load '{}': ", path));
 }
 
 SharedBytes ModelFiles::adopt_model(SharedBytes file, const std::string& prefix) {
@@ -79,11 +90,27 @@ const SharedBytes& ModelFiles::open_external(std::string_view location) {
     fail("its external data has no valid location");
   }
   const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+  for (const auto& [name, contents] : supplied_.files) {
+    if (std::filesystem::path(name).lexically_normal() != relative) continue;
+    // No path starts with a null.
+    const auto [entry, is_new] = external_.try_emplace('\0' + name);
+    if (is_new) {
+      const auto dense = std::make_shared<Tensor>(contents.dense());
+      entry->second = {{dense->data<char>(), dense->bytes()}, dense};
+    }
+    return entry->second;
+  }
   if (relative.is_absolute() || *relative.begin() == "..") {
     fail("the location of its external data, '{}', leaves the model's folder", location);
   }
-  if (!folder_) fail("its external data is in '{}', so the model must be loaded by its path", location);
-  const std::string path = (*folder_ / relative).string();
+  const std::optional<std::string> folder = supplied_.folder.empty() ? folder_ : supplied_.folder;
+  if (!folder) {
+    fail(
+        "its external data is in '{}', so the model must be loaded by its path, or be given that file's "
+        "folder",
+        location);
+  }
+  const std::string path = (*folder / relative).string();
   if (!external_.contains(path)) allow_direct_reads(external_.emplace(path, open(path)).first->second.owner);
   return external_.at(path);
 }

@@ -1,5 +1,7 @@
 #include "onnx/read/reader.h"
 
+#include <unbent/error_kinds.h>
+
 #include "base/check.h"
 #include "onnx/read/graph_reader.h"
 #include "onnx/read/model_files.h"
@@ -26,8 +28,9 @@ ModelMetadata read_metadata(std::string_view bytes) {
 }
 
 [[noreturn]] void refuse(std::string_view bytes, std::string_view otherwise) {
-  if (const auto mistake = recognise_mistaken_file(bytes)) fail("not an ONNX model: it is {}", *mistake);
-  fail("{}", otherwise);
+  const auto mistake = recognise_mistaken_file(bytes);
+  throw UnreadableModel(mistake ? fmt::format("not an ONNX model: it is {}", *mistake)
+                                : std::string(otherwise));
 }
 
 /// Looks at the outermost fields alone, which is enough to tell other files and partial ones.
@@ -46,6 +49,17 @@ void expect_whole_model(std::string_view bytes) {
   }
 }
 
+/// No error, since one set of options may serve several models.
+void warn_of_unused(std::string_view bytes, std::map<std::string, Tensor> supplied) {
+  if (supplied.empty()) return;
+  for (const std::string_view tensor : texts_in(text_in(bytes, ModelProto::kGraph), GraphProto::kInitializer))
+    supplied.erase(std::string(text_in(tensor, TensorProto::kName)));
+  for (const auto& [name, tensor] : supplied)
+    fmt::print(stderr,
+               "unbent: the supplied initializer '{}' is not used: the main graph has none of that name\n",
+               name);
+}
+
 void check_ports(Model& model) {
   if (model.graph.outputs.empty()) fail("the model has no outputs");
   for (Port& input : model.graph.inputs) {
@@ -57,11 +71,13 @@ void check_ports(Model& model) {
   }
 }
 
-Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plugins) {
+Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plugins,
+                 const SessionOptions& options) {
   expect_whole_model(data.bytes);
-  Model model{.engine = files.engine(), .plugins = plugins, .bytes_owner = data.owner};
+  Model model{.engine = files.engine(), .plugins = plugins, .seed = options.seed, .bytes_owner = data.owner};
   try {
     model.metadata = read_metadata(data.bytes);
+    if (options.log_severity <= 2) warn_of_unused(data.bytes, options.weights.initializers);
     TensorReader tensors(data.owner, files);
     read_graphs(data.bytes, tensors, model);
   } catch (const protozero::exception& error) {
@@ -76,22 +92,26 @@ Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plug
 
 }  // namespace
 
-Model read_model_file(const std::string& path, const Plugins& plugins) {
-  ModelFiles files(/*defers_check=*/true);
+Model read_model_file(const std::string& path, const SessionOptions& options) {
+  const Plugins plugins(options.plugins);
+  ModelFiles files(/*defers_check=*/true, options.weights);
   const SharedBytes data = files.open_model(path);
   try {
-    return read_model(data, files, plugins);
+    return read_model(data, files, plugins, options);
   } catch (const Error& error) {
     files.engine().expect_intact();
-    fail("cannot load '{}': {}", path, error.what());
+    const std::string message = fmt::format("cannot load '{}': {}", path, error.what());
+    if (dynamic_cast<const UnreadableModel*>(&error) != nullptr) throw UnreadableModel(message);
+    throw Error(message);
   }
 }
 
-Model read_model_bytes(SharedBytes bytes, const Plugins& plugins) {
-  ModelFiles files(/*defers_check=*/true);
+Model read_model_bytes(SharedBytes bytes, const SessionOptions& options) {
+  const Plugins plugins(options.plugins);
+  ModelFiles files(/*defers_check=*/true, options.weights);
   const SharedBytes data = files.adopt_model(std::move(bytes));
   try {
-    return read_model(data, files, plugins);
+    return read_model(data, files, plugins, options);
   } catch (const Error&) {
     files.engine().expect_intact();
     throw;

@@ -200,6 +200,24 @@ Tensor TensorReader::dense(std::string_view bytes) {
   }
 }
 
+Tensor TensorReader::initializer(std::string_view bytes) {
+  const std::map<std::string, Tensor>& supplied = files_.supplied().initializers;
+  const auto found =
+      supplied.empty() ? supplied.end() : supplied.find(std::string(text_in(bytes, TensorProto::kName)));
+  if (found == supplied.end()) return dense(bytes);
+  const auto& [name, tensor] = *found;
+  const Fields fields = parse(bytes);
+  const std::optional<DType> dtype = dtype_from_onnx(fields.type);
+  if (!dtype) fail("tensor '{}': its element type, number {}, is not supported", name, fields.type);
+  if (tensor.dtype() != dtype || tensor.shape() != fields.shape) {
+    fail("supplied initializer '{}': expected {}{}, found {}{}", name, *dtype, to_string(fields.shape),
+         tensor.dtype(), to_string(tensor.shape()));
+  }
+  if (!tensor.on_host())
+    fail("supplied initializer '{}': expected a tensor on the CPU, found one on a GPU", name);
+  return tensor.dense();
+}
+
 StoredTensor TensorReader::stored(std::string_view bytes) { return locate(parse(bytes), owner_, files_); }
 
 Tensor TensorReader::sparse(std::string_view bytes) {

@@ -38,6 +38,8 @@ class TensorReader {
       : owner_(std::move(owner)), files_(files) {}
 
   Tensor dense(std::string_view bytes);
+  /// As `dense`, or what the caller supplies under its name.
+  Tensor initializer(std::string_view bytes);
   StoredTensor stored(std::string_view bytes);
   /// Expands a SparseTensorProto.
   Tensor sparse(std::string_view bytes);

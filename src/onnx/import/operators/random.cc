@@ -1,6 +1,9 @@
 #include "ops/random.h"
 
+#include <algorithm>
+
 #include "base/elements.h"
+#include "onnx/import/importer.h"
 #include "onnx/import/operators/reading.h"
 #include "ops/norms.h"
 
@@ -9,10 +12,18 @@ namespace {
 
 using Distribution = ops::Random::Distribution;
 
+/// The node's own, or else the session's, which each node turns into another.
+std::optional<uint32_t> seed_of(const Context& c) {
+  if (c.has("seed")) return static_cast<uint32_t>(truncate_to(DType::I64, c.real("seed")));
+  const std::optional<uint64_t> shared = c.importer().model().seed;
+  if (!shared) return std::nullopt;
+  const uint64_t both[] = {*shared, static_cast<uint64_t>(std::ranges::max(c.node().outputs))};
+  return static_cast<uint32_t>(digest_of(both, sizeof both).low);
+}
+
 /// In float64 only if that is the dtype that the numbers serve.
 Expr draw(const Context& c, Distribution distribution, DType dtype, Dims shape) {
-  std::optional<uint32_t> seed;
-  if (c.has("seed")) seed = static_cast<uint32_t>(truncate_to(DType::I64, c.real("seed")));
+  const std::optional<uint32_t> seed = seed_of(c);
   return {c.b,
           c.b.add(ops::Random(distribution, dtype == DType::F64 ? dtype : DType::F32, std::move(shape), seed),
                   {})};
