@@ -74,7 +74,7 @@ unbent_layer(lowering backends/common unbent_passes unbent_runtime)
 unbent_layer(cpu backends/cpu unbent_lowering unbent_kernels)
 # The CPU's lowerings list themselves, so nothing else would keep the linker from dropping them.
 unbent_layer(compile compile "$<LINK_LIBRARY:WHOLE_ARCHIVE,unbent_cpu>" unbent_engine ${CMAKE_DL_LIBS})
-unbent_layer(io io unbent_onnx ${ZIP_LIBRARY})
+unbent_layer(io io unbent_onnx ${ZIP_LIBRARY} ${zlib_LINK_LIBRARIES})  # a static libzip needs zlib
 unbent_layer(stream stream unbent_compile)
 unbent_layer(generate generate unbent_compile)
 unbent_layer(bisect bisect unbent_compile unbent_io)

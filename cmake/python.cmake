@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/unbent)
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cc)
-nanobind_add_module(unbent_python NB_SUPPRESS_WARNINGS ${native_sources})
+nanobind_add_module(unbent_python STABLE_ABI NB_SUPPRESS_WARNINGS ${native_sources})
 set_target_properties(unbent_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(unbent_python PRIVATE UNBENT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(unbent_python PRIVATE unbent::unbent)
@@ -20,14 +20,17 @@ foreach(module ${modules})
 endforeach()
 
 if(SKBUILD)
+  # What a static library needs would otherwise be missed only at import.
+  target_link_options(unbent_library PRIVATE LINKER:--no-undefined)
   set_target_properties(unbent_python PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS unbent_python unbent_library LIBRARY DESTINATION unbent)
 
-  # The command is the executable itself, with no Python in front of it, so it looks for the library
-  # wherever an installer may put the package. The last two are `pip --target` and the wheel itself.
-  set(python python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
-  set(places lib/${python}/site-packages lib64/${python}/site-packages lib/${python}/dist-packages . ..)
-  list(TRANSFORM places REPLACE "(.+)" "$ORIGIN/../\\1/unbent")
-  set_target_properties(unbent_cli PROPERTIES INSTALL_RPATH "${places}")
-  install(TARGETS unbent_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # The command lies beside the library. What the installer puts on the PATH finds it there.
+  set_target_properties(unbent_cli PROPERTIES OUTPUT_NAME unbent-${PROJECT_VERSION} INSTALL_RPATH $ORIGIN)
+  install(TARGETS unbent_cli RUNTIME DESTINATION unbent)
+  add_executable(unbent_launcher python/launcher.cc)
+  set_target_properties(unbent_launcher PROPERTIES OUTPUT_NAME unbent)
+  target_compile_definitions(unbent_launcher PRIVATE UNBENT_VERSION="${PROJECT_VERSION}")
+  add_dependencies(unbent_cli unbent_launcher)
+  install(TARGETS unbent_launcher RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()

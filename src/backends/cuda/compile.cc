@@ -1,6 +1,7 @@
 // NVRTC, and the cache of what it made.
 
 #include <nvrtc.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -74,7 +75,7 @@ std::string read_image(const fs::path& path) {
 void write_image(const fs::path& path, const std::string& image) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  const fs::path temporary = fmt::format("{}.{}.tmp", path.string(), gettid());
+  const fs::path temporary = fmt::format("{}.{}.tmp", path.string(), syscall(SYS_gettid));
   std::ofstream(temporary, std::ios::binary) << image << checksum_of(image);
   fs::rename(temporary, path, ignored);
   fs::remove(temporary, ignored);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -15,7 +16,7 @@ namespace unbent {
 AtomicFile::AtomicFile(std::string path, const char* role)
     : role_(role),
       path_(std::move(path)),
-      temporary_(fmt::format("{}.{}-{:.0f}.tmp", path_, gettid(), 1e6 * now_seconds())) {
+      temporary_(fmt::format("{}.{}-{:.0f}.tmp", path_, syscall(SYS_gettid), 1e6 * now_seconds())) {
   struct stat status{};
   if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
     fail("cannot write {} '{}': it is not a regular file", role_, path_);
