@@ -11,7 +11,8 @@ target_compile_definitions(unbent_python PRIVATE UNBENT_VERSION="${PROJECT_VERSI
 target_link_libraries(unbent_python PRIVATE unbent::unbent)
 
 # Links, so that an edit to the Python source needs no build.
-file(MAKE_DIRECTORY ${package})
+file(GLOB_RECURSE old_links ${package}/*.py)
+file(REMOVE ${package}/__init__.py ${old_links})
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/unbent python/unbent/*.py)
 foreach(module ${modules})
   get_filename_component(folder ${package}/${module} DIRECTORY)

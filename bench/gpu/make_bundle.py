@@ -22,9 +22,7 @@ SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|pthread|rt|gcc_s|stdc\+\+)\.so")
 def copy_engine(build: Path, out: Path) -> None:
     """The command and the libraries, and the Python package."""
     (out / "engine/libraries").mkdir(parents=True)
-    (out / "unbent").mkdir()
-    for file in (build / "python/unbent").glob("*.py"):
-        shutil.copy(file, out / "unbent")
+    shutil.copytree(ROOT / "python/unbent", out / "unbent", ignore=shutil.ignore_patterns("__pycache__"))
     binaries = {
         build / "unbent": out / "engine/unbent",
         build / "libunbent_cuda.so": out / "engine/libunbent_cuda.so",
@@ -43,7 +41,7 @@ def copy_engine(build: Path, out: Path) -> None:
 def write_build(out: Path) -> None:
     """A digest of what is being proved, and the Python that the package is for."""
     digest = hashlib.sha256()
-    for file in sorted([*out.glob("engine/*unbent*"), *out.glob("unbent/*")]):
+    for file in sorted([*out.glob("engine/*unbent*"), *out.glob("unbent/**/*.*")]):
         digest.update(file.read_bytes())
     (out / "build.txt").write_text("{} {}.{}\n".format(digest.hexdigest()[:12], *sys.version_info))
 

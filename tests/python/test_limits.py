@@ -205,7 +205,7 @@ HUNGRY = {
     "split string": lambda n: ('p, y = StringSplit<delimiter="a">(x)', {"x": text(n)}, {}),
     "packed operand": lambda n: ("y = MatMul(a, b)", {"a": noise(2, 4096), "b": noise(4096, n // 512)}, {}),
     "widened operand": lambda n: ("y = Det(x)", {"x": noise(2 * math.isqrt(n), 2 * math.isqrt(n))}, {}),
-    "table of keys": lambda n: ("y = Unique(x)", {"x": np.arange(n // 2, dtype=np.int32)}, {}),
+    "table of keys": lambda n: ("y = Unique(x)", {"x": np.arange(n, dtype=np.int32)}, {}),
     "shared elements": lambda n: (
         f"t = Neg(x)  y = SequenceConstruct({', '.join(['t'] * 32)})",
         {"x": noise(n // 4)},

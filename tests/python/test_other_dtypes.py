@@ -69,7 +69,7 @@ def test_all_and_any(op, shape, axis):
 CAST = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations(CAST, 2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(CAST, 2)))
 def test_casts_of_edge_values(source, target):
     edges = [
         sign * (2.0**power + step) for sign in (1, -1) for power in range(66) for step in (-1, -0.5, 0, 1)
@@ -114,7 +114,7 @@ def test_products_of_wide_numbers(dtype):
     assert_exact("Einsum", a[0, 0].T.copy(), b[0].T.copy(), equation="ki,jk->ij")
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product(["uint8", "int8"], repeat=2))
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(["uint8", "int8"], repeat=2)))
 @pytest.mark.parametrize("depth", [0, 1, 37, 700])
 def test_products_of_bytes_that_are_both_inputs(left, right, depth):
     def codes(dtype, *shape):
