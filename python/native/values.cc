@@ -169,7 +169,7 @@ std::optional<Tensor> Lender::try_view(nb::handle value) {
     if (stride % buffer.itemsize != 0) return std::nullopt;
     stride /= buffer.itemsize;
   }
-  const Tensor tensor =
+  Tensor tensor =
       Tensor::view(*type, {buffer.shape, buffer.shape + buffer.ndim}, buffer.buf, std::move(strides));
   if (has_objects) return copy_strings(tensor);
   views_.push_back(std::move(view));

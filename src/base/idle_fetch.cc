@@ -36,9 +36,10 @@ class Habits {
       fetching_ = next;
       done_ = 0;
     }
-    for (int i = 0; i < kLinesAtOnce; ++i, done_ += kAlignment, ahead_ += kAlignment)
-      __builtin_prefetch(reinterpret_cast<const void*>(fetching_.start + done_), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+    for (int i = 0; i < kLinesAtOnce; ++i, done_ += kAlignment, ahead_ += kAlignment) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(fetching_.start + done_), 0, 2);
+    }
     return true;
   }
 

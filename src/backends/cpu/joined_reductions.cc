@@ -100,6 +100,7 @@ void join_with(passes::Rewriter& rewriter, Node* first) {
   std::ranges::sort(joined, std::greater(),
                     [](const Node* node) { return node->as<ops::Reduce>()->reduction; });
   std::vector<ops::Reduction> reductions;
+  reductions.reserve(joined.size());
   for (const Node* node : joined) reductions.push_back(node->as<ops::Reduce>()->reduction);
   const Values results = rewriter.builder_at(first).add_all(
       std::make_shared<JoinedReductions>(formula, axes, reductions), {source});
@@ -110,8 +111,8 @@ std::optional<Lowered> lower_reductions(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<JoinedReductions>();
   std::optional<kernels::MapProgram> program;
   if (op.formula) program = kernels::MapProgram::compile(*op.formula, std::array{node.inputs[0]->dtype()});
-  std::vector<kernels::Combine> combines;
-  for (const ops::Reduction reduction : op.reductions) combines.push_back(combine_of(reduction));
+  std::vector<kernels::Combine> combines(op.reductions.size());
+  std::ranges::transform(op.reductions, combines.begin(), combine_of);
   const auto run = [program, combines, first = op.axes.front(), count = op.axes.size()](Call& call) {
     const View& x = call.input(0);
     auto& results = call.state<std::vector<kernels::Reduced>>();

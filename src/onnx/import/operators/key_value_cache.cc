@@ -6,13 +6,7 @@
 namespace unbent::onnx {
 namespace {
 
-enum Input : uint8_t {
-  kQueries,
-  kKeys,
-  kPast = 3,
-  kScales = 12,
-  kQueryCounts = 16
-};
+enum Input : uint8_t { kQueries, kKeys, kPast = 3, kScales = 12, kQueryCounts = 16 };
 
 /// Indices [batch, heads, length, 3] of those rows of a cache.
 Expr places_in(const Expr& cache, const Expr& rows) {
