@@ -107,8 +107,7 @@ def test_memory_levels_off_over_input_sizes(count):
     assert growth(step, count) < 16 * MIB
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.full)])
-def test_sessions_leave_nothing_behind(count):
+def assert_sessions_leave_nothing_behind(count):
     folder = FIXTURES / "minilm"
     arrays = runs_of(folder)[2]
 
@@ -122,3 +121,9 @@ def test_sessions_leave_nothing_behind(count):
     before = handles()
     assert growth(step, count) < 4 * MIB
     assert all(now <= then + 1 for now, then in zip(handles(), before, strict=True))
+
+
+@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.full)])
+def test_sessions_leave_nothing_behind(count):
+    """In a new process, whose resident memory does not depend on what other tests left in the heap."""
+    python(f"import test_server; test_server.assert_sessions_leave_nothing_behind({count})")
