@@ -36,7 +36,9 @@ int64_t hash_of(std::string_view text) { return static_cast<int64_t>(std::hash<s
 /// The rows of a dense matrix, as words that are equal where the elements are, or for strings their hashes.
 class KeyRows {
  public:
-  explicit KeyRows(const Tensor& x) : x_(x), width_(x.shape()[1]), words_(DType::I64, x.shape()) {
+  explicit KeyRows(const Tensor& x) : x_(x), width_(x.shape()[1]), words_(x) {
+    if (x.dtype() == DType::I64 || x.dtype() == DType::U64) return;
+    words_ = Tensor(DType::I64, x.shape());
     const std::span words(words_.data<int64_t>(), x.count());
     if (x.dtype() == DType::String) {
       for_each_polled(0, x.count(), [&](int64_t i) { words[i] = hash_of(text_at(x, i)); });

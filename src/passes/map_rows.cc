@@ -33,6 +33,15 @@ bool splits_for_attention(const Value* value) {
                              [](const Node* user) { return user->as<ops::Attention>() != nullptr; });
 }
 
+/// Whether it, and any view of it, serves only to be joined along its last axis.
+bool is_only_joined(const Value* value) {
+  return std::ranges::all_of(value->users, [&](const Node* user) {
+    if (const auto* concat = user->as<ops::Concat>()) return concat->axis + 1 == value->rank();
+    return (user->as<ops::Slice>() != nullptr || user->as<ops::Expand>() != nullptr) &&
+           is_only_joined(user->output());
+  });
+}
+
 /// The values that data movement makes of the rows of one source.
 class Chain {
  public:
@@ -153,7 +162,9 @@ class Chain {
     // So is splitting them into groups, since it reads any strides.
     const bool groups_heads =
         history.copy == end->producer && !history.copies_more && splits_for_attention(end);
-    return history.copy != nullptr && !merges_heads && !groups_heads &&
+    // A backend can do two concatenations in one pass.
+    const bool is_padded_again = end->made_by<ops::Concat>() != nullptr && is_only_joined(end);
+    return history.copy != nullptr && !merges_heads && !groups_heads && !is_padded_again &&
            end->made_by<ops::Transpose>() == nullptr;
   }
 

@@ -4,7 +4,7 @@ transposes."""
 import numpy as np
 import onnx
 import pytest
-from single_node import RANDOM, check, floats, node_model, reals
+from single_node import RANDOM, check, floats, ints, node_model, reals
 from support import assert_right, make_session
 
 
@@ -162,6 +162,139 @@ def test_resizing_many_tiny_planes(dtype, mode, scale):
     apart = [session.run(None, {"x0": plane[None, None]})[0] for plane in x.reshape(-1, 6, 8)]
     found = session.run(None, feed)[0]
     assert_right(found, np.reshape(apart, found.shape))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize("seed", range(12))
+def test_borders_on_several_axes_are_one_copy(mode, seed):
+    random = np.random.default_rng(seed)
+    shape = [(2, 3, 150, 131), (1, 300, 200, 3), (5, 9, 4, 7), (1, 20, 41, 50)][seed % 4]
+    x = random.integers(0, 256, shape).astype([np.uint8, np.float32, np.int64][seed % 3])
+    pads = np.zeros((4, 2), np.int64)
+    for axis in {3, *random.integers(1, 3, 2)}:
+        pads[axis] = random.integers(1, 3), random.integers(0, 3)
+    check("Pad", x, pads.T.ravel(), mode=mode, answers=[np.pad(x, pads, mode)])
+    model, _ = node_model("Pad", [x, pads.T.ravel()], constant=(1,), symbolic=seed < 6, mode=mode)
+    counts = make_session(model).inspect().operator_counts
+    assert (counts["Mosaic"], counts.get("Concat", 0)) == (1, 0)
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("shape", [(300, 40, 7), (2, 3, 30000), (1, 9000, 1)])
+def test_a_large_concat_of_uneven_parts(shape, axis):
+    parts = [floats(*shape[:axis], size, *shape[axis + 1 :]) for size in (shape[axis], 0, 1, 3)]
+    check("Concat", *parts, axis=axis, answers=[np.concatenate(parts, axis)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize(("width", "turned"), [(64, 64), (46, 46), (40, 6)])
+@pytest.mark.parametrize("heads", [{}, {"num_heads": 3}])
+def test_a_rotary_looks_up_its_own_angles(dtype, interleaved, width, turned, heads):
+    x = floats(*((2, 70, 3 * width) if heads else (2, 3, 70, width))).astype(dtype)
+    x.flat[5:8] = np.inf, 6e-8, 6e4
+    angles = floats(90, turned // 2)
+    inputs = [x, np.cos(angles).astype(dtype), np.sin(angles).astype(dtype), RANDOM.integers(0, 90, (2, 70))]
+    details = {"opset": 23, "interleaved": interleaved, "rotary_embedding_dim": turned, **heads}
+    model, feed = node_model("RotaryEmbedding", inputs, constant=(1, 2), symbolic=False, **details)
+    session = make_session(model)
+    if session.inspect().target != "baseline":
+        assert not {"Gather", "Map"} & set(session.inspect().operator_counts)
+    answer = make_session(model, reference=True).run(None, feed)[0]
+    np.testing.assert_allclose(session.run(None, feed)[0], answer, np.finfo(dtype).eps, 1e-6)
+    feed["x3"][1, 69] = 90
+    with pytest.raises(Exception, match="index 90 is out of range for an axis of size 90"):
+        session.run(None, feed)
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "d"), [(300, 200, 64), (1, 5000, 33), (3, 2, 70000), (0, 2, 3), (2, 2, 0)]
+)
+def test_distances_need_no_tensor_of_differences(n, m, d):
+    text = """g (float[n, 1, d] x, float[1, m, d] y) => (float[n, m, 1] z) <int64[1] last = {2}> {
+        t = Sub(x, y) s = Mul(t, t) u = ReduceSum(s, last) z = Sqrt(u)
+    }"""
+    session, x, y = make_session(text, intra_op_num_threads=3), floats(n, 1, d), floats(1, m, d)
+    assert "Group{slabs}" in graph_of(session)
+    answer = np.linalg.norm(np.float64(x) - y, axis=2, keepdims=True)
+    np.testing.assert_allclose(session.run(None, {"x": x, "y": y})[0], answer, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64])
+@pytest.mark.parametrize("shape", SHAPES[:6])
+def test_sums_of_squares_in_other_dtypes(dtype, shape):
+    x = RANDOM.integers(-99, 99, shape).astype(dtype)
+    check("ReduceSumSquare", x, ints(1), answers=[np.sum(x * x, 1, dtype, keepdims=True)])
+
+
+@pytest.mark.parametrize("dtype", ["float", "double"])
+@pytest.mark.parametrize("added", ["Add(t, c)", "Add(c, t)"])
+def test_a_product_that_is_added_rounds_twice(dtype, added):
+    session = make_session(
+        f"g ({dtype}[n, 1] a, {dtype}[m] b, {dtype}[n, m] c) => ({dtype}[n, m] y) {{ t = Mul(a, b) y = {added} }}"
+    )
+    for m in (1, 7, 1001):
+        a, b, c = (RANDOM.normal(size=s).astype(dtype[0]) for s in ((9, 1), m, (9, m)))
+        assert session.run(None, {"a": a, "b": b, "c": c})[0].tobytes() == (a * b + c).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        *(((5001, depth), (depth, columns)) for depth, columns in [(2, 1), (3, 3), (4, 4), (4, 2)]),
+        ((900, 1, 2, 3), (900, 5, 3, 4)),
+        *(
+            ((rows, depth), (depth, columns))
+            for rows in (4, 130, 1025)
+            for depth, columns in [(32, 1), (2500, 3)]
+        ),
+        ((3, 1, 70), (70, 37)),
+    ],
+)
+def test_products_with_few_columns(dtype, shapes):
+    a, b = (RANDOM.integers(-9, 9, shape).astype(dtype) for shape in shapes)
+    check("MatMul", a, b, answers=[a @ b])
+
+
+def test_equal_rows_get_equal_scores():
+    for rows in range(125, 135):
+        model, feed = node_model(
+            "Gemm", [np.tile(floats(32), (rows, 1)), floats(32, 1), floats(1)], constant=(1, 2)
+        )
+        assert len(np.unique(make_session(model).run(None, feed)[0])) == 1
+
+
+@pytest.mark.parametrize("width", [1, 3, 64])
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+def test_updates_that_meet_apply_in_order(width, reduction):
+    data, places, updates = floats(50, width), RANDOM.integers(-50, 50, (9000, 1)), floats(9000, width)
+    answer = data.copy()
+    for (place,), update in zip(places, updates, strict=True):
+        old = answer[place]
+        answer[place] = {"none": update, "add": old + update, "max": np.maximum(old, update)}[reduction]
+    model, feed = node_model("ScatterND", [data, places, updates], reduction=reduction)
+    assert make_session(model, intra_op_num_threads=3).run(None, feed)[0].tobytes() == answer.tobytes()
+
+
+@pytest.mark.parametrize("size", [[1, 4], [13, 13], [2, 9], [300, 1], [1, 1030]])
+def test_a_wide_depthwise_window(size):
+    x = floats(1, 24, size[0] + 5, size[1] + 11)
+    check("Conv", x, floats(24, 1, *size), group=24, pads=[0, 2, 1, 3])
+
+
+@pytest.mark.parametrize("length", [9, 12, 13, 81, 130, 1025, 5000])
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax"])
+def test_a_row_that_is_not_finite_spoils_no_other_softmax(name, length):
+    x = floats(37, length)
+    x[1, 0] = x[18, -1] = np.nan
+    x[3, 2], x[5], x[7, :-1] = np.inf, -np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        shifted = np.float64(x) - x.max(1, keepdims=True)
+        answer = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    model, feed = node_model(name, [x])
+    found = make_session(model).run(None, feed)[0]
+    np.testing.assert_allclose(found, np.exp(answer) if name == "Softmax" else answer, 2e-6)
 
 
 def test_one_step_is_taken_again_for_each_reader():

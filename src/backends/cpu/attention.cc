@@ -1,7 +1,5 @@
 #include "backends/cpu/attention.h"
 
-#include "kernels/cpu/attention/rotary.h"
-
 namespace unbent::cpu {
 namespace {
 
@@ -105,23 +103,7 @@ std::optional<Lowered> lower_attention(const Node& node, Lowering& with) {
                  .name = AttentionKernel::name_of(q, node.inputs[1]->dim(-2))};
 }
 
-std::optional<Lowered> lower_rotary(const Node& node, Lowering& /*with*/) {
-  if (node.output()->dtype() != DType::F32 || node.output()->rank() < 2) return std::nullopt;
-  const auto run = [interleaved = node.as<ops::Rotary>()->interleaved](Call& call) {
-    std::array<Strides, 3> strides;
-    const auto operand = [&](size_t input) {
-      strides[input] = broadcast_strides(call.input(input));
-      return kernels::Matrices{call.input(input).as<float>(), strides[input].data()};
-    };
-    kernels::rotate({call.input(0).shape(), call.input(1).dim(-1), interleaved, operand(0), operand(1),
-                     operand(2), call.output().as<float>()},
-                    call.pool());
-  };
-  return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node), .name = "rotary"};
-}
-
 const Lowers<ops::Attention> kAttentionLowering(lower_attention);
-const Lowers<ops::Rotary> kRotaryLowering(lower_rotary);
 
 }  // namespace
 }  // namespace unbent::cpu

@@ -126,7 +126,11 @@ struct Write {
 class CachedAttentionKernel final : public AttentionKernel {
  public:
   CachedAttentionKernel(const CachedAttention& op, int rank, Lowering& with)
-      : AttentionKernel(op.attention, rank, with), keys_(with.sizes.scalar(op.keys)), axes_(op.cache_axes) {
+      : AttentionKernel(op.attention, rank, with),
+        keys_(with.sizes.scalar(op.keys)),
+        axes_(op.cache_axes),
+        weight_bytes_(op.weight_bytes),
+        layers_(op.layers) {
     for (size_t i = 0; i < op.writes.size(); ++i)
       writes_.push_back({op.writes[i].axis, op.writes[i].scatters, 1 + i, op.first_operand(i)});
   }
@@ -146,6 +150,9 @@ class CachedAttentionKernel final : public AttentionKernel {
     if (!writes_.empty()) {
       const int64_t settled = std::min(writes_[0].settled_rows(call), writes_[1].settled_rows(call));
       caches.carried = kernels::carriable_rows(attention, caches, settled);
+      constexpr int64_t kSharedCacheBytes = 16 << 20;
+      const auto bytes = static_cast<int64_t>(call.input(1).bytes() + call.input(2).bytes());
+      caches.streams = weight_bytes_ + 2 * bytes * layers_ > kSharedCacheBytes;
       write(call, caches.carried);
     }
     kernels::attend(attention, caches, call.pool());
@@ -175,6 +182,8 @@ class CachedAttentionKernel final : public AttentionKernel {
 
   Scalar keys_;
   std::vector<int> axes_;
+  int64_t weight_bytes_;
+  int64_t layers_;
   std::vector<Write> writes_;
 };
 

@@ -35,7 +35,9 @@ struct CachedAttention final : Op {
   std::string_view name() const override { return "Attention"; }
   void fields(Fields& f) override {
     attention.fields(f);
-    f("keys", keys)("shape", shape, shape)("writes", writes)("cache_axes", cache_axes, {});
+    f("keys", keys)("shape", shape, shape)("writes", writes)("cache_axes", cache_axes, {})
+        .aside(weight_bytes)
+        .aside(layers);
   }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
@@ -54,6 +56,9 @@ struct CachedAttention final : Op {
   std::vector<WriteCache> writes;
   /// If it writes: for each axis of the attention, that of the caches, or -1 if they have none.
   std::vector<int> cache_axes;
+  /// What else a step of the model reads: its constants' bytes, and the number of its attentions.
+  int64_t weight_bytes = 0;
+  int64_t layers = 1;
 };
 
 /// Makes those ops.

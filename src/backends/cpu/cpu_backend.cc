@@ -5,8 +5,10 @@
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/joined_reductions.h"
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/mosaics.h"
 #include "backends/cpu/planes.h"
 #include "backends/cpu/resize.h"
+#include "backends/cpu/rotary.h"
 #include "backends/cpu/row_chain.h"
 #include "backends/cpu/slab_chain.h"
 #include "backends/cpu/tuner.h"
@@ -54,11 +56,14 @@ void CpuBackend::optimise(passes::Rewriter& rewriter) {
   passes::pack_rows(rewriter);
   find_caches(rewriter);
   join_resizes(rewriter);
+  join_mosaics(rewriter);
+  join_rotaries(rewriter);
   fuse_conversions(rewriter);
   isolate_windows(rewriter);
   find_slab_chains(rewriter);
   find_row_chains(rewriter);
   join_reductions(rewriter);
+  chain_leftover_slabs(rewriter);
 }
 
 void CpuBackend::make_booleans_plain(Tensor& tensor) const {

@@ -168,7 +168,7 @@ CacheRead cache_read_by(const Node* attention, size_t input) {
   return {value->producer, axes};
 }
 
-void take_in_writes(passes::Rewriter& rewriter, Node* node) {
+void take_in_writes(passes::Rewriter& rewriter, Node* node, int64_t weight_bytes, int64_t layers) {
   const CacheRead k = cache_read_by(node, 1);
   const CacheRead v = cache_read_by(node, 2);
   if (k.write == nullptr || v.write == nullptr || k.axes != v.axes ||
@@ -177,6 +177,8 @@ void take_in_writes(passes::Rewriter& rewriter, Node* node) {
   const std::array writes = {k.write, v.write};
   CachedAttention op = cached_form_of(*node);
   op.cache_axes = k.axes;
+  op.weight_bytes = weight_bytes;
+  op.layers = layers;
   Values inputs = node->inputs;
   Facts facts = {node->output()->fact};
   for (size_t i = 0; i < writes.size(); ++i) {
@@ -198,11 +200,18 @@ void take_in_writes(passes::Rewriter& rewriter, Node* node) {
 }  // namespace
 
 void find_caches(passes::Rewriter& rewriter) {
+  int64_t weight_bytes = 0;
+  int64_t layers = 0;
+  for_each_node(rewriter.graph().root(), [&](const Node* node) {
+    layers += node->as<ops::Attention>() != nullptr ? 1 : 0;
+    for (const Value* input : node->inputs)
+      weight_bytes += input->constant() != nullptr ? static_cast<int64_t>(input->constant()->bytes()) : 0;
+  });
   for_each_node(rewriter.graph().root(), [&](Node* node) {
     if (node->as<ops::Attention>() == nullptr || node->output()->dtype() != DType::F32) return;
     find_writes(rewriter, *node);
     read_halves(rewriter, node);
-    take_in_writes(rewriter, node);
+    take_in_writes(rewriter, node, weight_bytes, layers);
   });
 }
 

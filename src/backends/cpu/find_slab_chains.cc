@@ -10,7 +10,7 @@
 namespace unbent::cpu {
 namespace {
 
-/// So many of the nodes after a product are looked at.
+/// So many of the nodes after the seed are looked at.
 constexpr int kReach = 64;
 /// Smaller tensors stay in cache anyway.
 constexpr int64_t kFewestElements = 1 << 17;
@@ -21,11 +21,11 @@ std::span<const Dim> leading(const Value* value) {
 
 class SlabChain {
  public:
-  SlabChain(passes::Rewriter& rewriter, const passes::Variance& variance, Node* product)
-      : rewriter_(rewriter), variance_(variance), rows_(product->output()), nodes_{product} {}
+  SlabChain(passes::Rewriter& rewriter, const passes::Variance& variance, Node* seed)
+      : rewriter_(rewriter), variance_(variance), seed_(seed), rows_(seed->output()), nodes_{seed} {}
 
   void find() {
-    if (!fits(*nodes_[0])) return;
+    if (rows_->rank() < 2 || !fits(*seed_)) return;
     take_earlier();
     take_later();
     const auto stays_inside = [&](const Node* node) {
@@ -36,7 +36,8 @@ class SlabChain {
     const auto does_more_than_cast = [](const Node* node) {
       return node->as<ops::Map>() == nullptr || node->as<ops::Map>()->formula.size() > 2;
     };
-    if (std::ranges::count_if(nodes_, does_more_than_cast) < 2 && product(leading(rows_)) == rows_->dim(-2))
+    if (multiplies_matrices(*seed_) && std::ranges::count_if(nodes_, does_more_than_cast) < 2 &&
+        product(leading(rows_)) == rows_->dim(-2))
       return;
     if (std::ranges::none_of(nodes_, stays_inside) || !rewriter_.admit("chain slabs", *nodes_[0])) return;
     for (Node* node : std::vector(nodes_)) take_extremes(node);
@@ -107,23 +108,37 @@ class SlabChain {
 
   passes::Rewriter& rewriter_;
   const passes::Variance& variance_;
+  const Node* seed_;
   const Value* rows_;
   std::vector<Node*> nodes_;
 };
 
-}  // namespace
+/// Work along rows, such as a norm or a sum, that no other chain has taken.
+bool is_left_over(const Node& node) {
+  return !is_in_group(node) && node.as<ops::Map>() == nullptr && !multiplies_matrices(node) &&
+         takes_slabs(node);
+}
 
-void find_slab_chains(passes::Rewriter& rewriter) {
+void chain_around(passes::Rewriter& rewriter, bool (*is_seed)(const Node&)) {
   const passes::Variance variance(rewriter.graph());
-  std::vector<std::pair<Node*, const Region*>> products;
+  std::vector<std::pair<Node*, const Region*>> seeds;
   for_each_node(rewriter.graph().root(), [&](Node* node) {
-    if (node->as<ops::MatMul>() != nullptr || node->as<ops::ByteMatMul>() != nullptr)
-      products.emplace_back(node, node->parent);
+    if (is_seed(*node)) seeds.emplace_back(node, node->parent);
   });
   // An earlier chain may have taken one.
-  for (const auto& [product, region] : products) {
-    if (product->parent == region) SlabChain(rewriter, variance, product).find();
+  for (const auto& [seed, region] : seeds) {
+    if (seed->parent == region) SlabChain(rewriter, variance, seed).find();
   }
 }
+
+}  // namespace
+
+bool multiplies_matrices(const Node& node) {
+  return node.as<ops::MatMul>() != nullptr || node.as<ops::ByteMatMul>() != nullptr;
+}
+
+void find_slab_chains(passes::Rewriter& rewriter) { chain_around(rewriter, multiplies_matrices); }
+
+void chain_leftover_slabs(passes::Rewriter& rewriter) { chain_around(rewriter, is_left_over); }
 
 }  // namespace unbent::cpu

@@ -44,4 +44,8 @@ void group_nodes(Graph& graph, std::span<Node* const> nodes, std::string_view la
   graph.set_results(region, results);
 }
 
+bool is_in_group(const Node& node) {
+  return node.parent->owner != nullptr && node.parent->owner->as<Group>() != nullptr;
+}
+
 }  // namespace unbent::cpu

@@ -8,4 +8,6 @@ namespace unbent::cpu {
 /// before that place may use them.
 void group_nodes(Graph& graph, std::span<Node* const> nodes, std::string_view label);
 
+bool is_in_group(const Node& node);
+
 }  // namespace unbent::cpu

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "backends/cpu/arrays.h"
-#include "ir/core_ops.h"
+#include "backends/cpu/group_nodes.h"
 #include "kernels/cpu/reduce/pieces.h"
 #include "ops/build.h"
 #include "ops/map.h"
@@ -23,7 +23,7 @@ struct JoinedReductions final : Op {
   void fields(Fields& f) override { f("formula", formula)("axes", axes)("reductions", reductions); }
 
   Facts infer(Inference& in) const override {
-    Fact result{.dtype = DType::F32, .shape = in[0].shape};
+    Fact result{.dtype = formula ? formula->back().dtype : in[0].dtype, .shape = in[0].shape};
     for (const int axis : axes) result.shape[axis] = 1;
     return Facts(reductions.size(), result);
   }
@@ -48,28 +48,27 @@ bool lies_densely(const Value* value) {
   return node->as<ops::Reshape>() != nullptr && lies_densely(node->inputs[0]);
 }
 
-bool is_in_chain(const Node& node) {
-  return node.parent->owner != nullptr && node.parent->owner->as<Group>() != nullptr;
+/// A product, and a mean of integers, are wider on the way than at the end.
+bool can_go_in_parts(const Node& reduce) {
+  const ops::Reduction reduction = reduce.as<ops::Reduce>()->reduction;
+  const DType dtype = reduce.output()->dtype();
+  return reduction != ops::Reduction::Product && kernels::is_native(dtype) &&
+         (reduction != ops::Reduction::Mean || is_float(dtype));
 }
 
 bool can_join(const Node& node) {
   constexpr int64_t kFewestElements = 1 << 15;
   const auto* reduce = node.as<ops::Reduce>();
-  return reduce != nullptr && reduce->reduction != ops::Reduction::Product && !reduce->axes.empty() &&
-         reduce->axes.back() - reduce->axes.front() + 1 == std::ssize(reduce->axes) &&
-         node.output()->dtype() == DType::F32 && !is_in_chain(node) &&
+  return reduce != nullptr && can_go_in_parts(node) && !reduce->axes.empty() &&
+         reduce->axes.back() - reduce->axes.front() + 1 == std::ssize(reduce->axes) && !is_in_group(node) &&
          product(node.inputs[0]->shape()).bounds().high >= kFewestElements;
 }
 
 /// Axes that lie apart would take a copy that brings them together.
 Values reduce_run_by_run(Builder& b, const Node& node) {
   const auto* reduce = node.as<ops::Reduce>();
-  if (reduce == nullptr || reduce->axes.empty() || is_in_chain(node)) return {};
+  if (reduce == nullptr || reduce->axes.empty() || is_in_group(node) || !can_go_in_parts(node)) return {};
   Value* x = node.inputs[0];
-  // A product, and a mean of integers, are wider on the way than at the end.
-  if (reduce->reduction == ops::Reduction::Product || !kernels::is_native(x->dtype()) ||
-      (reduce->reduction == ops::Reduction::Mean && !is_float(x->dtype())))
-    return {};
   const std::vector<int>& axes = reduce->axes;
   auto run = axes.end() - 1;
   while (run != axes.begin() && product(std::span(x->shape()).subspan(run[-1] + 1, *run - run[-1] - 1)) == 1)
@@ -117,11 +116,11 @@ std::optional<Lowered> lower_reductions(const Node& node, Lowering& /*with*/) {
     const View& x = call.input(0);
     auto& results = call.state<std::vector<kernels::Reduced>>();
     results.clear();
-    for (size_t i = 0; i < combines.size(); ++i) results.push_back({combines[i], call.output(i).as<float>()});
+    for (size_t i = 0; i < combines.size(); ++i) results.push_back({combines[i], call.output(i).data});
     const std::array shape{count_of(x.shape().first(first)), count_of(x.shape().subspan(first, count)),
                            count_of(x.shape().subspan(first + count))};
     kernels::reduce_in_pieces({x.data, x.dtype(), shape, kernels::DenseStrides(shape)},
-                              program ? &*program : nullptr, results, call.pool());
+                              program ? &*program : nullptr, call.output().dtype(), results, call.pool());
   };
   return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
 }

@@ -2,7 +2,6 @@
 
 #include "backends/cpu/arrays.h"
 #include "backends/cpu/lowering.h"
-#include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/move/gather.h"
 #include "kernels/cpu/move/resample.h"
 #include "kernels/cpu/move/scatter.h"
@@ -14,35 +13,6 @@ namespace {
 bool can_scatter(const Node& node, ops::Reduction reduction) {
   return reduction == ops::Reduction::None ||
          (reduction != ops::Reduction::Mean && kernels::is_native(node.output()->dtype()));
-}
-
-std::optional<Lowered> lower_concat(const Node& node, Lowering& /*with*/) {
-  return lowered_as(node, [axis = node.as<ops::Concat>()->axis](Call& call) {
-    const View& out = call.output();
-    if (out.count() == 0) return;
-    const auto size = static_cast<int64_t>(size_of(out.dtype()));
-    auto& plans = call.state<std::vector<kernels::CopyPlan>>();
-    if (call.layout_changed()) {
-      plans.resize(call.input_count());
-      for (size_t i = 0; i < plans.size(); ++i) {
-        plans[i].prepare(size, call.input(i).shape(), call.input(i).strides(), out.strides());
-      }
-    }
-    std::byte* to = out.data;
-    for (size_t i = 0; i < plans.size(); ++i) {
-      plans[i].run(call.input(i).data, to, call.pool());
-      to += call.input(i).dim(axis) * out.stride(axis) * size;
-    }
-  });
-}
-
-std::optional<Lowered> lower_pad(const Node& node, Lowering& with) {
-  return lowered_as(node, [amounts = with.sizes.scalars(node.as<ops::Pad>()->before)](Call& call) {
-    int64_t before[kMaxRank];
-    for (size_t axis = 0; axis < amounts.size(); ++axis) before[axis] = call.size(amounts[axis]);
-    kernels::pad(strided(call.input(0)), {before, amounts.size()}, call.input(1).data, strided(call.output()),
-                 call.pool());
-  });
 }
 
 std::optional<Lowered> lower_gather(const Node& node, Lowering& /*with*/) {
@@ -103,8 +73,6 @@ std::optional<Lowered> lower_resample(const Node& node, Lowering& /*with*/) {
   });
 }
 
-const Lowers<ops::Concat> kConcatLowering(lower_concat, always);
-const Lowers<ops::Pad> kPadLowering(lower_pad);
 const Lowers<ops::Gather> kGatherLowering(lower_gather);
 const Lowers<ops::GatherRows> kGatherRowsLowering(lower_gather_rows, always);
 const Lowers<ops::GatherElements> kGatherElementsLowering(lower_gather_elements);

@@ -56,9 +56,7 @@ std::optional<Lowered> lower_pool(const Node& node, Lowering& with) {
   const bool is_max = op.kind == ops::PoolKind::Max || op.kind == ops::PoolKind::MaxWithIndex;
   const bool has_dtype = dtype == DType::F32 || (is_max && (is_byte || dtype == DType::F64));
   if (!has_dtype || op.window.size.size() > kMostAxes) return std::nullopt;
-  const std::optional<Shape> line = constants_of(std::span(node.inputs[0]->shape()).last(2));
-  const bool in_planes = !is_byte && node.outputs.size() == 1 && stands_between_transposes(node) &&
-                         (!line || pools_faster_in_planes(line->front(), line->back()));
+  const bool in_planes = !is_byte && node.outputs.size() == 1 && stands_between_transposes(node);
   const auto run = [kind = op.kind, in_planes,
                     window = LoweredWindow(node, op.window, with.sizes)](Call& call) {
     const View& x = call.input(0);

@@ -7,9 +7,11 @@
 #include "kernels/cpu/conv/transposed.h"
 #include "kernels/cpu/product/batched.h"
 #include "kernels/cpu/product/formats/int8.h"
+#include "kernels/cpu/product/formats/wide.h"
 #include "kernels/cpu/product/product.h"
 #include "ops/build.h"
 #include "ops/matmul.h"
+#include "passes/find_products.h"
 
 namespace unbent::cpu {
 namespace {
@@ -155,11 +157,41 @@ class MatMulKernel final : public Kernel {
   }
 };
 
+/// Whether it is of bytes, float64 or wider integers, and its right operand can be packed once.
 bool has_one_constant_matrix(const Node& node) {
   const Tensor* right = node.inputs[1]->constant();
-  return node.as<ops::ByteMatMul>() != nullptr && right != nullptr && right->is_dense() &&
-         right->count() > 0 && right->count() == count_of(Extents(right->shape()).last(2)) &&
-         ops::uniform_value(node.inputs[3]);
+  if (right == nullptr || right->count() == 0 || right->count() != count_of(Extents(right->shape()).last(2)))
+    return false;
+  if (node.as<ops::ByteMatMul>() != nullptr) return right->is_dense() && ops::uniform_value(node.inputs[3]);
+  // Tiny matrices are not packed at all.
+  constexpr int64_t kTiny = 16;
+  return kernels::is_native(right->dtype()) && right->dtype() != DType::F32 && right->count() > kTiny &&
+         passes::multiplies_by_weights(node);
+}
+
+Lowered lower_by_packed_numbers(const Node& node, Lowering& with) {
+  struct Packed {
+    std::shared_ptr<std::byte> panels;
+    kernels::WideWeights weights;
+  };
+  const auto packed = with.weights.get(*node.inputs[1]->constant(), "wide panels", [&](const Tensor& right) {
+    const kernels::Strided matrix{right.data(), right.dtype(), Extents(right.shape()).last(2),
+                                  Extents(right.strides()).last(2)};
+    const auto panels =
+        allocate(kernels::WideWeights::bytes_for(matrix.dtype, matrix.shape[0], matrix.shape[1]));
+    return Packed{panels, {matrix, panels.get(), with.pool}};
+  });
+  const auto run = [packed](Call& call) {
+    const View& x = call.input(0);
+    const auto size = static_cast<int64_t>(size_of(x.dtype()));
+    multiply(
+        {.bytes = {x.data, x.row_stride() * size}, .rows = call.output().row_count(), .element_size = size},
+        packed->weights, {.out = kernels::OutputRows{call.output().as<float>(), packed->weights.columns()}},
+        call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run),
+                 .inputs = {{node.inputs[0], Layout::Rows}},
+                 .name = fmt::format("matmul_{} by weights", node.output()->dtype())};
 }
 
 Lowered lower_by_packed_bytes(const Node& node, Lowering& with) {
@@ -195,7 +227,9 @@ bool has_native_sums(const Node& node) { return kernels::is_native(node.output()
 bool multiplies_slabs(const Node& node) { return has_native_sums(node) && !has_one_constant_matrix(node); }
 
 std::optional<Lowered> lower_matmul(const Node& node, Lowering& with) {
-  if (has_one_constant_matrix(node)) return lower_by_packed_bytes(node, with);
+  if (has_one_constant_matrix(node))
+    return node.as<ops::MatMul>() != nullptr ? lower_by_packed_numbers(node, with)
+                                             : lower_by_packed_bytes(node, with);
   const DType dtype = node.inputs[0]->dtype();
   if (!has_native_sums(node)) return std::nullopt;
   return Lowered{.kernel = std::make_unique<MatMulKernel>(),

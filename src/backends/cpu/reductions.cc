@@ -21,11 +21,14 @@ kernels::NormOptions::Kind kind_of(ops::NormKind kind) {
 
 bool is_float32(const Node& node) { return node.output()->dtype() == DType::F32; }
 
+bool can_reduce(const Node& node) {
+  return kernels::ReducePlan::supports(node.output()->dtype(), combine_of(node.as<ops::Reduce>()->reduction));
+}
+
 std::optional<Lowered> lower_reduce(const Node& node, Lowering& /*with*/) {
   const auto& op = *node.as<ops::Reduce>();
-  const kernels::Combine combine = combine_of(op.reduction);
-  if (!kernels::ReducePlan::supports(node.output()->dtype(), combine)) return std::nullopt;
-  return lowered_as(node, [combine, axes = set_of(op.axes)](Call& call) {
+  if (!can_reduce(node)) return std::nullopt;
+  return lowered_as(node, [combine = combine_of(op.reduction), axes = set_of(op.axes)](Call& call) {
     auto& plan = call.state<kernels::ReducePlan>();
     if (call.layout_changed()) plan.prepare(combine, strided(call.input(0)), strided(call.output()), axes);
     plan.run(strided(call.input(0)), strided(call.output()), call.pool());
@@ -88,12 +91,12 @@ std::optional<Lowered> lower_norm(const Node& node, Lowering& /*with*/) {
   });
 }
 
-const Lowers<ops::Reduce> kReduceLowering(lower_reduce, nullptr, is_float32);
+const Lowers<ops::Reduce> kReduceLowering(lower_reduce, nullptr, can_reduce);
 const Lowers<ops::ArgReduce> kArgReduceLowering(lower_arg_reduce);
 const Lowers<ops::PrefixScan> kPrefixScanLowering(lower_prefix_scan);
 const Lowers<ops::TopK> kTopKLowering(lower_top_k);
 const Lowers<ops::Softmax> kSoftmaxLowering(lower_softmax, nullptr, is_float32);
-const Lowers<ops::Norm> kNormLowering(lower_norm, is_float32);
+const Lowers<ops::Norm> kNormLowering(lower_norm, is_float32, is_float32);
 
 }  // namespace
 }  // namespace unbent::cpu

@@ -6,9 +6,13 @@
 #include "backends/cpu/lane.h"
 #include "base/memory.h"
 #include "base/platform/machine.h"
+#include "kernels/cpu/nest.h"
+#include "kernels/cpu/slabs.h"
 
 namespace unbent::cpu {
 namespace {
+
+using kernels::Slab;
 
 /// Where a stage finds an operand.
 struct SlabOperand {
@@ -34,61 +38,23 @@ struct SlabTemporary {
   int64_t element_size;
 };
 
-/// A stretch of one leading axis, at one place on those before it. So its rows are adjacent.
-struct Slab {
-  std::array<int64_t, kMaxRank> start{};
-  std::array<int64_t, kMaxRank> size{};
-  int64_t rows = 1;
-};
-
-/// Cuts the leading axes into slabs of about so many rows.
-class Slabs {
- public:
-  Slabs(Extents leading, int64_t rows) : leading_(leading), axis_(leading.size() - 1) {
-    for (; axis_ > 0 && leading[axis_] <= rows; --axis_) rows /= leading[axis_];
-    parts_ = ceil_div(leading[axis_], rows);
-  }
-
-  int64_t count() const { return count_of(leading_.first(axis_)) * parts_; }
-
-  Slab operator[](int64_t index) const {
-    Slab slab;
-    std::ranges::copy(leading_, slab.size.begin());
-    const int64_t part = index % parts_;
-    slab.start[axis_] = leading_[axis_] * part / parts_;
-    slab.size[axis_] = leading_[axis_] * (part + 1) / parts_ - slab.start[axis_];
-    index /= parts_;
-    for (size_t axis = axis_; axis-- > 0; index /= leading_[axis]) {
-      slab.start[axis] = index % leading_[axis];
-      slab.size[axis] = 1;
-    }
-    slab.rows = count_of(Extents(slab.size).first(leading_.size()));
-    return slab;
-  }
-
- private:
-  Extents leading_;
-  size_t axis_;
-  int64_t parts_ = 1;
-};
-
 class SlabChainKernel final : public Kernel {
  public:
-  SlabChainKernel(std::vector<SlabStage> stages, std::vector<SlabTemporary> temporaries)
-      : stages_(std::move(stages)), temporaries_(std::move(temporaries)) {}
+  SlabChainKernel(std::vector<SlabStage> stages, std::vector<SlabTemporary> temporaries, bool multiplies)
+      : stages_(std::move(stages)), temporaries_(std::move(temporaries)), multiplies_(multiplies) {}
 
   void run(Call& call) const override {
-    // Each slab packs the right operands anew.
-    constexpr int64_t kFewestRows = 96;
     const Extents leading = call.output().shape().first(call.output().rank() - 1);
     const int64_t all = count_of(leading);
     if (all == 0) return;
     ThreadPool& pool = call.pool();
-    const int64_t in_cache =
-        std::max(cache_sizes().level2 / 2 / std::max<int64_t>(bytes_before(temporaries_.size(), call, 1), 1),
-                 kFewestRows);
-    const bool shares = all >= kFewestRows * pool.size();
-    const Slabs slabs(leading, shares ? std::min(in_cache, ceil_div(all, pool.size())) : all);
+    int64_t row_bytes = 1;
+    for (const auto& [width, size] : temporaries_) row_bytes += call.size(width) * size;
+    // Each slab packs the right operand of a product anew.
+    const int64_t fewest = multiplies_ ? 96 : std::max<int64_t>(kernels::grain_for(row_bytes), 2);
+    const int64_t in_cache = std::max(cache_sizes().level2 / (multiplies_ ? 2 : 8) / row_bytes, fewest);
+    const bool shares = all >= fewest * pool.size();
+    const kernels::Slabs slabs(leading, shares ? std::min(in_cache, ceil_div(all, pool.size())) : all);
     auto& lanes = call.state<std::deque<Lane>>();
     while (std::ssize(lanes) < (shares ? pool.size() : 1)) prepare(lanes.emplace_back(), call);
     pool.for_each_in_lanes(slabs.count(), [&](int64_t index, int lane) {
@@ -126,7 +92,7 @@ class SlabChainKernel final : public Kernel {
     if (operand.kind == SlabOperand::Kind::Temporary) {
       shape[operand.rank - 1] = call.size(temporaries_[operand.index].width);
       view.set_dense_layout(shape.data());
-      view.data = scratch + bytes_before(operand.index, call, slab.rows);
+      view.data = scratch + bytes_before(operand.index, call, slab.items);
       return;
     }
     const View& whole =
@@ -143,7 +109,7 @@ class SlabChainKernel final : public Kernel {
   }
 
   void run_slab(Lane& lane, const Call& call, const Slab& slab, ThreadPool& pool) const {
-    const Scratch scratch(bytes_before(temporaries_.size(), call, slab.rows));
+    const Scratch scratch(bytes_before(temporaries_.size(), call, slab.items));
     auto view = lane.views.begin();
     for (size_t i = 0; i < stages_.size(); ++i) {
       for (const SlabOperand& operand : stages_[i].operands)
@@ -155,6 +121,7 @@ class SlabChainKernel final : public Kernel {
 
   std::vector<SlabStage> stages_;
   std::vector<SlabTemporary> temporaries_;
+  bool multiplies_;
 };
 
 }  // namespace
@@ -165,11 +132,13 @@ Lowered lower_slab_chain(const Node& group, Lowering& with) {
   std::vector<SlabStage> stages;
   std::vector<SlabTemporary> temporaries;
   std::map<const Value*, SlabOperand> places;
+  bool multiplies = false;
   Lowered chain{.name = std::string(kSlabChain)};
   for (const Node* node : region.nodes()) {
     Lowered lowered = lower(*node, with);
     UNBENT_CHECK(lowered.placement == Placement::Fresh && lowered.inputs.size() == node->inputs.size());
     SlabStage& stage = stages.emplace_back(std::move(lowered.kernel));
+    multiplies |= multiplies_matrices(*node);
     const Value* made = node->output();
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       Value* value = node->inputs[i];
@@ -193,7 +162,7 @@ Lowered lower_slab_chain(const Node& group, Lowering& with) {
     chain.name += fmt::format("{}{}", stages.size() == 1 ? " " : " > ",
                               lowered.name.empty() ? node->op->name() : lowered.name);
   }
-  chain.kernel = std::make_unique<SlabChainKernel>(std::move(stages), std::move(temporaries));
+  chain.kernel = std::make_unique<SlabChainKernel>(std::move(stages), std::move(temporaries), multiplies);
   return chain;
 }
 

@@ -30,9 +30,12 @@ T combine(T a, T b) {
   } else if constexpr (kCombine == Combine::Product) {
     return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
   } else if constexpr (kCombine == Combine::Max) {
-    return a > b || is_nan(a) ? a : b;
+    // In two steps, so that only the test for NaN, which is easy to guess, may be a branch.
+    const T larger = a > b ? a : b;
+    return is_nan(a) ? a : larger;
   } else {
-    return a < b || is_nan(a) ? a : b;
+    const T smaller = a < b ? a : b;
+    return is_nan(a) ? a : smaller;
   }
 }
 

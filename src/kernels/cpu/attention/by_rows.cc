@@ -148,9 +148,8 @@ class BlockReader {
         rows_(matrix_of(attention, static_cast<std::byte*>(rows.data), rows.strides, head)) {
     if (carried_ == 0) return;
     past_ = matrix_of(attention, static_cast<const std::byte*>(rows.past), rows.past_strides, head);
-    // The next step is the first to read the copy, so a long one should go around the caches.
     constexpr int64_t kLeastStreamed = 32 << 10;
-    streams_ = carried_ * row_bytes_ >= kLeastStreamed &&
+    streams_ = caches.streams && carried_ * row_bytes_ >= kLeastStreamed &&
                (std::bit_cast<intptr_t>(rows_.data) | rows_.stride | row_bytes_) % kLineBytes == 0;
   }
 

@@ -20,6 +20,8 @@ struct Caches {
   CachedRows k, v;
   /// So many first rows are read from the past, and copied on the way. Nothing else is written.
   int64_t carried = 0;
+  /// Whether so much else is read before the next step that the copy should go around the caches.
+  bool streams = false;
 };
 
 /// What `carried` may be, if the first `settled` rows are those of the past.

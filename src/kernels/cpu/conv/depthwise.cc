@@ -194,37 +194,64 @@ void convolve_fixed(const Run& run) {
   }
 }
 
+/// Adds kTaps taps of each row, from `tap` on, to the totals. If they are several, they must be as far apart
+/// as the outputs, which then share their inputs.
+template <Input kInput, bool kMayBePart, int kTaps>
+HWY_INLINE void add_taps(const Run& run, const Lanes<kInput, kMayBePart>& lanes,
+                         std::span<const InputRow> rows, const float* weights, int64_t start,
+                         Floats (&totals)[kRun]) {
+  const int64_t step = run.call.geometry.x.stride * run.step;
+  const auto width = static_cast<uint64_t>(run.call.geometry.x.input);
+  const int64_t pixel_stride = run.pixel_stride;
+  const int64_t tap_stride = run.tap_stride<kInput>();
+  Floats sums[kRun];
+  UNBENT_UNROLLED for (Floats& sum : sums) sum = splat(0);
+  for (const InputRow& row : rows) {
+    Floats taps[kTaps];
+    UNBENT_UNROLLED for (int k = 0; k < kTaps; ++k) taps[k] =
+        load_floats(weights + row.weights + k * tap_stride);
+    const auto load = lanes.reader(row);
+    UNBENT_UNROLLED for (int place = 0; place < kRun + kTaps - 1; ++place) {
+      const int64_t column = start + place * step;
+      if (HWY_UNLIKELY(static_cast<uint64_t>(column) >= width)) continue;
+      const Floats value = load(column * pixel_stride);
+      UNBENT_UNROLLED for (int k = 0; k < kTaps; ++k) {
+        if (place >= k && place - k < kRun) add_product(value, taps[k], sums[place - k]);
+      }
+    }
+  }
+  UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) totals[i] += sums[i];
+}
+
 /// Any window.
 template <Input kInput, bool kMayBePart>
 HWY_FLATTEN void convolve_few(const Run& run, int64_t first) {
+  constexpr int kShared = 4;
+  constexpr size_t kRowsInRun = kSumRun / kShared;
   const WindowAxis& x = run.call.geometry.x;
+  const bool shares = x.stride * run.step == x.dilation;
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
-    const float* panel = run.weights_of(channel);
     const Lanes<kInput, kMayBePart> lanes(run, channel);
-    Floats sums[kRun];
     Floats totals[kRun];
-    UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) sums[i] = totals[i] = splat(0);
-    const auto end_run = [&]() HWY_ATTR {
-      UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
-        totals[i] += sums[i];
-        sums[i] = splat(0);
-      }
-    };
-    int64_t terms = 0;
-    for (const InputRow& row : run.rows) {
-      const auto load = lanes.reader(row);
-      for (int64_t tap = 0; tap < x.size; ++tap) {
-        if (HWY_UNLIKELY(++terms % kSumRun == 0)) end_run();
-        const Floats weight = load_floats(panel + row.weights + tap * run.tap_stride<kInput>());
+    Floats sums[kRun];
+    UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) totals[i] = sums[i] = splat(0);
+    // A long sum loses each new term's low bits, so both ways it is taken in runs.
+    for (size_t row = 0; row < run.rows.size(); row += kRowsInRun) {
+      const auto rows = run.rows.subspan(row, std::min(kRowsInRun, run.rows.size() - row));
+      for (int64_t tap = 0; tap < x.size;) {
+        const bool is_shared = shares && tap + kShared <= x.size;
+        const float* weights = run.weights_of(channel) + tap * run.tap_stride<kInput>();
         const int64_t start = x.position(run.first + first * run.step, tap);
+        is_shared ? add_taps<kInput, kMayBePart, kShared>(run, lanes, rows, weights, start, sums)
+                  : add_taps<kInput, kMayBePart, 1>(run, lanes, rows, weights, start, sums);
+        tap += is_shared ? kShared : 1;
+        if (tap % kSumRun != 0 && tap < x.size) continue;
         UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
-          const int64_t column = start + i * x.stride * run.step;
-          if (static_cast<uint64_t>(column) < static_cast<uint64_t>(x.input))
-            add_product(load(column * run.pixel_stride), weight, sums[i]);
+          totals[i] += sums[i];
+          sums[i] = splat(0);
         }
       }
     }
-    end_run();
     lanes.store(totals, first, run.count - first);
   }
 }

@@ -56,6 +56,7 @@ void sum_outputs(const LineSums& call, int64_t output, int64_t width) {
 }  // namespace
 
 int64_t line_lanes() { return kFloatLanes; }
+int64_t line_outputs() { return kMostOutputs; }
 
 void sum_lines(const LineSums& call, int64_t width) {
   constexpr decltype(&sum_outputs<1>) kByCount[] = {sum_outputs<1>, sum_outputs<2>, sum_outputs<3>,
@@ -71,6 +72,7 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 
 int64_t line_lanes() { return UNBENT_DISPATCH(line_lanes)(); }
+int64_t line_outputs() { return UNBENT_DISPATCH(line_outputs)(); }
 
 void sum_lines(const LineSums& sums, int64_t width) { UNBENT_DISPATCH(sum_lines)(sums, width); }
 

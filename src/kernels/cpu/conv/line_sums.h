@@ -34,6 +34,8 @@ struct LineSums {
 
 /// The floats in a vector.
 int64_t line_lanes();
+/// The outputs that are summed together.
+int64_t line_outputs();
 
 /// `width` is a multiple of `line_lanes`.
 void sum_lines(const LineSums& sums, int64_t width);

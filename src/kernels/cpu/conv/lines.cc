@@ -204,18 +204,44 @@ class PieceWriter {
                 count_ == cells * plan.out.cell_pixels;
   }
 
+  /// Whether the output is planes that can hold the sums.
+  bool sums_in_place() const {
+    return plan_.out.cell_floats() == 1 && count_ >= plan_.lanes &&
+           epilogue_.out.element_size == sizeof(float) && epilogue_.out.bytes.stride == sizeof(float) &&
+           epilogue_.gate.data == nullptr && epilogue_.residual.data == nullptr;
+  }
+
+  /// A few planes at a time, each finished while it is in the first cache.
+  void sum_in_place(const LineSums& all, const Line& line, int64_t channel) const {
+    const int64_t whole = count_ / plan_.lanes * plan_.lanes;
+    const int64_t at_once = line_outputs();
+    for (int64_t output = 0; output < all.outputs; output += at_once) {
+      const Epilogue own =
+          epilogue_.from(start_of(line) + (channel + output) * part_pixels(), 0).every(part_pixels());
+      const OutputRows planes = own.out.floats();
+      LineSums some = all;
+      some.outputs = std::min(at_once, all.outputs - output);
+      some.group.weights += output;
+      if (some.bias != nullptr) some.bias += output;
+      some.to = planes;
+      sum_lines(some, whole);
+      // The last vector overlaps the one before it.
+      some.group.input += count_ - plan_.lanes;
+      some.to = planes.from(0, count_ - plan_.lanes);
+      if (whole < count_) sum_lines(some, plan_.lanes);
+      if (!own.is_simple() || own.clamps()) finish_rows(own, planes, some.outputs, count_);
+    }
+  }
+
   /// May overwrite `planes`.
   void write(float* planes, const Line& line) const {
     const Side& out = plan_.out;
-    const Geometry& geometry = plan_.geometry;
-    const int64_t part_pixels = geometry.z.output * geometry.y.output * geometry.x.output;
-    const int64_t start = line.image * out.parts * part_pixels +
-                          (line.z * geometry.y.output + line.y) * geometry.x.output + first_;
+    const int64_t start = start_of(line);
     if (out.parts > 1 && out.cell_floats() == 1)
-      return finish_rows(epilogue_.from(start, 0).every(part_pixels), {planes, plan_.plane}, out.parts,
+      return finish_rows(epilogue_.from(start, 0).every(part_pixels()), {planes, plan_.plane}, out.parts,
                          count_);
     for (int64_t part = 0; part < out.parts; ++part) {
-      const int64_t pixel = start + part * part_pixels;
+      const int64_t pixel = start + part * part_pixels();
       float* sums = planes + part * plan_.plane;
       if (out.cell_floats() > 1) {
         float* joined = is_final_ ? epilogue_.out.floats().row(pixel) : joined_.as<float>();
@@ -229,6 +255,17 @@ class PieceWriter {
   }
 
  private:
+  int64_t part_pixels() const {
+    return plan_.geometry.z.output * plan_.geometry.y.output * plan_.geometry.x.output;
+  }
+
+  /// The first pixel of the piece, in the first part of the line's image.
+  int64_t start_of(const Line& line) const {
+    const Geometry& geometry = plan_.geometry;
+    return line.image * plan_.out.parts * part_pixels() +
+           (line.z * geometry.y.output + line.y) * geometry.x.output + first_;
+  }
+
   const Plan& plan_;
   const Epilogue& epilogue_;
   int64_t cells_;
@@ -250,7 +287,7 @@ void convolve_piece(const Plan& plan, const float* weights, const float* images,
   RowCache cache(plan, images, first_cell, width + plan.overlap);
   const PieceWriter writer(plan, epilogue, first_cell, cells);
   const Scratch table(plan.rows() * sizeof(SourceRow));
-  const Scratch planes(plan.out.planes() * plan.plane * sizeof(float));
+  const Scratch planes(writer.sums_in_place() ? 0 : plan.out.planes() * plan.plane * sizeof(float));
   WorkMeter meter;
   for (int64_t index = lines.begin; index < lines.end; ++index) {
     const Line line = plan.geometry.line(index);
@@ -263,17 +300,19 @@ void convolve_piece(const Plan& plan, const float* weights, const float* images,
     for (int64_t group = 0; group < filter.groups; ++group) {
       const int64_t channel = group * filter.outputs;
       meter.add(filter.taps * tap_weights * width / plan.lanes);
-      for (int64_t pixel = 0; pixel < plan.out.cell_pixels; ++pixel) {
-        sum_lines({{table.as<SourceRow>(), last},
-                   plan.terms(pixel),
-                   {group * filter.inputs * plan.plane, group * filter.taps * tap_weights},
-                   filter.outputs,
-                   epilogue.bias != nullptr ? epilogue.bias + channel : nullptr,
-                   {planes.as<float>() + (pixel * plan.out.channels + channel) * plan.plane, plan.plane}},
-                  width);
+      LineSums sums{{table.as<SourceRow>(), last},
+                    plan.terms(0),
+                    {group * filter.inputs * plan.plane, group * filter.taps * tap_weights},
+                    filter.outputs,
+                    epilogue.bias != nullptr ? epilogue.bias + channel : nullptr};
+      if (writer.sums_in_place()) writer.sum_in_place(sums, line, channel);
+      for (int64_t pixel = 0; !writer.sums_in_place() && pixel < plan.out.cell_pixels; ++pixel) {
+        sums.terms = plan.terms(pixel);
+        sums.to = {planes.as<float>() + (pixel * plan.out.channels + channel) * plan.plane, plan.plane};
+        sum_lines(sums, width);
       }
     }
-    writer.write(planes.as<float>(), line);
+    if (!writer.sums_in_place()) writer.write(planes.as<float>(), line);
   }
 }
 

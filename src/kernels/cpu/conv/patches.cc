@@ -16,6 +16,14 @@ namespace unbent::kernels::HWY_NAMESPACE {
 namespace {
 
 HWY_INLINE void add_spread(const float* from, int64_t count, float* to, int64_t stride) {
+  // A whole vector would overlap the next of such short rows, whose load would then wait for this store.
+  if (stride == 1 && count < kFloatLanes) {
+    const hn::CappedTag<float, 4> quad;
+    for (; count >= 4; count -= 4, from += 4, to += 4)
+      hn::StoreU(hn::LoadU(quad, to) + hn::LoadU(quad, from), quad, to);
+    for (int64_t i = 0; i < 3 && i < count; ++i) to[i] += from[i];
+    return;
+  }
   if (stride == 1) {
     return for_vectors(count, [=](int64_t i, auto part)
                                   HWY_ATTR { part.store(part.load(to + i) + part.load(from + i), to + i); });

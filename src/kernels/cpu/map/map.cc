@@ -142,7 +142,14 @@ bool MapPlan::choose_row_loop() {
 
 void MapPlan::choose_tile(bool transposes) {
   constexpr int64_t kTransposedRows = 16;
-  const int64_t block = program_->block;
+  // One step on whole arrays and scalars needs no buffer.
+  const auto is_in_order = [](const WalkedArray& operand) {
+    return operand.strides[0] == 0 || operand.strides[0] == 1;
+  };
+  const bool needs_buffers = program_->steps.size() > 1 || sizes_[1] > 1 ||
+                             operands_.back().strides[0] != 1 || !std::ranges::all_of(operands_, is_in_order);
+  const int64_t block =
+      needs_buffers ? program_->block : std::max(program_->block, kTaskBytes / program_->cost / 64 * 64);
   // A row of this length is worth a block of its own, which saves staging it.
   const int64_t long_row = std::max<int64_t>(block / 4, 256);
   if (rank_ == 2 && sizes_[0] * sizes_[1] <= block) {

@@ -4,8 +4,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/map/paired_loops.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/map/loops-inl.h"
+#include "kernels/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -30,20 +30,40 @@ void clamp(const MapStep& step, const Column* columns, void* out, int64_t count)
   }
 }
 
-void scale_and_shift(const MapStep& step, const Column* columns, void* out, int64_t count) {
-  const Column in = columns[step.args[0]];
-  const Floats factor = splat(*columns[step.args[1]].at<float>(0));
-  const Floats shift = splat(*columns[step.args[2]].at<float>(0));
-  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
-    part.store(rounded_product(part.load(in.at<float>(i)), factor) + shift, static_cast<float*>(out) + i);
-  });
+template <class Tag>
+HWY_INLINE void multiply_then_add(Tag tag, Column a, Column b, Column c, int64_t i, void* out) {
+  using T = hn::TFromD<Tag>;
+  // Adding -0 rounds the product and changes nothing else.
+  const auto product =
+      hn::MulAdd(hn::LoadU(tag, a.at<T>(i)), hn::LoadU(tag, b.at<T>(i)), hn::Set(tag, T(-0.0)));
+  hn::StoreU(product + hn::LoadU(tag, c.at<T>(i)), tag, static_cast<T*>(out) + i);
+}
+
+template <class T>
+void multiply_and_add(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+  const auto [a, b, c] = std::array{columns[step.args[0]], columns[step.args[1]], columns[step.args[2]]};
+  int64_t i = 0;
+  const auto take_few = [&](int64_t end) HWY_ATTR {
+    for (; i + 4 <= end && kLanes > 4; i += 4) multiply_then_add(hn::CappedTag<T, 4>(), a, b, c, i, out);
+    for (; i < end; ++i) multiply_then_add(hn::CappedTag<T, 1>(), a, b, c, i, out);
+  };
+  // A store across two cache lines takes as long as two.
+  take_few(std::min<int64_t>(count, -(reinterpret_cast<uintptr_t>(out) / sizeof(T)) % kLanes));
+  HWY_UNROLL(2)
+  for (; i + kLanes <= count; i += kLanes) multiply_then_add(hn::ScalableTag<T>(), a, b, c, i, out);
+  take_few(count);
 }
 
 }  // namespace
 
-StepLoop paired_loop(Fn first, Fn second, DType dtype) {
-  if (first == Fn::Mul && second == Fn::Add && dtype == DType::F32) return scale_and_shift;
-  if (first != Fn::Max || second != Fn::Min) return nullptr;
+StepLoop multiply_add_loop(DType dtype) {
+  return dtype == DType::F32   ? multiply_and_add<float>
+         : dtype == DType::F64 ? multiply_and_add<double>
+                               : nullptr;
+}
+
+StepLoop clamp_loop(DType dtype) {
   switch (dtype) {
       // clang-format off
     case DType::F32: return clamp<float>;
@@ -63,9 +83,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace unbent::kernels {
 
-StepLoop paired_loop(Fn first, Fn second, DType dtype) {
-  return UNBENT_DISPATCH(paired_loop)(first, second, dtype);
-}
+StepLoop multiply_add_loop(DType dtype) { return UNBENT_DISPATCH(multiply_add_loop)(dtype); }
+
+StepLoop clamp_loop(DType dtype) { return UNBENT_DISPATCH(clamp_loop)(dtype); }
 
 }  // namespace unbent::kernels
 #endif

@@ -101,21 +101,23 @@ class Legaliser {
   Formula steps_;
 };
 
-/// Two steps with a literal each, such as those of a clamp, become one of three operands where that has a
-/// loop.
+/// A clamp, and a product that is added, each become one step of three operands where that has a loop.
 void join_pairs(Formula& steps, std::map<size_t, JoinedStep>& joined) {
-  const auto has_literal = [&](const Step& step) {
-    return arity(step.fn) == 2 && steps[step.args[1]].fn == Fn::Literal &&
-           !std::isnan(steps[step.args[1]].real);
+  const auto is_bound = [&](const Step& step, Fn fn) {
+    return step.fn == fn && steps[step.args[1]].fn == Fn::Literal && !std::isnan(steps[step.args[1]].real);
   };
   for (size_t i = steps.size(); i-- > 0;) {
     const Step second = steps[i];
-    if (joined.contains(i) || !has_literal(second) || !has_literal(steps[second.args[0]])) continue;
-    const Step first = steps[second.args[0]];
-    const StepLoop loop = paired_loop(first.fn, second.fn, second.dtype);
+    if (joined.contains(i) || arity(second.fn) != 2) continue;
+    const int side = second.fn == Fn::Add && steps[second.args[0]].fn != Fn::Mul ? 1 : 0;
+    const Step first = steps[second.args[side]];
+    if (joined.contains(second.args[side])) continue;
+    const StepLoop loop = second.fn == Fn::Add && first.fn == Fn::Mul ? multiply_add_loop(second.dtype)
+                          : is_bound(second, Fn::Min) && is_bound(first, Fn::Max) ? clamp_loop(second.dtype)
+                                                                                  : nullptr;
     if (loop == nullptr) continue;
     joined[i] = {loop};
-    steps[i] = {Fn::Select, second.dtype, {first.args[0], first.args[1], second.args[1]}};
+    steps[i] = {Fn::Select, second.dtype, {first.args[0], first.args[1], second.args[1 - side]}};
   }
 }
 

@@ -68,8 +68,10 @@ StepLoop simple_loop(Fn fn, DType from);
 StepLoop plain_loop(Fn fn, DType from);
 /// Between any two numeric dtypes, but from uint64 to no float narrower than float32.
 StepLoop cast_loop(DType from, DType to);
-/// second(first(x, a), b), where a and b are the step's second and third operands, uniform and not NaN.
-StepLoop paired_loop(Fn first, Fn second, DType dtype);
+/// a * b + c of floats, rounded twice.
+StepLoop multiply_add_loop(DType dtype);
+/// min(max(x, low), high), where the bounds are uniform and not NaN.
+StepLoop clamp_loop(DType dtype);
 /// The first half of a Quantisation if `from` is float32, and then the second if `to` is.
 StepLoop quantisation_loop(DType from, DType to, bool divides);
 /// The first half, where the divisor and what is added are the step's second and third operands.

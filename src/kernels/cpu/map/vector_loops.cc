@@ -61,10 +61,14 @@ void compare(const MapStep& step, const Column* columns, void* out, int64_t coun
   const Column a = columns[step.args[0]];
   const Column b = columns[step.args[1]];
   for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
-    const Floats truth =
-        hn::VecFromMask(FloatTag(), kFunction(part.load(a.at<float>(i)), part.load(b.at<float>(i))));
-    const auto ones = hn::ShiftRight<31>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), truth));
-    store_narrow(hn::U8FromU32(ones), FlagTag(), part, static_cast<Flag*>(out) + i);
+    const Mask truth = kFunction(part.load(a.at<float>(i)), part.load(b.at<float>(i)));
+#if HWY_TARGET <= HWY_AVX3
+    const hn::Vec128<Flag> flags{_mm_maskz_set1_epi8(truth.raw, 1)};
+#else
+    const auto bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), hn::VecFromMask(FloatTag(), truth));
+    const auto flags = hn::U8FromU32(hn::ShiftRight<31>(bits));
+#endif
+    store_narrow(flags, FlagTag(), part, static_cast<Flag*>(out) + i);
   });
 }
 

@@ -36,11 +36,10 @@ void CopyPlan::prepare(int64_t element_size, Extents shape, Extents from_strides
   tile_columns_ = columns_ = inner.size;
   if (rows_ * columns_ * element_size <= kTileBytes) return;
   constexpr int64_t kTransposedRows = 64;
-  const bool transposes = outer.strides[0] == 1 && std::abs(inner.strides[0]) > 1;
   const int64_t elements = kTileBytes / element_size;
   tile_columns_ =
-      std::min(columns_, transposes ? round_up(elements / std::min(rows_, kTransposedRows), 16) : elements);
-  tile_rows_ = std::min(rows_, round_up(ceil_div(elements, tile_columns_), transposes ? 16 : 1));
+      std::min(columns_, transposes() ? round_up(elements / std::min(rows_, kTransposedRows), 16) : elements);
+  tile_rows_ = std::min(rows_, round_up(ceil_div(elements, tile_columns_), transposes() ? 16 : 1));
 }
 
 void CopyPlan::run(const void* from, void* to, ThreadPool& pool) const {
@@ -79,25 +78,6 @@ void copy(const Strided& from, const Strided& to, ThreadPool& pool) {
 
 void fill(const void* value, const Strided& to, ThreadPool& pool) {
   CopyPlan(to.element_size(), to.shape, kZeros, to.strides).run(value, to.data, pool);
-}
-
-void pad(const Strided& from, Extents before, const void* value, const Strided& to, ThreadPool& pool) {
-  if (from.count() == 0) return fill(value, to, pool);
-  // Each axis in turn fills the two ends of what is left, and shortens it.
-  int64_t shape[kMaxRank];
-  std::copy(to.shape.begin(), to.shape.end(), shape);
-  Strided rest{to.data, to.dtype, {shape, to.shape.size()}, to.strides};
-  for (int axis = 0; axis < to.rank(); ++axis) {
-    const int64_t step = to.strides[axis] * to.element_size();
-    shape[axis] = before[axis];
-    if (shape[axis] > 0) fill(value, rest, pool);
-    rest.data = rest.as() + before[axis] * step;
-    shape[axis] = to.shape[axis] - before[axis] - from.shape[axis];
-    if (shape[axis] > 0)
-      fill(value, {rest.as() + from.shape[axis] * step, to.dtype, rest.shape, to.strides}, pool);
-    shape[axis] = from.shape[axis];
-  }
-  copy(from, rest, pool);
 }
 
 Densified::Densified(const Strided& array, ThreadPool& pool) : data_(array.data) {

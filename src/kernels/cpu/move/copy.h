@@ -25,6 +25,9 @@ class CopyPlan {
   int64_t bytes() const { return bytes_; }
   /// Whether the copy is one memcpy.
   bool is_contiguous() const { return contiguous_; }
+  /// If it is not: the length of its innermost loop, and whether the source lies across that.
+  int64_t row_bytes() const { return columns_ * element_size_; }
+  bool transposes() const { return copy_.from().row == 1 && std::abs(copy_.from().column) > 1; }
 
  private:
   void copy_tiles(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
@@ -45,10 +48,6 @@ void copy(const Strided& from, const Strided& to, ThreadPool& pool);
 
 /// Sets every element to the one at `value`.
 void fill(const void* value, const Strided& to, ThreadPool& pool);
-
-/// Puts `from` inside `to`, `before[axis]` elements in, and the element at `value` all around it.
-/// The whole of `from` must fit.
-void pad(const Strided& from, Extents before, const void* value, const Strided& to, ThreadPool& pool);
 
 /// An array in row-major order: its own memory if that is dense, else a copy in Scratch.
 class Densified {

@@ -105,16 +105,25 @@ HWY_FLATTEN bool transpose_words([[maybe_unused]] Rows from, [[maybe_unused]] in
 #else
   if (rows < kFloatLanes || columns < 4) return false;
   const LaneRows lanes(kFloatLanes, from.stride);
-  // The last block each way overlaps its neighbour.
-  for (int64_t row = 0; row < rows; row += kFloatLanes) {
+  const auto turn_block = [&](int64_t row, int64_t column) HWY_ATTR {
+    // The last block each way overlaps its neighbour.
     const int64_t r = std::min(row, rows - kFloatLanes);
-    for (int64_t column = 0; column < columns; column += 4) {
-      const int64_t c = std::min(column, columns - 4);
-      Floats v[4];
-      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) v[i] =
-          load_blocks(FloatTag(), from.row(r) + c, lanes.offsets + i);
-      transpose_blocks(v);
-      UNBENT_UNROLLED for (int i = 0; i < 4; ++i) store_floats(v[i], to.row(c + i) + r);
+    const int64_t c = std::min(column, columns - 4);
+    Floats v[4];
+    UNBENT_UNROLLED for (int i = 0; i < 4; ++i) v[i] =
+        load_blocks(FloatTag(), from.row(r) + c, lanes.offsets + i);
+    transpose_blocks(v);
+    UNBENT_UNROLLED for (int i = 0; i < 4; ++i) store_floats(v[i], to.row(c + i) + r);
+  };
+  // A tile reads and writes whole cache lines, and so few that they stay in cache at any strides.
+  constexpr int64_t kTileRows = 64;
+  constexpr int64_t kTileColumns = 16;
+  for (int64_t top = 0; top < rows; top += kTileRows) {
+    for (int64_t left = 0; left < columns; left += kTileColumns) {
+      for (int64_t row = top; row < std::min(rows, top + kTileRows); row += kFloatLanes) {
+        for (int64_t column = left; column < std::min(columns, left + kTileColumns); column += 4)
+          turn_block(row, column);
+      }
     }
   }
   return true;

@@ -163,27 +163,53 @@ void scatter_elements(const Strided& data, const Strided& indices, const Strided
 
 void scatter_nd(const Strided& data, const Strided& indices, const Strided& updates, Combine combine,
                 ThreadPool& pool) {
+  constexpr int64_t kLineBytes = 64;
   const auto depth = static_cast<int>(indices.shape.back());
   const int64_t count = count_of(indices.shape.first(indices.rank() - 1));
-  const Indices index(indices);
-  const Densified dense(updates, pool);
-  const Update update = pick_update(data, combine);
   const int64_t size = data.element_size();
   Nest<1> rows;
   for (int axis = depth; axis < data.rank(); ++axis) rows.push(data.shape[axis], {data.strides[axis]});
   const int64_t slice = rows.count();
   if (depth == 0 && slice == 0) return;
-  const auto inner = rows.pop();
-  const std::byte* from = dense.as();
-  WorkMeter meter;
-  for (int64_t i = 0; i < count; ++i) {
-    meter.add(1 + slice);
-    const int64_t offset = index.offset(i, data.shape.first(depth), data.strides);
-    rows.visit_runs(0, slice, inner.size, [&](auto row, int64_t /*first*/, int64_t run) {
-      update(from, data.as() + (offset + row[0]) * size, inner.strides[0], run);
-      from += run * size;
-    });
+  const Indices index(indices);
+  const Scratch memory(count * sizeof(int64_t));
+  auto* offsets = memory.as<int64_t>();
+  pool.for_ranges(count, grain_for((depth + 1) * int64_t{16}), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) offsets[i] = index.offset(i, data.shape.first(depth), data.strides);
+  });
+  if (slice == 0) return;
+  const Densified dense(updates, pool);
+  const bool is_plain = is_dense(data.shape, data.strides);
+  if (slice == 1 && is_plain) {
+    return pick_slab_update(
+        data, combine)({data.as(), offsets, dense.as(), {count, {1, 1, 1}}, {1, {}}, data.count()});
   }
+  const Update update = pick_update(data, combine);
+  const auto inner = rows.pop();
+  // Each thread owns a share of the data, and so applies all the updates that meet in their order.
+  const int64_t shares = is_plain && slice * size >= kLineBytes
+                             ? std::clamp<int64_t>(count * slice * size / kTaskBytes, 1, pool.size())
+                             : 1;
+  const int64_t share_elements = shares > 1 ? ceil_div(data.count(), shares) : 0;
+  pool.for_each(shares, [&](int64_t share) {
+    // Listed without a branch, which would be a guess each time.
+    const Scratch listed(count * sizeof(int64_t));
+    auto* last = listed.as<int64_t>();
+    for_each_polled(0, count, [&](int64_t i) {
+      *last = i;
+      last += shares == 1 || static_cast<uint64_t>(offsets[i] - share * share_elements) <
+                                 static_cast<uint64_t>(share_elements);
+    });
+    WorkMeter meter;
+    for (const int64_t i : std::span(listed.as<int64_t>(), last)) {
+      meter.add(slice);
+      const std::byte* from = dense.as() + i * slice * size;
+      rows.visit(0, rows.count(), [&](auto row) {
+        update(from, data.as() + (offsets[i] + row[0]) * size, inner.strides[0], inner.size);
+        from += inner.size * size;
+      });
+    }
+  });
 }
 
 }  // namespace unbent::kernels

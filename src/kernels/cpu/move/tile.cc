@@ -61,6 +61,18 @@ void copy_rows(const std::byte* from, Strides in, std::byte* to, Strides out, in
   }
 }
 
+/// For rows that are all the same one. Short ones that are written end to end double their way to a long one.
+template <class T>
+void repeat_row(const std::byte* from, Strides in, std::byte* to, Strides out, int64_t rows,
+                int64_t columns) {
+  const int64_t bytes = columns * kSize<T>;
+  if (out.row != columns || bytes >= kWorthACall || rows * bytes < 4 * kWorthACall)
+    return copy_rows<T>(from, in, to, out, rows, columns);
+  int64_t done = kWorthACall / bytes;
+  copy_rows<T>(from, in, to, out, done, columns);
+  for (; done < rows; done *= 2) std::memcpy(to + done * bytes, to, std::min(done, rows - done) * bytes);
+}
+
 template <class T>
 void fill_rows(const std::byte* from, Strides in, std::byte* to, Strides out, int64_t rows, int64_t columns) {
   using Chunk [[gnu::vector_size(kChunk)]] = T;
@@ -156,7 +168,7 @@ void transpose(const std::byte* from, Strides in, std::byte* to, Strides out, in
 TileCopy::TileCopy(int64_t element_size, Strides from, Strides to) : from_(from), to_(to) {
   function_ = with_element_size(element_size, [&]<class T>(T) {
     if (to.column != 1) return &copy_elements<T>;
-    if (from.column == 1) return &copy_rows<T>;
+    if (from.column == 1) return from.row == 0 ? &repeat_row<T> : &copy_rows<T>;
     if (from.column == 0) return &fill_rows<T>;
     return from.row == 1 ? &transpose<T> : &copy_elements<T>;
   });

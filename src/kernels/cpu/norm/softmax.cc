@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/norm/softmax.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/lanes-inl.h"
 #include "kernels/cpu/math-inl.h"
 #include "kernels/cpu/reduce/fold-inl.h"
 
@@ -23,64 +24,106 @@ HWY_INLINE Floats log_one_plus(Floats x) {
   return hn::Add(log(rounded), hn::Div(hn::Sub(x, hn::Sub(rounded, splat(1))), rounded));
 }
 
-/// The sum of e^(x - peak) over a row: less 1 for a logarithm, and otherwise with the terms left in `out`.
-template <bool kLogarithm>
-HWY_INLINE float sum_of_exponentials(const float* x, int64_t length, float peak, float* out) {
-  double total = 0;
-  int64_t peaks = 0;
-  for (int64_t first = 0; first < length; first += kRunLength / 4) {
-    if (first > 0 && first % (kRunLength << 6) == 0) poll_cancellation();
-    Floats sum = splat(0);
-    for_vectors(std::min(kRunLength / 4, length - first), [&](int64_t i, auto part) HWY_ATTR {
-      const Floats shifted = part.padded(hn::Sub(part.load(x + first + i), splat(peak)), -kInfinity);
-      const Floats e = exp_nonpositive(shifted);
-      if constexpr (kLogarithm) {
-        const auto is_peak = hn::Eq(shifted, splat(0));
-        peaks += static_cast<int64_t>(hn::CountTrue(FloatTag(), is_peak));
-        sum = hn::IfThenElse(is_peak, sum, hn::Add(sum, e));
-      } else {
-        part.store(e, out + first + i);
-        sum = hn::Add(sum, e);
-      }
-    });
-    total += sum_of_lanes(sum);
+/// A NaN may be missed, since it spoils the sum anyway.
+HWY_INLINE Floats largest_in_lanes(const float* x, int64_t length) {
+  Floats peaks[4] = {splat(-kInfinity), splat(-kInfinity), splat(-kInfinity), splat(-kInfinity)};
+  int64_t done = 0;
+  for (; done + 4 * kFloatLanes <= length; done += 4 * kFloatLanes) {
+    UNBENT_UNROLLED for (int v = 0; v < 4; ++v) peaks[v] =
+        hn::Max(peaks[v], load_floats(x + done + v * kFloatLanes));
   }
-  return static_cast<float>(kLogarithm ? total + static_cast<double>(peaks - 1) : total);
+  for_vectors(length - done, [&](int64_t i, auto part) HWY_ATTR {
+    peaks[0] = hn::Max(peaks[0], part.padded(part.load(x + done + i), -kInfinity));
+  });
+  return hn::Max(hn::Max(peaks[0], peaks[1]), hn::Max(peaks[2], peaks[3]));
 }
 
-/// Short rows go a few at a time through each stage, so that their long chains of latency overlap.
+/// Part of a row, and the like part of one that comes later.
+struct RowRun {
+  const float* x;
+  float* out;
+  const float* later_x;
+  float* later_out;
+};
+
+/// The sums of e^(x - peak) in each lane. For a logarithm the ones are counted apart, and otherwise the terms
+/// are left in `out`. Meanwhile it fetches the later row, since no other stage has the time.
 template <bool kLogarithm>
-void softmax_rows(const Panel& panel, const float* first_in, float* first_out) {
-  constexpr int64_t kMostRows = 8;
+HWY_INLINE Floats sum_exponentials(const RowRun& run, int64_t length, float peak, int64_t& ones) {
+  Floats sum = splat(0);
+  const auto take = [&]<int kVectors>(int64_t first, auto part) HWY_ATTR {
+    Floats shifted[kVectors];
+    Floats terms[kVectors];
+    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      __builtin_prefetch(run.later_x + first + v * kFloatLanes);
+      __builtin_prefetch(run.later_out + first + v * kFloatLanes, 1);
+      shifted[v] = part.padded(part.load(run.x + first + v * kFloatLanes) - splat(peak), -kInfinity);
+    }
+    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) terms[v] = exp_nonpositive(shifted[v]);
+    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kLogarithm) {
+        const auto is_peak = hn::Eq(shifted[v], splat(0));
+        ones += static_cast<int64_t>(hn::CountTrue(FloatTag(), is_peak));
+        sum = hn::IfThenElse(is_peak, sum, sum + terms[v]);
+      } else {
+        part.store(terms[v], run.out + first + v * kFloatLanes);
+        sum += terms[v];
+      }
+    }
+  };
+  // An exponential is a long chain of steps, so it takes several at once to fill the pipes.
+  int64_t done = 0;
+  for (; done + 4 * kFloatLanes <= length; done += 4 * kFloatLanes)
+    take.template operator()<4>(done, WholeVector());
+  for_vectors(length - done,
+              [&](int64_t i, auto part) HWY_ATTR { take.template operator()<1>(done + i, part); });
+  return sum;
+}
+
+/// Short rows go through each stage together, and their lanes are folded at once.
+template <bool kLogarithm>
+HWY_FLATTEN void softmax_rows(const Panel& panel, const float* first_in, float* first_out) {
+  constexpr int64_t kFloatsInCache = 2048;
+  constexpr int64_t kRun = kRunLength / 4;
   const int64_t length = panel.length;
-  const int64_t batch = length <= 256 ? kMostRows : kLogarithm && length <= 2048 ? 4 : 1;
+  const int64_t batch = std::clamp<int64_t>(kFloatsInCache / length, 1, kFloatLanes);
   for (int64_t top = 0; top < panel.width; top += batch) {
     const int64_t rows = std::min(batch, panel.width - top);
     const auto in = [&](int64_t row) { return first_in + (top + row) * panel.in.across; };
     const auto out = [&](int64_t row) { return first_out + (top + row) * panel.out.across; };
-    float peaks[kMostRows];
-    float sums[kMostRows];
-    for (int64_t r = 0; r < rows; ++r) peaks[r] = fold_row<Combine::Max>(in(r), length);
-    for (int64_t r = 0; r < rows; ++r)
-      sums[r] = sum_of_exponentials<kLogarithm>(in(r), length, peaks[r], out(r));
-    if constexpr (kLogarithm)
-      transform_floats(sums, sums, rows, [](Floats excess) HWY_ATTR { return log_one_plus(excess); });
-    for (int64_t r = 0; r < rows; ++r) {
-      if constexpr (kLogarithm) {
-        const Floats shift = splat(sums[r]);
-        const Floats peak = splat(peaks[r]);
-        transform_floats(in(r), out(r), length,
-                         [=](Floats v) HWY_ATTR { return hn::Sub(hn::Sub(v, peak), shift); });
-      } else {
-        const Floats factor = splat(1 / sums[r]);
-        transform_floats(out(r), out(r), length, [=](Floats e) HWY_ATTR { return hn::Mul(e, factor); });
+    Floats lanes[kFloatLanes];
+    float peaks[kFloatLanes];
+    float sums[kFloatLanes];
+    for (int64_t r = 0; r < kFloatLanes; ++r)
+      lanes[r] = r < rows ? largest_in_lanes(in(r), length) : splat(0);
+    store_floats(fold_lanes(lanes, [](Floats a, Floats b) HWY_ATTR { return hn::Max(a, b); }), peaks);
+    double totals[kFloatLanes] = {};
+    int64_t ones[kFloatLanes] = {};
+    for (int64_t first = 0; first < length; first += kRun) {
+      if (first > 0 && first % (kRun << 8) == 0) poll_cancellation();
+      for (int64_t r = 0; r < rows; ++r) {
+        const int64_t later = length <= kRunLength && top + r + batch < panel.width ? r + batch : r;
+        lanes[r] = sum_exponentials<kLogarithm>(
+            {in(r) + first, out(r) + first, in(later) + first, out(later) + first},
+            std::min(kRun, length - first), peaks[r], ones[r]);
       }
+      store_floats(sums_of_lanes(lanes), sums);
+      for (int64_t r = 0; r < rows; ++r) totals[r] += sums[r];
+    }
+    for (int64_t r = 0; r < rows; ++r)
+      sums[r] = static_cast<float>(kLogarithm ? totals[r] + static_cast<double>(ones[r] - 1) : totals[r]);
+    store_floats(kLogarithm ? log_one_plus(load_floats(sums)) : splat(1) / load_floats(sums), sums);
+    for (int64_t r = 0; r < rows; ++r) {
+      const Floats total = splat(sums[r]);
+      const Floats peak = splat(peaks[r]);
+      transform_floats(kLogarithm ? in(r) : out(r), out(r), length,
+                       [=](Floats v) HWY_ATTR { return kLogarithm ? (v - peak) - total : v * total; });
     }
   }
 }
 
 constexpr int64_t kStrip = 128;
-constexpr int64_t kShortRow = 8;
+constexpr int64_t kShortRow = 12;
 
 /// For at most kStrip columns.
 void softmax_columns(const Panel& panel, const float* x, int64_t width, bool logarithm, float* out) {

@@ -12,6 +12,7 @@
 #include "kernels/cpu/product/formats/wide.h"
 #include "kernels/cpu/product/gemv.h"
 #include "kernels/cpu/product/product.h"
+#include "kernels/cpu/product/tiny.h"
 #include "kernels/cpu/reduce/reduce.h"
 
 namespace unbent::kernels {
@@ -194,6 +195,7 @@ void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
     std::memset(out, 0, count_of(shape) * std::max(size_of(a.dtype), sizeof(int32_t)));
     return;
   }
+  if (multiply_by_tiny(a, b, shape, depth, out, pool)) return;
   if (a.dtype == DType::F32 && multiply_vectors(a, b, shape, depth, static_cast<float*>(out), pool)) return;
   if (multiply_in_pieces(a, b, shape, depth, out, pool)) return;
   const int64_t rows = shape[shape.size() - 2];

@@ -8,13 +8,13 @@ namespace unbent::kernels {
 struct Reduced {
   Combine combine;
   /// Dense, [outer, inner].
-  float* out;
+  void* out;
 };
 
 /// Reduces the middle axis of a dense [outer, length, inner] in several ways, a piece at a time while that is
-/// in cache. If there is a program, it first makes float32 of each piece. No result depends on the number of
-/// threads.
-void reduce_in_pieces(const Strided& in, const MapProgram* program, std::span<const Reduced> results,
-                      ThreadPool& pool);
+/// in cache. If there is a program, it first makes the results' `dtype` of each piece, which must be native.
+/// No result depends on the number of threads.
+void reduce_in_pieces(const Strided& in, const MapProgram* program, DType dtype,
+                      std::span<const Reduced> results, ThreadPool& pool);
 
 }  // namespace unbent::kernels

@@ -79,8 +79,13 @@ void attention(Context& c) {
   const Dim keys = keys_in_use(c, k->dim(2));
   if (keys != k->dim(2))
     c.b.require(equal(k->dim(2), v->dim(2)), "there are {} keys but {} values", {k->dim(2), v->dim(2)});
-  const auto used = [&](const Expr& x) { return keys == k->dim(2) ? x : x.slice(2, 0, keys); };
-  MultiHead layer(c.has("scale") && scale == 0 ? q * 0 : q, used(k), used(v), scale);
+  // Groups of heads share their keys without a copy only if their size is known.
+  const auto counted = [&](const Expr& x) {
+    if (k->dim(1) == 1 || k->dim(1) == q->dim(1)) return x;
+    return x.reshape({x->dim(0), c.concrete(x->dim(1)), x->dim(2), x->dim(3)});
+  };
+  const auto used = [&](const Expr& x) { return counted(keys == k->dim(2) ? x : x.slice(2, 0, keys)); };
+  MultiHead layer(counted(c.has("scale") && scale == 0 ? q * 0 : q), used(k), used(v), scale);
   if (c.has_input(3)) layer.add_bias(first_columns(mask_bias(c, layer.dtype(), k->dim(2)), k->dim(2), keys));
   hide_by_position(c, layer, q->dim(2), keys);
   if (!layer.op.replaces.empty()) layer.op.zero_rows = ops::ZeroRows::Empty;

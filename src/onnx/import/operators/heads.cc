@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/views.h"
+
 namespace unbent::onnx {
 namespace {
 
@@ -40,12 +42,14 @@ Expr bias_from(const Expr& keep, DType dtype, double fill) {
 Expr soft_cap(const Expr& scores, float cap) { return (scores / cap).apply(Fn::Tanh) * cap; }
 
 Expr rotate(const Expr& heads, const Expr& cosines, const Expr& sines, bool interleaved) {
-  // With the length before the heads, which is how a projection leaves them.
-  const Values inputs = {heads.transpose({0, 2, 1, 3}).widened(), cosines.unsqueeze(2).widened(),
-                         sines.unsqueeze(2).widened()};
+  // In the order of memory: heads that are split from a projection have the length before them.
+  const int axis = heads->made_by<ops::Transpose>() != nullptr ? 2 : 1;
+  const std::vector<int> order = {0, axis, 3 - axis, 3};
+  const Values inputs = {heads.transpose(order).widened(), cosines.unsqueeze(axis).widened(),
+                         sines.unsqueeze(axis).widened()};
   return heads.with(heads.builder().add(ops::Rotary(interleaved), inputs))
       .to(heads->dtype())
-      .transpose({0, 2, 1, 3});
+      .transpose(order);
 }
 
 MultiHead::MultiHead(const Expr& q, const Expr& k, const Expr& v, float scale)

@@ -144,6 +144,8 @@ Expr border(const Context& c, const Expr& x, int axis, const Dim& start, const D
   if (count == 0) return x.slice(axis, 0, 0);
   if (mode == "reflect" && c.presume(less(count, size)))
     return x.slice(axis, leads ? count : size - 2, count, -1);
+  if (mode == "wrap" && c.presume(less_equal(count, size)))
+    return x.slice(axis, leads ? size - count : 0, count);
   if (mode == "edge" && c.presume(less(0, size))) {
     Dims shape = x->shape();
     shape[axis] = count;

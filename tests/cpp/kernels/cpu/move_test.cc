@@ -1,6 +1,7 @@
 #include "kernels/cpu/move/copy.h"
 #include "kernels/cpu/move/gather.h"
 #include "kernels/cpu/move/mask.h"
+#include "kernels/cpu/move/mosaic.h"
 #include "kernels/cpu/move/resample.h"
 #include "kernels/cpu/move/scatter.h"
 #include "kernels/cpu/strided_support.h"
@@ -46,13 +47,16 @@ TEST(Copy, MovesAnyLayoutToAnyOther) {
 TEST(Pad, SurroundsItsInput) {
   for (int seed = 0; seed < 100; ++seed) {
     Arrays random(seed);
-    const Tensor from = random.values(random.any_size(), random.shape(random.between(0, 3), 200));
+    const Tensor from = random.values(
+        random.any_size(), seed < 8 ? Shape{3, 150 + seed, 230} : random.shape(random.between(0, 3), 200));
     const Tensor value = random.values(from.dtype(), {}, 101, 120);
     Shape before;
     Shape shape = from.shape();
     for (int64_t& size : shape) size += before.emplace_back(random.between(0, 2)) + random.between(0, 2);
     const Tensor to(from.dtype(), shape);
-    pad(borrow(from), before, value.data(), borrow(to), pool());
+    PadPlan plan;
+    plan.prepare(borrow(from), before, borrow(to));
+    plan.run(from.data(), value.data(), borrow(to), pool());
     ASSERT_TRUE(holds(to, [&](Shape i) {
       for (size_t axis = 0; axis < i.size(); ++axis) {
         i[axis] -= before[axis];

@@ -31,7 +31,8 @@ WideWeights::WideWeights(const Strided& source, std::byte* room, ThreadPool& poo
   pool.for_ranges(ceil_div(source.shape[1], width), grain_for(bytes), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t count = std::min(width, source.shape[1] - i * width);
-      if (count < width) std::memset(room + i * bytes, 0, bytes);
+      if (count * size < tile_->form_for(count * size / kWordBytes).columns * kWordBytes)
+        std::memset(room + i * bytes, 0, bytes);
       copy(source.as() + i * width * source.strides[1] * size, room + i * bytes, depth(), count);
     }
   });

@@ -224,7 +224,7 @@ struct WideKernel {
     for (int64_t k = 0; k < strip.depth; ++k) {
       UNBENT_UNROLLED for (int v = 0; v < kCount; ++v) {
         Numbers weights;
-        std::memcpy(&weights, strip.panel + (k * kCount + v) * kBytes, kBytes);
+        std::memcpy(&weights, strip.panel + k * kPanel * kVectorBytes + v * kBytes, kBytes);
         UNBENT_UNROLLED for (int r = 0; r < kRows; ++r) totals[r][v] +=
             reinterpret_cast<const T*>(a.row(r))[k] * weights;
       }

@@ -105,7 +105,8 @@ constexpr TileForm form_of(std::integer_sequence<int, kLower...> /*heights*/) {
 
 template <class Kernel, Left kLeft, Right kRight, int kRows, int kPanel, int kVectors>
 constexpr TileForm make_form() {
-  constexpr bool kHalves = kRight == Right::Floats ? kLeft != Left::StridedFloats : kRight == Right::BytesBy4;
+  constexpr bool kHalves = kRight == Right::Floats ? kLeft != Left::StridedFloats
+                                                   : kRight == Right::BytesBy4 || kRight == Right::Wide;
   if constexpr (kVectors == kPanel || (kHalves && 2 * kVectors == kPanel) ||
                 (kRight == Right::Scaled && kVectors < kPanel)) {
     // A paired tile needs three general registers for its thirds, besides one for each row.

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "base/shape.h"
+
+namespace unbent::kernels {
+
+/// A stretch of one axis, at one place on those before it and whole along those after it. So in a dense array
+/// its items are adjacent.
+struct Slab {
+  std::array<int64_t, kMaxRank> start{};
+  std::array<int64_t, kMaxRank> size{};
+  int64_t items = 1;
+};
+
+/// Cuts a shape that has axes and is not empty into slabs of about so many items.
+class Slabs {
+ public:
+  Slabs(Extents shape, int64_t items) : shape_(shape), axis_(shape.size() - 1) {
+    for (; axis_ > 0 && shape[axis_] <= items; --axis_) items /= shape[axis_];
+    parts_ = ceil_div(shape[axis_], items);
+  }
+
+  int64_t count() const { return count_of(shape_.first(axis_)) * parts_; }
+
+  Slab operator[](int64_t index) const {
+    Slab slab;
+    std::ranges::copy(shape_, slab.size.begin());
+    const int64_t part = index % parts_;
+    slab.start[axis_] = shape_[axis_] * part / parts_;
+    slab.size[axis_] = shape_[axis_] * (part + 1) / parts_ - slab.start[axis_];
+    index /= parts_;
+    for (size_t axis = axis_; axis-- > 0; index /= shape_[axis]) {
+      slab.start[axis] = index % shape_[axis];
+      slab.size[axis] = 1;
+    }
+    slab.items = count_of(Extents(slab.size).first(shape_.size()));
+    return slab;
+  }
+
+ private:
+  Extents shape_;
+  size_t axis_;
+  int64_t parts_ = 1;
+};
+
+}  // namespace unbent::kernels
