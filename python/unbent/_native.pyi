@@ -5,7 +5,7 @@ from unbent._values import Native
 
 version: str
 
-# Name, ONNX element type or 0, shape, whether a sequence, whether optional, labels of a ZipMap.
+# Name, ONNX element type or 0, shape, whether a sequence, whether optional, labels of a map.
 _Declared = tuple[str, int, list[int | str | None] | None, bool, bool, list[Any] | None]
 # Name of an output, ONNX element type, shape, address; or its name and a tensor on a GPU.
 _Buffer = tuple[str, int, tuple[int, ...], int] | tuple[str, DeviceTensor]

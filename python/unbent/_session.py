@@ -63,8 +63,11 @@ class Inspection(NamedTuple):
 
 
 def _converter(session: _native.Session) -> "partial[Native]":
-    inputs = session.inputs() + session.overridable_inputs()
-    return partial(to_native, {name: (code, is_sequence) for name, code, _, is_sequence, *_ in inputs})
+    declared = {
+        name: (code, is_sequence, None if labels is None else _columns(labels))
+        for name, code, _, is_sequence, _, labels in session.inputs() + session.overridable_inputs()
+    }
+    return partial(to_native, declared)
 
 
 def build_engine(
@@ -86,16 +89,16 @@ def build_engine(
     _native.build_engine(os.fsencode(model), os.fsencode(engine), options, exercise)
 
 
-def _node_arg(declared: "_native._Declared") -> NodeArg:
+def _node_arg(declared: "_native._Declared", map_form: str) -> NodeArg:
     name, code, shape, is_sequence, is_optional, labels = declared
-    if labels:
-        key = "string" if isinstance(labels[0], str) else "int64"
-        return NodeArg(name, f"seq(map({key},tensor(float)))", [])
+    if labels is not None:
+        key = "string" if labels and isinstance(labels[0], str) else "int64"
+        return NodeArg(name, map_form.format(f"map({key},{type_text(code, False, False)})"), [])
     return NodeArg(name, type_text(code, is_sequence, is_optional), [] if is_sequence else list(shape or []))
 
 
-def _node_args(declared: "list[_native._Declared]") -> list[NodeArg]:
-    return [_node_arg(each) for each in declared]
+def _node_args(declared: "list[_native._Declared]", map_form: str = "{}") -> list[NodeArg]:
+    return [_node_arg(each, map_form) for each in declared]
 
 
 def _columns(labels: list[Any]) -> dict[Any, int]:
@@ -165,7 +168,8 @@ class InferenceSession:
 
         The output of a `ZipMap` is a list of dicts.
         An input is a NumPy array, a DLPack tensor or a nested list; a list of those for a sequence;
-        or None for an optional. Inputs are never changed, and are copied only if their layout asks it.
+        a dict for a map; or None for an optional.
+        Inputs are never changed, and are copied only if their layout asks it.
         """
         return self._run(output_names, input_feed, run_options, False, (), self._zipped)
 
@@ -314,7 +318,7 @@ class InferenceSession:
         """With the types and sizes that the model leaves open, where its inputs decide them."""
         if self._outputs is None:
             self._outputs = self._sess.infer_outputs()
-        return _node_args(self._outputs)
+        return _node_args(self._outputs, "seq({})")
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return _node_args(self._sess.overridable_inputs())

@@ -1,6 +1,7 @@
 """Conversions for the values that the native module cannot view as they are."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -76,14 +77,37 @@ def tagged(value: Any, declared: int = 0) -> Tagged:
     return code, array
 
 
+def _row_of(entries: Mapping[Any, Any], code: int, columns: dict[Any, int]) -> Array:
+    """The matrix that stands for a map. With no columns, it has every value, in the order of the keys."""
+    by_text = isinstance(next(iter(columns), 0), str)
+    for key in entries:
+        if not isinstance(key, str if by_text else int | np.integer):
+            raise Error(f"expected keys that are {'strings' if by_text else 'integers'}, found {key!r}")
+    keys = [key for key in entries if key in columns] if columns else sorted(entries)
+    values = to_array([[entries[key] for key in keys]], code)
+    if not columns:
+        return values
+    row = np.full((1, len(columns)), "" if code == STRING else 0, values.dtype)
+    row[:, [columns[key] for key in keys]] = values
+    return row
+
+
 def to_native(
-    declared: dict[str, tuple[int, bool]], name: str, value: Any, stream: int | None = None
+    declared: dict[str, tuple[int, bool, dict[Any, int] | None]],
+    name: str,
+    value: Any,
+    stream: int | None = None,
 ) -> Native:
-    """`declared` has each input's element type, and whether it is a sequence; a GPU session has a `stream`."""
-    code, is_sequence = declared.get(name, (0, False))
+    """`declared` has each input's element type, whether it is a sequence, and a map's column for each key.
+
+    A GPU session has a `stream`.
+    """
+    code, is_sequence, columns = declared.get(name, (0, False, None))
     try:
         if value is None:
             return None
+        if columns is not None and isinstance(value, Mapping):
+            return tagged(_row_of(value, code, columns))
         if is_sequence and isinstance(value, list | tuple):
             return [tagged(element, code) for element in value]
         if not isinstance(value, np.ndarray) and is_on_gpu(value):

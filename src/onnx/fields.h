@@ -60,12 +60,17 @@ struct ValueInfoProto {
 };
 
 struct TypeProto {
-  static constexpr uint32_t kTensorType = 1, kSequenceType = 4, kOptionalType = 9;
+  static constexpr uint32_t kTensorType = 1, kSequenceType = 4, kMapType = 5, kOptionalType = 9;
 };
 
 /// TypeProto.Tensor
 struct TensorTypeProto {
   static constexpr uint32_t kElemType = 1, kShape = 2;
+};
+
+/// TypeProto.Map
+struct MapTypeProto {
+  static constexpr uint32_t kKeyType = 1, kValueType = 2;
 };
 
 /// TypeProto.Sequence and TypeProto.Optional

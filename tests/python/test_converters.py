@@ -45,6 +45,19 @@ def test_scikit_learn_regressors():
         assert_same(to_onnx(estimator.fit(TRAINING, NUMBERS), TRAINING[:1]), UNSEEN)
 
 
+def test_a_pipeline_on_dicts():
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTensorType
+    from sklearn import feature_extraction, linear_model, pipeline
+
+    rows = [{f"f{i}": float(x) for i, x in enumerate(row) if x > -0.5} for row in TRAINING]
+    steps = pipeline.make_pipeline(feature_extraction.DictVectorizer(), linear_model.LogisticRegression())
+    declared = [("x", DictionaryType(StringTensorType([1]), FloatTensorType([1])))]
+    model = to_onnx(steps.fit(rows, THREE), initial_types=declared)
+    for row in rows[:5]:
+        assert_same(model, row)
+
+
 def test_a_pipeline_on_text():
     from skl2onnx import to_onnx
     from sklearn import linear_model, pipeline

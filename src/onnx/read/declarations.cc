@@ -62,6 +62,13 @@ ValueInfo read_value_info(std::string_view bytes) {
   std::string_view type = text_in(bytes, ValueInfoProto::kType);
   info.is_optional = unwrap(type, TypeProto::kOptionalType);
   info.is_sequence = unwrap(type, TypeProto::kSequenceType);
+  if (const std::string_view map = text_in(type, TypeProto::kMapType);
+      !map.empty() && !info.is_optional && !info.is_sequence) {
+    // The nodes that read it tell which keys there are.
+    const bool by_text = dtype_from_onnx(integer_in(map, MapTypeProto::kKeyType)) == DType::String;
+    info.labels = Tensor::zeros(by_text ? DType::String : DType::I64, {0});
+    type = text_in(map, MapTypeProto::kValueType);
+  }
   const std::string_view tensor = text_in(type, TypeProto::kTensorType);
   info.dtype = dtype_from_onnx(integer_in(tensor, TensorTypeProto::kElemType));
   for (const std::string_view shape : texts_in(tensor, TensorTypeProto::kShape)) {

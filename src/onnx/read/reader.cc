@@ -4,10 +4,10 @@
 
 #include "base/check.h"
 #include "onnx/read/graph_reader.h"
+#include "onnx/read/maps.h"
 #include "onnx/read/model_files.h"
 #include "onnx/read/normalise.h"
 #include "onnx/read/wire.h"
-#include "onnx/read/zip_maps.h"
 
 namespace unbent::onnx {
 namespace {
@@ -85,7 +85,7 @@ Model read_model(const SharedBytes& data, ModelFiles& files, const Plugins& plug
   }
   model.mapped_files = files.mapped();
   normalise(model);
-  declare_zip_maps(model);
+  declare_maps(model);
   check_ports(model);
   return model;
 }

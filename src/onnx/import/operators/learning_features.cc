@@ -1,10 +1,13 @@
 // Operators of the domain ai.onnx.ml that prepare features and present results.
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "onnx/import/importer.h"
 #include "onnx/import/operators/learning.h"
 #include "ops/grams.h"
+#include "ops/text.h"
 
 namespace unbent::onnx {
 namespace {
@@ -132,14 +135,54 @@ void zip_map(Context& c) {
   c.set_output(scores);
 }
 
+/// The keys of the columns of the matrix that stands for the map at the first input.
+const Tensor& map_keys(const Context& c) {
+  const Value* found = c.input(0);
+  const std::vector<Port>& inputs = c.importer().model().graph.inputs;
+  const auto port = std::ranges::find(inputs, c.node().inputs.front(), &Port::id);
+  if (port == inputs.end() || !port->declared.labels)
+    fail("expected a map that is an input of the model, found {}", to_string(found->fact));
+  return *port->declared.labels;
+}
+
+Expr values_at(const Context& c, const Expr& keys) {
+  const Expr columns = find_keys(map_keys(c), keys);
+  return input(c, 0, 2).gather(columns, 1);
+}
+
+void dict_vectorizer(Context& c) {
+  const bool by_text = map_keys(c).dtype() == DType::String;
+  c.set_output(values_at(c, by_text ? Expr(c.b, c.b.constant(text_list(c, "string_vocabulary")))
+                                    : integers(c, "int64_vocabulary")));
+}
+
+void cast_map(Context& c) {
+  map_keys(c);
+  const std::string_view type = choice(c, "cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"});
+  Expr x = input(c, 0, 2);
+  const bool is_text = x->dtype() == DType::String;
+  if (type == "TO_STRING" && !is_text)
+    fail("only a map of strings can be cast to strings, found {}", x->dtype());
+  if (choice(c, "map_form", {"DENSE", "SPARSE"}) == "SPARSE") {
+    x = values_at(c, counting(c.b, positive(c, "max_map", 1)));
+    if (is_text)
+      x = where(equals(x, zero(c.b, DType::String)), x.with(c.b.constant(Tensor::of_strings({}, {"0"}))), x);
+  }
+  if (type == "TO_STRING") return c.set_output(x);
+  const DType dtype = type == "TO_FLOAT" ? DType::F32 : DType::I64;
+  c.set_output(is_text ? x.with(c.b.add(ops::CastText(dtype), {x})) : x.to(dtype));
+}
+
 constexpr Operator kTable[] = {
     {"ArrayFeatureExtractor", array_feature_extractor, {2}, 1, kLearning},
     {"Binarizer", binarizer, {1, "threshold"}, 1, kLearning},
+    {"CastMap", cast_map, {1, "cast_to map_form max_map"}, 1, kLearning},
     {"CategoryMapper",
      category_mapper,
      {1, "cats_int64s cats_strings default_int64 default_string"},
      1,
      kLearning},
+    {"DictVectorizer", dict_vectorizer, {1, "int64_vocabulary string_vocabulary"}, 1, kLearning},
     {"FeatureVectorizer", feature_vectorizer, {kAnyNumber, "inputdimensions"}, 1, kLearning},
     {"Imputer",
      imputer,
