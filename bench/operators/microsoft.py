@@ -199,4 +199,82 @@ def quantised(n: int) -> Iterator[Row]:
         yield from ms("DynamicQuantizeLSTM", F32, *operands, hidden_size=hidden, detail=f"batch {batch}")
 
 
-MICROSOFT = (fused, general, attention, narrow_weights, quantised)
+def streams(n: int) -> Iterator[Row]:
+    tokens = n // 4
+    four, one, gates = x(1, tokens, 4, n), x(1, tokens, n), x(1, tokens, 4)
+    yield from ms("BranchwiseRMSNorm", HALVES, four, w(4, n))
+    yield from ms("ScaledSiLU", HALVES, x(n, n), alpha=0.5)
+    yield from ms("HyperConnectionPreMix", HALVES, four, gates)
+    yield from ms("HyperConnectionPostMix", HALVES, four, one, gates, x(1, tokens, 4, 4))
+    yield from ms("EngramGate", F32, four, four, one, w(4, n), w(4, n), w(4, n), outputs=2)
+    for detail, count in (("a token", 1), ("a prompt", n)):
+        routing: dict[str, Any] = {"top_k": 8, "n_group": 8, "topk_group": 4, "detail": detail}
+        yield from ms("MoEGroupRouter", F32, x(count, 256), w(256), **routing)
+
+
+def packed(n: int) -> Iterator[Row]:
+    offsets = int32(0, 1, n // 4, n // 2, n)
+    tables = np.array([1_000_003, 998_244_353, 2**40 + 1]), np.arange(16) * 2 + 100_003
+    sizes: dict[str, Any] = {"max_ngram_size": 3, "n_head_per_ngram": 8, "pad_id": 0, "outputs": 2}
+    yield from ms("NGramHashMapping", "int64", indices(1000, 4, n), *tables, **sizes)
+    yield from ms("VarlenNGramHashMapping", "int64", indices(1000, n), *tables, offsets, **sizes)
+    signal = x(n, WIDTH), w(WIDTH, 1, 4), offsets, w(WIDTH), x(4, WIDTH, 3)
+    yield from ms("VarlenCausalConvWithState", F32, *signal, activation="silu", outputs=2)
+    step, state = x(n, HEADS, HEAD, low=-0.1, high=0.1), x(4, HEADS, HEAD, HEAD)
+    gates = x(n, HEADS, low=-1, high=0), x(n, HEADS, low=0, high=1)
+    yield from ms("GatedDeltaNet", F32, step, step, step, offsets, *gates, state, outputs=2, detail="packed")
+    for detail, number, size in (
+        ("float16", 1, 2048),
+        ("q4_0", 2, 576),
+        ("q8_0", 8, 1088),
+        ("q6_k", 14, 840),
+    ):
+        table = w(1000, size, low=0, high=63, dtype="uint8")
+        yield from ms(
+            "GatherPacked",
+            F32,
+            table,
+            indices(1000, n),
+            packed_type=number,
+            K=1024,
+            output_dtype=1,
+            detail=detail,
+        )
+    for detail, tokens in (("one row", 1), ("many rows", n // 4)):
+        blob = w(n * n // 32 * 21, low=0, high=15, dtype="uint8")
+        yield from ms("MatMulFpQ4", F32, x(tokens, n), blob, [n, n], detail=detail)
+
+
+def sequences(n: int) -> Iterator[Row]:
+    yield from ms("NGramRepeatBlock", F32, indices(8, 4, n // 4), x(4, 32 * n), ngram_size=3)
+    source, start = indices(50, n // 4), Fed(np.array([0]))
+    yield from ms("BifurcationDetector", "int64", source, source, start, indices(50, n // 4 + 1), outputs=2)
+    yield from ms("DynamicTimeWarping", F32, x(n // 8, n))
+    words = Operand((n // 4, 16), 1, 99, "int32")
+    yield from ms("WordConvEmbedding", F32, words, w(128, 1, 3, 16), w(128), w(100, 16))
+    mask = Fed(np.ones((1, 1, n // 8, n // 8), np.int32))
+    yield from ms("MaxpoolWithMask", F32, x(1, 64, n // 8, n // 8), mask, kernel_shape=[3, 3], strides=[2, 2])
+    h = n // 4
+    cell = x(n // 16, 4, h), small(1, 4 * h, 2 * h), small(1, 4 * h, h), *[None] * 5
+    memory = small(1, h, h), small(1, h, h), small(1, h), x(4, 32, h), int32(32, 32, 20, 9)
+    yield from ms("AttnLSTM", F32, *cell, *memory, hidden_size=h)
+    token, past = x(4, 1, WIDTH), x(4, HEADS, n // 2, HEAD)
+    beams = int32(n // 4), int32(4), Operand((1, 4, n // 2), 0, 3, "int32")
+    yield from ms(
+        "DecoderMaskedMultiHeadAttention",
+        F32,
+        token,
+        token,
+        token,
+        None,
+        None,
+        past,
+        past,
+        *beams,
+        num_heads=HEADS,
+        past_present_share_buffer=1,
+        outputs=3,
+    )
+
+
+MICROSOFT = (fused, general, attention, narrow_weights, quantised, streams, packed, sequences)

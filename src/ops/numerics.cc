@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <complex>
+#include <limits>
 #include <numbers>
 
 #include "base/cancellation.h"
@@ -248,6 +249,55 @@ std::vector<Datum> RunningLogSumExp::evaluate(const Evaluation& call) const {
   return {converted(totals, x.dtype())};
 }
 
-const Storable kStorable{Fourier(false, false), Determinant(), MatrixInverse(), RunningLogSumExp()};
+Facts CheapestPath::infer(Inference& in) const {
+  expect_tensors(in, 1);
+  expect_dtype(in[0], DType::F32, "the costs");
+  if (rank_of(in[0]) != 2) fail("expected a matrix of costs, found {}", to_string(in[0]));
+  return {tensor_fact(DType::I64, {2, in.fresh({.low = 0})})};
+}
+
+std::vector<Datum> CheapestPath::evaluate(const Evaluation& call) const {
+  enum Move : uint8_t { kDown = 1, kRight = 2 };
+  const Tensor costs = call.dense(0);
+  if (costs.count() == 0) return {Tensor(DType::I64, {2, 0})};
+  const int64_t rows = costs.shape()[0];
+  const int64_t columns = costs.shape()[1];
+  const Tensor moves(DType::U8, costs.shape());
+  constexpr float kOutside = std::numeric_limits<float>::infinity();
+  std::vector<float> above(columns, kOutside);
+  WorkMeter meter;
+  for (int64_t row = 0; row < rows; ++row) {
+    meter.add(columns);
+    const float* cost = costs.data<float>() + row * columns;
+    uint8_t* move = moves.data<uint8_t>() + row * columns;
+    float corner = row == 0 ? 0 : kOutside;
+    float left = kOutside;
+    for (int64_t column = 0; column < columns; ++column) {
+      const float up = above[column];
+      // Only the last comparison waits for the cell before.
+      const float other = corner < up ? corner : up;
+      const bool comes_down = (corner < up || up < corner) && other < left;
+      move[column] = !comes_down ? kRight : corner < up ? kDown | kRight : kDown;
+      above[column] = left = cost[column] + (comes_down ? other : left);
+      corner = up;
+    }
+  }
+  std::vector<int64_t> cells;
+  for (int64_t row = rows - 1, column = columns - 1; row >= 0 && column >= 0;) {
+    const uint8_t move = moves.data<uint8_t>()[cells.emplace_back(row * columns + column)];
+    row -= move & kDown;
+    column -= move / kRight;
+  }
+  const int64_t length = std::ssize(cells);
+  const Tensor path(DType::I64, {2, length});
+  for (int64_t i = 0; i < length; ++i) {
+    path.data<int64_t>()[i] = cells[length - 1 - i] / columns;
+    path.data<int64_t>()[length + i] = cells[length - 1 - i] % columns;
+  }
+  return {path};
+}
+
+const Storable kStorable{CheapestPath(), Fourier(false, false), Determinant(), MatrixInverse(),
+                         RunningLogSumExp()};
 
 }  // namespace unbent::ops

@@ -42,4 +42,15 @@ struct RunningLogSumExp final : Op {
   std::vector<Datum> evaluate(const Evaluation& call) const override;
 };
 
+/// The cheapest way through float32 costs [rows, columns] from the first cell to the last, by steps down,
+/// right or both, as int64 rows and columns [2, cells]. It sums in float32 and breaks ties as Whisper does.
+struct CheapestPath final : Op {
+  std::string_view name() const override { return "CheapestPath"; }
+  Facts infer(Inference& in) const override;
+  std::vector<Datum> evaluate(const Evaluation& call) const override;
+  Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
+    return Sensitivity::Jumps;
+  }
+};
+
 }  // namespace unbent::ops

@@ -91,7 +91,8 @@ def test_the_sweep_has_every_operator_that_onnx_runtime_runs():
     importers = "".join(path.read_text() for path in (ROOT / "src/onnx/import/operators").glob("*.cc"))
     ours = {kernel.op_name for kernel in kernels if kernel.domain == "com.microsoft"}
     left_out = {name for name in ours if f'"{name}"' in importers and f"com.microsoft:{name}" not in swept}
-    assert left_out == {"SparseAttention"}  # which ONNX Runtime runs only with its caches bound
+    # ONNX Runtime runs the first only with its caches bound. The second does no work; the rest hold graphs.
+    assert left_out == {"SparseAttention", "SampleOp", "BeamSearch", "Sampling"}
 
 
 def test_onnx_runtime_runs_the_rows_of_its_own_domain():

@@ -14,14 +14,15 @@ MICROSOFT = "com.microsoft"
 NEWEST_OPSET = 29
 # They hold graphs, and have cases of their own below.
 CONTROL = {"If", "Loop", "Scan", "SequenceMap", "Constant"}
+# So do these, whose cases are in test_searches.py.
+CONTROL |= {"BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"}
 ALLOW_ANY_ATTRIBUTE = {"LayerNormalization", "SimplifiedLayerNormalization"}
 # Inputs that stand for something that is not implemented.
 REFUSED_INPUTS = {
     "Attention": {6},
     "GatedAdd": {3},
-    "GatedDeltaNet": {3, 9, 10},
-    "MultiHeadAttention": {9},
     "QMoE": {15, 16, 17, 18, 19, 20},
+    "VarlenCausalConvWithState": {6, 7},
 }
 SCHEMAS = [
     schema

@@ -25,6 +25,7 @@ constexpr Harmless kHarmless[] = {
     {.operators = kEvery, .attributes = "consumed_inputs", .last_opset = 5},
     {"LinearAttention", "chunk_size"},
     {"GatedDeltaNet LinearAttention", "chunk_size", kMicrosoft},
+    {"MRotaryEmbedding RotaryEmbedding", "is_packed_batching", kMicrosoft},
     {"MatMulBnb4", "training_mode", kMicrosoft},
     {"StringNormalizer", "locale"},
     {"TreeEnsemble", "nodes_hitrates", "ai.onnx.ml"},
@@ -33,7 +34,9 @@ constexpr Harmless kHarmless[] = {
     {"Gemm", "broadcast"},
     {"GRU LSTM RNN", "hidden_size output_sequence"},
     {"Optional", "type"},
-    {"DynamicQuantizeLSTM", "hidden_size", kMicrosoft},
+    {"AttnLSTM DynamicQuantizeLSTM", "hidden_size", kMicrosoft},
+    {"DecoderMaskedMultiHeadAttention", "output_qk past_present_share_buffer", kMicrosoft},
+    {"WordConvEmbedding", "char_embedding_size conv_window_size embedding_size", kMicrosoft},
     {"EmbedLayerNormalization", "mask_index_type", kMicrosoft},
     // Leave to do less than is always done: to sort, and to compute in float32.
     {"TopK", "sorted"},
@@ -49,13 +52,14 @@ constexpr Harmless kHarmless[] = {
     // Details of inputs, outputs and switches that are refused.
     {"Attention", "rotary_embedding_dim", kMicrosoft},
     {"GroupQueryAttention", "qk_output", kMicrosoft},
+    {"MaxpoolWithMask", "storage_order", kMicrosoft},
+    {"VarlenCausalConvWithState", "delta_offset group_size", kMicrosoft},
     // Switches that are off.
     {"Attention QAttention", "do_rotary past_present_share_buffer", kMicrosoft, INT32_MAX, true},
     {"CausalConvWithState", "input_channel_offset input_channels state_length", kMicrosoft, INT32_MAX, true},
-    {"CausalConvWithState GatedDeltaNet", "state_update_capacity", kMicrosoft, INT32_MAX, true},
+    {"CausalConvWithState", "state_update_capacity", kMicrosoft, INT32_MAX, true},
     {"MoE QMoE", "swiglu_limit_after_activation use_sparse_mixer", kMicrosoft, INT32_MAX, true},
     {"MatMulNBits", "weight_prepacked", kMicrosoft, INT32_MAX, true},
-    {"MRotaryEmbedding RotaryEmbedding", "is_packed_batching", kMicrosoft, INT32_MAX, true},
 };
 
 bool lists(std::string_view names, std::string_view name) {

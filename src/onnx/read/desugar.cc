@@ -6,6 +6,7 @@
 #include "onnx/import/operators/control_flow.h"
 #include "onnx/import/operators/flex_attention.h"
 #include "onnx/import/unread.h"
+#include "onnx/read/searches.h"
 
 namespace unbent::onnx {
 namespace {
@@ -249,8 +250,10 @@ class Expander {
 void desugar(Model& model, SourceNode node, Nodes& nodes) {
   const bool is_flex =
       node.domain == "ai.onnx.preview" && node.op_type == "FlexAttention" && node.import == nullptr;
-  if (!node.domain.empty() && !is_flex) return nodes.push_back(std::move(node));
+  const bool searches = is_search(node) && node.import == nullptr;
+  if (!node.domain.empty() && !is_flex && !searches) return nodes.push_back(std::move(node));
   try {
+    if (searches) return expand_search(model, node, nodes);
     Expander expander(model, node);
     if (is_flex) return expander.expand_flex_attention(nodes);
     if (node.op_type == "If") return expander.expand_if(nodes);

@@ -4,7 +4,7 @@
 
 namespace unbent::onnx {
 
-/// Appends the node to `nodes`, or what it stands for if it is a Scan or a SequenceMap. Checks the
+/// Appends the node to `nodes`, or what it stands for if it is a Scan, a SequenceMap or a search. Checks the
 /// form of control flow, and gives it that which `Control` describes.
 void desugar(Model& model, SourceNode node, std::vector<SourceNode>& nodes);
 

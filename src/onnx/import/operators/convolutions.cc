@@ -1,4 +1,5 @@
 #include "onnx/import/operators/activations.h"
+#include "onnx/import/operators/packed_sequences.h"
 #include "onnx/import/operators/sliding.h"
 #include "onnx/import/operators/state_window.h"
 
@@ -74,18 +75,25 @@ struct Continued {
   int64_t history;
 };
 
-/// A depthwise convolution of `x` [batch, channels, length] after a `past` that broadcasts.
-Continued causal_convolution(const Context& c, const Expr& x, const Expr& past) {
+ops::Window causal_window(const Context& c) {
   ops::Window window = explicit_window(c, kernel_size(c, input(c, 1, 3)));
   window.dilations = {positive(c, "dilation", 1)};
-  const int64_t history = reach(window, 0) - 1;
+  return window;
+}
+
+/// Of [batch, channels, length].
+Expr activated_depthwise(const Context& c, const Expr& x, size_t bias = 2) {
+  const Expr y = convolved(c, ops::Conv(causal_window(c), c.concrete(x->dim(1))), x, bias);
+  return choice(c, "activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Fn::Silu);
+}
+
+/// A depthwise convolution of `x` [batch, channels, length] after a `past` that broadcasts.
+Continued causal_convolution(const Context& c, const Expr& x, const Expr& past) {
+  const int64_t history = reach(causal_window(c), 0) - 1;
   const Expr whole = x.with(ops::concat(c.b, {past.expand({x->dim(0), x->dim(1), history}), x}, 2));
   // A convolution needs at least one position.
   const Expr padded = whole.pad(2, 0, max(1 - x->dim(2), 0));
-  const Expr y =
-      convolved(c, ops::Conv(std::move(window), c.concrete(x->dim(1))), padded).slice(2, 0, x->dim(2));
-  return {choice(c, "activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Fn::Silu), whole,
-          history};
+  return {activated_depthwise(c, padded).slice(2, 0, x->dim(2)), whole, history};
 }
 
 void causal_conv_with_state(Context& c) {
@@ -119,6 +127,20 @@ void microsoft_causal_conv(Context& c) {
   }));
 }
 
+void packed_causal_conv(Context& c) {
+  const Expr x = input(c, 0, 2);
+  const int64_t history = reach(causal_window(c), 0) - 1;
+  const PackedSequences packed(c, 2, x->dim(0), history);
+  const Expr whole = packed.spaced(input(c, 4, 3).move_axis(1, 2), x);
+  const Expr y = activated_depthwise(c, whole.transpose({1, 0}).unsqueeze(0), 3).squeeze(0).transpose({1, 0});
+  c.set_outputs({packed.unspaced(y), packed.last_states(whole).move_axis(1, 2)});
+  if (!c.wants(2)) return;
+  // An update is the latest token alone.
+  const PackedSequences latest(c, 2, x->dim(0), 1);
+  const Expr none = zero(c.b, x->dtype());
+  c.set_output(2, latest.first_states(latest.spaced(none, x), 5, none).squeeze(2));
+}
+
 constexpr Operator kTable[] = {
     {"CausalConvWithState", causal_conv_with_state, {4, "activation dilation"}},
     {"Conv", conv, {3, "auto_pad dilations group kernel_shape pads strides"}},
@@ -138,6 +160,11 @@ constexpr Operator kTable[] = {
     {"FusedConv",
      fused_conv,
      {4, "activation activation_params auto_pad dilations group kernel_shape pads strides"},
+     1,
+     kMicrosoft},
+    {"VarlenCausalConvWithState",
+     packed_causal_conv,
+     {6, "activation dilation state_update_capacity"},
      1,
      kMicrosoft},
 };

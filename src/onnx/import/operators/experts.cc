@@ -1,11 +1,11 @@
 // Mixtures of experts: products whose weights each row chooses.
 
 #include <algorithm>
+#include <limits>
 
 #include "onnx/import/operators/quantising.h"
+#include "onnx/import/operators/scores.h"
 #include "ops/grouped_linear.h"
-#include "ops/movement.h"
-#include "ops/norms.h"
 
 namespace unbent::onnx {
 namespace {
@@ -52,13 +52,10 @@ struct Routes {
 /// wins.
 Routes best_experts(const Context& c, const Expr& scores, const Expr& shares) {
   const Dim& count = scores->dim(1);
-  const Values best = c.b.add_all(std::make_shared<ops::TopK>(1, positive(c, "k", 1), true),
-                                  {scores.slice(1, count - 1, count, -1)});
-  const Expr experts = (count - 1) - scores.with(best[1]);
-  return {experts, shares.with(c.b.add(ops::GatherElements(1), {shares, experts}))};
+  const Expr experts =
+      (count - 1) - ranked(scores.slice(1, count - 1, count, -1), positive(c, "k", 1)).indices;
+  return {experts, taken(shares, experts)};
 }
-
-Expr softmax(const Expr& scores) { return scores.with(scores.builder().add(ops::Softmax(1), {scores})); }
 
 /// Each token's experts, for both operators. Their layers are numbered from 0, where ONNX Runtime has fc1.
 class Mixture {
@@ -204,6 +201,38 @@ void quantised_mixture_of_experts(Context& c) {
   Mixture(c, routes, sums, 4, 3).import();
 }
 
+/// The scores [tokens, experts] of the groups whose best experts are best. The others' are minus infinity.
+Expr of_best_groups(const Context& c, const Expr& scores) {
+  const int64_t count = positive(c, "n_group", 1);
+  if (positive(c, "topk_group", 1) >= count) return scores;
+  const Dim size = floor_div(scores->dim(1), count);
+  const Expr groups = scores.reshape({scores->dim(0) * count, size});
+  const Expr merits = ranked(groups, min(size, positive(c, "group_topk", 2)))
+                          .values.sum({1})
+                          .reshape({scores->dim(0), count});
+  const Expr best = ranked(merits, positive(c, "topk_group", 1)).indices;
+  const Expr none = zero(c.b, DType::Bool);
+  const Expr is_best = scattered(none.expand(merits->shape()), best, (!none).expand(best->shape()));
+  return where(is_best.reshape({groups->dim(0), 1}), groups, -std::numeric_limits<double>::infinity())
+      .reshape(scores->shape());
+}
+
+/// Gives scores from which MoE picks the chosen experts, or else what a choice would be made from.
+void group_router(Context& c) {
+  const Expr given = input_of_rank_from(c, 0, 1).to(DType::F32);
+  Expr logits = given.reshape({product(dims_between(given, 0, given->rank() - 1)), given->dim(-1)});
+  if (c.has_input(2)) logits = logits.matmul(input(c, 2, 2).to(DType::F32).transpose({1, 0}));
+  const Expr shares = logits.apply(Fn::Sigmoid);
+  const Expr scores = shares + input(c, 1, 1).reshape({logits->dim(1)});
+  c.set_output(1, scores);
+  c.set_output(2, shares);
+  if (!c.wants(0)) return;
+  const Expr experts = ranked(of_best_groups(c, scores), positive(c, "top_k")).indices;
+  const Expr others = ExprOrNumber(c.real("router_sentinel", -10000)).beside(scores).expand(scores->shape());
+  c.set_output(scattered(others, experts, maximum(taken(shares, experts), 1e-20).apply(Fn::Log))
+                   .to(c.input(0)->dtype()));
+}
+
 /// How a shared expert joins the others.
 void gated_add(Context& c) { c.set_output(input(c, 0) + input(c, 1) * input(c, 2)); }
 
@@ -215,6 +244,11 @@ constexpr Operator kTable[] = {
      {8,
       "activation_alpha activation_beta activation_type k normalize_routing_weights swiglu_fusion "
       "swiglu_limit"},
+     1,
+     kMicrosoft},
+    {"MoEGroupRouter",
+     group_router,
+     {3, "group_topk n_group router_sentinel top_k topk_group"},
      1,
      kMicrosoft},
     {"QMoE",

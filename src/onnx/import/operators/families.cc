@@ -17,6 +17,8 @@ constexpr Operators (*kFamilies[])() = {
     expert_operators,
     generator_operators,
     gguf_block_operators,
+    gram_hash_operators,
+    hyper_connection_operators,
     indexing_operators,
     learning_feature_operators,
     learning_linear_operators,
@@ -43,6 +45,7 @@ constexpr Operators (*kFamilies[])() = {
     signal_operators,
     slice_operators,
     string_operators,
+    token_operators,
     withdrawn_operators,
 };
 // clang-format on

@@ -19,6 +19,8 @@ Operators einsum_operators();
 Operators expert_operators();
 Operators generator_operators();
 Operators gguf_block_operators();
+Operators gram_hash_operators();
+Operators hyper_connection_operators();
 Operators indexing_operators();
 Operators learning_feature_operators();
 Operators learning_linear_operators();
@@ -45,6 +47,7 @@ Operators shape_operators();
 Operators signal_operators();
 Operators slice_operators();
 Operators string_operators();
+Operators token_operators();
 Operators withdrawn_operators();
 
 }  // namespace unbent::onnx

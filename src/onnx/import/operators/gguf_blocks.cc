@@ -2,9 +2,10 @@
 #include <cmath>
 
 #include "base/shape.h"
-#include "onnx/import/operators/reading.h"
+#include "onnx/import/operators/quantising.h"
+#include "ops/linear.h"
 
-// DequantizePacked, which decodes the blocks of GGUF's formats.
+// Operators that decode blocks of bytes, most of them in GGUF's formats.
 
 namespace unbent::onnx {
 namespace {
@@ -14,7 +15,9 @@ class Blocks {
  public:
   explicit Blocks(const Expr& bytes) : bytes_(bytes) {}
 
-  Expr half(int offset) const { return word(offset, DType::U16).convert(Fn::Bitcast, DType::F16).widened(); }
+  Expr half(int offset, DType dtype = DType::F16) const {
+    return word(offset, DType::U16).convert(Fn::Bitcast, dtype).widened();
+  }
   Expr single(int offset) const { return word(offset, DType::U32).convert(Fn::Bitcast, DType::F32); }
   Expr signed_bytes(int offset, int count) const {
     return bytes(offset, count).convert(Fn::Bitcast, DType::I8).to(DType::F32);
@@ -28,9 +31,11 @@ class Blocks {
   /// Codes of `width` bits. Each `run` of bytes gives the lowest code of every byte, then the next, and so
   /// on.
   Expr codes(int offset, int count, int width, int run) const {
-    const Expr shifts = (counting(bytes_.builder(), 8 / width, 0, 2) * width).to(DType::U8);
-    const Expr runs = bytes(offset, count).reshape({bytes_->dim(0), count / run, 1, run});
-    return flat((combine(Fn::ShiftRight, runs, shifts) & ((1 << width) - 1)).to(DType::F32));
+    const Expr runs = bytes(offset, count).reshape({bytes_->dim(0), count / run, run});
+    Values parts;
+    for (int low = 0; low < 8; low += width)
+      parts.push_back(combine(Fn::ShiftRight, runs, low) & ((1 << width) - 1));
+    return flat(runs.with(ops::concat(runs.builder(), parts, 2))).to(DType::F32);
   }
 
   /// Each byte is a fraction of 256. These are the first digit in base 3 of every one, then the second.
@@ -50,9 +55,10 @@ class Blocks {
 
   static Expr flat(const Expr& x) { return x.reshape({x->dim(0), product(dims_between(x, 1, x->rank()))}); }
 
- private:
+  /// As they are.
   Expr bytes(int offset, int count) const { return bytes_.slice(1, offset, count); }
 
+ private:
   Expr word(int offset, DType dtype) const {
     Expr sum = bytes(offset, 1).to(dtype);
     for (int i = 1; i < static_cast<int>(size_of(dtype)); ++i)
@@ -193,8 +199,74 @@ void dequantize_packed(Context& c) {
   c.set_output(y.reshape({shape.begin(), shape.end()}).to(c.dtype("output_dtype", DType::F32)));
 }
 
+/// By ggml's number for it. The formats of one float are no blocks to the standard.
+Format numbered_format(int64_t number) {
+  constexpr std::pair<int64_t, std::string_view> kNames[] = {
+      {2, "gguf:q4_0"},  {6, "gguf:q5_0"},    {8, "gguf:q8_0"},    {13, "gguf:q5_k"},
+      {14, "gguf:q6_k"}, {20, "gguf:iq4_nl"}, {23, "gguf:iq4_xs"}, {42, "gguf:q2_0"}};
+  if (number == 0) return {"float32", 1, 4, [](const Blocks& b) { return b.single(0); }};
+  if (number == 1) return {"float16", 1, 2, [](const Blocks& b) { return b.half(0); }};
+  if (number == 30) return {"bfloat16", 1, 2, [](const Blocks& b) { return b.half(0, DType::BF16); }};
+  for (const auto& [known, name] : kNames) {
+    if (known == number) return find_format(name);
+  }
+  fail("packed_type {} is not supported; expected 0, 1, 2, 6, 8, 13, 14, 20, 23, 30 or 42", number);
+}
+
+/// An index that is out of range takes the first row.
+void gather_packed(Context& c) {
+  const Format format = numbered_format(c.integer("packed_type"));
+  const Expr table = input(c, 0, 2);
+  ops::expect_dtype(table->fact, DType::U8, "the blocks");
+  const int64_t width = positive(c, "K");
+  if (width % format.elements != 0)
+    fail("attribute K must be a multiple of {}, but is {}", format.elements, width);
+  const int64_t blocks = width / format.elements;
+  c.b.require(equal(table->dim(1), blocks * format.bytes), "expected rows of {} bytes, found {}",
+              {blocks * format.bytes, table->dim(1)});
+  const Expr indices = index_input(c, 1);
+  const Expr rows = table.gather(where((indices >= 0) & (indices < table->dim(0)), indices, 0), 0);
+  const Expr y = format.decode(Blocks(rows.reshape({product(indices->shape()) * blocks, format.bytes})));
+  c.set_output(y.reshape(joined(indices->shape(), {width})).to(c.dtype("output_dtype", DType::BF16)));
+}
+
+/// Each column is blocks of 32 weights: a float32 scale, perhaps a zero point, and codes as in q4_0. A byte
+/// has codes that are 16 apart, so the input is put in that order.
+void matmul_fp_q4(Context& c) {
+  constexpr int kBlock = 32;
+  const int64_t type = c.integer("blk_quant_type", 1);
+  if (type != 0 && type != 1) fail("attribute blk_quant_type must be 0 or 1, but is {}", type);
+  const int codes_at = type == 1 ? 5 : 4;
+  const Dims shape = sizes_input(c, 2, 2);
+  const int64_t depth = c.concrete(shape[0]);
+  const int64_t columns = c.concrete(shape[1]);
+  const Dim blocks = floor_div(Dim(depth) + (kBlock - 1), kBlock);
+  const Expr x = input_of_rank_from(c, 0, 1);
+  c.b.require(equal(x->dim(-1), depth), "expected inputs of width {}, found {}", {depth, x->dim(-1)});
+  const Dims rows = dims_between(x, 0, x->rank() - 1);
+  const Expr paired = x.pad(-1, 0, blocks * kBlock - depth)
+                          .reshape(joined(rows, {blocks, 2, kBlock / 2}))
+                          .move_axis(-1, -2)
+                          .reshape(joined(rows, {blocks * kBlock}));
+
+  // Only constants can be packed for the product's kernel.
+  Builder folding = c.b;
+  folding.fold_everything = true;
+  ops::expect_dtype(c.input(1)->fact, DType::U8, "the blocks");
+  const Blocks b(Expr(folding, c.input(1)).reshape({blocks * columns, codes_at + kBlock / 2}));
+  const auto by_column = [&](const Expr& y) {
+    return y.reshape({columns, blocks * y->dim(1)}).transpose({1, 0});
+  };
+  const Values operands{paired, by_column(b.bytes(codes_at, kBlock / 2)), by_column(b.single(0)),
+                        type == 1 ? by_column(b.bits(4, 1, 0, 8)) : middle_code(c, 4, 2)};
+  c.set_output(c.b.add(ops::Linear(ops::WeightOnly{ops::Dequantise(0, kBlock, 4)}),
+                       ops::with_neutral_epilogue(c.b, operands, columns)));
+}
+
 constexpr Operator kTable[] = {
     {"DequantizePacked", dequantize_packed, {1, "format output_dtype shape"}},
+    {"GatherPacked", gather_packed, {2, "K output_dtype packed_type"}, 1, kMicrosoft},
+    {"MatMulFpQ4", matmul_fp_q4, {3, "blk_quant_type"}, 1, kMicrosoft},
 };
 
 }  // namespace

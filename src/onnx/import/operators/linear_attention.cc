@@ -3,6 +3,7 @@
 #include "ops/linear_attention.h"
 
 #include "onnx/import/operators/activations.h"
+#include "onnx/import/operators/packed_sequences.h"
 #include "onnx/import/operators/state_window.h"
 
 namespace unbent::onnx {
@@ -66,6 +67,18 @@ class Recurrence {
     results[0] =
         (results[0] * scale).reshape({heads_[0], count, heads_[2] * queries_->dim(3), values_->dim(3)});
     return results;
+  }
+
+  /// For the first steps: the decays, and what each step adds to the state for a key of 1.
+  std::pair<Expr, Expr> changes(const Expr& state, const Dim& count) const {
+    const Expr decays =
+        decays_.expand(joined(heads_, {decays_->rank() == 4 ? decays_->dim(3) : 1})).slice(1, 0, count);
+    const Expr values = values_.slice(1, 0, count);
+    if (!corrects()) return {decays, values};
+    const Expr states = state.with(ops::concat(c_.b, {state.unsqueeze(1), run(state, 0, count, true)[2]}, 1));
+    const Expr known =
+        (keys_.slice(1, 0, count) * decays).unsqueeze(3).matmul(states.slice(1, 0, count)).squeeze(3);
+    return {decays, (values - known) * rates_.expand(heads_).slice(1, 0, count).unsqueeze(3)};
   }
 
  private:
@@ -133,35 +146,70 @@ void linear_attention_gate(Context& c) {
   if (c.wants(1)) c.set_output(1, input(c, 3).apply(Fn::Sigmoid));
 }
 
+/// Packed sequences may leave it out, where their keys and values tell its shape.
+Expr initial_state(const Context& c) {
+  if (c.has_input(6) || !c.has_input(3)) return input(c, 6, 4);
+  const Expr values = input(c, 2, 3);
+  return zero(c.b, DType::F32)
+      .expand({input(c, 3, 1)->dim(0) - 1, values->dim(1), values->dim(2), input(c, 1, 3)->dim(2)});
+}
+
 /// Its tokens have one axis or two, and its state is transposed: [batch, heads, value width, key width].
 class GatedDeltaNet {
  public:
   explicit GatedDeltaNet(Context& c)
       : c_(c),
-        state_(input(c, 6, 4)),
+        state_(initial_state(c)),
         token_axes_(input_of_rank_from(c, 0, 2)->rank() - (c.has_input(1) ? 2 : 1)) {
     if (token_axes_ != 1 && token_axes_ != 2)
       fail("expected queries with one or two axes of tokens, found {}", to_string(c.input(0)->fact));
+    if (!c.has_input(3)) return;
+    if (token_axes_ != 1)
+      fail("cu_seqlens needs queries with one axis of tokens, found {}", to_string(c.input(0)->fact));
+    packed_.emplace(c, 3, c.input(0)->dim(0));
   }
 
   void import() {
-    if (c_.wants(2)) fail("the output of state updates is not supported");
-    Recurrence layer(c_, unit(part(0)), unit(part(1)), part(2));
-    if (layer.decays()) layer.set_log_decays(log_decays());
+    const Expr keys = idle_in_padding(unit(part(1)));
+    Recurrence layer(c_, unit(part(0)), keys, part(2));
+    if (layer.decays()) layer.set_log_decays(idle_in_padding(log_decays()));
     if (layer.corrects()) {
       const bool squashes = choice(c_, "beta_activation", {"none", "sigmoid"}) == "sigmoid";
       layer.set_rates(squashes ? by_token(5).apply(Fn::Sigmoid) : by_token(5));
     }
     const std::vector<Expr> results = layer.run(state_.move_axis(2, 3), 0, layer.steps(), false);
     const Dims shape = joined(dims_between(c_.input(0), 0, token_axes_), dims_between(results[0], 2, 4));
-    c_.set_output(results[0].reshape(shape).to(c_.input(0)->dtype()));
+    c_.set_output(
+        (packed_ ? packed_->unpadded(results[0]) : results[0]).reshape(shape).to(c_.input(0)->dtype()));
     c_.set_output(1, results[1].move_axis(2, 3));
+    if (c_.wants(2)) c_.set_output(2, updates(layer, keys));
   }
 
  private:
+  /// A step with a key of 0 and no decay leaves the state as it is.
+  Expr idle_in_padding(const Expr& x) const {
+    return packed_ ? where(packed_->is_token().placed(0, 4), x, 0) : x;
+  }
+
+  /// What it takes to replay the first steps: all their decays, then their keys, then their changes.
+  Expr updates(const Recurrence& layer, const Expr& keys) const {
+    Expr is_kept = captured_steps(c_, 9, keys->dim(0));
+    if (c_.has_input(10)) is_kept = is_kept & !equals(scalar_input(c_, 10), 0);
+    const Dim count = min(is_kept->dim(1), layer.steps());
+    const auto [decays, changes] = layer.changes(state_.move_axis(2, 3), count);
+    Values parts;
+    for (const Expr& x : {decays, keys.slice(1, 0, count), changes}) {
+      const Expr all = where(is_kept.placed(0, 4), x.pad(1, 0, is_kept->dim(1) - count), 0);
+      parts.push_back(all.reshape({all->dim(0), product(dims_between(all, 1, 4))}));
+    }
+    return keys.with(ops::concat(c_.b, parts, 1));
+  }
+
   /// As [batch, steps, all else].
   Expr by_token(size_t index) const {
     const Expr x = input_of_rank_from(c_, index, token_axes_).to(DType::F32);
+    if (packed_)
+      return packed_->padded(x.reshape({c_.input(0)->dim(0), product(dims_between(x, 1, x->rank()))}));
     const Dim steps = token_axes_ == 2 ? x->dim(1) : floor_div(x->dim(0), max(state_->dim(0), 1));
     return x.reshape({state_->dim(0), steps, product(dims_between(x, token_axes_, x->rank()))});
   }
@@ -200,6 +248,7 @@ class GatedDeltaNet {
   Context& c_;
   Expr state_;
   int token_axes_;
+  std::optional<PackedSequences> packed_;
 };
 
 void gated_delta_net(Context& c) { GatedDeltaNet(c).import(); }
@@ -208,9 +257,8 @@ constexpr Operator kTable[] = {
     {"LinearAttention", linear_attention, {6, "kv_num_heads q_num_heads scale update_rule v_num_heads"}},
     {"GatedDeltaNet",
      gated_delta_net,
-     {.inputs = 9,
-      .attributes = "beta_activation gate_activation gate_lower_bound qk_l2_norm scale update_rule",
-      .skipped_input = 3},
+     {11,
+      "beta_activation gate_activation gate_lower_bound qk_l2_norm scale state_update_capacity update_rule"},
      1,
      kMicrosoft},
     {"LinearAttention",

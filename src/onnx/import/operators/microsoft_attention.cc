@@ -3,6 +3,7 @@
 #include "onnx/import/operators/heads.h"
 #include "onnx/import/operators/key_value_cache.h"
 #include "onnx/import/operators/quantising.h"
+#include "onnx/model.h"
 #include "ops/movement.h"
 #include "ops/norms.h"
 
@@ -25,8 +26,8 @@ Expr kept_keys(Context& c, const Expr& mask, const Dim& batch, const Dim& keys) 
 }
 
 /// What Attention, QAttention and MultiHeadAttention share. A bias is at input 5, unless the mask is.
-Expr attend_with_padding(Context& c, const Expr& q, const Expr& k, const Expr& v, size_t mask,
-                         const Dim& past) {
+MultiHead padded_layer(Context& c, const Expr& q, const Expr& k, const Expr& v, size_t mask,
+                       const Dim& past) {
   MultiHead layer(q, k, v, c.real("scale", 0));
   if (mask != 5 && c.has_input(5)) layer.add_bias(input(c, 5, 4));
   if (c.has_input(mask)) {
@@ -34,7 +35,7 @@ Expr attend_with_padding(Context& c, const Expr& q, const Expr& k, const Expr& v
     layer.add_bias(bias_from(kept, layer.dtype(), c.real("mask_filter_value", -10000)));
   }
   if (c.flag("unidirectional")) layer.op.causal_offset = past;
-  return merge_heads(layer.attend());
+  return layer;
 }
 
 /// For queries, keys and values side by side, before the bias at input 2.
@@ -51,7 +52,7 @@ void attend_projected(Context& c, Expr merged, size_t mask, size_t past) {
   const Expr q = part(0, 0);
   const Expr k = part(1, widths[0]);
   const Expr v = part(2, widths[0] + widths[1]);
-  c.set_output(0, attend_with_padding(c, q, k, v, mask, k->dim(2) - q->dim(2)));
+  c.set_output(0, merge_heads(padded_layer(c, q, k, v, mask, k->dim(2) - q->dim(2)).attend()));
   if (c.wants(1)) c.set_output(1, ops::concat(c.b, {k.unsqueeze(0), v.unsqueeze(0)}, 0));
 }
 
@@ -78,13 +79,30 @@ Expr heads_of_part(const Context& c, int part) {
   return split_heads(x, positive(c, "num_heads"));
 }
 
+/// The first `length` positions of a buffer, where each of the `past` ones is that of the beam which the
+/// input cache_indirection [batch, beams, positions] names.
+Expr of_named_beams(const Context& c, const Expr& buffer, const Dim& past, const Dim& length) {
+  const Expr table = input(c, 9, 3).to(DType::I64);
+  const Dim& beams = table->dim(1);
+  if (c.decide(equal(beams, 1))) return buffer.slice(2, 0, length);
+  const Expr own = counting(c.b, buffer->dim(0), 0, 3);
+  const Expr named = table.slice(2, 0, past).reshape({buffer->dim(0), 1, past}).pad(2, 0, length - past);
+  const Expr position = counting(c.b, length, 2, 3);
+  // The gather refuses a beam that the entry does not have.
+  const Expr row = where(position < past, own - own % beams + counting(c.b, beams).gather(named, 0), own);
+  const Expr places =
+      (row * buffer->dim(1) + counting(c.b, buffer->dim(1), 1, 3)) * buffer->dim(2) + position;
+  return buffer.reshape({product(dims_between(buffer, 0, 3)), buffer->dim(3)}).gather(places, 0);
+}
+
 void multi_head_attention(Context& c) {
-  if (c.wants(3)) fail("the output of the scores is not supported");
   // With a length for the past, the caches are buffers of a fixed size.
-  const Dim past = c.has_input(8) ? c.size(8) : c.has_input(6) ? input(c, 6, 4)->dim(2) : 0;
+  const Dim past = !c.has_input(6) ? 0 : c.has_input(8) ? c.size(8) : input(c, 6, 4)->dim(2);
+  if (c.has_input(6) && c.has_input(9) && !c.has_input(8))
+    fail("cache_indirection needs past_sequence_length");
   const auto cached = [&](int part) {
     const Expr fresh = heads_of_part(c, part);
-    if (!c.has_input(8)) {
+    if (!c.has_input(6) || !c.has_input(8)) {
       const Expr all = after_past(c, 5 + part, fresh);
       c.set_output(part, all);
       return all;
@@ -95,13 +113,32 @@ void multi_head_attention(Context& c) {
                 "expected a buffer for {} positions, found {}", {past + fresh->dim(2), buffer->dim(2)});
     const Expr all = written_at(buffer, counting(c.b, fresh->dim(2), 1, 2) + past, fresh);
     c.set_output(part, all);
-    return all.slice(2, 0, past + fresh->dim(2));
+    const Dim length = past + fresh->dim(2);
+    return c.has_input(9) ? of_named_beams(c, all, past, length) : all.slice(2, 0, length);
   };
   const Expr k = cached(1);
   const Expr v = cached(2);
   const Expr q = heads_of_part(c, 0);
   // One query alone sees every key.
-  c.set_output(0, attend_with_padding(c, q, k, v, 4, select(equal(q->dim(2), 1), k->dim(2), past)));
+  const MultiHead layer = padded_layer(c, q, k, v, 4, select(equal(q->dim(2), 1), k->dim(2), past));
+  c.set_output(0, merge_heads(layer.attend()));
+  if (c.wants(3)) c.set_output(3, layer.masked(layer.products()).to(q->dtype()));
+}
+
+/// The same for one token, with its inputs in another order. The shape of cache_indirection tells the beams.
+void decoder_masked_attention(Context& c) {
+  SourceNode node = c.node();
+  node.inputs.clear();
+  for (const size_t index : {0U, 1U, 2U, 10U, 3U, 4U, 5U, 6U, 7U, 9U})
+    node.inputs.push_back(index < c.input_count() ? c.node().inputs[index] : kAbsent);
+  c.b.require(equal(input(c, 0, 3)->dim(1), 1), "expected one token, found {}", {c.input(0)->dim(1)});
+  if (c.has_input(8)) {
+    const Dim beams = c.has_input(9) ? input(c, 9, 3)->dim(1) : 1;
+    c.b.require(equal(c.size(8), beams), "expected a cache_indirection for {} beams, found {}",
+                {c.size(8), beams});
+  }
+  Context reordered(c.importer(), c.b, node);
+  multi_head_attention(reordered);
 }
 
 /// By the rows at `positions` of the tables at inputs `cosines` and the next.
@@ -281,6 +318,11 @@ constexpr Operator kTable[] = {
      {6, "mask_filter_value num_heads qkv_hidden_sizes scale unidirectional"},
      1,
      kMicrosoft},
+    {"DecoderMaskedMultiHeadAttention",
+     decoder_masked_attention,
+     {11, "mask_filter_value num_heads scale"},
+     1,
+     kMicrosoft},
     {"GroupQueryAttention",
      group_query_attention,
      {17,
@@ -296,7 +338,7 @@ constexpr Operator kTable[] = {
      kMicrosoft},
     {"MultiHeadAttention",
      multi_head_attention,
-     {9, "mask_filter_value num_heads scale unidirectional"},
+     {10, "mask_filter_value num_heads scale unidirectional"},
      1,
      kMicrosoft},
     {"QAttention",

@@ -49,6 +49,11 @@ void matmul_integer16(Context& c) {
 
 void inverse(Context& c) { c.set_output(c.b.add(ops::MatrixInverse(), {c.input(0)})); }
 
+void dynamic_time_warping(Context& c) {
+  const Expr costs = c.input(0)->rank() == 3 ? input(c, 0).squeeze(0) : input(c, 0);
+  c.set_output(costs.with(c.b.add(ops::CheapestPath(), {costs})).to(DType::I32));
+}
+
 /// By one product, as ONNX Runtime does, so a square has the rounding error of the points' own squares.
 void distances(Context& c) {
   const Expr from = input(c, 0, 2).widened();
@@ -90,6 +95,7 @@ void crop_and_resize(Context& c) {
 constexpr Operator kTable[] = {
     {"CDist", distances, {2, "metric"}, 1, kMicrosoft},
     {"CropAndResize", crop_and_resize, {4, "extrapolation_value mode"}, 1, kMicrosoft},
+    {"DynamicTimeWarping", dynamic_time_warping, {1}, 1, kMicrosoft},
     {"ExpandDims", expand_dims, {2}, 1, kMicrosoft},
     {"GatherND", as_standard, {2}, 1, kMicrosoft},
     {"Inverse", inverse, {1}, 1, kMicrosoft},

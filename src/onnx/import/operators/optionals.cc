@@ -17,6 +17,10 @@ void get_element(Context& c) {
 }
 
 constexpr Operator kTable[] = {
+    // ONNX Runtime's copies between devices, and its example of an operator.
+    {"MemcpyFromHost", pass_on},
+    {"MemcpyToHost", pass_on},
+    {"SampleOp", pass_on, {1}, 1, "com.microsoft"},
     {"Optional", pass_on, {1}, 15},
     {"OptionalHasElement", has_element, {1}, 15},
     {"OptionalGetElement", get_element, {1}, 15},

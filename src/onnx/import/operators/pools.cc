@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "onnx/import/operators/sliding.h"
 #include "ops/movement.h"
 
@@ -49,6 +51,19 @@ void max_pool(Context& c) {
 void channels_last_max_pool(Context& c) {
   const Expr x = input(c, 0);
   c.set_output(c.b.add(read_pool(c, PoolKind::Max, x.move_axis(-1, 1)), {x}));
+}
+
+/// ONNX Runtime leaves each row of a window at its first masked cell, so only padding has a clear meaning.
+void masked_max_pool(Context& c) {
+  const Expr x = input_of_rank_from(c, 0, 3);
+  const Expr is_masked = equals(input(c, 1, x->rank()), 0);
+  const Dim pairs = max(is_masked->dim(-1) - 1, 0);
+  const Expr holes = is_masked.slice(-1, 0, pairs) & !is_masked.slice(-1, is_masked->dim(-1) - pairs, pairs);
+  const Dim count = c.size(holes.to(DType::I64).sum(axes_between(0, x->rank())));
+  c.b.require(equal(count, 0), "expected a mask with zeros only at the ends of its rows, found {} gaps",
+              {count});
+  const Expr kept = where(is_masked, std::numeric_limits<float>::lowest(), x).reshape(x->shape());
+  c.set_output(pooled(read_pool(c, PoolKind::Max, x), kept));
 }
 
 void average_pool(Context& c) { c.set_output(average_pooled(c, input(c, 0))); }
@@ -112,6 +127,7 @@ constexpr Operator kTable[] = {
     {"LpPool", lp_pool, {1, "auto_pad ceil_mode dilations kernel_shape p pads strides"}, 2},
     {"MaxPool", max_pool, {1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"}},
     {"MaxUnpool", max_unpool, {3, "kernel_shape pads strides"}},
+    {"MaxpoolWithMask", masked_max_pool, {2, "auto_pad kernel_shape pads strides"}, 1, kMicrosoft},
     {"NhwcMaxPool",
      channels_last_max_pool,
      {1, "auto_pad ceil_mode dilations kernel_shape pads strides"},

@@ -1,9 +1,11 @@
 #include "ops/recurrent.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "onnx/import/operators/activations.h"
 #include "onnx/import/operators/quantising.h"
+#include "onnx/import/operators/scores.h"
 
 namespace unbent::onnx {
 namespace {
@@ -172,6 +174,69 @@ void dynamic_quantize_lstm(Context& c) {
                {project, zero(c.b, DType::F32).expand({r->dim(0), r->dim(2), r->dim(1)}), feed_back});
 }
 
+/// What Bahdanau's attention over the memory makes of one direction's state [batch, hidden].
+class MemoryReader {
+ public:
+  MemoryReader(const Context& c, int64_t direction)
+      : memory_(input(c, 11, 3)),
+        keys_(memory_.matmul(input(c, 9, 3).at(0, direction))),
+        to_query_(input(c, 8, 3).at(0, direction)),
+        to_score_(input(c, 10, 2).at(0, direction)) {
+    if (c.has_input(12))
+      is_padding_ = counting(c.b, memory_->dim(1), 1, 2) >= input(c, 12, 1).to(DType::I64).unsqueeze(1);
+    if (c.has_input(13)) layer_ = input(c, 13, 3).at(0, direction);
+  }
+
+  /// Built where the state is.
+  Expr read(const Expr& state) const {
+    Expr scores =
+        ((state.matmul(to_query_).unsqueeze(1) + keys_).apply(Fn::Tanh) * to_score_).sum({2}).squeeze(2);
+    if (is_padding_) scores = where(*is_padding_, -std::numeric_limits<double>::infinity(), scores);
+    const Expr context = softmax(scores).unsqueeze(1).matmul(memory_).squeeze(1);
+    return layer_ ? state.with(ops::concat(state.builder(), {state, context}, 1)).matmul(*layer_) : context;
+  }
+
+ private:
+  Expr memory_, keys_, to_query_, to_score_;
+  std::optional<Expr> is_padding_, layer_;
+};
+
+/// An LSTM whose input is joined by what the step before read from a memory. That depends on the state alone,
+/// so it is part of the state's product, and is taken out again for the first step.
+void attention_lstm(Context& c) {
+  const Expr w = input(c, 1, 3);
+  const Expr r = input(c, 2, 3);
+  const Dim width = input(c, 0, 3)->dim(2);
+  std::vector<MemoryReader> readers;
+  Values from_reading, from_state;
+  for (int64_t direction = 0; direction < std::min<int64_t>(c.concrete(r->dim(0)), 2); ++direction) {
+    readers.emplace_back(c, direction);
+    from_reading.push_back(w.at(0, direction).slice(1, width, w->dim(2) - width).transpose({1, 0}));
+    from_state.push_back(r.at(0, direction).transpose({1, 0}));
+  }
+  const auto project = [&](const Expr& x) {
+    Values parts;
+    for (int64_t direction = 0; direction < std::ssize(readers); ++direction) {
+      const Expr state = c.has_input(5) ? input(c, 5, 3).at(0, direction)
+                                        : zero(c.b, x->dtype()).expand({x->dim(1), r->dim(2)});
+      const bool goes_back = direction == 1 || c.text("direction", "") == "reverse";
+      const Expr first =
+          goes_back ? read_lengths(c, x->dim(0), x->dim(1)).unsqueeze(1) - 1 : zero(c.b, DType::I64);
+      const Expr surplus = readers[direction].read(state).matmul(from_reading[direction]);
+      parts.push_back(x.matmul(w.at(0, direction).slice(1, 0, width).transpose({1, 0})) -
+                      where(equals(counting(c.b, x->dim(0), 0, 3), first), surplus, 0));
+    }
+    if (parts.empty()) fail("expected weights for 1 or 2 directions, found none");
+    return x.with(ops::concat(c.b, parts, 2));
+  };
+  const auto feed_back = [&](Builder& body, Value* given, int64_t direction) -> Value* {
+    const Expr state(body, given);
+    return state.matmul(from_state.at(direction)) +
+           readers[direction].read(state).matmul(from_reading[direction]);
+  };
+  import_layer(c, Cell::Lstm, {project, r, feed_back});
+}
+
 void gru(Context& c) { import_layer(c, c.flag("linear_before_reset") ? Cell::Gru : Cell::GruResetFirst); }
 void lstm(Context& c) { import_layer(c, Cell::Lstm); }
 void rnn(Context& c) { import_layer(c, Cell::Plain); }
@@ -182,6 +247,11 @@ constexpr Operator kTable[] = {
      {6, "activation_alpha activation_beta activations clip direction layout linear_before_reset"}},
     {"LSTM", lstm, {8, "activation_alpha activation_beta activations clip direction input_forget layout"}},
     {"RNN", rnn, {6, "activation_alpha activation_beta activations clip direction layout"}},
+    {"AttnLSTM",
+     attention_lstm,
+     {14, "activation_alpha activation_beta activations clip direction input_forget"},
+     1,
+     kMicrosoft},
     {"DynamicQuantizeLSTM",
      dynamic_quantize_lstm,
      {12, "activation_alpha activation_beta activations clip direction input_forget"},
