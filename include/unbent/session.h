@@ -109,8 +109,8 @@ struct ValueInfo {
   std::optional<std::vector<Dimension>> shape;
   bool is_sequence = false;
   bool is_optional = false;
-  /// For the output of a ZipMap, which is given as a float32 matrix with a row for each map: the int64 or
-  /// string key of each column.
+  /// For an input that is a map and the output of a ZipMap, which are given as a matrix with a row for each
+  /// map: the int64 or string key of each column. Empty if a row has all of a map's values, sorted by key.
   std::optional<Tensor> labels;
 };
 
