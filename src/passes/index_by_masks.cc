@@ -28,6 +28,18 @@ Values select_by_mask(Builder& b, const Node& node) {
   return {b.add(ops::MaskedSelect(node.inputs[1]->dim(0)), {node.inputs[0], mask})};
 }
 
+/// As Compress does.
+Values select_rows_by_mask(Builder& b, const Node& node) {
+  const auto* gather = node.as<ops::Gather>();
+  if (gather == nullptr || gather->axis != 0 || node.output()->dtype() == DType::String) return {};
+  const Value* indices = node.inputs[1];
+  const Value* found = indices->made_by<ops::Reshape>() != nullptr ? indices->producer->inputs[0] : nullptr;
+  if (found == nullptr || found->made_by<ops::NonZero>() == nullptr || found->dim(0) != 1 ||
+      indices->shape() != Dims{found->dim(1)} || indices->users.size() > 1 || found->users.size() > 1)
+    return {};
+  return {b.add(ops::MaskedSelect(found->dim(1)), {node.inputs[0], found->producer->inputs[0]})};
+}
+
 Values scatter_by_mask(Builder& b, const Node& node) {
   const auto* scatter = node.as<ops::ScatterND>();
   if (scatter == nullptr || scatter->reduction != ops::Reduction::None) return {};
@@ -39,7 +51,9 @@ Values scatter_by_mask(Builder& b, const Node& node) {
 }  // namespace
 
 void index_by_masks(Rewriter& rewriter) {
-  rewriter.apply({{"select by mask", select_by_mask}, {"scatter by mask", scatter_by_mask}});
+  rewriter.apply({{"select by mask", select_by_mask},
+                  {"select rows by mask", select_rows_by_mask},
+                  {"scatter by mask", scatter_by_mask}});
 }
 
 }  // namespace unbent::passes

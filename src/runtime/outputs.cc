@@ -1,12 +1,15 @@
 // How a context hands over its outputs: in the caller's buffers, or in memory that it lends.
 
 #include <algorithm>
+#include <map>
 
 #include "base/allowance.h"
 #include "runtime/context.h"
 
 namespace unbent {
 namespace {
+
+constexpr size_t kSmallestLent = 16384;
 
 /// A block of strings owns them, and is never recycled.
 Tensor export_strings(const View& view) {
@@ -85,7 +88,6 @@ bool Context::deliver(const View& view, const Offer& offer) const {
 
 Tensor Context::export_tensor(View& view) {
   if (view.dtype() == DType::String) return export_strings(view);
-  constexpr size_t kSmallestLent = 16384;
   if (view.bytes() < kSmallestLent) return copy_of(view, device_);
   const Block* block = view.block;
   const bool whole = block != nullptr && block->size_class >= 0 && 2 * view.bytes() > block->bytes;
@@ -103,11 +105,19 @@ Datum Context::take_output(size_t index, const RunControl& control) {
   // Elements that share a block here are each a copy there.
   const CountedTensors counted;
   Sequence sequence;
+  // Lent last, since a block no longer counts against the limit once it is.
+  std::map<int64_t, HeldView> large;
   for (int64_t i = 0; i < view.dim(0); ++i) {
     LocalView element(view.dtype(), view.block->elements[i].rank);
     BlockPool::peek(view.block, i, element);
-    sequence.push_back(queue_ ? fetch(element, control) : copy_of(element, device_));
+    if (queue_ || view.dtype() == DType::String || element.bytes() < kSmallestLent) {
+      sequence.push_back(queue_ ? fetch(element, control) : copy_of(element, device_));
+    } else {
+      copy_dense(large.try_emplace(i, blocks_, element.dtype(), element.rank()).first->second, element);
+      sequence.emplace_back();
+    }
   }
+  for (auto& [i, copy] : large) sequence[i] = blocks_.lend(copy);
   return sequence;
 }
 

@@ -29,7 +29,7 @@ def test_a_scale_and_a_shift_round_twice():
     assert session.run(None, {"x": x})[0].tobytes() == (x * np.float32(0.3) + np.float32(-0.7)).tobytes()
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32])
 def test_a_cast_to_a_short_integer_saturates(dtype):
     x = np.resize([np.nan, np.inf, -np.inf, 1e12, -1e12, 99.9, -0.9, 32767.5], 100)
     limits = np.iinfo(dtype)
@@ -215,9 +215,45 @@ def test_distances_need_no_tensor_of_differences(n, m, d):
         t = Sub(x, y) s = Mul(t, t) u = ReduceSum(s, last) z = Sqrt(u)
     }"""
     session, x, y = make_session(text, intra_op_num_threads=3), floats(n, 1, d), floats(1, m, d)
-    assert "Group{slabs}" in graph_of(session)
+    assert "JoinedReductions" in graph_of(session)
     answer = np.linalg.norm(np.float64(x) - y, axis=2, keepdims=True)
     np.testing.assert_allclose(session.run(None, {"x": x, "y": y})[0], answer, 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_weighted_sum_of_broadcast_operands(seed):
+    random = np.random.default_rng(seed)
+    shape = random.permutation([[3, 5, 700, 9], [2, 1, 3, 20000], [40, 41, 1, 33]][seed % 3])
+    first = random.integers(0, 4)
+    axes = list(range(first, random.integers(first, 4) + 1))
+    x, y = floats(*shape[::-1]), floats(*np.where(random.random(4) < 0.5, 1, shape))
+    session = make_session(
+        f"""g (float{list(map(int, x.shape))} x, float{list(map(int, y.shape))} y) => (float[] z, float[] high)
+        <int64[{len(axes)}] axes = {{{", ".join(map(str, axes))}}}> {{
+        t = Transpose(x) p = Mul(t, y) z = ReduceMean(p, axes) high = ReduceMax(p, axes) }}""",
+        intra_op_num_threads=3,
+    )
+    z, high = session.run(None, {"x": x, "y": y})
+    np.testing.assert_allclose(z, np.mean(x.T * y, tuple(axes), np.float64, keepdims=True), 1e-6, 1e-6)
+    assert np.array_equal(high, np.max(x.T * y, tuple(axes), keepdims=True))
+
+
+@pytest.mark.parametrize("shape", [(700, 300), (3, 70000), (2, 50, 1000), (0, 4)])
+def test_a_norm_of_halves_goes_in_slabs(shape):
+    x, scale = floats(*shape).astype(np.float16), floats(shape[-1]).astype(np.float16)
+    model, feed = node_model("RMSNormalization", [x, scale], opset=23)
+    session = make_session(model, intra_op_num_threads=3)
+    assert "Group{slabs}" in graph_of(session)
+    answer = np.float64(x) / np.sqrt(np.mean(np.float64(x) ** 2, -1, keepdims=True) + 1e-5) * scale
+    np.testing.assert_allclose(session.run(None, feed)[0], answer, 1e-3, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+@pytest.mark.parametrize(("shape", "flags"), [((90001,), 90001), ((500, 7), 500), ((500, 7), 300), ((9,), 0)])
+def test_compressing_lists_no_indices(dtype, shape, flags):
+    x, mask = RANDOM.integers(0, 99, shape).astype(dtype), RANDOM.random(flags) < 0.5
+    check("Compress", x, mask, axis=0, answers=[np.compress(mask, x, 0)])
+    assert "MaskedSelect" in graph_of(make_session(node_model("Compress", [x, mask], axis=0)[0]))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64])

@@ -13,7 +13,8 @@
 namespace unbent::cpu {
 namespace {
 
-/// An output for each of `reductions`, of what the formula makes of the one input. The axes are adjacent.
+/// An output for each of `reductions`, of what the formula makes of the inputs, or else of the one input. The
+/// axes are adjacent.
 struct JoinedReductions final : Op {
   JoinedReductions(std::optional<Formula> formula, std::vector<int> axes,
                    std::vector<ops::Reduction> reductions)
@@ -23,7 +24,8 @@ struct JoinedReductions final : Op {
   void fields(Fields& f) override { f("formula", formula)("axes", axes)("reductions", reductions); }
 
   Facts infer(Inference& in) const override {
-    Fact result{.dtype = formula ? formula->back().dtype : in[0].dtype, .shape = in[0].shape};
+    const Fact terms = formula ? ops::Map(*formula).infer(in)[0] : in[0];
+    Fact result{.dtype = terms.dtype, .shape = terms.shape};
     for (const int axis : axes) result.shape[axis] = 1;
     return Facts(reductions.size(), result);
   }
@@ -86,14 +88,15 @@ void join_with(passes::Rewriter& rewriter, Node* first) {
     return user->parent != first->parent || !can_join(*user) || user->as<ops::Reduce>()->axes != axes;
   });
   std::optional<Formula> formula;
+  Values inputs{source};
   if (const auto* map = source->made_by<ops::Map>();
       map != nullptr && joined.size() == source->users.size() && source->region == first->parent &&
-      source->producer->inputs.size() == 1 && source->producer->inputs[0]->shape() == source->shape() &&
-      takes_tiles(*source->producer)) {
+      !source->producer->inputs.empty() && takes_tiles(*source->producer)) {
     formula = map->formula;
-    source = source->producer->inputs[0];
+    inputs = source->producer->inputs;
   }
-  if ((!formula && joined.size() < 2) || !lies_densely(source) || !rewriter.admit("join reductions", *first))
+  if ((!formula && (joined.size() < 2 || !lies_densely(source))) ||
+      !rewriter.admit("join reductions", *first))
     return;
   // The kernel is quickest at the least and then the largest.
   std::ranges::sort(joined, std::greater(),
@@ -102,27 +105,41 @@ void join_with(passes::Rewriter& rewriter, Node* first) {
   reductions.reserve(joined.size());
   for (const Node* node : joined) reductions.push_back(node->as<ops::Reduce>()->reduction);
   const Values results = rewriter.builder_at(first).add_all(
-      std::make_shared<JoinedReductions>(formula, axes, reductions), {source});
+      std::make_shared<JoinedReductions>(formula, axes, reductions), inputs);
   for (size_t i = 0; i < joined.size(); ++i) rewriter.replace(joined[i]->output(), results[i]);
 }
 
 std::optional<Lowered> lower_reductions(const Node& node, Lowering& /*with*/) {
-  const auto& op = *node.as<JoinedReductions>();
-  std::optional<kernels::MapProgram> program;
-  if (op.formula) program = kernels::MapProgram::compile(*op.formula, std::array{node.inputs[0]->dtype()});
-  std::vector<kernels::Combine> combines(op.reductions.size());
-  std::ranges::transform(op.reductions, combines.begin(), combine_of);
-  const auto run = [program, combines, first = op.axes.front(), count = op.axes.size()](Call& call) {
-    const View& x = call.input(0);
-    auto& results = call.state<std::vector<kernels::Reduced>>();
-    results.clear();
-    for (size_t i = 0; i < combines.size(); ++i) results.push_back({combines[i], call.output(i).data});
-    const std::array shape{count_of(x.shape().first(first)), count_of(x.shape().subspan(first, count)),
-                           count_of(x.shape().subspan(first + count))};
-    kernels::reduce_in_pieces({x.data, x.dtype(), shape, kernels::DenseStrides(shape)},
-                              program ? &*program : nullptr, call.output().dtype(), results, call.pool());
+  struct State {
+    std::vector<kernels::Strided> inputs;
+    std::vector<kernels::Reduced> results;
   };
-  return Lowered{.kernel = make_kernel(run), .inputs = operands_of(node, Layout::Dense)};
+  const auto& op = *node.as<JoinedReductions>();
+  std::vector<DType> dtypes(node.inputs.size());
+  std::ranges::transform(node.inputs, dtypes.begin(), &Value::dtype);
+  const auto program = op.formula ? kernels::MapProgram::compile(*op.formula, dtypes) : std::nullopt;
+  const auto run = [program, reductions = op.reductions, first = static_cast<size_t>(op.axes.front()),
+                    count = op.axes.size()](Call& call) {
+    auto& [inputs, results] = call.state<State>();
+    inputs.clear();
+    results.clear();
+    std::array<int64_t, kMaxRank> shape;
+    shape.fill(1);
+    for (size_t i = 0; i < call.input_count(); ++i) {
+      const View& input = call.input(i);
+      inputs.push_back(strided(input));
+      for (int axis = 0; axis < input.rank(); ++axis)
+        shape[axis] = input.dim(axis) == 1 ? shape[axis] : input.dim(axis);
+    }
+    for (size_t i = 0; i < reductions.size(); ++i)
+      results.push_back({combine_of(reductions[i]), call.output(i).data});
+    const View& out = call.output();
+    kernels::reduce_in_pieces({inputs, program ? &*program : nullptr, Extents(shape).first(out.rank()),
+                               out.dtype(), first, first + count},
+                              results, call.pool());
+  };
+  return Lowered{.kernel = make_kernel(run),
+                 .inputs = operands_of(node, program ? Layout::Any : Layout::Dense)};
 }
 
 const Lowers<JoinedReductions> kReductionsLowering(lower_reductions);

@@ -4,8 +4,8 @@
 
 namespace unbent::cpu {
 
-/// Has a large tensor read only once by a Map and the reduction of its result, as for a sum of squares, or by
-/// several reductions, as for a dynamic quantiser's least and largest.
+/// Spares the large result of a Map that is only reduced, as for a weighted sum or a distance, and reads a
+/// tensor once for several reductions, as for a dynamic quantiser's least and largest.
 void join_reductions(passes::Rewriter& rewriter);
 
 }  // namespace unbent::cpu

@@ -12,15 +12,18 @@ namespace unbent::kernels {
 struct Slab {
   std::array<int64_t, kMaxRank> start{};
   std::array<int64_t, kMaxRank> size{};
+  /// The number of its first item, in row-major order.
+  int64_t first = 0;
   int64_t items = 1;
 };
 
-/// Cuts a shape that has axes and is not empty into slabs of about so many items.
+/// Cuts a shape that is not empty into slabs of at most so many items, and about half as many at least.
 class Slabs {
  public:
-  Slabs(Extents shape, int64_t items) : shape_(shape), axis_(shape.size() - 1) {
-    for (; axis_ > 0 && shape[axis_] <= items; --axis_) items /= shape[axis_];
-    parts_ = ceil_div(shape[axis_], items);
+  Slabs(Extents shape, int64_t items)
+      : shape_(shape.empty() ? Extents(kOne) : shape), axis_(shape_.size() - 1) {
+    for (; axis_ > 0 && shape_[axis_] <= items; --axis_) items /= shape_[axis_];
+    parts_ = ceil_div(shape_[axis_], items);
   }
 
   int64_t count() const { return count_of(shape_.first(axis_)) * parts_; }
@@ -32,6 +35,7 @@ class Slabs {
     slab.start[axis_] = shape_[axis_] * part / parts_;
     slab.size[axis_] = shape_[axis_] * (part + 1) / parts_ - slab.start[axis_];
     index /= parts_;
+    slab.first = (index * shape_[axis_] + slab.start[axis_]) * count_of(shape_.subspan(axis_ + 1));
     for (size_t axis = axis_; axis-- > 0; index /= shape_[axis]) {
       slab.start[axis] = index % shape_[axis];
       slab.size[axis] = 1;
@@ -41,6 +45,8 @@ class Slabs {
   }
 
  private:
+  static constexpr int64_t kOne[] = {1};
+
   Extents shape_;
   size_t axis_;
   int64_t parts_ = 1;

@@ -19,7 +19,9 @@ constexpr int kMostVectors = 4;
 constexpr int kMostOutputs = HWY_TARGET == HWY_AVX2 ? 3 : 4;
 
 template <int kOutputs, int kVectors>
-HWY_INLINE void sum_tile(const LineSums& call, int64_t output, int64_t place) {
+HWY_INLINE void sum_tile(const LineSums& call, int64_t output, int64_t place, int64_t width) {
+  const int64_t last = std::min((kVectors - 1) * kFloatLanes, width - kFloatLanes - place);
+  const auto at = [=](int vector) { return vector + 1 < kVectors ? vector * kFloatLanes : last; };
   Floats sums[kOutputs][kVectors];
   UNBENT_UNROLLED for (int i = 0; i < kOutputs * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
   for (const SourceRow& row : call.rows) {
@@ -27,7 +29,7 @@ HWY_INLINE void sum_tile(const LineSums& call, int64_t output, int64_t place) {
     const float* weights = row.weights + call.group.weights + output;
     for (const LineTerm& term : call.terms) {
       UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const Floats value = load_floats(inputs + term.input + v * kFloatLanes);
+        const Floats value = load_floats(inputs + term.input + at(v));
         UNBENT_UNROLLED for (int o = 0; o < kOutputs; ++o) {
           sums[o][v] = hn::MulAdd(value, splat(weights[term.weights + o]), sums[o][v]);
         }
@@ -37,20 +39,19 @@ HWY_INLINE void sum_tile(const LineSums& call, int64_t output, int64_t place) {
   const OutputRows to = call.to.from(output, place);
   UNBENT_UNROLLED for (int o = 0; o < kOutputs; ++o) {
     const Floats bias = splat(call.bias != nullptr ? call.bias[output + o] : 0);
-    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v)
-        store_floats(sums[o][v] + bias, to.row(o) + v * kFloatLanes);
+    UNBENT_UNROLLED for (int v = 0; v < kVectors; ++v) store_floats(sums[o][v] + bias, to.row(o) + at(v));
   }
 }
 
 template <int kOutputs>
 void sum_outputs(const LineSums& call, int64_t output, int64_t width) {
   int64_t place = 0;
-  for (; place + kMostVectors * kFloatLanes <= width; place += kMostVectors * kFloatLanes)
-    sum_tile<kOutputs, kMostVectors>(call, output, place);
-  const int64_t left = (width - place) / kFloatLanes;
-  if (left == 3) sum_tile<kOutputs, 3>(call, output, place);
-  if (left == 2) sum_tile<kOutputs, 2>(call, output, place);
-  if (left == 1) sum_tile<kOutputs, 1>(call, output, place);
+  for (; place + (kMostVectors - 1) * kFloatLanes < width; place += kMostVectors * kFloatLanes)
+    sum_tile<kOutputs, kMostVectors>(call, output, place, width);
+  const int64_t left = (width - place + kFloatLanes - 1) / kFloatLanes;
+  if (left == 3) sum_tile<kOutputs, 3>(call, output, place, width);
+  if (left == 2) sum_tile<kOutputs, 2>(call, output, place, width);
+  if (left == 1) sum_tile<kOutputs, 1>(call, output, place, width);
 }
 
 }  // namespace

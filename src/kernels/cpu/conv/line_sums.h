@@ -37,7 +37,7 @@ int64_t line_lanes();
 /// The outputs that are summed together.
 int64_t line_outputs();
 
-/// `width` is a multiple of `line_lanes`.
+/// `width` is at least `line_lanes`. The last vector may overlap the one before it.
 void sum_lines(const LineSums& sums, int64_t width);
 
 }  // namespace unbent::kernels

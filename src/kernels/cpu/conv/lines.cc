@@ -213,7 +213,6 @@ class PieceWriter {
 
   /// A few planes at a time, each finished while it is in the first cache.
   void sum_in_place(const LineSums& all, const Line& line, int64_t channel) const {
-    const int64_t whole = count_ / plan_.lanes * plan_.lanes;
     const int64_t at_once = line_outputs();
     for (int64_t output = 0; output < all.outputs; output += at_once) {
       const Epilogue own =
@@ -224,11 +223,7 @@ class PieceWriter {
       some.group.weights += output;
       if (some.bias != nullptr) some.bias += output;
       some.to = planes;
-      sum_lines(some, whole);
-      // The last vector overlaps the one before it.
-      some.group.input += count_ - plan_.lanes;
-      some.to = planes.from(0, count_ - plan_.lanes);
-      if (whole < count_) sum_lines(some, plan_.lanes);
+      sum_lines(some, count_);
       if (!own.is_simple() || own.clamps()) finish_rows(own, planes, some.outputs, count_);
     }
   }
@@ -320,11 +315,12 @@ void convolve(const Plan& plan, const float* weights, const float* images, const
               ThreadPool& pool) {
   constexpr int64_t kWorkPerTask = 1 << 18;
   constexpr int64_t kWorkToMove = 8;
+  constexpr int64_t kWorkPerLine = 4096;
   const Filter& filter = plan.filter;
   const int64_t lines = plan.geometry.lines();
   const int64_t pieces = ceil_div(plan.cells, plan.piece);
-  const int64_t work = plan.piece * (filter.taps * filter.inputs * plan.out.channels +
-                                     kWorkToMove * (plan.in.planes() + plan.out.planes()));
+  const int64_t work = kWorkPerLine + plan.piece * (filter.taps * filter.inputs * plan.out.channels +
+                                                    kWorkToMove * (plan.in.planes() + plan.out.planes()));
   // The first line of a band finds none of its rows in the cache.
   const int64_t fewest_lines =
       std::max(kWorkPerTask / work + 1, std::min(4 * (plan.rows() - 1), lines / pool.size()));

@@ -68,7 +68,7 @@ void pool_lines(const T* images, int64_t channels, const Geometry& geometry, Int
 template <class T>
 void find_largest(const T* images, int64_t channels, const Geometry& geometry, T* out, int64_t* places,
                   ThreadPool& pool) {
-  constexpr int64_t kCellsPerTask = 1 << 14;
+  constexpr int64_t kCellsPerTask = 1 << 12;
   if (channels == 0 || geometry.pixels() == 0) return;
   const int64_t grain = kCellsPerTask / channels / geometry.x.output / geometry.taps() + 1;
   pool.for_ranges(geometry.lines(), grain, [&](int64_t begin, int64_t end) {

@@ -120,6 +120,10 @@ void narrow(const MapStep& step, const Column* columns, void* out, int64_t count
   });
 }
 
+/// The bits of an int32. Highway's conversion saturates.
+Floats truncate(Floats x) {
+  return hn::BitCast(FloatTag(), hn::ConvertTo(IntTag(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
+}
 Floats negate(Floats x) { return hn::Neg(x); }
 Floats magnitude(Floats x) { return hn::Abs(x); }
 Floats floor(Floats x) { return hn::Floor(x); }
@@ -230,6 +234,7 @@ StepLoop find_cast(DType from, DType to) {
     if (from == DType::I8) return &widen<SignedTag>;
   } else if (from == DType::F32) {
     if (to == DType::F16) return &narrow<HalfTag>;
+    if (to == DType::I32) return &unary<truncate>;
     if (to == DType::U8) return &narrow<FlagTag>;
     if (to == DType::I8) return &narrow<SignedTag>;
   }

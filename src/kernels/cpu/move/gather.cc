@@ -85,6 +85,17 @@ void gather(const Strided& data, const Strided& indices, int axis, void* out, Th
       read_columns<T>(data.as(), 0, {&offset, 1}, 0, 1, static_cast<std::byte*>(out));
     });
   }
+  const SliceReader slices(data, axis + 1);
+  const Nest<1> outer = leading_axes(data, axis);
+  // Each index is used once, so nothing is gained by listing their offsets.
+  if (outer.count() == 1) {
+    const auto offset_of = [&index, size = data.shape[axis], stride = data.strides[axis]](int64_t i) {
+      return checked_index(index[i], size) * stride;
+    };
+    return pool.for_ranges(count, slices.grain(), [&](int64_t begin, int64_t end) {
+      slices.read(begin, end, offset_of, static_cast<std::byte*>(out) + begin * slices.bytes(), pool);
+    });
+  }
   const Scratch offsets(count * sizeof(int64_t));
   auto* offset = offsets.as<int64_t>();
   pool.for_ranges(count, kTaskBytes / kLookupBytes, [&](int64_t begin, int64_t end) {
@@ -93,8 +104,6 @@ void gather(const Strided& data, const Strided& indices, int axis, void* out, Th
     for (int64_t i = begin; i < end; ++i) offset[i] = checked_index(index[i], size) * stride;
   });
   if (data.count() == 0) return;
-  const SliceReader slices(data, axis + 1);
-  const Nest<1> outer = leading_axes(data, axis);
   // A few columns of a matrix: any work for each row would outweigh its elements.
   constexpr int64_t kFewColumns = 16;
   if (data.rank() == 2 && axis == 1 && count <= kFewColumns) {

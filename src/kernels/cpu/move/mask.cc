@@ -107,13 +107,15 @@ void masked_select(const Strided& data, const Strided& mask, void* out, ThreadPo
   const Densified dense(data, pool);
   const int64_t row_bytes = rows.width() * data.element_size();
   rows.for_ranges(row_bytes, pool, [&](int64_t begin, int64_t end, int64_t before) {
-    with_row_bytes(row_bytes, [&](auto bytes) {
-      const uint8_t* flags = rows.flags();
+    const uint8_t* flags = rows.flags();
+    while (end > begin && flags[end - 1] == 0) --end;
+    with_row_bytes(row_bytes, [=, from = dense.as()](auto bytes) {
       std::byte* to = static_cast<std::byte*>(out) + before * bytes;
       for (int64_t row = begin; row < end; ++row) {
-        if (flags[row] == 0) continue;
-        std::memcpy(to, dense.as() + row * bytes, bytes);
-        to += bytes;
+        // A short row is written in any case, and kept if its flag is true: a branch would be a guess.
+        if (bytes > int64_t{kAlignment} && flags[row] == 0) continue;
+        std::memcpy(to, from + row * bytes, bytes);
+        to += flags[row] * bytes;
       }
     });
   });

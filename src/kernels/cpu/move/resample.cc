@@ -184,7 +184,7 @@ void resample_planes(const Strided& x, const AxisTaps& down, const AxisTaps& acr
   }
   constexpr int64_t kShortRow = 16;
   if (count_of(x.shape.subspan(axis + 2)) == 1 && count_of(x.shape.first(axis)) >= kShortRow &&
-      std::max({across.size, across.outputs, down.size / 2, down.outputs / 2}) <= kShortRow)
+      std::max({across.size / 2, across.outputs, down.size / 2, down.outputs / 2}) <= kShortRow)
     return resample_as_channels(x, down, across, out, pool);
   const PlaneResampler resampler(x, down, across, axis, out);
   const int64_t rows = count_of(out.shape.first(axis + 1));

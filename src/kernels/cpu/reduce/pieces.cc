@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cpu/map/map.h"
+#include "kernels/cpu/slabs.h"
 
 namespace unbent::kernels {
 namespace {
@@ -20,49 +21,91 @@ void reduce_middle(Combine combine, const Strided& in, void* out, int64_t out_st
   plan.run(in, to, pool);
 }
 
+/// Writes the terms of a piece, which is a slab of the outer, of the reduced and of the inner axes.
+void map_piece(const Terms& terms, const std::array<Slab, 3>& piece, void* out) {
+  using Axes = std::array<int64_t, kMaxRank>;
+  thread_local std::vector<Axes> shapes;
+  thread_local std::vector<Strided> arrays;
+  thread_local MapPlan map;
+  const size_t rank = terms.shape.size();
+  const size_t inputs = terms.inputs.size();
+  shapes.resize(inputs + 1);
+  arrays.assign(terms.inputs.begin(), terms.inputs.end());
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const size_t group = axis < terms.first ? 0 : axis < terms.end ? 1 : 2;
+    const size_t own = axis - std::array{size_t{0}, terms.first, terms.end}[group];
+    shapes[inputs][axis] = piece[group].size[own];
+    for (size_t i = 0; i < inputs; ++i) {
+      const bool repeats = arrays[i].shape[axis] == 1;
+      shapes[i][axis] = repeats ? 1 : piece[group].size[own];
+      if (!repeats)
+        arrays[i].data =
+            arrays[i].as() + piece[group].start[own] * arrays[i].strides[axis] * arrays[i].element_size();
+    }
+  }
+  const DenseStrides dense({shapes[inputs].data(), rank});
+  arrays.push_back({out, terms.dtype, {}, dense});
+  void* data[MapProgram::kMostColumns];
+  for (size_t i = 0; i <= inputs; ++i) {
+    arrays[i].shape = Extents(shapes[i]).first(rank);
+    data[i] = arrays[i].data;
+  }
+  map.prepare(*terms.program, arrays);
+  map.run(data, ThreadPool::serial());
+}
+
 }  // namespace
 
-void reduce_in_pieces(const Strided& in, const MapProgram* program, DType dtype,
-                      std::span<const Reduced> results, ThreadPool& pool) {
+void reduce_in_pieces(const Terms& terms, std::span<const Reduced> results, ThreadPool& pool) {
   constexpr int64_t kPieceElements = 8192;
   // Each part of the length adds a row to write and to read again.
   constexpr int64_t kFewestRows = 32;
-  const auto [outer, length, inner] = Sizes{in.shape[0], in.shape[1], in.shape[2]};
-  if (outer * inner == 0) return;
+  const std::array axes{terms.shape.first(terms.first),
+                        terms.shape.subspan(terms.first, terms.end - terms.first),
+                        terms.shape.subspan(terms.end)};
+  const int64_t outer = count_of(axes[0]);
+  const int64_t length = count_of(axes[1]);
+  const int64_t inner = count_of(axes[2]);
+  const DType dtype = terms.dtype;
   const auto size = static_cast<int64_t>(size_of(dtype));
-  const int64_t parts = std::max<int64_t>(1, length / std::max(kPieceElements / inner, kFewestRows));
-  const int64_t rows = ceil_div(length, parts);
-  const Sizes most{std::clamp<int64_t>(kPieceElements / std::max<int64_t>(rows * inner, 1), 1, outer), rows,
-                   std::min(inner, kPieceElements / std::clamp<int64_t>(rows, 1, kFewestRows))};
-  const int64_t bands = ceil_div(inner, most[2]);
+  const Sizes strides{length * inner, inner, 1};
+  if (outer * inner == 0) return;
+  if (length == 0) {
+    for (const auto [combine, out] : results)
+      reduce_middle(combine, {nullptr, dtype, Sizes{outer, 0, inner}, strides}, out, inner, pool);
+    return;
+  }
+  const int64_t rows = std::min(length, std::max(kPieceElements / inner, kFewestRows));
+  const Sizes most{std::clamp<int64_t>(kPieceElements / (rows * inner), 1, outer), rows,
+                   std::min(inner, kPieceElements / rows)};
+  const std::array cuts{Slabs(axes[0], most[0]), Slabs(axes[1], most[1]), Slabs(axes[2], most[2])};
+  const int64_t parts = cuts[1].count();
+  const int64_t bands = cuts[2].count();
   const bool finds_extremes = dtype == DType::F32 && inner == 1 && results.size() == 2 &&
                               results[0].combine == Combine::Min && results[1].combine == Combine::Max;
   const int64_t partials = parts > 1 ? outer * parts * inner : 0;
   const Scratch partial(std::ssize(results) * partials * size);
 
   pool.for_ranges(
-      ceil_div(outer, most[0]) * parts * bands, grain_for(count_of(most) * 4),
-      [&](int64_t begin, int64_t end) {
-        const Scratch mapped(program != nullptr ? count_of(most) * size : 0);
-        thread_local MapPlan map;
+      cuts[0].count() * parts * bands, grain_for(count_of(most) * size), [&](int64_t begin, int64_t end) {
+        const Scratch mapped(terms.program != nullptr ? count_of(most) * size : 0);
         for (int64_t task = begin; task < end; ++task) {
           const int64_t part = task / bands % parts;
-          const Sizes start{task / bands / parts * most[0], length * part / parts, task % bands * most[2]};
-          const Sizes shape{std::min(most[0], outer - start[0]), length * (part + 1) / parts - start[1],
-                            std::min(most[2], inner - start[2])};
+          const std::array slabs{cuts[0][task / bands / parts], cuts[1][part], cuts[2][task % bands]};
+          const Sizes shape{slabs[0].items, slabs[1].items, slabs[2].items};
           const DenseStrides dense(shape);
-          Strided piece{in.as() + ((start[0] * length + start[1]) * inner + start[2]) * in.element_size(),
-                        in.dtype, shape, in.strides};
-          if (program != nullptr) {
-            const std::array arrays{piece, Strided{mapped.as<void>(), dtype, shape, dense}};
-            map.prepare(*program, arrays);
-            map.run(std::array{arrays[0].data, arrays[1].data}.data(), ThreadPool::serial());
-            piece = arrays[1];
+          Strided piece{mapped.as<void>(), dtype, shape, dense};
+          if (terms.program != nullptr) {
+            map_piece(terms, slabs, piece.data);
+          } else {
+            piece.data = terms.inputs[0].as() +
+                         ((slabs[0].first * length + slabs[1].first) * inner + slabs[2].first) * size;
+            piece.strides = strides;
           }
           const auto place = [&](size_t i) {
             return (parts > 1 ? partial.as<std::byte>() + i * partials * size
                               : static_cast<std::byte*>(results[i].out)) +
-                   ((start[0] * parts + part) * inner + start[2]) * size;
+                   ((slabs[0].first * parts + part) * inner + slabs[2].first) * size;
           };
           if (finds_extremes && shape[0] == 1) {
             std::tie(*reinterpret_cast<float*>(place(0)), *reinterpret_cast<float*>(place(1))) =
@@ -84,9 +127,9 @@ void reduce_in_pieces(const Strided& in, const MapProgram* program, DType dtype,
                   inner, pool);
     if (combine != Combine::Mean) continue;
     with_native_type(dtype,
-                     [count = outer * inner, terms = static_cast<double>(length), sums = out]<class T>(T) {
+                     [count = outer * inner, divisor = static_cast<double>(length), sums = out]<class T>(T) {
                        for (T& sum : std::span(static_cast<T*>(sums), count))
-                         sum = static_cast<T>(static_cast<double>(sum) / terms);
+                         sum = static_cast<T>(static_cast<double>(sum) / divisor);
                      });
   }
 }

@@ -5,16 +5,27 @@
 
 namespace unbent::kernels {
 
+/// What is reduced, along the adjacent axes from `first` to `end`.
+struct Terms {
+  /// Of the shape's rank; a size of 1 broadcasts. With no program there is one, and it is dense.
+  std::span<const Strided> inputs;
+  /// Makes the terms of those, if there is one.
+  const MapProgram* program;
+  Extents shape;
+  /// One that `is_native`.
+  DType dtype;
+  size_t first, end;
+};
+
 struct Reduced {
+  /// A Mean only of floats.
   Combine combine;
-  /// Dense, [outer, inner].
+  /// Dense.
   void* out;
 };
 
-/// Reduces the middle axis of a dense [outer, length, inner] in several ways, a piece at a time while that is
-/// in cache. If there is a program, it first makes the results' `dtype` of each piece, which must be native.
-/// No result depends on the number of threads.
-void reduce_in_pieces(const Strided& in, const MapProgram* program, DType dtype,
-                      std::span<const Reduced> results, ThreadPool& pool);
+/// Reduces the terms in several ways, a piece at a time while that is in cache. No result depends on the
+/// number of threads.
+void reduce_in_pieces(const Terms& terms, std::span<const Reduced> results, ThreadPool& pool);
 
 }  // namespace unbent::kernels

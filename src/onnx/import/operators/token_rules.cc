@@ -53,7 +53,7 @@ Expr with_timestamps(const Context& c, Expr scores, const Expr& tokens) {
   const Expr of_times = scores.slice(1, first, scores->dim(1) - first);
   const Expr most = of_times.reduce(Reduction::Max, {1});
   const Expr together = (of_times - most).apply(Fn::Exp).sum({1}).apply(Fn::Log) + most;
-  return where(!is_time & (together > scores.slice(1, 0, first).reduce(Reduction::Max, {1})), kBanned,
+  return where((!is_time) & (together > scores.slice(1, 0, first).reduce(Reduction::Max, {1})), kBanned,
                scores);
 }
 
