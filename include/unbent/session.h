@@ -123,6 +123,32 @@ struct ModelMetadata {
   std::map<std::string, std::string> properties;
 };
 
+using Feed = std::map<std::string, Datum>;
+
+/// What the graph proves about feeds that are joined along axis 0 into one batch, in which the shorter may
+/// get zeros at their end: see docs/serving.md.
+struct Batching {
+  struct Output {
+    /// False if the graph shows that other rows may change a row's answer. True is no proof where an op
+    /// cannot be followed, and `summary` then says so.
+    bool joins_rows = true;
+    /// Padding leaves a feed's answer as it is if, for any one of these lists, the inputs in it are all ones.
+    std::vector<std::vector<std::string>> masks;
+    /// Those that padding makes longer.
+    std::vector<int> length_axes;
+    /// For people.
+    std::string summary;
+  };
+
+  /// Empty unless every input has an open first axis.
+  std::map<std::string, Output> outputs;
+  /// By input, the axes that may be padded. They all have one size in a feed.
+  std::map<std::string, std::vector<int>> length_axes;
+  /// Whether a feed of tensors is one that `joins_rows`, or `masks`, was proved for. It must hold for each
+  /// feed and for the batch.
+  std::function<bool(const Feed&)> covers_rows, covers_lengths;
+};
+
 /// What the compiler made of a model.
 struct Inspection {
   struct Miss {
@@ -171,9 +197,8 @@ struct Inspection {
   int threads = 0;
   /// Whether the masked rows of a padded batch are skipped, or else why not. Empty if there are none to see.
   std::string padding;
+  Batching batching;
 };
-
-using Feed = std::map<std::string, Datum>;
 
 /// The caller's own memory for outputs, by their names.
 using Buffers = std::map<std::string, Tensor>;

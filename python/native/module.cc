@@ -160,9 +160,12 @@ nb::tuple inspect(const Session& session) {
       list.append(nb::make_tuple(to_text(step.node), to_text(step.op)));
     return list;
   };
+  nb::dict batching;
+  for (const auto& [name, output] : inspection.batching.outputs)
+    batching[to_text(name)] = to_text(output.summary);
   return nb::make_tuple(to_text(inspection.graph), counts, inspection.fused_attention, missed,
                         to_text(inspection.target), inspection.threads, listed(inspection.host_steps),
-                        listed(inspection.plain_steps), to_text(inspection.padding));
+                        listed(inspection.plain_steps), to_text(inspection.padding), batching);
 }
 
 Feed to_feed(const nb::dict& values, nb::handle to_native, Lender& lender) {

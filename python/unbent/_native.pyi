@@ -74,6 +74,7 @@ class Session:
         list[tuple[str, str]],
         list[tuple[str, str]],
         str,
+        dict[str, str],
     ]: ...
     def stream(self, time_axes: dict[str, int], /) -> Stream: ...
     def generate(

@@ -60,6 +60,8 @@ class Inspection(NamedTuple):
     """Node and operator, for each step of a CPU session that has no kernel."""
     padding: str
     """Whether the masked rows of a padded batch are skipped, or else why not."""
+    batching: dict[str, str]
+    """By output, what the graph proves about joining feeds into a batch, with and without padding."""
 
 
 def _converter(session: _native.Session) -> "partial[Native]":

@@ -2,6 +2,7 @@
 
 #include "api/session_impl.h"
 #include "base/platform/float_mode.h"
+#include "compile/batching.h"
 #include "compile/driver.h"
 #include "compile/feed.h"
 #include "compile/output_facts.h"
@@ -75,7 +76,9 @@ std::vector<ValueInfo> Session::infer_outputs() const {
 
 Inspection Session::inspect() const {
   const DefaultFloatMode mode;
-  return impl_->stages.inspect();
+  Inspection inspection = impl_->stages.inspect();
+  inspection.batching = prove_batching(impl_->stages);
+  return inspection;
 }
 
 Stream Session::stream(const std::map<std::string, int>& time_axes) const {

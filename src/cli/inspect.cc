@@ -65,6 +65,9 @@ void print_text(const Session& session, const Inspection& inspection) {
   for (const Inspection::Miss& miss : inspection.missed_attention)
     fmt::print("  {}: {}\n", miss.node, miss.reason);
   if (!inspection.padding.empty()) fmt::print("padding: {}\n", inspection.padding);
+  if (!inspection.batching.outputs.empty()) fmt::print("batching:\n");
+  for (const auto& [name, output] : inspection.batching.outputs)
+    fmt::print("  {}: {}\n", name, output.summary);
   fmt::print("steps with no kernel: {}\n", inspection.plain_steps.size());
   for (const Inspection::HostStep& step : inspection.plain_steps)
     fmt::print("  {}: {}\n", step.node, step.op);
@@ -88,6 +91,8 @@ void print_report(const Session& session, const Inspection& inspection) {
   Json plain = Json::array();
   for (const Inspection::HostStep& step : inspection.plain_steps)
     plain.push_back({{"node", step.node}, {"operator", step.op}});
+  Json batching = Json::object();
+  for (const auto& [name, output] : inspection.batching.outputs) batching[name] = output.summary;
   print_json({{"producer", session.metadata().producer},
               {"metadata", session.metadata().properties},
               {"inputs", to_json(session.inputs())},
@@ -98,6 +103,7 @@ void print_report(const Session& session, const Inspection& inspection) {
               {"operators", inspection.operator_counts},
               {"attention", {{"fused", inspection.fused_attention}, {"missed", missed}}},
               {"padding", inspection.padding},
+              {"batching", batching},
               {"host_steps", on_host},
               {"plain_steps", plain},
               {"graph", inspection.graph}});

@@ -7,11 +7,6 @@
 namespace unbent::ops {
 namespace {
 
-std::optional<Dim> quotient(const Dim& whole, const Dim& part) {
-  const Dim found = whole == part ? 1 : floor_div(whole, part);
-  return found * part == whole ? std::optional(found) : std::nullopt;
-}
-
 Dim exact_quotient(const Dim& whole, const Dim& part) {
   const std::optional<Dim> found = quotient(whole, part);
   UNBENT_CHECK(found.has_value());
@@ -22,14 +17,6 @@ Dim elements_after(const Dims& shape, int axis) { return product(std::span(shape
 
 Dim stride_of(const Counter& counter, const Dims& shape) {
   return counter.step * elements_after(shape, counter.axis);
-}
-
-std::optional<Counter> find_counter(const Dims& shape, const Dim& stride, const Dim& count) {
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    const std::optional<Dim> step = quotient(stride, elements_after(shape, axis));
-    if (step && quotient(shape[axis], *step * count)) return Counter{axis, *step};
-  }
-  return std::nullopt;
 }
 
 /// A shape as five axes, of which the second and the fourth count the rows.
@@ -85,15 +72,29 @@ Dims result_shape(const Attention& op, Dims q, const Dims& v) {
 
 }  // namespace
 
+std::optional<Dim> quotient(const Dim& whole, const Dim& part) {
+  const Dim found = whole == part ? 1 : floor_div(whole, part);
+  return found * part == whole ? std::optional(found) : std::nullopt;
+}
+
+std::optional<Counter> reshaped(const Counter& counter, const Dim& count, const Dims& from, const Dims& to) {
+  const Dim stride = stride_of(counter, from);
+  for (int axis = 0; axis < std::ssize(to); ++axis) {
+    const std::optional<Dim> step = quotient(stride, elements_after(to, axis));
+    if (step && quotient(to[axis], *step * count)) return Counter{axis, *step};
+  }
+  return std::nullopt;
+}
+
 bool RowSpace::holds(const RowLayout& layout, const Dims& shape) const {
   return batch.bounds().low > 0 && length.bounds().low > 0 && Split::find(*this, layout, shape).has_value();
 }
 
 std::optional<RowLayout> RowSpace::reshaped(const RowLayout& layout, const Dims& from, const Dims& to) const {
-  const std::optional<Counter> position = find_counter(to, stride_of(layout.position, from), length);
+  const std::optional<Counter> position = ops::reshaped(layout.position, length, from, to);
   if (!position) return std::nullopt;
   if (!layout.sequence) return RowLayout{.position = *position};
-  const std::optional<Counter> sequence = find_counter(to, stride_of(*layout.sequence, from), batch);
+  const std::optional<Counter> sequence = ops::reshaped(*layout.sequence, batch, from, to);
   return sequence ? std::optional(RowLayout{sequence, *position}) : std::nullopt;
 }
 

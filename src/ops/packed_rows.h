@@ -17,6 +17,11 @@ struct Counter {
   bool operator==(const Counter&) const = default;
 };
 
+/// Nothing unless it is provably exact.
+std::optional<Dim> quotient(const Dim& whole, const Dim& part);
+/// Where a Reshape puts a counter of `count` things, unless it cuts through it.
+std::optional<Counter> reshaped(const Counter& counter, const Dim& count, const Dims& from, const Dims& to);
+
 struct RowLayout {
   /// Missing in a batch of one.
   std::optional<Counter> sequence;

@@ -16,7 +16,8 @@ from tritonclient.utils import np_to_triton_dtype
 # A row with `go` set keeps the run from ending; the sum mixes the rows.
 GRAPHS = {
     "lookup": """g (int64[n] at, bool[n] go) => (int64[n] y, int64 total) <int64[3] table = {10, 20, 30}> {
-        any = ReduceMax<keepdims = 0>(go)  found = Gather(table, at)  total = ReduceSum<keepdims = 0>(found)
+        set = NonZero(go)  count = Size(set)  any = Cast<to = 9>(count)
+        found = Gather(table, at)  total = ReduceSum<keepdims = 0>(found)
         y = Loop("", any, found) <body = b (int64 i, bool c, int64[?] s) => (bool d, int64[?] t) {
             d = Identity(c)  t = Neg(s) }> }""",
     "log": "g (float[n] x) => (float[n] y) { y = Log(x) }",

@@ -304,7 +304,7 @@ def test_sigterm_finishes_the_requests_in_flight(folder):
         ([], 2, "y", [[10], [20, 10], [30]], 3),
         (["--batch", "lookup:4"], 2, "y", [[10], [20, 10], [30]], 1),
         (["--batch", "lookup:4"], 9, "y", [[10], [20, 10], 400], 4),
-        (["--batch", "lookup:4"], 2, "total", [[10], [30], [30]], 4),
+        (["--batch", "lookup:4"], 2, "total", [[10], [30], [30]], 3),
     ],
 )
 def test_batching_happens_only_when_asked_and_mixes_nothing(folder, flags, last, output, expected, runs):

@@ -1,9 +1,12 @@
 #include "cli/serve/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/check.h"
+#include "base/elements.h"
 #include "cli/model.h"
+#include "cli/serve/batching.h"
 #include "cli/serve/joining.h"
 #include "cli/serve/protocol.h"
 
@@ -17,26 +20,36 @@ constexpr const char* kTooLate = "the request's time ran out before it could run
 /// Padding may cost as much as any position. A batch may have this many, or an eighth of its real ones.
 constexpr int64_t kFreePadding = 64;
 
-/// Whether they differ only in their rows and, if there is `padding`, in their length.
-bool are_alike(const Feed& first, const Feed& second, const Padding* padding) {
+/// Whether they differ only in their rows and, if there is `batching`, in their length.
+bool are_alike(const Feed& first, const Feed& second, const Batching* batching) {
   return std::ranges::equal(first, second, [&](const auto& a, const auto& b) {
     const auto& x = std::get<Tensor>(a.second);
     const auto& y = std::get<Tensor>(b.second);
     if (a.first != b.first || x.dtype() != y.dtype() || x.rank() != y.rank()) return false;
     for (int axis = 1; axis < x.rank(); ++axis) {
       if (x.shape()[axis] != y.shape()[axis] &&
-          (padding == nullptr || !padding->is_length_axis(a.first, axis)))
+          (batching == nullptr || !is_length_axis(*batching, a.first, axis)))
         return false;
     }
     return true;
   });
 }
 
+bool has_nan(const Datum& answer) {
+  const auto& tensor = std::get<Tensor>(answer);
+  return is_float(tensor.dtype()) &&
+         std::ranges::any_of(to_reals(tensor), [](double value) { return std::isnan(value); });
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const std::vector<Session>& instances, Options options, Statistics& statistics)
     : options_(std::move(options)), statistics_(statistics) {
-  if (options_.batch_rows > 1 && options_.joins_lengths) padding_ = Padding::find(instances.front());
+  if (options_.batch_rows > 1) batching_ = instances.front().inspect().batching;
+  for (const auto& [name, output] : batching_.outputs) {
+    if (!output.joins_rows)
+      fmt::print(stderr, "unbent: model '{}': output '{}': {}\n", options_.name, name, output.summary);
+  }
   for (const Session& session : instances)
     workers_.emplace_back([this, session](const std::stop_token& stop) { work(session, stop); });
 }
@@ -44,8 +57,9 @@ Scheduler::Scheduler(const std::vector<Session>& instances, Options options, Sta
 std::vector<Datum> Scheduler::run(const Feed& feed, const std::vector<std::string>& outputs,
                                   double deadline) {
   const int64_t rows = rows_of(feed);
-  const int64_t length = padding_ && rows > 0 ? padding_->length_of(feed, outputs) : 0;
-  const auto job = std::make_shared<Job>(Job{&feed, &outputs, deadline, now(), rows, length});
+  const bool joins = rows > 0 && may_join_rows(batching_, feed, outputs);
+  const int64_t length = joins && options_.joins_lengths ? paddable_length(batching_, feed, outputs) : 0;
+  const auto job = std::make_shared<Job>(Job{&feed, &outputs, deadline, now(), rows, joins, length});
   std::future<std::vector<Datum>> result = job->result.get_future();
   {
     const std::lock_guard lock(mutex_);
@@ -66,12 +80,10 @@ std::vector<Datum> Scheduler::run(const Feed& feed, const std::vector<std::strin
 }
 
 bool Scheduler::can_join(const Batch& batch, const Job& job) const {
-  if (job.rows == 0 || *job.outputs != *batch.front()->outputs) return false;
+  if (!job.joins || *job.outputs != *batch.front()->outputs) return false;
   const auto is_alike = [&](const auto& other) { return are_alike(*job.feed, *other->feed, nullptr); };
   if (std::ranges::all_of(batch, is_alike)) return true;
-  if (job.length == 0 || padding_->has_failed() ||
-      !are_alike(*job.feed, *batch.front()->feed, padding_.get()))
-    return false;
+  if (job.length == 0 || !are_alike(*job.feed, *batch.front()->feed, &batching_)) return false;
   int64_t rows = job.rows;
   int64_t longest = job.length;
   int64_t positions = job.rows * job.length;
@@ -93,7 +105,7 @@ std::pair<Scheduler::Batch, bool> Scheduler::gather() const {
     if (!batch.empty() && !can_join(batch, **job)) continue;
     if (batch.empty() || rows + (*job)->rows <= options_.batch_rows) batch.push_back(*job);
     rows += (*job)->rows;
-    is_full = rows == 0 || rows >= options_.batch_rows;
+    is_full = !batch.front()->joins || rows >= options_.batch_rows;
     if (batch.back() == *job && std::ranges::count(options_.preferred_rows, rows) > 0)
       preferred = batch.size();
   }
@@ -141,32 +153,20 @@ Scheduler::Answers Scheduler::share_out(const Batch& batch, const std::vector<Da
       const auto* whole = std::get_if<Tensor>(&outputs[i]);
       if (whole == nullptr || whole->rank() == 0 || whole->shape()[0] != rows)
         fail("an output lacks the rows");
-      std::optional<Shape> shape = whole->shape();
-      if (job->length != 0 && job->length != longest)
-        shape = padding_->cut((*job->outputs)[i], *shape, longest, job->length);
-      if (!shape) fail("an output lacks the length");
-      shape->front() = job->rows;
-      answer.emplace_back(corner_of(*whole, first, *shape));
+      Shape shape = whole->shape();
+      shape.front() = job->rows;
+      const bool is_padded = job->length != 0 && job->length != longest;
+      if (is_padded) {
+        for (const int axis : batching_.outputs.at((*job->outputs)[i]).length_axes)
+          shape.at(axis) = job->length;
+      }
+      answer.emplace_back(corner_of(*whole, first, shape));
+      // The proof's bounds are for the model's own dtypes. In a GPU's half floats, padding might overflow.
+      if (is_padded && has_nan(answer.back())) fail("a padded request got NaN");
     }
     first += job->rows;
   }
   return answers;
-}
-
-void Scheduler::expect_padding_harmless(const Session& session, const Batch& batch, const Answers& answers) {
-  const auto [least, most] =
-      std::ranges::minmax_element(batch, {}, [](const auto& job) { return job->length; });
-  const int64_t shortest = (*least)->length;
-  const int64_t longest = (*most)->length;
-  if (shortest == 0 || shortest == longest) return;
-  if (padding_->wants_trial(shortest, longest) &&
-      !padding_->judge(shortest, longest, answers[least - batch.begin()],
-                       run_until(session, *(*least)->feed, **least))) {
-    fmt::print(stderr,
-               "unbent: model '{}': padding from {} to {} changes its answer; lengths are no longer joined\n",
-               options_.name, shortest, longest);
-  }
-  if (padding_->has_failed()) fail("padding changes the answer");
 }
 
 void Scheduler::execute(const Session& session, const Batch& batch) {
@@ -174,11 +174,15 @@ void Scheduler::execute(const Session& session, const Batch& batch) {
   std::vector<const Feed*> feeds;
   for (const auto& job : batch) feeds.push_back(job->feed);
   const Feed feed = batch.size() > 1 ? join_rows(feeds) : *feeds.front();
+  const bool is_padded =
+      std::ranges::any_of(batch, [&](const auto& job) { return !are_alike(*job->feed, feed, nullptr); });
+  if (batch.size() > 1 &&
+      !(is_padded ? batching_.covers_lengths(feed) : may_join_rows(batching_, feed, *batch.front()->outputs)))
+    fail("the batch has sizes that the proof does not cover");
   const double joined = now();
   std::vector<Datum> outputs = run_until(session, feed, *batch.front());
   const double ran = now();
   Answers answers = batch.size() > 1 ? share_out(batch, outputs) : Answers{std::move(outputs)};
-  expect_padding_harmless(session, batch, answers);
   const double end = now();
 
   statistics_.update([&](Counters& counters) {

@@ -7,7 +7,6 @@
 #include <future>
 #include <thread>
 
-#include "cli/serve/padding.h"
 #include "cli/serve/statistics.h"
 
 namespace unbent::cli {
@@ -43,8 +42,9 @@ class Scheduler {
     const std::vector<std::string>* outputs;
     double deadline;
     double arrival;
-    /// 0 if it must run alone.
+    /// 0 if its inputs have none in common.
     int64_t rows;
+    bool joins;
     /// 0 if it may not be padded.
     int64_t length;
     std::promise<std::vector<Datum>> result;
@@ -60,15 +60,13 @@ class Scheduler {
 
   std::vector<Datum> run_until(const Session& session, const Feed& feed, const Job& job);
   Answers share_out(const Batch& batch, const std::vector<Datum>& outputs) const;
-  void expect_padding_harmless(const Session& session, const Batch& batch, const Answers& answers);
   /// Gives each job its result, or none of them if it throws.
   void execute(const Session& session, const Batch& batch);
   void work(const Session& session, const std::stop_token& stop);
 
   Options options_;
   Statistics& statistics_;
-  /// Null if only requests of equal sizes are joined.
-  std::unique_ptr<Padding> padding_;
+  Batching batching_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
   std::deque<std::shared_ptr<Job>> waiting_;

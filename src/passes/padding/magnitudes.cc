@@ -50,8 +50,55 @@ double largest_in(const Tensor& tensor) {
   return largest;
 }
 
-/// With bounds `a`, `b` and `c` on the operands.
-double of_function(const Formula& formula, const Step& step, double a, double b, double c) {
+/// What a bound becomes in a dtype, which may overflow.
+double held_in(DType dtype, double bound) {
+  if (is_float(dtype)) return capped(round_to(dtype, 1.01 * capped(bound), false));
+  return is_signed_integer(dtype) && bound < largest_integer(dtype) / 2 ? bound : largest_integer(dtype);
+}
+
+double limit_of(const ops::Range& range) {
+  return std::max(std::max<double>(range.low, 0), -std::min<double>(range.high, 0));
+}
+
+double of_product(const Node& node, KnownMagnitude known) {
+  const ops::FusedProduct& op = *ops::as_product(*node.op);
+  const ops::Epilogue& epilogue = op.epilogue;
+  const auto operand = [&](size_t input) { return known(node.inputs[input]); };
+  double terms = 0;
+  if (op.may_have_parts()) {
+    for (Value* part : op.weights(node.inputs)) terms = std::max(terms, capped(operand(0) * known(part)));
+  } else if (std::holds_alternative<ops::IntegerWeights>(op.format)) {
+    terms = 256 * 256 * operand(ops::IntegerWeights::kFactors);
+  } else if (std::holds_alternative<ops::WeightOnly>(op.format)) {
+    terms = operand(0) * (256 + operand(ops::WeightOnly::kZeros)) * operand(ops::WeightOnly::kScales);
+  } else {
+    return kAnything;
+  }
+  if (const auto* conv = node.as<ops::FusedConv>()) {
+    for (const int64_t size : conv->window.size) terms *= static_cast<double>(size);
+  }
+  size_t next = node.inputs.size() - epilogue.operand_count();
+  double bound = capped(count_of(node.inputs[0]->dim(-1)) * terms) * operand(next) + operand(next + 1);
+  next += 2;
+  bound = capped(bound * (1 + std::abs(epilogue.slope)) + 1 + limit_of(epilogue.bounds));
+  if (epilogue.has_gate) bound *= operand(next++);
+  if (epilogue.has_residual) bound += operand(next);
+  return epilogue.conversion ? kAnything : bound + limit_of(epilogue.clamp);
+}
+
+double of_norm(const Node& node, KnownMagnitude known) {
+  const ops::Norm& op = *node.as<ops::Norm>();
+  if (known(node.inputs[0]) == kAnything || !(op.epsilon > 0)) return kAnything;
+  double count = 1;
+  for (const int axis : op.axes) count *= count_of(node.output()->dim(axis));
+  return std::sqrt(count) * known(node.inputs[1]) + known(node.inputs[2]);
+}
+
+}  // namespace
+
+double magnitude_of(const Tensor& constant) { return capped(largest_in(constant)); }
+
+double magnitude_of_step(const Formula& formula, const Step& step, double a, double b, double c) {
   const Step& second = formula[step.args[1]];
   const double literal = second.fn == Fn::Literal ? second.real : 0;
   switch (step.fn) {
@@ -96,18 +143,6 @@ double of_function(const Formula& formula, const Step& step, double a, double b,
   }
 }
 
-/// What a bound becomes in a dtype, which may overflow.
-double held_in(DType dtype, double bound) {
-  if (is_float(dtype)) return capped(round_to(dtype, 1.01 * capped(bound), false));
-  return is_signed_integer(dtype) && bound < largest_integer(dtype) / 2 ? bound : largest_integer(dtype);
-}
-
-double limit_of(const ops::Range& range) {
-  return std::max(std::max<double>(range.low, 0), -std::min<double>(range.high, 0));
-}
-
-}  // namespace
-
 double Magnitudes::of(Value* value) {
   // In order, since a recursion would be as deep as the model.
   for (const auto& [node, role] : std::span(trunk_.nodes).subspan(reached_)) {
@@ -125,7 +160,7 @@ double Magnitudes::of(Value* value) {
 double Magnitudes::known(Value* value) {
   const auto [entry, is_new] = known_.try_emplace(value, kAnything);
   if (!is_new || value->is_sequence() || value->dtype() == DType::String) return entry->second;
-  if (value->constant() != nullptr) return entry->second = capped(largest_in(*value->constant()));
+  if (value->constant() != nullptr) return entry->second = magnitude_of(*value->constant());
   if (!is_float(value->dtype()) && size_of(value->dtype()) <= 2)
     return entry->second = largest_integer(value->dtype());
   assumed_.push_back(value);
@@ -148,17 +183,26 @@ double Magnitudes::of_steps(const Node& map, int last) {
     bounds[i] = step.fn == Fn::Input ? known(map.inputs[a])
                 : step.fn == Fn::Literal
                     ? capped(std::abs(is_float(step.dtype) ? step.real : static_cast<double>(step.integer)))
-                    : held_in(step.dtype, of_function(formula, step, bounds[a], bounds[b], bounds[c]));
+                    : held_in(step.dtype, magnitude_of_step(formula, step, bounds[a], bounds[b], bounds[c]));
   }
   return bounds[last];
 }
 
 double Magnitudes::of_result(const Node& node) {
-  const Values& inputs = node.inputs;
   if (const auto* map = node.as<ops::Map>()) return of_steps(node, static_cast<int>(map->formula.size()) - 1);
-  if (node.as<ops::Linear>() != nullptr) return of_product(node);
-  if (node.as<ops::Norm>() != nullptr) return of_norm(node);
-  if (node.as<ops::Attention>() != nullptr) return of_scores(node) < kAnything ? known(inputs[2]) : kAnything;
+  if (node.as<ops::Attention>() != nullptr)
+    return of_scores(node) < kAnything ? known(node.inputs[2]) : kAnything;
+  return magnitude_of_result(node, [this](Value* input) { return known(input); });
+}
+
+double Magnitudes::of_scores(const Node& attention, bool closely) {
+  return magnitude_of_scores(attention, [this](Value* input) { return known(input); }, closely);
+}
+
+double magnitude_of_result(const Node& node, KnownMagnitude known) {
+  const Values& inputs = node.inputs;
+  if (ops::as_product(*node.op) != nullptr) return of_product(node, known);
+  if (node.as<ops::Norm>() != nullptr) return of_norm(node, known);
   if (node.as<ops::MatMul>() != nullptr)
     return count_of(inputs[0]->dim(-1)) * known(inputs[0]) * known(inputs[1]);
   if (node.as<ops::Rotary>() != nullptr) return known(inputs[0]) * (1 + known(inputs[1]) + known(inputs[2]));
@@ -169,38 +213,7 @@ double Magnitudes::of_result(const Node& node) {
   return moved.value_or(kAnything);
 }
 
-double Magnitudes::of_product(const Node& node) {
-  const ops::Linear& op = *node.as<ops::Linear>();
-  const ops::Epilogue& epilogue = op.epilogue;
-  const auto operand = [&](size_t input) { return known(node.inputs[input]); };
-  double terms = 0;
-  if (op.may_have_parts()) {
-    for (Value* part : op.weights(node.inputs)) terms = std::max(terms, capped(operand(0) * known(part)));
-  } else if (std::holds_alternative<ops::IntegerWeights>(op.format)) {
-    terms = 256 * 256 * operand(ops::IntegerWeights::kFactors);
-  } else if (std::holds_alternative<ops::WeightOnly>(op.format)) {
-    terms = operand(0) * (256 + operand(ops::WeightOnly::kZeros)) * operand(ops::WeightOnly::kScales);
-  } else {
-    return kAnything;
-  }
-  size_t next = node.inputs.size() - epilogue.operand_count();
-  double bound = capped(count_of(node.inputs[0]->dim(-1)) * terms) * operand(next) + operand(next + 1);
-  next += 2;
-  bound = capped(bound * (1 + std::abs(epilogue.slope)) + 1 + limit_of(epilogue.bounds));
-  if (epilogue.has_gate) bound *= operand(next++);
-  if (epilogue.has_residual) bound += operand(next);
-  return epilogue.conversion ? kAnything : bound + limit_of(epilogue.clamp);
-}
-
-double Magnitudes::of_norm(const Node& node) {
-  const ops::Norm& op = *node.as<ops::Norm>();
-  if (known(node.inputs[0]) == kAnything || !(op.epsilon > 0)) return kAnything;
-  double count = 1;
-  for (const int axis : op.axes) count *= count_of(node.output()->dim(axis));
-  return std::sqrt(count) * known(node.inputs[1]) + known(node.inputs[2]);
-}
-
-double Magnitudes::of_scores(const Node& attention, bool closely) {
+double magnitude_of_scores(const Node& attention, KnownMagnitude known, bool closely) {
   const ops::Attention& op = *attention.as<ops::Attention>();
   const Values& inputs = attention.inputs;
   double lengths = 1;

@@ -32,8 +32,6 @@ class Magnitudes {
   /// Only for nodes whose inputs are such values.
   double of_steps(const Node& map, int last);
   double of_result(const Node& node);
-  double of_product(const Node& node);
-  double of_norm(const Node& node);
 
   const Trunk& trunk_;
   std::map<const Value*, double> known_;
@@ -41,6 +39,17 @@ class Magnitudes {
   size_t reached_ = 0;
   Values assumed_;
 };
+
+// The rules that it follows, for one node at a time. `known` gives a bound on an input.
+using KnownMagnitude = FunctionRef<double(Value*)>;
+
+double magnitude_of(const Tensor& constant);
+/// With bounds `a`, `b` and `c` on the operands, and before it is rounded to its dtype.
+double magnitude_of_step(const Formula& formula, const Step& step, double a, double b, double c);
+/// For a node with one output that is neither a Map nor an Attention.
+double magnitude_of_result(const Node& node, KnownMagnitude known);
+/// As Magnitudes::of_scores.
+double magnitude_of_scores(const Node& attention, KnownMagnitude known, bool closely);
 
 /// A bound on the L2 norm along the last axis, if the value is a head of a projection of a norm's result.
 std::optional<double> head_length(const Value* value);
