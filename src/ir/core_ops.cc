@@ -1,5 +1,7 @@
 #include "ir/core_ops.h"
 
+#include <algorithm>
+
 #include "base/shape.h"
 #include "ir/storable.h"
 
@@ -13,6 +15,19 @@ Facts Require::infer(Inference& in) const {
 std::vector<Datum> Require::evaluate(const Evaluation& call) const {
   if (call.size(check.condition) != 0) return {};
   throw Error(explain(check, [&](const Dim& size) { return std::to_string(call.size(size)); }));
+}
+
+bool holds_stated_check(const Region* region) {
+  for (const Node* node = region->first; node != nullptr; node = node->next) {
+    const auto* require = node->as<Require>();
+    if ((require != nullptr && require->is_stated) || std::ranges::any_of(node->regions, holds_stated_check))
+      return true;
+  }
+  return false;
+}
+
+bool has_effect(const Node& node) {
+  return node.op->has_effect() || std::ranges::any_of(node.regions, holds_stated_check);
 }
 
 Facts SizeTensor::infer(Inference& in) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/op.h"
+#include "ir/graph.h"
 
 // The ops that the IR itself makes or must understand.
 
@@ -15,17 +15,24 @@ struct Yield final : Op {
 
 /// Throws Error unless a condition on sizes holds. No inputs or outputs.
 struct Require final : Op {
-  explicit Require(Check check) : check(std::move(check)) {}
+  explicit Require(Check check, bool is_stated = false) : check(std::move(check)), is_stated(is_stated) {}
 
   std::string_view name() const override { return "Require"; }
-  void fields(Fields& f) override { f("", check); }
+  void fields(Fields& f) override { f("", check)("stated", is_stated, false); }
   Facts infer(Inference& in) const override;
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   bool can_fail() const override { return true; }
   bool has_effect() const override { return true; }
 
   Check check;
+  /// Whether the model asks for it. Any other serves an op, and may go when the op's branch or loop does.
+  bool is_stated;
 };
+
+/// Whether it has a stated Require, however deep.
+bool holds_stated_check(const Region* region);
+/// Whether the node runs even if nothing uses its outputs.
+bool has_effect(const Node& node);
 
 /// Sizes as a tensor of int64, int32 or bool. No inputs.
 struct SizeTensor final : Op {

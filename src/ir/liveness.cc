@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/graph.h"
+#include "ir/core_ops.h"
 
 namespace unbent {
 namespace {
@@ -43,11 +43,11 @@ class Sweeper {
 
  private:
   bool is_needed(const Node* node) const {
-    return node->op->has_effect() || std::ranges::any_of(node->outputs, [&](const Value* output) {
-             return !output->users.empty() || std::ranges::any_of(output->bindings, [&](const Binding& b) {
-               return wanted_[b.symbol];
-             });
-           });
+    const auto is_used = [&](const Value* output) {
+      return !output->users.empty() ||
+             std::ranges::any_of(output->bindings, [&](const Binding& b) { return wanted_[b.symbol]; });
+    };
+    return std::ranges::any_of(node->outputs, is_used) || has_effect(*node);
   }
 
   Graph& graph_;

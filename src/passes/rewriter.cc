@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancellation.h"
+#include "ir/core_ops.h"
 
 namespace unbent::passes {
 namespace {
@@ -16,9 +17,10 @@ void add_sources(Sources& to, const Sources& from) {
 
 /// A node that binds a symbol may be needed for that alone; only `sweep` can tell.
 bool is_unused(const Node* node) {
-  return node != nullptr && node->parent != nullptr && !node->op->has_effect() &&
+  return node != nullptr && node->parent != nullptr &&
          std::ranges::all_of(node->outputs,
-                             [](const Value* v) { return v->users.empty() && v->bindings.empty(); });
+                             [](const Value* v) { return v->users.empty() && v->bindings.empty(); }) &&
+         !has_effect(*node);
 }
 
 }  // namespace

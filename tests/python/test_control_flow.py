@@ -385,3 +385,23 @@ def test_skipped_work_takes_no_zeros_from_after_the_loop():
         feed = {"n": integer(count), "x": np.float32([[2]]), "a": floats(3, 4)}
         np.testing.assert_equal(session.run(None, feed), oracle.run(None, feed))
     assert "If{" in session.inspect().graph
+
+
+CHECKED = """g (float[n] x, int64 trips) => (float[n] y) <int64[1] none = {0}, int64 nought = {0}, int64 far = {99},
+    int64 limit = {2}, int64[1] axis = {0}, int64[1] one = {1}> {
+    token = Loop(trips, "", nought) <body = b (int64 i, bool go, int64 before) => (bool again, int64 after) {
+        again = Identity(go)  fails = Greater(i, limit)
+        after = If(fails) <else_branch = e () => (int64 same) { same = Identity(before) },
+            then_branch = t () => (int64 checked) {
+                trip = Unsqueeze(i, axis)  shape = Shape(x)  numbers = Concat<axis = 0>(none, trip, one, shape)
+                at = Where(fails, far, nought)
+                ["unbent.check 0: trip {} on [{...}], {}"] checked = Gather(numbers, at) }> }>
+    lift = Cast<to = 1>(token)  y = Add(x, lift) }"""
+
+
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_stated_check_keeps_its_branch_and_its_loop_alive(reference):
+    session, x = make_session(CHECKED, reference=reference), np.float32([1, 2])
+    assert session.run(None, {"x": x, "trips": np.array(3)})[0].tolist() == [1, 2]
+    with pytest.raises(unbent.Error, match=r"trip 3 on \[2\], \?$"):
+        session.run(None, {"x": x, "trips": np.array(9)})

@@ -93,7 +93,8 @@ def test_checks_and_decisions_on_sizes_do_not_stop_a_trace():
         return x[x > 0] if x.size(0) > 2 and torch.ones_like(x).all() else x
 
     module = module_of(forward)
-    assert_same(unbent.from_torch(module, A, way="trace"), module, -A)
+    with pytest.warns(UserWarning, match="lacks the checks"):
+        assert_same(unbent.from_torch(module, A, way="trace"), module, -A)
 
 
 class Unscriptable(nn.Module):

@@ -8,11 +8,12 @@ import torch
 
 from unbent._torch.calls import Slot
 from unbent._torch.example import Inputs, is_sequence, values_of
+from unbent._torch.script.checks import await_checks, mark_checks, places_of_checks, thread_checks
 from unbent._torch.script.emit import TENSOR, is_constant, is_none
 from unbent._torch.script.heap import Listed, Ref
 from unbent._torch.script.layouts import NUMBERS as NUMBER_KINDS
 from unbent._torch.script.layouts import Unsupported, as_in_example
-from unbent._torch.script.lower import Lowering, Maybe, drop_checks
+from unbent._torch.script.lower import Lowering, Maybe
 from unbent._torch.script.modules import Repair, Source
 from unbent._torch.script.operators import restore_sequences
 from unbent._torch.script.types import add_types
@@ -30,14 +31,17 @@ def attempts(request: Request) -> Iterator[Attempt]:
     has_numbers = any(type(value) in NUMBERS for _, value in values_of(example.arguments))
     has_parts = example.module is not None and any(True for _ in example.module.children())
     repairs = list(Repair)[: 1 if example.is_scripted else 2 + has_parts]
-    sources = [Source(example, repair) for repair in repairs]
+    sources = [Source(example, repair, keeps_checks=True) for repair in repairs]
+    unchecked = [Source(example, repair, keeps_checks=False) for repair in repairs]
     choices = [(NUMBERS, open_sizes)] + [((), open_sizes)] * has_numbers
     for numbers, sizes in choices + [((), request.sizes)] * bool(
         open_sizes.places and not request.names_sizes
     ):
-        for source in sources:
-            inputs = example.inputs(numbers, is_sequence if numbers else None)
-            yield partial(_script, request, source, inputs, sizes)
+        for source, checked in zip(sources + unchecked, sources * 2, strict=True):
+            # A check may be all that TorchScript or the exporter could not take.
+            if source is checked or checked.checks:
+                inputs = example.inputs(numbers, is_sequence if numbers else None)
+                yield partial(_script, request, source, inputs, sizes)
 
 
 def _outputs(lowering: Lowering, path: str, value: Any, example: Any) -> Any:
@@ -94,12 +98,14 @@ def _take_weights(graph: Any) -> list[Any]:
 def _script(request: Request, source: Source, inputs: Inputs, sizes: Sizes) -> Export:
     example = request.example
     module, graph = source.graph(inputs)
-    drop_checks(graph)
+    source.checks.update(dict.fromkeys(places_of_checks(graph)))
+    mark_checks(graph, source.keeps_checks)
     lowering = Lowering()
     types = [value.type() for value in graph.inputs()][1:]
     arguments = list(map(lowering.input, types, map(as_tensors, inputs.values.values())))
     (result,) = lowering.block(graph, [module, *arguments])
     tree = _outputs(lowering, "", result, example.result)
+    has_checks = thread_checks(lowering.emit)
     lowered = lowering.emit.graph
     lowered.makeMultiOutputIntoTuple()
     torch._C._jit_pass_dce(lowered)
@@ -109,4 +115,7 @@ def _script(request: Request, source: Source, inputs: Inputs, sizes: Sizes) -> E
         function = torch._C._create_function_from_graph("forward", lowered)
         model, found = export_torchscript(request, sizes, function, inputs, weights)
     restore_sequences(model)
-    return Export(model, found, tree, sizes, sizes.around(source.thresholds))
+    if has_checks:
+        await_checks(model)
+    dropped = [*source.traced_checks, *([] if source.keeps_checks else source.checks)]
+    return Export(model, found, tree, sizes, sizes.around(source.thresholds), dropped)

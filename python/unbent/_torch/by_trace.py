@@ -21,7 +21,7 @@ class Traced(Flat):
     def forward(self, *values: Any) -> tuple[Any, ...]:
         with Watch(values) as watch:
             outputs, self.result = self.flatten(values)
-        self.thresholds = watch.conclude()
+        self.thresholds, self.dropped_checks = watch.conclude()
         return outputs
 
 
@@ -29,4 +29,4 @@ def _trace(request: Request, numbers: tuple[type, ...]) -> Export:
     inputs, sizes = request.example.inputs(numbers), request.sizes
     module = Traced(request.example, inputs)
     model, found = export_torchscript(request, sizes, module, inputs)
-    return Export(model, found, module.result, sizes, sizes.around(module.thresholds))
+    return Export(model, found, module.result, sizes, sizes.around(module.thresholds), module.dropped_checks)

@@ -1,7 +1,12 @@
 """Exporters have faults of their own, which would otherwise pass for ours, or go unseen."""
 
+import ast
+import contextlib
+import linecache
 import math
+import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +25,7 @@ _ALLOWED_IN_16_BITS = 5e-2
 # Enough that a random output all but surely shows two values.
 _DRAWS = 8
 _MOST_DOUBTS = 12
+_MOST_NAMED = 4
 
 Outputs = dict[str, Any]
 
@@ -76,6 +82,19 @@ def _described(value: Any) -> str:
     )
 
 
+def _is_own_check(error: Exception) -> bool:
+    """If it comes from an `assert` or a `raise` outside PyTorch."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    file = Path(frame.filename)
+    if file.suffix != ".py" or file.is_relative_to(Path(torch.__file__).parent):
+        return False
+    return any(
+        isinstance(node, ast.Assert | ast.Raise)
+        and node.lineno <= (frame.lineno or 0) <= (node.end_lineno or 0)
+        for node in ast.walk(ast.parse("".join(linecache.getlines(frame.filename))))
+    )
+
+
 class _Check:
     def __init__(self, example: Example, session: Any) -> None:
         self._example, self._exported = example, session
@@ -97,6 +116,17 @@ class _Check:
             return self._module(arguments)
         except Exception:
             return None
+
+    def missed_refusal(self, arguments: Arguments) -> str | None:
+        """What the module says, if it refuses values for which the session has an answer."""
+        try:
+            self._module(arguments)
+        except Exception as error:
+            if _is_own_check(error):
+                with contextlib.suppress(Error):
+                    self._session(arguments)
+                    return f"{type(error).__name__}: {error}"
+        return None
 
     def difference(self, arguments: Arguments, answers: Outputs) -> str | None:
         found = self._session(arguments)
@@ -183,7 +213,7 @@ def _is_open(export: Export, change: Change) -> bool:
 def check_export(example: Example, session: InferenceSession, form: CallForm, export: Export) -> str | None:
     """On the example, and then on other values and sizes, where whatever was frozen shows.
 
-    A wrong answer is an `Error`. A refusal at an unusual size is only described.
+    A wrong answer is an `Error`. A refusal at an unusual size, or a check that is missing, is only described.
     """
     check, arguments = _Check(example, session), example.arguments
     if difference := check.difference(arguments, _outputs(example.result)):
@@ -202,8 +232,9 @@ def check_export(example: Example, session: InferenceSession, form: CallForm, ex
             if difference:
                 dropped = f"; it has no input for {', '.join(sorted(form.unused))}" if form.unused else ""
                 raise Error(f"the export differs from the module {where}: {difference}{dropped}")
-            break
-        return None
+            return None
+        refusal = check.missed_refusal(candidates[-1])
+        return refusal and f"the export gives an answer {where}, and the module raises {refusal}"
 
     def compare_at(change: Change, may_refuse: bool) -> str | None:
         other = with_change(arguments, change)
@@ -213,11 +244,13 @@ def check_export(example: Example, session: InferenceSession, form: CallForm, ex
         compare("on other values than the example's", [other])
     sizes = export.sizes
     grown = [change for change in sizes.grown if _is_open(export, change)]
-    for change in (*grown, *_other_numbers(arguments, export)):
-        compare_at(change, may_refuse=False)
+    flaws = [compare_at(change, may_refuse=False) for change in (*grown, *_other_numbers(arguments, export))]
     ones = [dict.fromkeys(change, 1) for change in grown if max(map(sizes.of, change)) > 1]
     edges = {tuple(change.items()): change for change in ones + export.doubts if sizes.may_try(change)}
-    refusals = [
+    flaws += [
         compare_at(change, may_refuse=True) for change in list(edges.values())[: len(ones) + _MOST_DOUBTS]
     ]
-    return next(filter(None, refusals), None)
+    if dropped := list(dict.fromkeys(export.dropped_checks)):
+        more = f" and {len(dropped) - _MOST_NAMED} more" * (len(dropped) > _MOST_NAMED)
+        return f"the export lacks the checks at {', '.join(dropped[:_MOST_NAMED])}{more}"
+    return next(filter(None, flaws), None)

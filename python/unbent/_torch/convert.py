@@ -144,7 +144,7 @@ class _Conversion:
         return dict(zip((path for path, value in values if isinstance(value, kinds)), names, strict=False))
 
     def _load(self, way: str, export: Export) -> tuple[TorchSession, str | None]:
-        """Gives the session, and what it refuses that the module takes."""
+        """Gives the session, and how it differs from the module in what it refuses."""
         form = self._example.form(_name_values(export, self._input_names, self._output_names), export.inputs)
         if not form.inputs and any(torch.is_tensor(value) for _, value in values_of(self._example.arguments)):
             raise Error(

@@ -135,10 +135,10 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._readings.append(_Reading(value, name, frame.f_code.co_filename, frame.f_lineno))
         return function(*args, **kwargs or {})
 
-    def conclude(self) -> set[int]:
-        """Raises `Frozen`, or gives the numbers with which Python compared sizes."""
+    def conclude(self) -> tuple[set[int], list[str]]:
+        """Raises `Frozen`, or gives the numbers with which Python compared sizes, and where it checked data."""
         flow = _Flow(torch._C._get_tracing_state().graph(), self._inputs)
-        thresholds = set()
+        thresholds, checks = set(), []
         for value, name, file, line in self._readings:
             is_frozen = flow.is_sized_by_data(value) if name in _READ_LENGTHS else flow.has_data(value)
             if is_frozen and not _only_checks(file, line):
@@ -146,6 +146,8 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     f"the trace froze what Python did with the inputs' data, by {name.strip('_')}() at "
                     f"{file}:{line}: {linecache.getline(file, line).strip()}"
                 )
+            if is_frozen:
+                checks.append(f"{file}:{line}")
             if name == "__bool__":
                 thresholds |= _integers_behind(value)
-        return thresholds
+        return thresholds, checks

@@ -37,6 +37,8 @@ class Export:
     sizes: Sizes
     doubts: list[Change] = field(default_factory=list)
     """Sizes and numbers at which the module took a decision that the graph has built in."""
+    dropped_checks: list[str] = field(default_factory=list)
+    """The file and line of each `assert` or `raise` that is known to be missing."""
 
 
 Attempt = Callable[[], Export]

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from unbent._torch.graphs import all_nodes
-from unbent._torch.script import padded
+from unbent._torch.script import padded, recipes
+from unbent._torch.script.checks import add_check, is_mark
 from unbent._torch.script.emit import BOOL, INT, SEQUENCE, TENSOR, Emitter, Value, is_constant, is_none
 from unbent._torch.script.heap import Heap, Listed, Native, Packed, Ref, Spoils, State
 from unbent._torch.script.layouts import NUMBERS, Unsupported
@@ -22,7 +22,7 @@ UNSET = object()
 """What a variable holds on a path that never reads it, such as the one after a `break`."""
 _CONVERSIONS = {"Int", "Float", "Bool", "IntImplicit", "FloatImplicit", "ScalarImplicit", "item"}
 _UNREAD = {"TensorType": PLACEHOLDER, "IntType": 0, "FloatType": 0.0, "NumberType": 0.0, "BoolType": False}
-_IGNORED = {"prim::RaiseException", "prim::Print", "aten::warn"}
+_IGNORED = {"prim::Print", "aten::warn"}
 _CHANGES_A_LIST = re.compile(r"[\])]\(\w+!\)")
 
 
@@ -34,24 +34,6 @@ class Maybe:
 
 class Located(Unsupported):
     """Its message has the line of source."""
-
-
-def _always_raises(block: Any) -> bool:
-    return any(
-        node.kind() == "prim::RaiseException"
-        or (node.kind() == "prim::If" and all(map(_always_raises, node.blocks())))
-        for node in block.nodes()
-    )
-
-
-def drop_checks(graph: Any) -> None:
-    """ONNX has no exceptions, so a branch that raises is taken never to run, as PyTorch's exporters take it."""
-    for node in all_nodes(graph):
-        if node.kind() == "prim::If" and any(raises := list(map(_always_raises, node.blocks()))):
-            with graph.insert_point_guard(node):
-                node.replaceInput(0, graph.insertConstant(not raises[0]))
-    torch._C._jit_pass_constant_propagation_immutable_types(graph)
-    torch._C._jit_pass_dce(graph)
 
 
 def _refs(value: Any, value_type: Any) -> Iterator[Ref | None]:
@@ -101,6 +83,8 @@ class Lowering:
     def _node(self, node: Any, inputs: list[Any]) -> list[Any]:
         kind, types = node.kind(), [output.type() for output in node.outputs()]
         space, name = kind.split("::")
+        if is_mark(node):
+            return self._fail(node.s("message"), inputs)
         if kind in _IGNORED:
             return []
         if space == "prim" and (method := getattr(self, f"_on_{name.lower()}", None)):
@@ -117,6 +101,8 @@ class Lowering:
             return inputs[:1]
         if kind == "aten::_unwrap_optional":
             return self._on_unchecked_cast(node, *inputs)
+        if kind == "aten::all" and not isinstance(inputs[0], Ref):  # the exporter's takes only bools
+            inputs[0] = self.emit.paste(recipes.truths, inputs[0])
         if kind == "aten::mul" and isinstance(inputs[1], Ref):
             inputs.reverse()
         if name == "_pack_padded_sequence" or any(
@@ -138,6 +124,16 @@ class Lowering:
         elif kind == "aten::__range_length" and is_constant(inputs[2]):
             return [self.emit.range_length(inputs[0], inputs[1], inputs[2].toIValue())]
         return self._copy(node, inputs)
+
+    def _fail(self, message: str, numbers: list[Any]) -> list[Any]:
+        tensors = [
+            (self.heap.columns(each)[0], True)
+            if isinstance(each, Ref)
+            else (self.emit.tensor(each, int), False)
+            for each in numbers
+        ]
+        add_check(self.emit, message, tensors)
+        return []
 
     def _copy(self, node: Any, inputs: list[Any]) -> list[Any]:
         if list(node.blocks()) or _CHANGES_A_LIST.search(node.schema()):

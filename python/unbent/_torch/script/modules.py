@@ -76,7 +76,7 @@ def _entry_graph(target: Any, example: Example, inputs: Inputs) -> tuple[Any, An
     return frozen, frozen._get_method("forward").graph
 
 
-def _traced(module: Any, calls: list[tuple[tuple[Any, ...], dict[str, Any]]], thresholds: set[int]) -> Any:
+def _traced(module: Any, calls: list[tuple[tuple[Any, ...], dict[str, Any]]], source: "Source") -> Any:
     """A module that can be scripted, and is called as this one was."""
     if not calls:
         raise Unsupported("the example does not call it")
@@ -86,7 +86,8 @@ def _traced(module: Any, calls: list[tuple[tuple[Any, ...], dict[str, Any]]], th
         raise Unsupported("it is called in several ways")
     flat = Traced(example, inputs)
     traced = torch.jit.trace(flat, tuple(inputs.values.values()), check_trace=False)
-    thresholds |= flat.thresholds
+    source.thresholds |= flat.thresholds
+    source.traced_checks += flat.dropped_checks
     namespace: dict[str, Any] = {}
     types = {name: type_of(value) for name, value in example.arguments.items()}
     parameters = "".join(f", {name}: {each}" for name, each in types.items())
@@ -98,18 +99,14 @@ def _traced(module: Any, calls: list[tuple[tuple[Any, ...], dict[str, Any]]], th
     first, *others = inputs.values
     operands = ", ".join([f"torch.ops.unbent.as_traced({first}, {' and '.join(constants) or True})", *others])
     result = _expression(flat.result, (f"outputs[{index}]" for index in range(2**31)), namespace)
-    source = f"def forward(self{parameters}):\n    outputs = self.inner({operands})\n    return {result}\n"
-    return torch.jit.script(_module(source, namespace, traced))
+    text = f"def forward(self{parameters}):\n    outputs = self.inner({operands})\n    return {result}\n"
+    return torch.jit.script(_module(text, namespace, traced))
 
 
 class _Copier:
-    def __init__(self, example: Example, prefers_tracing: bool, thresholds: set[int]) -> None:
-        self._observation, self._prefers_tracing, self._thresholds = (
-            Observation(example),
-            prefers_tracing,
-            thresholds,
-        )
-        self.repairer = Repairer(self._observation, example.function)
+    def __init__(self, example: Example, prefers_tracing: bool, source: "Source") -> None:
+        self._observation, self._prefers_tracing, self._source = Observation(example), prefers_tracing, source
+        self.repairer = Repairer(self._observation, example.function, source.keeps_checks, source.checks)
 
     def _is_used(self, module: Any) -> bool:
         return any(
@@ -154,7 +151,7 @@ class _Copier:
         return respelled
 
     def _traced(self, module: Any) -> Any:
-        return _traced(module, self._observation.calls.get(module, []), self._thresholds)
+        return _traced(module, self._observation.calls.get(module, []), self._source)
 
     def scriptable(self, module: Any) -> Any:
         for form in (
@@ -173,18 +170,22 @@ class Repair(enum.Enum):
 
 
 class Source:
-    def __init__(self, example: Example, repair: Repair) -> None:
-        self._example, self._repair = example, repair
+    def __init__(self, example: Example, repair: Repair, keeps_checks: bool) -> None:
+        self._example, self._repair, self.keeps_checks = example, repair, keeps_checks
         self._failure: Exception | None = None
         self.thresholds: set[int] = set()
         """The numbers with which its traced parts compared sizes."""
+        self.checks: dict[str, None] = {}
+        """The file and line of each `assert` and `raise` that has been met."""
+        self.traced_checks: list[str] = []
+        """Of those on data in its traced parts."""
 
     @cached_property
     def _target(self) -> Any:
         example = self._example
         if self._repair is Repair.NONE:
             return example.target
-        copier = _Copier(example, self._repair is Repair.TRACING_FIRST, self.thresholds)
+        copier = _Copier(example, self._repair is Repair.TRACING_FIRST, self)
         if example.module is None:
             return copier.repairer.repair(example.target)
         module = copier.copy(example.module, copier.scriptable)

@@ -53,6 +53,10 @@ def sorted_positions(order: Tensor, keys: Tensor, descending: bool) -> Tensor:
     return order.index_select(0, keys.index_select(0, order).sort(0, descending)[1])
 
 
+def truths(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.bool)
+
+
 def vector_of(numbers: list[Tensor]) -> Tensor:
     return torch.stack(numbers)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from unbent._torch.script import messages
 from unbent._torch.script.observe import ANY, NONE, Observation, Seen, Type, join
 
 _numbers = itertools.count()
@@ -52,12 +53,33 @@ def _annotated(node: ast.expr, node_type: Type) -> ast.expr:
     return node
 
 
+class _Constants(ast.NodeTransformer):
+    def __init__(self, constants: dict[str, Any]) -> None:
+        self._constants = constants
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(self._constants[node.id]) if node.id in self._constants else node
+
+
 class _Respelling(ast.NodeTransformer):
-    def __init__(self, seen: Seen, namespace: dict[str, Any], is_entry: bool) -> None:
-        self._seen, self._namespace, self._is_entry = seen, namespace, is_entry
+    def __init__(self, seen: Seen, namespace: dict[str, Any], is_entry: bool, keeps_checks: bool) -> None:
+        self._seen, self._namespace, self._is_entry, self._keeps_checks = (
+            seen,
+            namespace,
+            is_entry,
+            keeps_checks,
+        )
+        self._variables: set[str] = set()
+        self._added: list[ast.stmt] = []
+        self.check_lines: list[int] = []
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+        self._variables |= {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)} | {
+            each.id
+            for each in ast.walk(node)
+            if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+        }
         arguments = node.args
         arguments.vararg = arguments.vararg if arguments.vararg and arguments.vararg.arg in used else None
         arguments.kwarg = arguments.kwarg if arguments.kwarg and arguments.kwarg.arg in used else None
@@ -70,19 +92,44 @@ class _Respelling(ast.NodeTransformer):
             if seen.is_known and (argument.annotation is None or is_optional or seen == NONE):
                 argument.annotation = _parse(str(join(seen, NONE) if is_optional else seen))
                 if is_optional and seen != join(seen, NONE):
-                    node.body[:0] = ast.parse(f"assert {argument.arg} is not None").body
+                    self._added += ast.parse(f"assert {argument.arg} is not None").body
+                    node.body.insert(0, self._added[-1])
         node.decorator_list, node.returns = [], None
         return self.generic_visit(node)
 
+    def _with_constants(self, node: ast.expr) -> ast.expr:
+        """TorchScript cannot read a global number."""
+        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} - self._variables
+        known = {name: self._namespace.get(name) for name in names}
+        constants = {name: value for name, value in known.items() if type(value) in (bool, int, float, str)}
+        return typing.cast(ast.expr, _Constants(constants).visit(node))
+
+    def _message(self, prefix: str, node: ast.expr) -> ast.expr:
+        if not self._keeps_checks:
+            return ast.Constant("")
+        return messages.respelled(prefix, self._with_constants(node), self._variables - {"self"})
+
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
-        return ast.Raise(_parse("Exception('')"))
+        self.check_lines.append(node.lineno)
+        made = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+        name = ast.unparse(made).rpartition(".")[2] if made else "Exception"
+        if isinstance(node.exc, ast.Call) and node.exc.args:
+            message = self._message(f"{name}: ", node.exc.args[0])
+        else:
+            message = ast.Constant(name)
+        return ast.Raise(ast.Call(_parse("Exception"), [message], []))
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
-        """Checks are dropped from the graph anyway, but one for None tells TorchScript a type."""
+        if node not in self._added:
+            self.check_lines.append(node.lineno)
+        # One for None tells TorchScript a type.
         narrows = any(
             isinstance(each, ast.IsNot) or _is_call_of(each, "isinstance") for each in ast.walk(node.test)
         )
-        return ast.Assert(node.test) if narrows else ast.Pass()
+        if not self._keeps_checks and not narrows:
+            return ast.Pass()
+        message = self._message("", node.msg or ast.Constant(ast.unparse(node.test)))
+        return ast.Assert(self.visit(self._with_constants(node.test)), message)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         is_mode = ast.unparse(node) == "self.training" and isinstance(node.ctx, ast.Load)
@@ -144,7 +191,11 @@ def _reversed(items: ast.expr) -> ast.expr:
 
 
 class Repairer:
-    def __init__(self, observation: Observation, entry: Any) -> None:
+    def __init__(
+        self, observation: Observation, entry: Any, keeps_checks: bool, checks: dict[str, None]
+    ) -> None:
+        """Adds to `checks` the file and line of each that it meets."""
+        self._keeps_checks, self._checks = keeps_checks, checks
         self._observation, self._entry = observation, getattr(inspect.unwrap(entry), "__code__", None)
         self._repaired: dict[Any, Any] = {}
 
@@ -172,7 +223,10 @@ class Repairer:
         for name in {each.id for each in ast.walk(definition) if isinstance(each, ast.Name)}:
             if self.ran(namespace.get(name)):
                 namespace[name] = self.repair(namespace[name])
-        respelling = _Respelling(self._observation.functions[code], namespace, code is self._entry)
+        respelling = _Respelling(
+            self._observation.functions[code], namespace, code is self._entry, self._keeps_checks
+        )
         source = ast.unparse(ast.fix_missing_locations(respelling.visit(definition))) + "\n"
+        self._checks.update(dict.fromkeys(f"{code.co_filename}:{line}" for line in respelling.check_lines))
         self._repaired[function] = define(source, namespace, f"{code.co_filename}:{first}")[definition.name]
         return self._repaired[function]

@@ -26,7 +26,8 @@ class BranchJoiner {
         yielded.push_back(i);
       }
     }
-    if (yielded.empty()) return outputs;
+    if (yielded.empty() && !holds_stated_check(yes_.b.region()) && !holds_stated_check(no_.b.region()))
+      return outputs;
     Graph& graph = c_.b.graph();
     graph.set_results(yes_.b.region(), yes_results_);
     graph.set_results(no_.b.region(), no_results_);

@@ -1,3 +1,4 @@
+#include "onnx/import/operators/checks.h"
 #include "onnx/import/operators/reading.h"
 #include "ops/keys.h"
 #include "ops/movement.h"
@@ -7,7 +8,10 @@ namespace {
 
 using ops::Reduction;
 
-void gather(Context& c) { c.set_output(input(c, 0).gather(c.input(1), axis_of(c, c.input(0)->rank(), 0))); }
+void gather(Context& c) {
+  if (is_check(c.node())) return import_check(c);
+  c.set_output(input(c, 0).gather(c.input(1), axis_of(c, c.input(0)->rank(), 0)));
+}
 
 void gather_elements(Context& c) {
   c.set_output(

@@ -101,7 +101,7 @@ class LoopImporter {
       results.push_back(body.b.add(ops::SequenceInsert(before), {param, element}));
       facts.push_back({.dtype = element->dtype(), .shape = {after}, .elements = elements});
     }
-    if (results.empty()) return;
+    if (results.empty() && !holds_stated_check(body.b.region())) return;
     graph.set_results(body.b.region(), results);
     Node* node = graph.insert(c_.b.position(), std::make_shared<Loop>(loop), inputs, std::move(facts),
                               {body.b.region()});
