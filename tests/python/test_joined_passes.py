@@ -286,9 +286,12 @@ def test_a_product_that_is_added_rounds_twice(dtype, added):
             for depth, columns in [(32, 1), (2500, 3)]
         ),
         ((3, 1, 70), (70, 37)),
+        ((2, 3, 3), (2, 3, 5001)),
+        ((130, 12), (12, 67)),
+        ((2, 5, 700), (2, 700, 333)),
     ],
 )
-def test_products_with_few_columns(dtype, shapes):
+def test_products_with_a_short_side(dtype, shapes):
     a, b = (RANDOM.integers(-9, 9, shape).astype(dtype) for shape in shapes)
     check("MatMul", a, b, answers=[a @ b])
 
@@ -317,6 +320,56 @@ def test_updates_that_meet_apply_in_order(width, reduction):
 def test_a_wide_depthwise_window(size):
     x = floats(1, 24, size[0] + 5, size[1] + 11)
     check("Conv", x, floats(24, 1, *size), group=24, pads=[0, 2, 1, 3])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_filters_of_wide_planes(seed):
+    random = np.random.default_rng(seed)
+    channels, size = int(random.choice([1, 3, 20])), [random.integers(2, 17), random.integers(1, 9)]
+    x = floats(seed % 2 + 1, channels, size[0] + random.integers(0, 70), random.choice([70, 97, 450]))
+    operands = x, floats(channels, 1, *size), floats(channels)
+    if seed % 5 == 0:
+        operands = [np.round(each).astype(np.float16) for each in operands]  # whose sums are exact
+    window = {"pads": random.integers(0, 20, 4), "dilations": [1, seed % 3 + 1], "group": channels}
+    check("Conv", *operands, **window)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize(
+    "shape", [(1000, 16, 3), (37, 5, 1), (100, 31, 1), (17, 30, 15), (2, 5000, 3), (1, 600, 7)]
+)
+def test_short_rows_and_few_columns(dtype, shape):
+    x = RANDOM.integers(-3, 4, shape).astype(dtype)
+    check("ReduceSum", x, ints(1), answers=[x.sum(1, dtype, keepdims=True)])
+    check("ReduceMin", x, ints(1), answers=[x.min(1, keepdims=True)])
+    check("ReduceProd", np.sign(x + 9) * np.where(x < 0, -1, 1).astype(dtype), ints(1))
+    for last in (0, 1):
+        check("ArgMax", x, axis=1, select_last_index=last)
+    for name in ("Softmax", "LogSoftmax") if dtype == np.float32 else ():
+        check(name, x, axis=1)
+
+
+@pytest.mark.parametrize("name", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("size", [[1, 9], [5, 1], [5, 9]])
+def test_a_pool_of_whole_axes_is_a_reduction(name, size):
+    x = floats(2, 3, 5, 9)
+    check(name, x, kernel_shape=size, strides=size)
+    assert "Pool{" not in graph_of(make_session(node_model(name, [x], symbolic=False, kernel_shape=size)[0]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32])
+@pytest.mark.parametrize("run", [2, 3, 4])
+def test_transposing_short_runs(dtype, run):
+    x = RANDOM.integers(0, 256, (70, 33, run)).astype(dtype)
+    check("Transpose", x, perm=[1, 0, 2], answers=[x.transpose(1, 0, 2)])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("exponent", [-1, 0, 1, 2, 3, 4])
+def test_small_powers_of_integers(dtype, exponent):
+    x = np.arange(-40, 40, dtype=dtype)
+    answer = x**exponent if exponent >= 0 else np.where(abs(x) == 1, x, 0)
+    check("Pow", x, dtype(exponent), answers=[answer])
 
 
 @pytest.mark.parametrize("length", [9, 12, 13, 81, 130, 1025, 5000])

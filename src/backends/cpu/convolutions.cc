@@ -56,14 +56,18 @@ bool can_keep_planes(const Node& node, const ops::FusedConv& op) {
 bool suits_lines(const Node& node, const ops::FusedConv& op, int axis, int64_t width) {
   const ops::Window& window = op.window;
   const std::optional<Shape> weights = constants_of(node.inputs[1]->shape());
+  kernels::Geometry windows;
+  for (kernels::WindowAxis* each : {&windows.x, &windows.y, &windows.z}) {
+    if (axis < 0) break;
+    *each = {.size = window.size[axis], .stride = window.strides[axis], .dilation = window.dilations[axis]};
+    --axis;
+  }
+  windows.x.output = width;
+  // Several slices, or padding in their place, are no flat image.
+  if (window.size.size() > 2) windows.z.input = 2;
   return weights && LineConvolution::suits(filter_of((*weights)[0], (*weights)[1], op.groups,
                                                      count_of(window.size), op.transposed),
-                                           op.transposed,
-                                           {.output = width,
-                                            .size = window.size[axis],
-                                            .stride = window.strides[axis],
-                                            .dilation = window.dilations[axis]},
-                                           can_keep_planes(node, op));
+                                           op.transposed, windows, can_keep_planes(node, op));
 }
 
 /// The last axis of the window that may have over one pixel.

@@ -44,13 +44,16 @@ HWY_INLINE Floats exp_mantissa(Floats x, Floats n, float gain = 1) {
 
 /// Relative error below 3e-7.
 HWY_INLINE Floats exp(Floats x) {
-  x = at_most(at_least(x, splat(kLeastExponent)), splat(89.0F));
+  // A product that underflows takes several times as long.
+  const auto vanishes = hn::Lt(x, splat(kLeastExponent));
+  x = at_most(hn::IfThenZeroElse(vanishes, x), splat(89.0F));
   const Floats rounded = hn::MulAdd(x, splat(kLog2E), splat(kRounder + 254));
   const Floats mantissa = exp_mantissa(x, hn::Sub(rounded, splat(kRounder + 254)));
   // Two factors reach both the denormals and infinity.
   const Ints exponents = hn::And(hn::BitCast(IntTag(), rounded), hn::Set(IntTag(), 511));
   const Ints half = hn::ShiftRight<1>(exponents);
-  return hn::Mul(hn::Mul(mantissa, power_of_two(half)), power_of_two(hn::Sub(exponents, half)));
+  return hn::Mul(hn::Mul(mantissa, power_of_two(half)),
+                 hn::IfThenZeroElse(vanishes, power_of_two(hn::Sub(exponents, half))));
 }
 
 /// e^x for x <= 0. Where float32 has only 0 for it, as under a mask, no denormal is made on the way.

@@ -194,71 +194,76 @@ void convolve_fixed(const Run& run) {
   }
 }
 
-/// Adds kTaps taps of each row, from `tap` on, to the totals. If they are several, they must be as far apart
+/// Adds some taps of each row to the totals, kTaps at a time. If those are several, they must be as far apart
 /// as the outputs, which then share their inputs.
-template <Input kInput, bool kMayBePart, int kTaps>
-HWY_INLINE void add_taps(const Run& run, const Lanes<kInput, kMayBePart>& lanes,
-                         std::span<const InputRow> rows, const float* weights, int64_t start,
-                         Floats (&totals)[kRun]) {
-  const int64_t step = run.call.geometry.x.stride * run.step;
-  const auto width = static_cast<uint64_t>(run.call.geometry.x.input);
+template <Input kInput, bool kMayBePart, int kTaps, bool kClipped>
+HWY_NOINLINE HWY_FLATTEN void add_taps(const Run& run, int64_t first, int64_t channel,
+                                       std::span<const InputRow> rows, Interval some,
+                                       Floats (&totals)[kRun]) {
+  const WindowAxis x = run.call.geometry.x;
+  const Lanes<kInput, kMayBePart> lanes(run, channel);
+  const float* weights = run.weights_of(channel);
+  const int64_t step = x.stride * run.step;
+  const int64_t origin = x.position(run.first + first * run.step, 0);
   const int64_t pixel_stride = run.pixel_stride;
   const int64_t tap_stride = run.tap_stride<kInput>();
   Floats sums[kRun];
   UNBENT_UNROLLED for (Floats& sum : sums) sum = splat(0);
-  for (const InputRow& row : rows) {
-    Floats taps[kTaps];
-    UNBENT_UNROLLED for (int k = 0; k < kTaps; ++k) taps[k] =
-        load_floats(weights + row.weights + k * tap_stride);
-    const auto load = lanes.reader(row);
-    UNBENT_UNROLLED for (int place = 0; place < kRun + kTaps - 1; ++place) {
-      const int64_t column = start + place * step;
-      if (HWY_UNLIKELY(static_cast<uint64_t>(column) >= width)) continue;
-      const Floats value = load(column * pixel_stride);
-      UNBENT_UNROLLED for (int k = 0; k < kTaps; ++k) {
-        if (place >= k && place - k < kRun) add_product(value, taps[k], sums[place - k]);
+  for (int64_t tap = some.begin; tap < some.end; tap += kTaps) {
+    const int64_t start = origin + tap * x.dilation;
+    for (const InputRow& row : rows) {
+      Floats taps[kTaps];
+      UNBENT_UNROLLED for (int k = 0; k < kTaps; ++k) taps[k] =
+          load_floats(weights + row.weights + (tap + k) * tap_stride);
+      const auto load = lanes.reader(row);
+      UNBENT_UNROLLED for (int place = 0; place < kRun + kTaps - 1; ++place) {
+        if (kClipped &&
+            HWY_UNLIKELY(static_cast<uint64_t>(start + place * step) >= static_cast<uint64_t>(x.input)))
+          continue;
+        const Floats value = load(start * pixel_stride + place * (step * pixel_stride));
+        UNBENT_UNROLLED for (int k = 0; k < kTaps; ++k) {
+          if (place >= k && place - k < kRun) add_product(value, taps[k], sums[place - k]);
+        }
       }
     }
   }
   UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) totals[i] += sums[i];
 }
 
-/// Any window.
-template <Input kInput, bool kMayBePart>
-HWY_FLATTEN void convolve_few(const Run& run, int64_t first) {
+/// Any window. A long sum loses each new term's low bits, so it is taken in runs of rows and of taps.
+template <Input kInput, bool kMayBePart, bool kClipped>
+void convolve_few(const Run& run, int64_t first) {
   constexpr int kShared = 4;
-  constexpr size_t kRowsInRun = kSumRun / kShared;
   const WindowAxis& x = run.call.geometry.x;
   const bool shares = x.stride * run.step == x.dilation;
+  const auto rows_in_run = static_cast<size_t>(std::max<int64_t>(kSumRun / x.size, 1));
   for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += kFloatLanes) {
-    const Lanes<kInput, kMayBePart> lanes(run, channel);
     Floats totals[kRun];
-    Floats sums[kRun];
-    UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) totals[i] = sums[i] = splat(0);
-    // A long sum loses each new term's low bits, so both ways it is taken in runs.
-    for (size_t row = 0; row < run.rows.size(); row += kRowsInRun) {
-      const auto rows = run.rows.subspan(row, std::min(kRowsInRun, run.rows.size() - row));
-      for (int64_t tap = 0; tap < x.size;) {
-        const bool is_shared = shares && tap + kShared <= x.size;
-        const float* weights = run.weights_of(channel) + tap * run.tap_stride<kInput>();
-        const int64_t start = x.position(run.first + first * run.step, tap);
-        is_shared ? add_taps<kInput, kMayBePart, kShared>(run, lanes, rows, weights, start, sums)
-                  : add_taps<kInput, kMayBePart, 1>(run, lanes, rows, weights, start, sums);
-        tap += is_shared ? kShared : 1;
-        if (tap % kSumRun != 0 && tap < x.size) continue;
-        UNBENT_UNROLLED for (int i = 0; i < kRun; ++i) {
-          totals[i] += sums[i];
-          sums[i] = splat(0);
-        }
+    UNBENT_UNROLLED for (Floats& total : totals) total = splat(0);
+    for (size_t row = 0; row < run.rows.size(); row += rows_in_run) {
+      const auto rows = run.rows.subspan(row, std::min(rows_in_run, run.rows.size() - row));
+      for (int64_t tap = 0; tap < x.size; tap += kSumRun) {
+        const int64_t end = std::min(tap + kSumRun, x.size);
+        const int64_t rest = shares ? end - end % kShared : tap;
+        if (tap < rest)
+          add_taps<kInput, kMayBePart, kShared, kClipped>(run, first, channel, rows, {tap, rest}, totals);
+        if (rest < end)
+          add_taps<kInput, kMayBePart, 1, kClipped>(run, first, channel, rows, {rest, end}, totals);
       }
     }
-    lanes.store(totals, first, run.count - first);
+    Lanes<kInput, kMayBePart>(run, channel).store(totals, first, run.count - first);
   }
 }
 
 template <Input kInput, bool kMayBePart>
 void convolve_any(const Run& run) {
-  for (int64_t first = 0; first < run.count; first += kRun) convolve_few<kInput, kMayBePart>(run, first);
+  const WindowAxis& x = run.call.geometry.x;
+  for (int64_t first = 0; first < run.count; first += kRun) {
+    const bool is_inside = x.position(run.first + first * run.step, 0) >= 0 &&
+                           x.position(run.first + (first + kRun - 1) * run.step, x.size - 1) < x.input;
+    (is_inside ? convolve_few<kInput, kMayBePart, false> : convolve_few<kInput, kMayBePart, true>)(run,
+                                                                                                   first);
+  }
 }
 
 using Convolve = void(const Run&);
@@ -289,6 +294,7 @@ template <Input kInput>
 Kernels kernels_for(const WindowAxis& x) {
   return x.size == 7   ? kernels_for<kInput, 7>(x)
          : x.size == 5 ? kernels_for<kInput, 5>(x)
+         : x.size == 2 ? kernels_for<kInput, 2>(x)
                        : kernels_for<kInput, 3>(x);
 }
 

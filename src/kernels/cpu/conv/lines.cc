@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/line_sums.h"
+#include "kernels/cpu/conv/plane_filters.h"
 #include "kernels/cpu/conv/sources.h"
 #include "kernels/cpu/move/tile.h"
 #include "kernels/cpu/product/product.h"
@@ -336,9 +337,14 @@ void convolve(const Plan& plan, const float* weights, const float* images, const
                   });
 }
 
+bool filters_planes(const Filter& filter, bool transposed, const Geometry& geometry) {
+  return !transposed && filter.inputs == 1 && filter.outputs == 1 && can_filter_planes(geometry);
+}
+
 }  // namespace
 
-bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowAxis& x, bool in_planes) {
+bool LineConvolution::suits(const Filter& filter, bool transposed, const Geometry& windows, bool in_planes) {
+  const WindowAxis& x = windows.x;
   constexpr int64_t kLongestStride = 16;
   constexpr int64_t kLongestReach = 8192;
   const int64_t lanes = line_lanes();
@@ -349,6 +355,7 @@ bool LineConvolution::suits(const Filter& filter, bool transposed, const WindowA
     return false;
   // Each input would be moved to a plane for a single use.
   if (filter.taps == 1 && filter.inputs >= lanes) return false;
+  if (in_planes && filters_planes(filter, transposed, windows) && x.output >= 3 * lanes) return true;
   constexpr int64_t kShallow = 64;
   if (in_planes && filter.groups == 1 && depth <= kShallow && x.output >= 2 * lanes) return true;
   const bool shares_vectors =
@@ -385,6 +392,8 @@ void LineConvolution::run_on_planes(const float* images, const Geometry& geometr
                                     ThreadPool& pool) const {
   if (geometry.pixels() == 0) return;
   epilogue.out.bytes.stride = epilogue.out.element_size;
+  if (filters_planes(filter_, transposed_, geometry) && geometry.x.output > 1)
+    return filter_planes(images, filter_.groups, geometry, weights_.data(), epilogue, pool);
   convolve(Plan(filter_, transposed_, true, with_long_lines(geometry)), weights_.data(), images, epilogue,
            pool);
 }

@@ -8,9 +8,9 @@ namespace unbent::kernels {
 /// too few outputs to fill one.
 class LineConvolution {
  public:
-  /// Whether it is the fastest way for such a filter. `x` is the last axis of over one pixel, and needs no
-  /// `input` or padding. `in_planes` says that it would save a transpose on each side.
-  static bool suits(const Filter& filter, bool transposed, const WindowAxis& x, bool in_planes);
+  /// Whether it is the fastest way for such a filter. The windows' `x` is the last axis of over one pixel,
+  /// and none needs an `input` or padding. `in_planes` says that it would save a transpose on each side.
+  static bool suits(const Filter& filter, bool transposed, const Geometry& windows, bool in_planes);
 
   /// Weights and scales are as for Convolution, or for TransposedConvolution.
   LineConvolution(const Filter& filter, const float* scales, bool transposed);

@@ -288,7 +288,8 @@ void pool_windows(Pooling kind, const float* images, int64_t channels, const Geo
         std::max(kFloatsInCache / (channels * x.stride), 4 * x.size * x.dilation / x.stride + 1);
     const int64_t pieces = ceil_div(x.output, piece);
     const int64_t lines = geometry.lines();
-    const int64_t grain = kCellsPerTask / (std::min(piece, x.output) * channels * x.stride) + 1;
+    const int64_t grain =
+        kCellsPerTask / (std::min(piece, x.output) * channels * x.stride) / (most_rows(geometry) / 4 + 1) + 1;
     pool.for_each(ceil_div(lines, grain) * pieces, [&](int64_t task) {
       const int64_t line = task / pieces * grain;
       const int64_t first = task % pieces * piece;

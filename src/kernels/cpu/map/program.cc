@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/elements.h"
+#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/map/quantisation.h"
 
 namespace unbent::kernels {
@@ -59,7 +60,7 @@ class Legaliser {
       return cast(step.args[0], step.dtype);
     }
     const DType from = steps_[step.args[arity(step.fn) - 1]].dtype;
-    if (step.fn == Fn::Pow && (from == DType::F32 || from == DType::F64)) {
+    if (step.fn == Fn::Pow && is_native(from)) {
       if (const auto product = small_power(step)) return *product;
     }
     if (const Step operand = steps_[step.args[0]];
@@ -85,15 +86,16 @@ class Legaliser {
   }
 
   std::optional<int> small_power(const Step& step) {
-    const Step exponent = steps_[step.args[1]];
-    if (exponent.fn != Fn::Literal) return std::nullopt;
+    const Step literal = steps_[step.args[1]];
+    if (literal.fn != Fn::Literal) return std::nullopt;
+    const double exponent = is_float(literal.dtype) ? literal.real : static_cast<double>(literal.integer);
     const int x = step.args[0];
     const auto times = [&](int a, int b) { return append({Fn::Mul, step.dtype, {a, b}}); };
-    if (exponent.real == 1) return x;
-    if (exponent.real == 2) return times(x, x);
-    if (exponent.real == 3) return times(times(x, x), x);
-    if (exponent.real == 4) return times(times(times(x, x), x), x);
-    if (exponent.real == -1)
+    if (exponent == 1) return x;
+    if (exponent == 2) return times(x, x);
+    if (exponent == 3) return times(times(x, x), x);
+    if (exponent == 4) return times(times(times(x, x), x), x);
+    if (exponent == -1 && is_float(step.dtype))
       return append({Fn::Div, step.dtype, {append({Fn::Literal, step.dtype, {}, 1.0}), x}});
     return std::nullopt;
   }

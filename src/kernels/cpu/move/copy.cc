@@ -16,6 +16,20 @@ Nest<2>::Axis pop_rows(Nest<2>& nest, const Nest<2>::Axis& inner) {
   return nest.pop();
 }
 
+/// If the short runs that `inner` copies can each be one wider element, has the nest count in those.
+bool join_elements(Nest<2>& nest, const Nest<2>::Axis& inner, int64_t element_size) {
+  const int64_t bytes = inner.size * element_size;
+  if (inner.strides != Nest<2>::Offsets{1, 1} || (bytes != 2 && bytes != 4 && bytes != 8)) return false;
+  Nest<2> joined;
+  for (int axis = 0; axis < nest.rank(); ++axis) {
+    const auto [from, to] = nest[axis].strides;
+    if (from % inner.size != 0 || to % inner.size != 0) return false;
+    joined.push(nest[axis].size, {from / inner.size, to / inner.size});
+  }
+  nest = joined;
+  return true;
+}
+
 }  // namespace
 
 void CopyPlan::prepare(int64_t element_size, Extents shape, Extents from_strides, Extents to_strides) {
@@ -25,10 +39,14 @@ void CopyPlan::prepare(int64_t element_size, Extents shape, Extents from_strides
   element_size_ = element_size;
   bytes_ = planes_.count() * element_size;
   planes_.follow(1);
-  const auto inner = planes_.pop();
+  auto inner = planes_.pop();
   contiguous_ =
       bytes_ <= element_size || (planes_.rank() == 0 && inner.strides[0] == 1 && inner.strides[1] == 1);
   if (contiguous_) return;
+  if (join_elements(planes_, inner, element_size)) {
+    element_size = element_size_ *= inner.size;
+    inner = planes_.pop();
+  }
 
   const auto outer = pop_rows(planes_, inner);
   copy_ = {element_size, {outer.strides[0], inner.strides[0]}, {outer.strides[1], inner.strides[1]}};

@@ -3,7 +3,7 @@
 #include "base/cancellation.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/move/copy.h"
-#include "kernels/cpu/reduce/panels.h"
+#include "kernels/cpu/reduce/turned.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/norm/softmax.cc"
@@ -123,7 +123,6 @@ HWY_FLATTEN void softmax_rows(const Panel& panel, const float* first_in, float* 
 }
 
 constexpr int64_t kStrip = 128;
-constexpr int64_t kShortRow = 12;
 
 /// For at most kStrip columns.
 void softmax_columns(const Panel& panel, const float* x, int64_t width, bool logarithm, float* out) {
@@ -175,18 +174,6 @@ void softmax_panel(const Panel& panel, const float* x, bool logarithm, float* ou
     for (int64_t c = 0; c < panel.width; c += kStrip) {
       softmax_columns(panel, x + c, std::min(kStrip, panel.width - c), logarithm, out + c);
     }
-  } else if (panel.length <= kShortRow && panel.width >= kFloatLanes) {
-    // Turned into columns, short rows fill the vectors.
-    float turned[kShortRow * kStrip];
-    const auto bytes = [](auto* floats) { return reinterpret_cast<std::byte*>(const_cast<float*>(floats)); };
-    const TileCopy into_columns(sizeof(float), {1, panel.in.across}, {kStrip, 1});
-    const TileCopy into_rows(sizeof(float), {1, kStrip}, {panel.out.across, 1});
-    for (int64_t c = 0; c < panel.width; c += kStrip) {
-      const int64_t width = std::min(kStrip, panel.width - c);
-      into_columns(bytes(x + c * panel.in.across), bytes(turned), panel.length, width);
-      softmax_columns({panel.length, width, {kStrip, 1}, {kStrip, 1}}, turned, width, logarithm, turned);
-      into_rows(bytes(turned), bytes(out + c * panel.out.across), width, panel.length);
-    }
   } else {
     logarithm ? softmax_rows<true>(panel, x, out) : softmax_rows<false>(panel, x, out);
   }
@@ -200,6 +187,14 @@ namespace unbent::kernels {
 
 void softmax(const Strided& in, const Strided& out, int axis, bool logarithm, ThreadPool& pool) {
   if (in.count() == 0) return;
+  constexpr int64_t kShortRow = 44;
+  if (const auto turned = TurnedFibres::of(in, out.strides, 1U << axis, false, kShortRow)) {
+    return turned->run(in.data, std::array{TurnedFibres::Output{out.data, sizeof(float)}}, pool,
+                       [&](const Panel& panel, const void* x, auto results) {
+                         UNBENT_DISPATCH(softmax_panel)(panel, static_cast<const float*>(x), logarithm,
+                                                        static_cast<float*>(results[0]));
+                       });
+  }
   Panels panels;
   panels.prepare(in.shape, in.strides, out.strides, 1U << axis);
   const auto suits_vectors = [&panel = panels.panel()] {

@@ -6,12 +6,14 @@
 
 #include "base/cancellation.h"
 #include "base/memory.h"
+#include "base/platform/machine.h"
 #include "kernels/cpu/move/tile.h"
 #include "kernels/cpu/product/formats/float32.h"
 #include "kernels/cpu/product/formats/int8.h"
 #include "kernels/cpu/product/formats/wide.h"
 #include "kernels/cpu/product/gemv.h"
 #include "kernels/cpu/product/product.h"
+#include "kernels/cpu/product/shallow.h"
 #include "kernels/cpu/product/tiny.h"
 #include "kernels/cpu/reduce/reduce.h"
 
@@ -81,24 +83,30 @@ bool multiply_vectors(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
 /// Multiplies matrices of the batch on one thread's memory, and packs a right one only if it is not the last.
 class Multiplier {
  public:
-  Multiplier(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, ThreadPool& pool)
+  /// It takes so many `columns` at a time.
+  Multiplier(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, int64_t columns, ThreadPool& pool)
       : a_(a),
         b_(b),
         shape_(shape),
         rows_(shape[shape.size() - 2]),
-        right_shape_{depth, shape.back()},
+        right_shape_{depth, columns},
+        block_(columns),
         size_(static_cast<int64_t>(size_of(a.dtype))),
         copies_left_(a.dtype != DType::F32 && a.strides.back() != 1),
         pool_(pool),
         panels_(panel_bytes()),
         left_(copies_left_ ? rows_ * depth * size_ : 0),
-        zeros_(size_ == 1 ? shape.back() : 0, b.zero) {}
+        zeros_(size_ == 1 ? columns : 0, b.zero) {}
 
-  void run(int64_t index, void* out) {
-    const std::byte* right = start_of(b_, shape_, index);
-    if (right != std::exchange(packed_from_, right)) pack_right(right);
-    const OutputRows words{static_cast<float*>(out) + index * rows_ * packed_->columns(), packed_->columns()};
-    multiply(left_at(index), *packed_, {.out = words}, pool_);
+  void run(int64_t index, int64_t first_column, void* out) {
+    const std::byte* right = start_of(b_, shape_, index) + first_column * b_.strides.back() * size_;
+    const int64_t columns = std::min(block_, shape_.back() - first_column);
+    const bool is_packed = std::exchange(right_shape_[1], columns) == columns && right == packed_from_;
+    packed_from_ = right;
+    if (!is_packed) pack_right(right);
+    const int64_t words = std::max<int64_t>(size_ / kWordBytes, 1);
+    const OutputRows all{static_cast<float*>(out), shape_.back() * words};
+    multiply(left_at(index), *packed_, {.out = all.from(index * rows_, first_column * words)}, pool_);
   }
 
  private:
@@ -144,6 +152,7 @@ class Multiplier {
   Extents shape_;
   int64_t rows_;
   std::array<int64_t, 2> right_shape_;
+  int64_t block_;
   int64_t size_;
   bool copies_left_;
   ThreadPool& pool_;
@@ -156,6 +165,16 @@ class Multiplier {
   std::optional<Int8Weights> bytes_;
   std::optional<WideWeights> wide_;
 };
+
+/// If the left operand stays in a core's cache, so does a block of the right one between its packing and its
+/// use.
+int64_t columns_at_once(MatrixBatch a, int64_t rows, int64_t depth, int64_t columns) {
+  constexpr int64_t kWholePanels = 64;
+  const int64_t depth_bytes = depth * static_cast<int64_t>(size_of(a.dtype));
+  const int64_t fitting = cache_sizes().level2 / 4 / depth_bytes;
+  if (a.strides.back() != 1 || rows > fitting || columns <= 2 * fitting) return columns;
+  return std::min(round_up(fitting, kWholePanels), columns);
+}
 
 /// A small result of a deep sum, such as a covariance: threads take pieces of the depth, each packed in
 /// cache.
@@ -200,21 +219,32 @@ void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
   if (multiply_in_pieces(a, b, shape, depth, out, pool)) return;
   const int64_t rows = shape[shape.size() - 2];
   const int64_t matrices = count_of(shape.first(shape.size() - 2));
-  const int64_t packed_floats = depth * round_up(shape.back(), Float32Weights::panel_width());
+  const int64_t columns = shape.back();
+  const bool is_shallow_float = a.dtype == DType::F32 && is_shallow(matrix_at(b, shape, 0), depth, columns);
+  const int64_t block = is_shallow_float ? columns : columns_at_once(a, rows, depth, columns);
+  const int64_t blocks = ceil_div(columns, block);
+  const int64_t packed_floats = depth * round_up(block, Float32Weights::panel_width());
   const auto multiply_range = [&](int64_t begin, int64_t end, ThreadPool& helpers) {
-    Multiplier multiplier(a, b, shape, depth, helpers);
+    std::optional<Multiplier> multiplier;
+    if (!is_shallow_float) multiplier.emplace(a, b, shape, depth, block, helpers);
     WorkMeter meter;
-    for (int64_t index = begin; index < end; ++index) {
+    for (int64_t task = begin; task < end; ++task) {
       meter.add(packed_floats);
-      multiplier.run(index, out);
+      if (multiplier) {
+        multiplier->run(task / blocks, task % blocks * block, out);
+      } else {
+        multiply_shallow(matrix_at(a, shape, task), matrix_at(b, shape, task), rows, depth, columns,
+                         static_cast<float*>(out) + task * rows * columns, helpers);
+      }
     }
   };
 
+  const int64_t tasks = matrices * blocks;
   const int64_t work = (rows + 16) * (packed_floats + 16);
-  const bool shares_evenly = matrices % pool.size() == 0 || matrices >= 4 * int64_t{pool.size()};
-  if (!shares_evenly && work >= 8 * kWorkPerTask) return multiply_range(0, matrices, pool);
+  const bool shares_evenly = tasks % pool.size() == 0 || tasks >= 4 * int64_t{pool.size()};
+  if (!shares_evenly && work >= 8 * kWorkPerTask) return multiply_range(0, tasks, pool);
   // Each range packs a shared right matrix anew, and polls by itself, so they are few.
-  pool.for_ranges(matrices, std::max(ceil_div(kWorkPerTask, work), matrices / (8 * pool.size())),
+  pool.for_ranges(tasks, std::max(ceil_div(kWorkPerTask, work), tasks / (8 * pool.size())),
                   [&](int64_t begin, int64_t end) { multiply_range(begin, end, ThreadPool::serial()); });
 }
 

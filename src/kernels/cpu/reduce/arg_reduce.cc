@@ -121,6 +121,7 @@ ArgReducePlan::Kernel pick_kernel(DType dtype, const Panel& panel, bool largest)
 void ArgReducePlan::prepare(Choice choice, const Strided& in, Extents out_strides, int axis) {
   UNBENT_CHECK(in.shape[axis] > 0);
   panels_.prepare(in.shape, in.strides, out_strides, 1U << axis);
+  turned_ = TurnedFibres::of(in, out_strides, 1U << axis, true, 2 * kLongRow);
   kernel_ = pick_kernel(in.dtype, panels_.panel(), choice.largest);
   choice_ = choice;
   dtype_ = in.dtype;
@@ -128,6 +129,13 @@ void ArgReducePlan::prepare(Choice choice, const Strided& in, Extents out_stride
 
 void ArgReducePlan::run(const void* in, void* values, int64_t* indices, ThreadPool& pool) const {
   const auto size = static_cast<int64_t>(size_of(dtype_));
+  if (turned_) {
+    const std::array<TurnedFibres::Output, 2> outputs{{{values, size}, {indices, sizeof(int64_t)}}};
+    return turned_->run(in, outputs, pool, [&](const Panel& panel, const void* x, auto results) {
+      pick_kernel(dtype_, panel, choice_.largest)(panel, x, results[0], static_cast<int64_t*>(results[1]),
+                                                  choice_);
+    });
+  }
   panels_.run(2 * size, pool, [&](const Panel& panel, int64_t in_offset, int64_t out_offset) {
     // The last share of a panel may be too short for the kernel of the whole.
     const Kernel kernel =

@@ -34,14 +34,21 @@ HWY_INLINE Total fold_run(const T* x, int64_t length) {
   int64_t i = 0;
   if constexpr (std::is_floating_point_v<T>) {
     // The compiler may not reorder these itself.
-    constexpr int64_t kLanes = 32;
-    Total lanes[kLanes];
-    for (Total& lane : lanes) lane = total;
-    for (; i + kLanes <= length; i += kLanes) {
+    constexpr int64_t kLanes = 8;
+    Total lanes[4][kLanes];
+    for (auto& set : lanes) std::fill_n(set, kLanes, total);
+    const auto take = [&](Total(&into)[kLanes], const auto* from) {
+      for (int64_t j = 0; j < kLanes; ++j) into[j] = combine<kCombine, Total>(into[j], from[j]);
+    };
+    for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
 #pragma GCC unroll 4
-      for (int64_t j = 0; j < kLanes; ++j) lanes[j] = combine<kCombine, Total>(lanes[j], x[i + j]);
+      for (int set = 0; set < 4; ++set) take(lanes[set], x + i + set * kLanes);
     }
-    total = fold_lanes<kCombine>(lanes);
+    for (; i + kLanes <= length; i += kLanes) take(lanes[0], x + i);
+    take(lanes[0], lanes[1]);
+    take(lanes[2], lanes[3]);
+    take(lanes[0], lanes[2]);
+    total = fold_lanes<kCombine>(lanes[0]);
   }
   for (; i < length; ++i) total = combine<kCombine, Total>(total, x[i]);
   return total;

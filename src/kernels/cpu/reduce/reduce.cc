@@ -142,7 +142,13 @@ void ReducePlan::prepare(Combine combine, const Strided& in, const Strided& out,
     strides_with_axes_inside(in.shape, axes, copy_strides_);
     panels_.prepare(in.shape, copy_strides_, out.strides, axes);
   }
-  kernel_ = pick_kernel(in.dtype, combine, panels_.panel());
+  // A product of floats keeps its order, so its rows never fill a vector.
+  const bool keeps_order = combine == Combine::Product && is_float(in.dtype);
+  turned_ = TurnedFibres::of(in, out.strides, axes, true,
+                             keeps_order              ? 4 * kLongRow
+                             : in.dtype == DType::F32 ? 2 * kLongRow
+                                                      : kLongRow - 1);
+  kernel_ = pick_kernel(in.dtype, combine, turned_ ? turned_->panel() : panels_.panel());
   const Panel& panel = panels_.panel();
   const bool is_tall = panels_.is_single() && (panel.width == 1 || panel.has_columns()) &&
                        panel.length >= 8 * kFewestParts && panel.length * panel.width * 4 >= 2 * kTaskBytes;
@@ -179,6 +185,11 @@ void ReducePlan::run_in_parts(const float* in, float* out, ThreadPool& pool) con
 
 void ReducePlan::run(const Strided& in, const Strided& out, ThreadPool& pool) const {
   const int64_t size = in.element_size();
+  if (turned_) {
+    return turned_->run(
+        in.data, std::array{TurnedFibres::Output{out.data, size}}, pool,
+        [&](const Panel& panel, const void* x, auto results) { kernel_(panel, x, results[0], factor_); });
+  }
   const std::byte* from = in.as();
   std::optional<Scratch> scratch;
   if (copies_) {

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/arithmetic.h"
-#include "kernels/cpu/reduce/panels.h"
-#include "kernels/cpu/strided.h"
+#include "kernels/cpu/reduce/turned.h"
 
 // Plans hold no pointer to data, so they stay good while shapes and strides stay the same.
 
@@ -23,6 +22,7 @@ class ReducePlan {
   void run_in_parts(const float* in, float* out, ThreadPool& pool) const;
 
   Panels panels_;
+  std::optional<TurnedFibres> turned_;
   Kernel kernel_;
   /// If set, threads share the one panel along its fibres, and this combines their results.
   Kernel merge_;
@@ -52,6 +52,7 @@ class ArgReducePlan {
 
  private:
   Panels panels_;
+  std::optional<TurnedFibres> turned_;
   Kernel kernel_;
   Choice choice_;
   DType dtype_;

@@ -21,7 +21,21 @@ ops::Pool read_pool(const Context& c, PoolKind kind, const Value* x) {
   return {kind, std::move(window), window_positions(counted, spatial)};
 }
 
+/// If the window covers some axes whole and leaves the others alone, those; else none.
+std::vector<int> covered_axes(const ops::Window& window, const Value* x) {
+  std::vector<int> axes;
+  for (int i = 0; i < std::ssize(window.size); ++i) {
+    if (window.pad_before[i] != 0 || window.pad_after[i] != 0 || window.dilations[i] != 1) return {};
+    if (window.size[i] == 1 && window.strides[i] == 1) continue;
+    if (x->dim(2 + i) != window.size[i]) return {};
+    axes.push_back(2 + i);
+  }
+  return axes;
+}
+
 Expr pooled(ops::Pool pool, const Expr& x) {
+  if (const std::vector<int> axes = covered_axes(pool.window, x); !axes.empty() && is_float(x->dtype()))
+    return x.reduce(pool.kind == PoolKind::Max ? ops::Reduction::Max : ops::Reduction::Mean, axes);
   return x.with(x.builder().add(std::move(pool), {x.move_axis(1, -1)})).move_axis(-1, 1);
 }
 
