@@ -203,7 +203,7 @@ HUNGRY = {
         {f"w{i}": text(i) for i in range(24)},
     ),
     "split string": lambda n: ('p, y = StringSplit<delimiter="a">(x)', {"x": text(n)}, {}),
-    "packed operand": lambda n: ("y = MatMul(a, b)", {"a": noise(2, 4096), "b": noise(4096, n // 512)}, {}),
+    "packed operand": lambda n: ("y = MatMul(a, b)", {"a": noise(200, 4096), "b": noise(4096, n // 512)}, {}),
     "widened operand": lambda n: ("y = Det(x)", {"x": noise(2 * math.isqrt(n), 2 * math.isqrt(n))}, {}),
     "table of keys": lambda n: ("y = Unique(x)", {"x": np.arange(n, dtype=np.int32)}, {}),
     "shared elements": lambda n: (
