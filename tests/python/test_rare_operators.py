@@ -147,6 +147,22 @@ def test_gguf_blocks_decode_exactly(name):
         np.testing.assert_array_equal(make_session(model, reference=reference).run(None, feed)[0], answer)
 
 
+@pytest.mark.parametrize("name", ["q5_0", "q4_k"])
+@pytest.mark.parametrize("step", [1, -2])
+def test_many_blocks_go_to_half_floats_from_bytes_that_may_lie_apart(name, step):
+    elements, size = BLOCKS[name]
+    blocks = 150_000 // elements
+    model = parse_model(f"""g (uint8[{blocks * size * abs(step)}] x) => (float16[{blocks * elements}] y)
+        <int64[1] start = {{{min(step + 1, 0)}}}, int64[1] end = {{{step * 10**9}}}, int64[1] step = {{{step}}}> {{
+        s = Slice(x, start, end, "", step)
+        y = DequantizePacked<format = "gguf:{name}", shape = [{blocks * elements}], output_dtype = 10>(s) }}""")
+    model.opset_import[0].version = 29
+    feed = {"x": RANDOM.integers(0, 64, blocks * size * abs(step), np.uint8)}
+    np.testing.assert_array_equal(
+        make_session(model).run(None, feed)[0], ReferenceEvaluator(model).run(None, feed)[0]
+    )
+
+
 def flex_attention(body):
     model = parse_model(f"""g (float[b,4,l,8] q, float[b,2,s,8] k, float[b,2,s,6] v, float[s] bias) => (float[b,4,l,6] y) {{
         y = ai.onnx.preview.FlexAttention<score_mod = m (float[] a) => (float[] z) {{ z = {body} }}>(q, k, v) }}""")
