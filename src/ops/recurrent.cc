@@ -4,8 +4,10 @@
 
 #include "ir/core_ops.h"
 #include "ir/storable.h"
-#include "ops/build.h"
+#include "ops/byte_scale.h"
+#include "ops/inference.h"
 #include "ops/interpreter.h"
+#include "ops/linear.h"
 #include "ops/movement.h"
 
 namespace unbent::ops {
@@ -106,9 +108,19 @@ class Unfolding {
   Value* times(Value* x, Value* y) { return apply(b_, Fn::Mul, {x, y}); }
 
   Value* product(Value* state, int64_t gate) {
+    if (op_.is_quantised) return slice(b_, integer_product(state), 1, gate * hidden_, hidden_);
     if (product_) return slice(b_, (*product_)(b_, state, direction_), 1, gate * hidden_, hidden_);
     Value* weights = slice(outer_, own(kWeights), 0, gate * hidden_, hidden_);
     return matmul(b_, state, transpose(outer_, weights, {1, 0}));
+  }
+
+  /// Of all the gates.
+  Value* integer_product(Value* state) {
+    const DynamicallyQuantised x = quantised_dynamically({b_, state});
+    Value* zeros = own(inputs_.size() - 1);
+    const Values operands{x.codes, transpose(outer_, own(kWeights), {1, 0}), x.zero, zeros,
+                          times(x.scale, own(inputs_.size() - 2))};
+    return b_.add(Linear(IntegerWeights()), with_neutral_epilogue(outer_, operands, zeros->dim(0)));
   }
 
   Value* activate(int64_t activation, Value* x) {
@@ -132,7 +144,7 @@ class Unfolding {
   Values lstm(Value* state, Value* cell) {
     const auto peeping_gate = [&](int64_t index, Value* seen) {
       Value* recurrent = product(state, index);
-      if (inputs_.size() > kPeepholes) {
+      if (op_.has_peepholes(inputs_.size())) {
         recurrent = add(recurrent, times(seen, slice(outer_, own(kPeepholes), 0, index * hidden_, hidden_)));
       }
       return gate(index, 0, recurrent);
@@ -168,7 +180,7 @@ bool Recurrent::is_common(const Values& inputs) const {
     const bool gate = cell != Cell::Plain && i % activation_count(cell) == 0;
     if (activations[i].text != (relu ? "Relu" : gate ? "Sigmoid" : "Tanh")) return false;
   }
-  return inputs[kProjected]->dtype() == DType::F32 && !clip && !coupled && inputs.size() <= kPeepholes;
+  return inputs[kProjected]->dtype() == DType::F32 && !clip && !coupled && !has_peepholes(inputs.size());
 }
 
 Facts Recurrent::infer(Inference& in) const {
@@ -185,7 +197,16 @@ Facts Recurrent::infer(Inference& in) const {
   const Dim directions = std::ssize(activations) / each;
   const Dim& hidden = in[kWeights].shape[2];
   const Dims state = {directions, batch, hidden};
-  expect(in, kWeights, "the recurrent weights", dtype, {directions, gate_count(cell) * hidden, hidden});
+  const DType stored = !is_quantised ? dtype : in[kWeights].dtype == DType::U8 ? DType::U8 : DType::I8;
+  expect(in, kWeights, "the recurrent weights", stored, {directions, gate_count(cell) * hidden, hidden});
+  if (is_quantised) {
+    UNBENT_CHECK(cell == Cell::Lstm && in.size() >= kPeepholes + 2);
+    expect_dtype(projected, DType::F32, "the input of a quantised layer");
+    expect(in, in.size() - 2, "the scales of the recurrent weights", dtype, {directions, 4 * hidden});
+    expect(in, in.size() - 1, "the zero points of the recurrent weights", stored, {directions, 4 * hidden});
+    require_within(in, hidden, 0, INT32_MAX / (UINT8_MAX * UINT8_MAX),
+                   "the hidden size of a quantised layer");
+  }
   expect(in, kProjected, "the projected input", dtype, {steps, batch, directions, gate_count(cell) * hidden});
   expect(in, kLengths, "the lengths", DType::I64, {batch});
   expect(in, kState, "the initial state", dtype, state);
@@ -194,7 +215,7 @@ Facts Recurrent::infer(Inference& in) const {
                    {.dtype = dtype, .shape = state}};
   if (cell != Cell::Lstm) return outputs;
   expect(in, kCellState, "the initial cell state", dtype, state);
-  if (in.size() > kPeepholes) expect(in, kPeepholes, "the peepholes", dtype, {directions, 3 * hidden});
+  if (has_peepholes(in.size())) expect(in, kPeepholes, "the peepholes", dtype, {directions, 3 * hidden});
   outputs.push_back({.dtype = dtype, .shape = state});
   return outputs;
 }

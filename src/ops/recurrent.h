@@ -58,10 +58,11 @@ struct Recurrent final : Op {
   std::string_view name() const override { return "Recurrent"; }
   void fields(Fields& f) override {
     f("cell", cell)("backwards", backwards)("coupled", coupled)("clip", clip)("activations", activations);
+    f("quantised", is_quantised);
   }
   Facts infer(Inference& in) const override;
   Sensitivity sensitivity(const Values& /*inputs*/, size_t /*input*/) const override {
-    return Sensitivity::Hides;
+    return is_quantised ? Sensitivity::Jumps : Sensitivity::Hides;
   }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
   /// A Loop for each direction.
@@ -76,6 +77,8 @@ struct Recurrent final : Op {
   /// peepholes, and with the default activations or a plain cell's Relu.
   bool is_common(const Values& inputs) const;
 
+  bool has_peepholes(size_t inputs) const { return inputs > kPeepholes + (is_quantised ? 2U : 0U); }
+
   Cell cell = Cell::Plain;
   /// The last direction runs from the end of each sequence to its start.
   bool backwards = false;
@@ -85,6 +88,9 @@ struct Recurrent final : Op {
   std::optional<float> clip;
   /// ONNX's f, g and h, as far as the cell has them, for one direction after the other.
   std::vector<Activation> activations;
+  /// Lstm only: the weights are int8 or uint8, and two last inputs have their scales and zero points, as
+  /// [directions, gates * hidden]. At each step, the states of a direction are quantised dynamically.
+  bool is_quantised = false;
 };
 
 }  // namespace unbent::ops

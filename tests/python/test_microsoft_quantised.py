@@ -47,7 +47,7 @@ def test_an_lstm_from_the_quantiser(tmp_path, direction, per_channel):
     model, feed = node_model("LSTM", [*inputs, None, floats(count, 2, 8), floats(count, 2, 8)], **attributes)
     model = quantised(tmp_path, model, per_channel=per_channel, reduce_range=True)
     assert_agrees(model, feed, "DynamicQuantizeLSTM")
-    assert kernels(tmp_path, model, feed).count("int8") == 1 + count
+    assert kernels(tmp_path, model, feed).count("int8") == 2
 
     # Where lengths differ, a step's range is taken over other rows than in ONNX Runtime.
     model, feed = node_model("LSTM", [*inputs, int32(5, 2)], **attributes)
@@ -55,6 +55,54 @@ def test_an_lstm_from_the_quantiser(tmp_path, direction, per_channel):
     for found, answer in zip(make_session(model).run(None, feed), onnx_runtime(model, feed), strict=True):
         assert np.abs(found - answer).max() < 0.02
         assert np.array_equal(found == 0, answer == 0)
+
+
+def quantised_lstm(batch, hidden, dtype, peepholes=False):
+    """Weights have seven bits, since ONNX Runtime's sums may saturate without VNNI."""
+    weights = [(codes(1, depth, 4 * hidden) // 2).astype(dtype) for depth in (5, hidden)]
+    each = scales(1, 4 * hidden) / 8, np.full((1, 4 * hidden), 64 if dtype == np.uint8 else 0, dtype)
+    states = floats(1, batch, hidden), floats(1, batch, hidden)
+    seen = floats(1, 3 * hidden) if peepholes else None
+    return floats(3, batch, 5), *weights, floats(1, 8 * hidden), None, *states, seen, *each, *each
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(("peepholes", "details"), [(False, {}), (True, {}), (False, {"clip": 0.8})])
+def test_quantised_lstms_whose_weights_may_be_inputs(dtype, peepholes, details):
+    check(
+        "DynamicQuantizeLSTM", *quantised_lstm(2, 37, dtype, peepholes), hidden_size=37, outputs=3, **details
+    )
+
+
+@pytest.mark.parametrize("batch", [0, 1, 2, 13])
+def test_threads_share_a_quantised_lstm_by_units_or_by_rows(batch):
+    model, feed = with_weights("DynamicQuantizeLSTM", *quantised_lstm(batch, 150, np.uint8), hidden_size=150)
+    one, two = (make_session(model, intra_op_num_threads=threads).run(None, feed)[0] for threads in (1, 2))
+    np.testing.assert_array_equal(one, two)
+    assert_right(two, make_session(model, reference=True).run(None, feed)[0])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        [0, 0],
+        [-0.0],
+        [3, 5],
+        [-3, -5],
+        [-1e-45],
+        [-1e-43, 1e-44],
+        [-3e38, 3e38],
+        [1, np.inf],
+        [-np.inf],
+        [1, np.nan],
+        [],
+    ],
+)
+def test_the_range_of_a_dynamic_quantiser_has_the_bits_of_its_definition(x):
+    model, feed = node_model("DynamicQuantizeLinear", [f32(x)], outputs=3)
+    results = (make_session(model, reference=reference).run(None, feed) for reference in (False, True))
+    for found, answer in zip(*results, strict=True):
+        np.testing.assert_array_equal(found, answer, strict=True)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -23,22 +23,41 @@ kernels::Cell kernel_cell(const ops::Recurrent& op) {
   }
 }
 
-Tensor pack(kernels::Cell cell, const Tensor& weights) {
+/// One or the other, for all directions.
+struct Packed {
+  Tensor floats;
+  std::vector<kernels::Int8Weights> codes;
+};
+
+/// Only bytes have `zeros`.
+Packed pack(kernels::Cell cell, const Tensor& weights, const Tensor& zeros, ThreadPool& pool) {
+  const Shape& shape = weights.shape();
+  if (weights.dtype() != DType::F32) {
+    const Shape& strides = weights.strides();
+    const Tensor dense_zeros = zeros.dense();
+    Packed packed;
+    for (int64_t direction = 0; direction < shape[0]; ++direction) {
+      const kernels::ByteMatrix codes{weights.data<uint8_t>() + direction * strides[0], strides[1],
+                                      strides[2], weights.dtype() == DType::I8};
+      packed.codes.push_back(kernels::pack_recurrent(
+          cell, shape[2], codes, dense_zeros.data<uint8_t>() + direction * shape[1], pool));
+    }
+    return packed;
+  }
   const Tensor dense = weights.dense();
-  const Shape& shape = dense.shape();
   const int64_t size = kernels::packed_recurrent_size(cell, shape[2]);
-  Tensor packed(DType::F32, {shape[0], size});
+  const Tensor packed(DType::F32, {shape[0], size});
   for (int64_t direction = 0; direction < shape[0]; ++direction) {
     kernels::pack_recurrent(cell, shape[2], dense.data<float>() + direction * shape[1] * shape[2],
                             packed.data<float>() + direction * size);
   }
-  return packed;
+  return {packed};
 }
 
 class RecurrentKernel final : public Kernel {
  public:
   /// With no `packed` weights, each run packs its own.
-  RecurrentKernel(kernels::Cell cell, bool backwards, std::shared_ptr<const Tensor> packed)
+  RecurrentKernel(kernels::Cell cell, bool backwards, std::shared_ptr<const Packed> packed)
       : cell_(cell), backwards_(backwards), packed_(std::move(packed)) {}
 
   void run(Call& call) const override {
@@ -51,8 +70,11 @@ class RecurrentKernel final : public Kernel {
     };
     const View& projected = input(kProjected);
     const View& y = call.output();
-    const std::optional<Tensor> own =
-        packed_ ? std::nullopt : std::optional(pack(cell_, borrow(input(kWeights))));
+    const View& last = call.input(call.input_count() - 1);
+    std::optional<Packed> own;
+    const Packed& packed =
+        packed_ ? *packed_ : own.emplace(pack(cell_, borrow(input(kWeights)), borrow(last), call.pool()));
+    const bool has_codes = !packed.codes.empty();
     kernels::run_recurrence(
         {.cell = cell_,
          .steps = y.dim(0),
@@ -62,7 +84,9 @@ class RecurrentKernel final : public Kernel {
          .backwards = backwards_,
          .projected = {projected.as<float>(),
                        {projected.stride(0), projected.stride(2), projected.stride(1)}},
-         .packed_weights = (own ? *own : *packed_).data<float>(),
+         .packed_weights = has_codes ? nullptr : packed.floats.data<float>(),
+         .packed_codes = has_codes ? packed.codes.data() : nullptr,
+         .scales = has_codes ? call.input(call.input_count() - 2).as<float>() : nullptr,
          .candidate_bias = cell_ == kernels::Cell::Gru ? input(kCandidateBias).as<float>() : nullptr,
          .lengths = input(kLengths).as<int64_t>(),
          .outputs = {y.as<float>(), {y.stride(0), y.stride(2), y.stride(1)}},
@@ -79,7 +103,7 @@ class RecurrentKernel final : public Kernel {
  private:
   kernels::Cell cell_;
   bool backwards_;
-  std::shared_ptr<const Tensor> packed_;
+  std::shared_ptr<const Packed> packed_;
 };
 
 std::optional<Lowered> lower_recurrent(const Node& node, Lowering& with) {
@@ -88,15 +112,19 @@ std::optional<Lowered> lower_recurrent(const Node& node, Lowering& with) {
   const kernels::Cell cell = kernel_cell(op);
   std::vector<KernelInput> inputs = operands_of(node, Layout::Dense);
   inputs[kProjected].layout = Layout::Rows;
-  std::shared_ptr<const Tensor> packed;
-  if (const Tensor* weights = node.inputs[kWeights]->constant()) {
+  std::shared_ptr<const Packed> packed;
+  const Tensor* weights = node.inputs[kWeights]->constant();
+  const Tensor* zeros = op.is_quantised ? node.inputs.back()->constant() : weights;
+  if (weights != nullptr && zeros != nullptr) {
     packed =
-        with.weights.get(*weights, "recurrent", [&](const Tensor& aligned) { return pack(cell, aligned); });
+        with.weights.get(*weights, "recurrent" + (op.is_quantised ? WeightCache::fingerprint(*zeros) : ""),
+                         [&](const Tensor& aligned) { return pack(cell, aligned, *zeros, with.pool); });
     inputs.erase(inputs.begin() + kWeights);
   }
-  return Lowered{.kernel = std::make_unique<RecurrentKernel>(cell, op.backwards, packed),
-                 .inputs = std::move(inputs),
-                 .name = fmt::format("recurrent {}", node.output()->dim(3))};
+  return Lowered{
+      .kernel = std::make_unique<RecurrentKernel>(cell, op.backwards, packed),
+      .inputs = std::move(inputs),
+      .name = fmt::format("recurrent{} {}", op.is_quantised ? "_int8" : "", node.output()->dim(3))};
 }
 
 const Lowers<ops::Recurrent> kRecurrentLowering(lower_recurrent);

@@ -6,8 +6,11 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/map/byte_scale.h"
 #include "kernels/cpu/product/formats/float32.h"
+#include "kernels/cpu/product/product.h"
 #include "kernels/cpu/recurrent/lockstep.h"
+#include "kernels/cpu/reduce/reduce.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/recurrent/recurrent.cc"
@@ -36,14 +39,27 @@ class Runner {
 
   void run(ThreadPool& pool) {
     constexpr int64_t kLeastShareWork = 10'000;
-    const int64_t work = count_ * gates_ * layer_.hidden * layer_.hidden;
+    constexpr int64_t kFewestRows = 3;
+    const int64_t work = count_ * gates_ * layer_.hidden * layer_.hidden / (is_quantised() ? 4 : 1);
+    // Quantised sequences share one range, so their threads go in step even when they share out the rows.
+    const bool by_rows = is_quantised() && count_ >= kFewestRows * pool.size();
     const int64_t shares = std::clamp<int64_t>(
-        work / kLeastShareWork, 1, std::min<int64_t>({pool.size(), panels_, kMostLockstepShares}));
+        work / kLeastShareWork, 1,
+        std::min<int64_t>({pool.size(), by_rows ? count_ : panels_, kMostLockstepShares}));
     const int64_t phases = layer_.cell == Cell::GruResetFirst ? 2 : 1;
     std::fill(buffer(0, 0), buffer(kProducts, 0), splat(0));
     exchange_states(0, [](float* outer, float* inner, int64_t size) { std::copy_n(outer, size, inner); });
+    if (by_rows) std::tie(bounds_[0][0], bounds_[0][1]) = range_of(0, {0, count_});
     run_in_lockstep(pool, layer_.steps * phases, shares, [&](int64_t round, int64_t share) HWY_ATTR {
-      const Part part = {round / phases, panels_ * share / shares, panels_ * (share + 1) / shares};
+      if (by_rows && shares > 1) {
+        const Part part = {round, 0, panels_, {count_ * share / shares, count_ * (share + 1) / shares}};
+        advance(part);
+        float* bounds = &bounds_[1 - round % 2][2 * share];
+        std::tie(bounds[0], bounds[1]) = range_of(1 - round % 2, part.rows);
+        return;
+      }
+      const Part part = {
+          round / phases, panels_ * share / shares, panels_ * (share + 1) / shares, {0, count_}};
       if (round % phases + 1 < phases) {
         reset(part);
       } else {
@@ -63,6 +79,7 @@ class Runner {
 
   struct Part {
     int64_t step, first_panel, end_panel;
+    Interval rows;
   };
 
   /// The vectors from `begin` to `end` of one sequence at one time.
@@ -70,6 +87,7 @@ class Runner {
     int64_t row, time, begin, end;
   };
 
+  bool is_quantised() const { return layer_.packed_codes != nullptr; }
   int64_t row_vectors() const { return panels_ * kPanelVectors; }
   Floats* buffer(int64_t index, int64_t row) const {
     return scratch_.as<Floats>() + (index * count_ + row) * row_vectors();
@@ -109,7 +127,7 @@ class Runner {
     const bool reset_first = layer_.cell == Cell::GruResetFirst;
     multiply(part, reset_first ? kOther : part.step % 2, reset_first ? 2 : 0, gates_);
     const int64_t next = 1 - part.step % 2;
-    for (int64_t row = 0; row < count_; ++row) {
+    for (int64_t row = part.rows.begin; row < part.rows.end; ++row) {
       const Units units = units_of(part, row);
       const Floats* state = buffer(part.step % 2, row);
       const int64_t first = units.begin * kFloatLanes;
@@ -132,6 +150,7 @@ class Runner {
     constexpr int64_t kStepsBetweenPolls = 64;
     constexpr int64_t kLongPanel = 1 << 12;
     if (part.step % kStepsBetweenPolls == kStepsBetweenPolls - 1) poll_cancellation();
+    if (is_quantised()) return multiply_codes(part, states);
     const int64_t stride = panels_ * kPanelWidth;
     const int64_t panel_floats = layer_.hidden * kPanelWidth;
     const float* weights = layer_.packed_weights + direction_ * panels_ * gates_ * panel_floats;
@@ -147,6 +166,53 @@ class Runner {
         // The weights are in cache, so nothing else is worth fetching.
         strip.ahead = reinterpret_cast<uintptr_t>(strip.a.data);
         tile_.multiply(heights_, strip);
+      }
+    }
+  }
+
+  /// What pads the rows is 0, which a quantiser's range covers anyway.
+  std::pair<float, float> range_of(int64_t states, Interval rows) const {
+    return kernels::extremes_of(floats(states, rows.begin), rows.size() * panels_ * kPanelWidth);
+  }
+
+  ByteScale quantise(int64_t states, Interval rows, uint8_t* codes) const {
+    const auto [least, largest] = rows.size() == count_
+                                      ? range_of(states, rows)
+                                      : kernels::extremes_of(bounds_[states], std::ssize(bounds_[states]));
+    const ByteScale range(least, largest);
+    const hn::Rebind<uint8_t, FloatTag> bytes;
+    const Floats* state = buffer(states, rows.begin);
+    for (int64_t i = 0, vectors = rows.size() * row_vectors(); i < vectors; ++i) {
+      const Floats x = hn::Round(state[i] / splat(range.scale)) + splat(range.zero);
+      const Floats code = hn::IfThenZeroElse(hn::IsNaN(x), hn::Min(hn::Max(x, splat(0)), splat(UINT8_MAX)));
+      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(IntTag(), code)), bytes, codes + i * kFloatLanes);
+    }
+    return range;
+  }
+
+  /// Each thread quantises the states that it reads, which costs less than waiting for one to do it.
+  void multiply_codes(const Part& part, int64_t states) {
+    constexpr int64_t kLongStep = 1 << 22;
+    const Int8Weights& weights = layer_.packed_codes[direction_];
+    const int64_t stride = panels_ * kPanelWidth, width = weights.columns();
+    const int64_t rows = part.rows.size();
+    if (rows * width * layer_.hidden >= kLongStep) poll_cancellation();
+    const Scratch memory(rows * (width * sizeof(int32_t) + stride));
+    auto* codes = reinterpret_cast<uint8_t*>(memory.as<int32_t>() + rows * width);
+    const ByteScale range = quantise(states, part.rows, codes);
+    multiply_part(LeftOperand::of({codes, stride}, rows, {.zero = range.zero}), weights, {0, rows},
+                  {part.first_panel * gates_ * kPanelWidth, part.end_panel * gates_ * kPanelWidth},
+                  {.out = OutputRows{memory.as<float>(), width}});
+    for (int64_t row = part.rows.begin; row < part.rows.end; ++row) {
+      const Units units = units_of(part, row);
+      for (int64_t gate = 0; gate < gates_; ++gate) {
+        const float* scales = layer_.scales + (direction_ * gates_ + gate) * layer_.hidden;
+        const int32_t* sums = memory.as<int32_t>() + (row - part.rows.begin) * width + gate * kPanelWidth;
+        assign(units, kProducts + gate, [&](int64_t i) HWY_ATTR {
+          const int64_t at = i / kPanelVectors * gates_ * kPanelWidth + i % kPanelVectors * kFloatLanes;
+          return hn::ConvertTo(FloatTag(), hn::LoadU(IntTag(), sums + at)) *
+                 (splat(range.scale) * load_part(scales, i));
+        });
       }
     }
   }
@@ -229,6 +295,8 @@ class Runner {
   const Tile& tile_;
   Heights heights_;
   Scratch scratch_;
+  /// Before even and odd steps, the least and largest state of each share of the rows.
+  alignas(kAlignment) float bounds_[2][2 * kMostLockstepShares] = {};
 };
 
 }  // namespace
@@ -260,6 +328,23 @@ void pack_recurrent(Cell cell, int64_t hidden, const float* weights, float* pack
   }
 }
 
+Int8Weights pack_recurrent(Cell cell, int64_t hidden, ByteMatrix weights, const uint8_t* zeros,
+                           ThreadPool& pool) {
+  const int64_t width = Float32Weights::panel_width(), gates = gate_count(cell);
+  UNBENT_CHECK(width % Int8Weights::usual_tile().columns == 0);
+  const int64_t columns = gates * round_up(hidden, width);
+  std::vector<uint8_t> codes(columns * hidden);
+  std::vector<int64_t> zero_points(columns);
+  for (int64_t row = 0; row < gates * hidden; ++row) {
+    poll_cancellation();
+    const int64_t unit = row % hidden, column = (unit / width * gates + row / hidden) * width + unit % width;
+    zero_points[column] = weights.is_signed ? static_cast<int8_t>(zeros[row]) : zeros[row];
+    for (int64_t k = 0; k < hidden; ++k)
+      codes[column * hidden + k] = weights.data[row * weights.row_stride + k * weights.column_stride];
+  }
+  return {{codes.data(), 1, hidden, weights.is_signed}, zero_points.data(), hidden, columns, pool};
+}
+
 void run_recurrence(const Recurrence& recurrence, ThreadPool& shared_pool) {
   if (recurrence.batch == 0 || recurrence.hidden == 0) return;
   constexpr int64_t kLeastSharedWork = 100'000;
@@ -271,7 +356,10 @@ void run_recurrence(const Recurrence& recurrence, ThreadPool& shared_pool) {
   // Whole sequences need no waiting. But threads that share out each step's units also share out
   // the weights, which pays when those do not fit one core's cache and rows are few.
   const int64_t groups = weights <= kCachedWeights ? recurrence.batch : recurrence.batch / kRowsToHideMisses;
-  const int64_t parts = std::clamp<int64_t>(groups, 1, ceil_div(pool.size(), recurrence.directions));
+  // Quantised sequences share one range, and so stay together.
+  const int64_t parts = recurrence.packed_codes != nullptr
+                            ? 1
+                            : std::clamp<int64_t>(groups, 1, ceil_div(pool.size(), recurrence.directions));
   const int64_t tasks = recurrence.directions * parts;
   const bool by_units = tasks == 1 || (weights > kCachedWeights && tasks < pool.size());
   (by_units ? ThreadPool::serial() : pool).for_each(tasks, [&](int64_t task) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/thread_pool.h"
+#include "kernels/cpu/product/formats/int8.h"
 
 namespace unbent::kernels {
 
@@ -24,6 +25,10 @@ int64_t packed_recurrent_size(Cell cell, int64_t hidden);
 
 /// `weights` is [gates * hidden, hidden], dense. `packed` must be aligned to kAlignment.
 void pack_recurrent(Cell cell, int64_t hidden, const float* weights, float* packed);
+
+/// The same for bytes, which stand for themselves less the zero point of their row.
+Int8Weights pack_recurrent(Cell cell, int64_t hidden, ByteMatrix weights, const uint8_t* zeros,
+                           ThreadPool& pool);
 
 /// Contiguous rows, one for each step, direction and sequence; strides in that order.
 template <class Element>
@@ -50,6 +55,10 @@ struct Recurrence {
   StepRows<const float> projected;
   /// From pack_recurrent, one direction after the other.
   const float* packed_weights = nullptr;
+  /// In their place, for an Lstm whose states are quantised dynamically: one for each direction, and scales
+  /// [directions, gates * hidden].
+  const Int8Weights* packed_codes = nullptr;
+  const float* scales = nullptr;
   /// For Gru: [directions, hidden], the bias that r scales.
   const float* candidate_bias = nullptr;
   /// If present, [batch], clamped to `steps`. Later outputs are zero, and the state stays.

@@ -3,6 +3,7 @@
 #include "onnx/import/operators/activations.h"
 #include "onnx/import/operators/quantising.h"
 #include "onnx/import/operators/sliding.h"
+#include "ops/byte_scale.h"
 #include "ops/norms.h"
 
 namespace unbent::onnx {
@@ -40,7 +41,7 @@ void quantize_linear(Context& c) {
 }
 
 void dynamic_quantize_linear(Context& c) {
-  const DynamicallyQuantised y = quantised_dynamically(input(c, 0).widened());
+  const ops::DynamicallyQuantised y = quantised_dynamically(input(c, 0).widened());
   c.set_outputs({y.codes, y.scale, y.zero});
 }
 

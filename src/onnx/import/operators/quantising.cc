@@ -1,5 +1,7 @@
 #include "onnx/import/operators/quantising.h"
 
+#include "ops/byte_scale.h"
+
 namespace unbent::onnx {
 
 Expr parameter_for(const Expr& x, const Expr& parameter, int axis) {
@@ -62,19 +64,8 @@ Expr quantised_output(const Context& c, const Expr& y, size_t scale, DType dtype
                    c.has_input(scale + 1) ? scalar_input(c, scale + 1) : zero(c.b, dtype));
 }
 
-DynamicallyQuantised quantised_dynamically(const Expr& x) {
-  const auto extreme = [&](ops::Reduction reduction) {
-    return x.reduce(reduction, axes_between(0, x->rank())).reshape({});
-  };
-  const Expr low = minimum(extreme(ops::Reduction::Min), 0);
-  const Expr range = maximum(extreme(ops::Reduction::Max), 0) - low;
-  const Expr scale = where(equals(range, 0), 1, range / UINT8_MAX);
-  const Expr zero = (-low / scale).apply(Fn::Round).to(DType::U8);
-  return {quantised(x, scale, zero), scale, zero};
-}
-
 Expr rounded_dynamically(const Expr& x) {
-  const DynamicallyQuantised y = quantised_dynamically(x);
+  const ops::DynamicallyQuantised y = quantised_dynamically(x);
   return dequantised(y.codes, y.scale.with_rank(x->rank()), y.zero.with_rank(x->rank()));
 }
 

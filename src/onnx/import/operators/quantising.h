@@ -32,16 +32,7 @@ Expr quantised(const Expr& x, const Expr& scales, const Expr& zeros, bool satura
 /// For the inputs that hold one scale and, next, a zero point; without that, to `dtype`.
 Expr quantised_output(const Context& c, const Expr& y, size_t scale, DType dtype);
 
-struct DynamicallyQuantised {
-  Expr codes;
-  Expr scale;
-  Expr zero;
-};
-
-/// To uint8, over the range of `x` and 0.
-DynamicallyQuantised quantised_dynamically(const Expr& x);
-
-/// What those codes stand for, so that a product with it is one of integers.
+/// What the codes of a dynamic quantiser stand for, so that a product with it is one of integers.
 Expr rounded_dynamically(const Expr& x);
 
 }  // namespace unbent::onnx

@@ -81,9 +81,10 @@ struct Biases {
 Biases read_biases(Context& c, Cell cell, const Expr& recurrent_weights) {
   const Dim& width = recurrent_weights->dim(1);
   const Dim& hidden = recurrent_weights->dim(2);
-  const Expr all = c.has_input(3)
-                       ? input(c, 3, 2).widened()
-                       : zero(c.b, recurrent_weights->dtype()).expand({recurrent_weights->dim(0), 2 * width});
+  const Expr all =
+      c.has_input(3)
+          ? input(c, 3, 2).widened()
+          : zero(c.b, input(c, 0).widened()->dtype()).expand({recurrent_weights->dim(0), 2 * width});
   c.b.require(equal(all->dim(1), 2 * width), "expected {} biases for each direction, found {}",
               {2 * width, all->dim(1)});
   const Dim late = cell == Cell::Gru ? hidden : 0;
@@ -98,6 +99,8 @@ struct Weights {
   Expr recurrent;
   /// If set, it multiplies the state, and only the shape of `recurrent` counts.
   std::optional<Recurrent::Product> feed_back;
+  /// If `recurrent` is of bytes, its scales and zero points.
+  Values quantisation;
 };
 
 void import_layer(Context& c, Cell cell, const Weights& weights) {
@@ -129,6 +132,8 @@ void import_layer(Context& c, Cell cell, const Weights& weights) {
   if (cell == Cell::Lstm) inputs.push_back(state(6));
   if (cell == Cell::Lstm && c.has_input(7) && ops::uniform_value(c.input(7)) != 0.0)
     inputs.push_back(input(c, 7).widened());
+  op.is_quantised = !weights.quantisation.empty();
+  inputs.insert(inputs.end(), weights.quantisation.begin(), weights.quantisation.end());
 
   // Adding the op checks the operands, whether or not its outputs are used.
   Values outputs = c.b.add_all(std::make_shared<Recurrent>(op), inputs);
@@ -161,17 +166,10 @@ void dynamic_quantize_lstm(Context& c) {
     const Expr codes = w.transpose({1, 0, 2}).reshape({w->dim(1), product(columns)});
     return rounded_dynamically(x).matmul(dequantised(codes, flat(8).to(DType::F32), flat(9)));
   };
-  std::vector<Expr> recurrent;
-  // A layer with any other number of directions is refused before its loops are made.
-  for (int64_t direction = 0; direction < std::min<int64_t>(c.concrete(r->dim(0)), 2); ++direction) {
-    const auto own = [&](size_t index) { return by_column(index).slice(0, direction, 1); };
-    recurrent.push_back(dequantised(r.at(0, direction), own(10).to(DType::F32), own(11)));
-  }
-  const auto feed_back = [&](Builder& body, Value* state, int64_t direction) -> Value* {
-    return rounded_dynamically({body, state}).matmul(recurrent.at(direction));
-  };
   import_layer(c, Cell::Lstm,
-               {project, zero(c.b, DType::F32).expand({r->dim(0), r->dim(2), r->dim(1)}), feed_back});
+               {.project = project,
+                .recurrent = r.move_axis(1, 2),
+                .quantisation = {by_column(10).to(DType::F32), by_column(11)}});
 }
 
 /// What Bahdanau's attention over the memory makes of one direction's state [batch, hidden].
