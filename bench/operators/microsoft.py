@@ -223,11 +223,22 @@ def packed(n: int) -> Iterator[Row]:
     step, state = x(n, HEADS, HEAD, low=-0.1, high=0.1), x(4, HEADS, HEAD, HEAD)
     gates = x(n, HEADS, low=-1, high=0), x(n, HEADS, low=0, high=1)
     yield from ms("GatedDeltaNet", F32, step, step, step, offsets, *gates, state, outputs=2, detail="packed")
+    step, state = x(n + 63, HEADS, HEAD, low=-0.1, high=0.1), x(64, HEADS, HEAD, HEAD)
+    gates = x(n + 63, HEADS, low=-1, high=0), x(n + 63, HEADS, low=0, high=1)
+    operands = step, step, step, int32(*range(64), n + 63), *gates, state
+    yield from ms("GatedDeltaNet", F32, *operands, outputs=2, detail="one long among short")
     for detail, number, size in (
+        ("float32", 0, 4096),
         ("float16", 1, 2048),
         ("q4_0", 2, 576),
+        ("q5_0", 6, 704),
         ("q8_0", 8, 1088),
+        ("q5_k", 13, 704),
         ("q6_k", 14, 840),
+        ("iq4_nl", 20, 576),
+        ("iq4_xs", 23, 544),
+        ("bfloat16", 30, 2048),
+        ("q2_0", 42, 288),
     ):
         table = w(1000, size, low=0, high=63, dtype="uint8")
         yield from ms(

@@ -12,8 +12,11 @@ namespace unbent::ops {
 /// rows], values [batch, steps, heads, columns], rates [batch, steps, heads] and the state [batch, heads,
 /// rows, columns]. Gives the readings [batch, steps, heads, readers, columns], the last state and, with
 /// `keeps_states`, all the states [batch, steps, heads, rows, columns].
+///
+/// With int64 offsets [sequences + 1] as a last input, the batch is 1 and its steps are sequences that lie
+/// end to end. Each has a state of its own.
 struct LinearAttention final : Op {
-  enum Input : uint8_t { kQueries, kKeys, kDecays, kValues, kRates, kState, kInputCount };
+  enum Input : uint8_t { kQueries, kKeys, kDecays, kValues, kRates, kState, kOffsets };
 
   LinearAttention(bool corrects, bool keeps_states) : corrects(corrects), keeps_states(keeps_states) {}
 
@@ -24,6 +27,9 @@ struct LinearAttention final : Op {
     return Sensitivity::Hides;
   }
   std::vector<Datum> evaluate(const Evaluation& call) const override;
+
+  /// Throws Error unless they go from 0 to `steps` and never fall.
+  static void check_offsets(std::span<const int64_t> offsets, int64_t steps);
 
   bool corrects;
   bool keeps_states;

@@ -73,13 +73,28 @@ bool is_one_step_away(const Value* value) {
          });
 }
 
+/// Whether it only widens half floats, each of which the node reads a few times at most.
+bool is_widened_for_few(const Value* value, const Node& node) {
+  constexpr int64_t kFew = 4;
+  const Formula& formula = value->made_by<ops::Map>()->formula;
+  if (formula.size() != 2 || formula[1].fn != Fn::Cast || value->dtype() != DType::F32 ||
+      !ops::HalfWeights::holds(formula[0].dtype))
+    return false;
+  Dim readings = 1;
+  for (int axis = 0; axis < value->rank(); ++axis) {
+    if (value->dim(axis) != node.output()->dim(axis)) readings = readings * node.output()->dim(axis);
+  }
+  return readings.bounds().high <= kFew;
+}
+
 /// Repeating work for each element that it is broadcast to, or for each run, would cost more than it saves.
 /// Dequantising again, or taking one step again, costs less than a tensor between.
 bool is_worth_inlining(const Value* input, const Node& node, bool computed_earlier) {
   return input->made_by<ops::Map>() != nullptr &&
          (sole_user(input) == &node || (is_dequantised(input) && input->region == node.parent) ||
           is_one_step_away(input)) &&
-         !computed_earlier && input->dtype() != DType::String && input->shape() == node.output()->shape();
+         !computed_earlier && input->dtype() != DType::String &&
+         (input->shape() == node.output()->shape() || is_widened_for_few(input, node));
 }
 
 /// Inlines no value that `stays`. Tells whether some Map reads bytes.

@@ -10,9 +10,11 @@ from microsoft_operators import (
     f32,
     floats,
     int32,
+    kernels,
     placed,
     reseed,  # noqa: F401 (a fixture)
     scales,
+    with_weights,
 )
 from single_node import ints, node_model, onnx_runtime
 from support import assert_right, make_session
@@ -153,6 +155,29 @@ def test_a_gated_delta_net_of_packed_sequences(rule, by_row):
         check("GatedDeltaNet", *placed(inputs | {10: active}), outputs=3, state_update_capacity=2, **details)
 
 
+def test_one_long_packed_sequence_does_not_pad_the_others():
+    offsets = int32(*range(500), 2499)
+    step, gate = floats(2499, 1, 8) / 4, abs(floats(2499, 1)) / 4
+    inputs = step, step, step, offsets, -gate, gate, floats(500, 1, 8, 8)
+    model, feed = node_model("com.microsoft:GatedDeltaNet", inputs, outputs=2)
+    found = make_session(model, memory_limit=4 << 20).run(None, feed)
+    for each, answer in zip(found, onnx_runtime(model, feed), strict=True):
+        assert_right(each, answer)
+
+
+def test_more_updates_are_asked_for_than_a_packed_sequence_has():
+    step, gate = floats(7, 2, 8), abs(floats(7, 2))
+    inputs = placed({0: step, 1: step, 2: step, 3: int32(0, 1, 7), 4: -gate, 5: gate, 9: int32(3, 3)})
+    check("GatedDeltaNet", *inputs, outputs=3, state_update_capacity=3, qk_l2_norm=1)
+
+
+@pytest.mark.parametrize("branches", [1, 4, 6])
+@pytest.mark.parametrize("dtype", [f32, np.float16])
+def test_few_streams_or_many_are_mixed(branches, dtype):
+    shapes = (3, branches, 40), (3, 40), (3, branches), (3, branches, branches)
+    check("HyperConnectionPostMix", *(floats(*shape).astype(dtype) for shape in shapes))
+
+
 def test_packed_batching_changes_no_rotation():
     positions = np.array([[0, 1, 2, 3, 4] * 2])
     check("RotaryEmbedding", floats(1, 10, 16), positions, floats(8, 4), floats(8, 4), is_packed_batching=1)
@@ -185,6 +210,16 @@ def test_gather_packed(number, elements, size):
         K=2 * elements,
         output_dtype=1,
     )
+
+
+@pytest.mark.parametrize(("number", "size"), [(8, 1088), (13, 704), (30, 2048)])
+def test_many_packed_rows_take_one_pass(tmp_path, number, size):
+    inputs = codes(9, size) & 0xBF, RANDOM.integers(-1, 10, (3, 101))
+    details = {"packed_type": number, "K": 1024, "output_dtype": 1}
+    check("GatherPacked", *inputs, **details)
+    names = kernels(tmp_path, *with_weights("GatherPacked", *inputs, fed=2, **details)).replace("Reshape", "")
+    assert names.split()[:2] == ["slabs", "LookUpBytes"]
+    assert names.count(">") == sum(names.count(step) for step in ("JoinBytes", "Map", "DecodeRows"))
 
 
 @pytest.mark.parametrize("has_zeros", [0, 1])

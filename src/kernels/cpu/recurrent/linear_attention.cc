@@ -116,16 +116,17 @@ class Band {
   float* state_;
 };
 
-/// `matrix` counts the heads of all the batch.
-void run_band(const LinearAttention& layer, int64_t matrix, int64_t first) {
+void run_band(const LinearAttention& layer, int64_t sequence, int64_t head, int64_t first) {
   const Extents shape = layer.queries.shape;
   const int64_t steps = shape[1], heads = shape[2], readers = shape[3], rows = shape[4];
   const int64_t columns = layer.values.shape[3];
-  const int64_t batch = matrix / heads, head = matrix % heads;
+  const bool is_packed = !layer.offsets.empty();
+  const int64_t batch = is_packed ? 0 : sequence, matrix = sequence * heads + head;
+  const int64_t end = is_packed ? layer.offsets[sequence + 1] : steps;
   const Band band(rows, std::min(kWidth, columns - first));
   band.load(layer.state + matrix * rows * columns + first, columns);
   WorkMeter meter;
-  for (int64_t step = 0; step < steps; ++step) {
+  for (int64_t step = is_packed ? layer.offsets[sequence] : 0; step < end; ++step) {
     meter.add((1 + rows) * kVectors * readers);
     const auto line = [&](const Strided& operand) { return Line(operand, batch, step, head); };
     const int64_t place = (batch * steps + step) * heads + head;
@@ -148,9 +149,13 @@ void run_bands(const LinearAttention& layer, ThreadPool& pool) {
   constexpr int64_t kLeastTaskRows = 512;
   const Extents shape = layer.queries.shape;
   const int64_t bands = ceil_div(layer.values.shape[3], kWidth);
-  const int64_t grain = ceil_div(kLeastTaskRows, 1 + (1 + shape[1]) * shape[4]);
-  pool.for_ranges(shape[0] * shape[2] * bands, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) run_band(layer, task / bands, task % bands * kWidth);
+  const int64_t sequences = layer.offsets.empty() ? shape[0] : std::ssize(layer.offsets) - 1;
+  if (sequences == 0) return;
+  const int64_t grain = ceil_div(kLeastTaskRows, 1 + (1 + shape[0] * shape[1] / sequences) * shape[4]);
+  // Heads are outermost, so that the threads share one long sequence among many short ones.
+  pool.for_ranges(shape[2] * sequences * bands, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task)
+      run_band(layer, task / bands % sequences, task / bands / sequences, task % bands * kWidth);
   });
 }
 

@@ -19,6 +19,8 @@ struct LinearAttention {
   float* last_state;
   /// May be null.
   float* all_states;
+  /// Empty unless sequences lie end to end.
+  std::span<const int64_t> offsets;
 };
 
 void attend_linearly(const LinearAttention& layer, ThreadPool& pool);

@@ -132,8 +132,10 @@ void packed_causal_conv(Context& c) {
   const int64_t history = reach(causal_window(c), 0) - 1;
   const PackedSequences packed(c, 2, x->dim(0), history);
   const Expr whole = packed.spaced(input(c, 4, 3).move_axis(1, 2), x);
+  // First, so that the memory of `whole` is free for the result.
+  c.set_output(1, packed.last_states(whole).move_axis(1, 2));
   const Expr y = activated_depthwise(c, whole.transpose({1, 0}).unsqueeze(0), 3).squeeze(0).transpose({1, 0});
-  c.set_outputs({packed.unspaced(y), packed.last_states(whole).move_axis(1, 2)});
+  c.set_output(packed.unspaced(y));
   if (!c.wants(2)) return;
   // An update is the latest token alone.
   const PackedSequences latest(c, 2, x->dim(0), 1);

@@ -46,10 +46,32 @@ void pre_mix(Context& c) {
       ((x * gates_of(c, 1, x)).sum({-2}).squeeze(-2) * c.real("reduction_scale", 1)).to(c.input(0)->dtype()));
 }
 
+/// The streams, each as a sum of them all.
+Expr mixed_streams(const Context& c, const Expr& x) {
+  constexpr int64_t kFewBranches = 4;
+  const int64_t branches = x->dim(-2).value();
+  const Expr given = input(c, 3, x->rank()).to(DType::F32);
+  const Expr weights = given.reshape(joined(dims_between(given, 0, x->rank() - 2), {branches, branches}));
+  if (branches == 0 || branches > kFewBranches) return weights.move_axis(-1, -2).matmul(x);
+  // One element-wise pass, which reads half floats as they are stored.
+  const Expr stored = c.input(0)->rank() == x->rank() ? input(c, 0) : x;
+  const auto term = [&](int64_t branch) {
+    return weights.at(-2, branch).unsqueeze(-1) * stored.slice(-2, branch, 1).to(DType::F32);
+  };
+  Expr sum = term(0);
+  for (int64_t branch = 1; branch < branches; ++branch) sum = sum + term(branch);
+  return sum;
+}
+
 void post_mix(Context& c) {
-  const Expr x = streams_of(c);
-  const Expr mixed = c.has_input(3) ? input(c, 3, x->rank()).to(DType::F32).move_axis(-1, -2).matmul(x) : x;
-  set_like_input(c, 0, mixed + gates_of(c, 2, x) * input(c, 1, x->rank() - 1).to(DType::F32).unsqueeze(-2));
+  const Expr streams = streams_of(c);
+  Dims shape = streams->shape();
+  shape.end()[-2] = c.concrete(streams->dim(-2));
+  const Expr x = streams.reshape(shape);
+  const Expr update = input(c, 1, x->rank() - 1).unsqueeze(-2).to(DType::F32);
+  const Expr y = (c.has_input(3) ? mixed_streams(c, x) : x) + gates_of(c, 2, x) * update;
+  c.set_output(
+      y.reshape(c.input(0)->rank() == x->rank() ? shape : c.input(0)->shape()).to(c.input(0)->dtype()));
 }
 
 /// To the dtype of the first input and back. Unlike a plain Cast, this rounds even where halves are widened.

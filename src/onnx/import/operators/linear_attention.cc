@@ -51,12 +51,15 @@ class Recurrence {
   void set_rates(const Expr& rates) { rates_ = rates; }
 
   /// The op's outputs for some of the steps, with the readings scaled and as [batch, steps, all heads,
-  /// width].
-  std::vector<Expr> run(const Expr& state, const Dim& first, const Dim& count, bool keeps_states) const {
+  /// width]. With `offsets`, the steps are packed sequences.
+  std::vector<Expr> run(const Expr& state, const Dim& first, const Dim& count, bool keeps_states,
+                        const std::optional<Expr>& offsets = {}) const {
     Values inputs;
     for (const Expr& each : {queries_, keys_, decays_.expand(keys_->shape()), values_, rates_.expand(heads_)})
       inputs.push_back(each.slice(1, first, count));
-    inputs.push_back(state.to(DType::F32).expand({heads_[0], heads_[2], keys_->dim(3), values_->dim(3)}));
+    const Dim sequences = offsets ? (*offsets)->dim(0) - 1 : heads_[0];
+    inputs.push_back(state.to(DType::F32).expand({sequences, heads_[2], keys_->dim(3), values_->dim(3)}));
+    if (offsets) inputs.push_back(*offsets);
     std::vector<Expr> results;
     for (Value* result :
          c_.b.add_all(std::make_shared<ops::LinearAttention>(corrects(), keeps_states), inputs))
@@ -69,16 +72,14 @@ class Recurrence {
     return results;
   }
 
-  /// For the first steps: the decays, and what each step adds to the state for a key of 1.
-  std::pair<Expr, Expr> changes(const Expr& state, const Dim& count) const {
-    const Expr decays =
-        decays_.expand(joined(heads_, {decays_->rank() == 4 ? decays_->dim(3) : 1})).slice(1, 0, count);
-    const Expr values = values_.slice(1, 0, count);
-    if (!corrects()) return {decays, values};
-    const Expr states = state.with(ops::concat(c_.b, {state.unsqueeze(1), run(state, 0, count, true)[2]}, 1));
-    const Expr known =
-        (keys_.slice(1, 0, count) * decays).unsqueeze(3).matmul(states.slice(1, 0, count)).squeeze(3);
-    return {decays, (values - known) * rates_.expand(heads_).slice(1, 0, count).unsqueeze(3)};
+  /// The decays, and what each step adds to the state for a key of 1.
+  std::pair<Expr, Expr> changes(const Expr& state) const {
+    const Expr decays = decays_.expand(joined(heads_, {decays_->rank() == 4 ? decays_->dim(3) : 1}));
+    if (!corrects()) return {decays, values_};
+    const Expr states =
+        state.with(ops::concat(c_.b, {state.unsqueeze(1), run(state, 0, steps(), true)[2]}, 1));
+    const Expr known = (keys_ * decays).unsqueeze(3).matmul(states.slice(1, 0, steps())).squeeze(3);
+    return {decays, (values_ - known) * rates_.expand(heads_).unsqueeze(3)};
   }
 
  private:
@@ -170,35 +171,40 @@ class GatedDeltaNet {
   }
 
   void import() {
-    const Expr keys = idle_in_padding(unit(part(1)));
-    Recurrence layer(c_, unit(part(0)), keys, part(2));
-    if (layer.decays()) layer.set_log_decays(idle_in_padding(log_decays()));
-    if (layer.corrects()) {
-      const bool squashes = choice(c_, "beta_activation", {"none", "sigmoid"}) == "sigmoid";
-      layer.set_rates(squashes ? by_token(5).apply(Fn::Sigmoid) : by_token(5));
-    }
-    const std::vector<Expr> results = layer.run(state_.move_axis(2, 3), 0, layer.steps(), false);
+    const Recurrence layer = layer_of(std::identity());
+    const std::vector<Expr> results = layer.run(state_.move_axis(2, 3), 0, layer.steps(), false,
+                                                packed_ ? std::optional(index_input(c_, 3)) : std::nullopt);
     const Dims shape = joined(dims_between(c_.input(0), 0, token_axes_), dims_between(results[0], 2, 4));
-    c_.set_output(
-        (packed_ ? packed_->unpadded(results[0]) : results[0]).reshape(shape).to(c_.input(0)->dtype()));
+    c_.set_output(results[0].reshape(shape).to(c_.input(0)->dtype()));
     c_.set_output(1, results[1].move_axis(2, 3));
-    if (c_.wants(2)) c_.set_output(2, updates(layer, keys));
+    if (c_.wants(2)) c_.set_output(2, updates(layer.steps()));
   }
 
  private:
-  /// A step with a key of 0 and no decay leaves the state as it is.
-  Expr idle_in_padding(const Expr& x) const {
-    return packed_ ? where(packed_->is_token().placed(0, 4), x, 0) : x;
+  /// `pick` chooses the steps of each operand.
+  Recurrence layer_of(FunctionRef<Expr(const Expr&)> pick) const {
+    Recurrence layer(c_, unit(pick(part(0))), unit(pick(part(1))), pick(part(2)));
+    if (layer.decays()) layer.set_log_decays(pick(log_decays()));
+    if (layer.corrects()) {
+      const bool squashes = choice(c_, "beta_activation", {"none", "sigmoid"}) == "sigmoid";
+      layer.set_rates(pick(squashes ? by_token(5).apply(Fn::Sigmoid) : by_token(5)));
+    }
+    return layer;
   }
 
   /// What it takes to replay the first steps: all their decays, then their keys, then their changes.
-  Expr updates(const Recurrence& layer, const Expr& keys) const {
-    Expr is_kept = captured_steps(c_, 9, keys->dim(0));
+  Expr updates(const Dim& steps) const {
+    Expr is_kept = captured_steps(c_, 9, state_->dim(0));
     if (c_.has_input(10)) is_kept = is_kept & !equals(scalar_input(c_, 10), 0);
-    const Dim count = min(is_kept->dim(1), layer.steps());
-    const auto [decays, changes] = layer.changes(state_.move_axis(2, 3), count);
+    if (packed_) is_kept = is_kept & packed_->has_tokens(is_kept->dim(1));
+    const Dim count = min(is_kept->dim(1), steps);
+    const auto leading = [&](const Expr& x) {
+      return packed_ ? packed_->leading(x.squeeze(0), count) : x.slice(1, 0, count);
+    };
+    const auto [decays, changes] = layer_of(leading).changes(state_.move_axis(2, 3));
+    const Expr keys = unit(leading(part(1)));
     Values parts;
-    for (const Expr& x : {decays, keys.slice(1, 0, count), changes}) {
+    for (const Expr& x : {decays, keys, changes}) {
       const Expr all = where(is_kept.placed(0, 4), x.pad(1, 0, is_kept->dim(1) - count), 0);
       parts.push_back(all.reshape({all->dim(0), product(dims_between(all, 1, 4))}));
     }
@@ -208,8 +214,7 @@ class GatedDeltaNet {
   /// As [batch, steps, all else].
   Expr by_token(size_t index) const {
     const Expr x = input_of_rank_from(c_, index, token_axes_).to(DType::F32);
-    if (packed_)
-      return packed_->padded(x.reshape({c_.input(0)->dim(0), product(dims_between(x, 1, x->rank()))}));
+    if (packed_) return x.reshape({1, c_.input(0)->dim(0), product(dims_between(x, 1, x->rank()))});
     const Dim steps = token_axes_ == 2 ? x->dim(1) : floor_div(x->dim(0), max(state_->dim(0), 1));
     return x.reshape({state_->dim(0), steps, product(dims_between(x, token_axes_, x->rank()))});
   }

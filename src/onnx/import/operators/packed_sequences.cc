@@ -57,17 +57,8 @@ Expr PackedSequences::first_states(const Expr& whole, size_t counts, const Expr&
                states(whole, minimum(steps, lengths_)), fill);
 }
 
-Expr PackedSequences::is_token() const {
-  return counting(c_.b, max(c_.size(lengths_.reduce(Reduction::Max, {0})), 1), 1, 2) < lengths_;
-}
-
-Expr PackedSequences::padded(const Expr& x) const {
-  return x.gather(starts_.unsqueeze(1) + minimum(counting(c_.b, is_token()->dim(1), 1, 2), lengths_ - 1), 0);
-}
-
-Expr PackedSequences::unpadded(const Expr& y) const {
-  const Expr rows = y.reshape(joined({y->dim(0) * y->dim(1)}, dims_between(y, 2, y->rank())));
-  return rows.gather(owners_ * y->dim(1) + tokens_ - starts_.gather(owners_, 0), 0);
+Expr PackedSequences::leading(const Expr& x, const Dim& count) const {
+  return x.gather(starts_.unsqueeze(1) + minimum(counting(c_.b, count, 1, 2), lengths_ - 1), 0);
 }
 
 Expr captured_steps(const Context& c, size_t counts, const Dim& sequences) {

@@ -5,7 +5,7 @@
 namespace unbent::onnx {
 
 /// Sequences that lie end to end along a first axis. An operator that looks `history` tokens back can treat
-/// them as one long sequence, with each one's past put before it. Any other can treat them as a padded batch.
+/// them as one long sequence, with each one's past put before it.
 class PackedSequences {
  public:
   /// The input at `offsets` has where each starts, and then the number of tokens.
@@ -25,11 +25,10 @@ class PackedSequences {
   /// the input at `counts` asks for, and then `fill`.
   Expr first_states(const Expr& whole, size_t counts, const Expr& fill) const;
 
-  /// As [sequences, longest, ...], where padding repeats a token.
-  Expr padded(const Expr& x) const;
-  /// Bool [sequences, longest]
-  Expr is_token() const;
-  Expr unpadded(const Expr& y) const;
+  /// As [sequences, count, ...], the first tokens of each. A shorter one repeats its last.
+  Expr leading(const Expr& x, const Dim& count) const;
+  /// Bool [sequences, count]: which of those are no repeats.
+  Expr has_tokens(const Dim& count) const { return counting(c_.b, count, 1, 2) < lengths_; }
 
  private:
   /// After `steps` [sequences, any] tokens.
