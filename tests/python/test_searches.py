@@ -201,6 +201,27 @@ def test_masks_and_the_scores_of_each_step(kind):
     check("BeamSearch", beam_feed(**masks()), *RULES, {"max_length": int32(5)}, outputs=3, **ALL_KINDS[kind])
 
 
+@pytest.mark.parametrize("kind", ALL_KINDS)
+@pytest.mark.parametrize("reference", [False, True])
+def test_an_empty_batch(kind, reference):
+    session = make_session(
+        search("BeamSearch", beam_feed(), outputs=2, **ALL_KINDS[kind]), reference=reference
+    )
+    assert [each.shape for each in session.run(None, beam_feed(input_ids=PROMPTS[:0]))] == [
+        (0, 2, 16),
+        (0, 2),
+    ]
+
+
+def test_a_top_p_of_nothing_keeps_the_likeliest_token():
+    feed = greedy_feed(min_length=int32(16), input_ids=RANDOM.integers(2, WORDS, (20, 3), np.int32))
+    sampled, greedy = (
+        make_session(search(op, feed, decoder=decoder_only())).run(None, feed)[0]
+        for op in ("Sampling", "GreedySearch")
+    )
+    np.testing.assert_array_equal(sampled, greedy)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 def test_no_run_of_tokens_repeats(size):
     details = {"no_repeat_ngram_size": size, **DECODERS["two decoders"]}
@@ -316,6 +337,10 @@ def test_a_search_is_one_loop_and_survives_an_engine_file():
     ("change", "message"),
     [
         ({"max_length": int32(4)}, "max_length above the prompt's 4 tokens, found 4"),
+        (
+            {"input_ids": PROMPTS[:, :0]},
+            r"'sequences' \(BeamSearch\): .* prompt of 1 or more tokens, found 0",
+        ),
         ({"num_beams": int32(0)}, "1 or more beams, found 0"),
         ({"num_return_sequences": int32(5)}, "from 1 to 4 sequences to return, one for each beam, found 5"),
         ({"repetition_penalty": f32([0])}, "repetition penalty must be positive"),

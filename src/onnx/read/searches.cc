@@ -103,6 +103,8 @@ class SearchExpander {
         fail("output {} ('{}') is not supported", i, model_.values[node_.outputs[i]].name);
     }
     node_.outputs.resize(3, kAbsent);
+    // Else the nodes that stand for it would be known by outputs that the file does not have.
+    if (node_.name.empty() && node_.outputs[0] != kAbsent) node_.name = model_.values[node_.outputs[0]].name;
     read_kind();
     for (size_t i = 0; i < node_.inputs.size(); ++i) {
       if (node_.inputs[i] == kAbsent) continue;

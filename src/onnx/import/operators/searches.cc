@@ -198,8 +198,7 @@ class Step {
 void import_prompt(Context& c) {
   const Expr prompt = prompt_of(c);
   const Dim most = c.size(kMaxLength);
-  c.b.require(less(0, product(prompt->shape())), "expected a prompt of 1 or more tokens, found [{}, {}]",
-              prompt->shape());
+  c.b.require(less(0, prompt->dim(1)), "expected a prompt of 1 or more tokens, found {}", {prompt->dim(1)});
   c.b.require(less(prompt->dim(1), most), "expected a max_length above the prompt's {} tokens, found {}",
               {prompt->dim(1), most});
   c.set_output(0, prompt);

@@ -64,7 +64,7 @@ Expr nucleus(const Context& c, const Expr& scores) {
   const Ranked sorted = ranked(scores, scores->dim(1), from_best);
   const Expr sums = scores.with(
       c.b.add(ops::PrefixScan(Reduction::Sum, 1, /*exclusive=*/from_best), {softmax(sorted.values)}));
-  const Dim droppable = max(scores->dim(1) - c.integer("min_tokens_to_keep", 0), 1);
+  const Dim droppable = max(scores->dim(1) - std::max<int64_t>(c.integer("min_tokens_to_keep", 0), 1), 1);
   const Expr dropped =
       from_best ? sums > top_p : (sums <= 1 - top_p) & (counting(c.b, scores->dim(1), 1, 2) < droppable);
   return scattered(scores, sorted.indices, where(dropped, c.real("filter_value", -1e20F), sorted.values));
