@@ -106,7 +106,7 @@ set_source_files_properties(src/kernels/cpu/move/grid_sample.cc src/kernels/cpu/
 # These leave it to the compiler to vectorise loops of any length. No kernel reads floating-point exception flags.
 set_source_files_properties(
   src/kernels/cpu/map/cast_loops.cc src/kernels/cpu/map/simple_loops.cc src/kernels/cpu/reduce/fibres.cc
-  src/kernels/cpu/map/paired_loops.cc src/kernels/cpu/reduce/prefix_scan.cc
+  src/kernels/cpu/map/paired_loops.cc src/kernels/cpu/reduce/prefix_scan.cc src/kernels/cpu/reduce/byte_sums.cc
   src/kernels/cpu/product/formats/int8_vectors.cc
   PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-ftree-vectorize")
 if(UNBENT_AVX512)

@@ -74,14 +74,17 @@ Facts LookUpBytes::infer(Inference& in) const {
   const int64_t width = checked_blocks(in[0], dtype == DType::U8 ? 1 : checked_size(dtype));
   UNBENT_CHECK(in[1].dtype == DType::I64 && rank_of(in[1]) == 2 && in[1].shape[1] == 1);
   in.require(less(0, in[0].shape[0]), "expected a table of 1 or more rows");
-  return {tensor_fact(dtype, {in[1].shape[0], width})};
+  UNBENT_CHECK(!widens || dtype == DType::F16 || dtype == DType::BF16);
+  return {tensor_fact(widens ? DType::F32 : dtype, {in[1].shape[0], width})};
 }
 
 Values LookUpBytes::decompose(Builder& b, const Values& inputs) const {
   const Expr table(b, inputs[0]);
   const Expr indices = table.with(inputs[1]).squeeze(1);
   const Expr rows = table.gather(where((indices >= 0) & (indices < table->dim(0)), indices, 0), 0);
-  return dtype == DType::U8 ? Values{rows} : JoinBytes(dtype, checked_size(dtype), 0).decompose(b, {rows});
+  if (dtype == DType::U8) return {rows};
+  return {rows.with(JoinBytes(dtype, checked_size(dtype), 0).decompose(b, {rows})[0])
+              .to(widens ? DType::F32 : dtype)};
 }
 
 Facts DecodeRows::infer(Inference& in) const {

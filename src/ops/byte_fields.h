@@ -28,10 +28,10 @@ struct JoinBytes final : Op {
 /// The rows of a uint8 matrix at int64 indices [rows, 1], read as uint8 or as such floats. An index that is
 /// out of range takes the first row.
 struct LookUpBytes final : Op {
-  explicit LookUpBytes(DType dtype) : dtype(dtype) {}
+  explicit LookUpBytes(DType dtype, bool widens = false) : dtype(dtype), widens(widens) {}
 
   std::string_view name() const override { return "LookUpBytes"; }
-  void fields(Fields& f) override { f("", dtype); }
+  void fields(Fields& f) override { f("", dtype)("widens", widens, false); }
   Facts infer(Inference& in) const override;
   Values decompose(Builder& b, const Values& inputs) const override;
   int input_axis(const Values& /*inputs*/, size_t input, int output_axis) const override {
@@ -39,6 +39,8 @@ struct LookUpBytes final : Op {
   }
 
   DType dtype;
+  /// Whether it gives half floats as float32.
+  bool widens;
 };
 
 /// Where a block keeps `width` bits of each of its codes.

@@ -238,6 +238,18 @@ def test_a_weighted_sum_of_broadcast_operands(seed):
     assert np.array_equal(high, np.max(x.T * y, tuple(axes), keepdims=True))
 
 
+@pytest.mark.parametrize("source", ["uint8", "int8", "bool"])
+@pytest.mark.parametrize(("target", "reduce"), [("float", "Mean"), ("double", "Sum"), ("int64", "Sum")])
+@pytest.mark.parametrize("shape", [*SHAPES[:5], (90, 301, 1), (2, 3000, 64), (1, 600, 100)])
+def test_sums_of_bytes(source, target, reduce, shape):
+    code = getattr(onnx.TensorProto, target.upper())
+    session = make_session(f"""g ({source}[a, b, c] x) => ({target}[a, 1, c] y) <int64[1] axes = {{1}}> {{
+        t = Cast<to = {code}>(x) y = Reduce{reduce}(t, axes) }}""")
+    for x in (RANDOM.integers(0, 256, shape).astype(source), np.full(shape, 255).astype(source)):
+        answer = getattr(np, reduce.lower())(np.int64(x), 1, keepdims=True)
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], answer, 1e-6 if target == "float" else 0)
+
+
 @pytest.mark.parametrize("shape", [(700, 300), (3, 70000), (2, 50, 1000), (0, 4)])
 def test_a_norm_of_halves_goes_in_slabs(shape):
     x, scale = floats(*shape).astype(np.float16), floats(shape[-1]).astype(np.float16)

@@ -218,7 +218,7 @@ def test_many_packed_rows_take_one_pass(tmp_path, number, size):
     details = {"packed_type": number, "K": 1024, "output_dtype": 1}
     check("GatherPacked", *inputs, **details)
     names = kernels(tmp_path, *with_weights("GatherPacked", *inputs, fed=2, **details)).replace("Reshape", "")
-    assert names.split()[:2] == ["slabs", "LookUpBytes"]
+    assert names.split()[:2] == (["LookUpBytes"] if number == 30 else ["slabs", "LookUpBytes"])
     assert names.count(">") == sum(names.count(step) for step in ("JoinBytes", "Map", "DecodeRows"))
 
 

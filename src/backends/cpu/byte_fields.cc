@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/cpu/arrays.h"
+#include "base/memory.h"
 #include "kernels/cpu/decode/rows.h"
+#include "kernels/cpu/map/program.h"
 #include "kernels/cpu/nest.h"
 
 namespace unbent::cpu {
@@ -38,18 +40,28 @@ std::optional<Lowered> lower_join(const Node& node, Lowering& /*with*/) {
 }
 
 std::optional<Lowered> lower_look_up(const Node& node, Lowering& /*with*/) {
-  return lowered_as(node, [](Call& call) {
+  const auto& op = *node.as<ops::LookUpBytes>();
+  const auto widen =
+      op.widens ? std::optional(kernels::Conversion(Fn::Cast, op.dtype, DType::F32)) : std::nullopt;
+  return lowered_as(node, [widen](Call& call) {
     const View& table = call.input(0);
     const View& indices = call.input(1);
     const int64_t width = table.dim(1);
     call.pool().for_ranges(indices.dim(0), kernels::grain_for(2 * width), [&](int64_t begin, int64_t end) {
+      const Scratch gathered(width);
       for (int64_t row = begin; row < end; ++row) {
         const int64_t index = indices.as<int64_t>()[row * indices.stride(0)];
         const std::byte* from =
             table.data + (index >= 0 && index < table.dim(0) ? index : 0) * table.stride(0);
-        std::byte* to = call.output().data + row * width;
-        if (table.stride(1) == 1) std::memcpy(to, from, width);
-        for (int64_t i = 0; table.stride(1) != 1 && i < width; ++i) to[i] = from[i * table.stride(1)];
+        if (table.stride(1) != 1 || (widen && reinterpret_cast<uintptr_t>(from) % 2 != 0)) {
+          for (int64_t i = 0; i < width; ++i) gathered.as<std::byte>()[i] = from[i * table.stride(1)];
+          from = gathered.as<std::byte>();
+        }
+        if (widen) {
+          (*widen)(from, call.output().data + 2 * row * width, width / 2);
+        } else {
+          std::memcpy(call.output().data + row * width, from, width);
+        }
       }
     });
   });

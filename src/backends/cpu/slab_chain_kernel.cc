@@ -88,8 +88,9 @@ class SlabChainKernel final : public Kernel {
 
   void point(View& view, const SlabOperand& operand, const Call& call, const Slab& slab,
              std::byte* scratch) const {
-    std::array<int64_t, kMaxRank> shape = slab.size;
+    std::array<int64_t, kMaxRank> shape;
     if (operand.kind == SlabOperand::Kind::Temporary) {
+      std::copy_n(slab.size.begin(), operand.rank - 1, shape.begin());
       shape[operand.rank - 1] = call.size(temporaries_[operand.index].width);
       view.set_dense_layout(shape.data());
       view.data = scratch + bytes_before(operand.index, call, slab.items);
@@ -101,7 +102,10 @@ class SlabChainKernel final : public Kernel {
     for (int axis = 0; axis < operand.rank; ++axis) {
       if (axis + 1 == operand.rank || (operand.follows >> axis & 1) == 0 || whole.dim(axis) == 1) {
         shape[axis] = whole.dim(axis);
-      } else if (whole.count() > 0) {
+        continue;
+      }
+      shape[axis] = slab.size[axis];
+      if (whole.count() > 0) {
         view.data += slab.start[axis] * whole.stride(axis) * static_cast<int64_t>(size_of(operand.dtype));
       }
     }

@@ -44,6 +44,11 @@ HWY_INLINE Floats exp_mantissa(Floats x, Floats n, float gain = 1) {
 
 /// Relative error below 3e-7.
 HWY_INLINE Floats exp(Floats x) {
+#if HWY_TARGET <= HWY_AVX3
+  x = at_most(at_least(x, splat(kLeastExponent)), splat(89.0F));
+  const Floats n = hn::MulAdd(x, splat(kLog2E), splat(kRounder)) - splat(kRounder);
+  return Floats{_mm512_maskz_scalef_ps(0xFFFF, exp_mantissa(x, n).raw, n.raw)};
+#else
   // A product that underflows takes several times as long.
   const auto vanishes = hn::Lt(x, splat(kLeastExponent));
   x = at_most(hn::IfThenZeroElse(vanishes, x), splat(89.0F));
@@ -54,6 +59,7 @@ HWY_INLINE Floats exp(Floats x) {
   const Ints half = hn::ShiftRight<1>(exponents);
   return hn::Mul(hn::Mul(mantissa, power_of_two(half)),
                  hn::IfThenZeroElse(vanishes, power_of_two(hn::Sub(exponents, half))));
+#endif
 }
 
 /// e^x for x <= 0. Where float32 has only 0 for it, as under a mask, no denormal is made on the way.

@@ -10,8 +10,8 @@ namespace unbent::kernels {
 /// A stretch of one axis, at one place on those before it and whole along those after it. So in a dense array
 /// its items are adjacent.
 struct Slab {
-  std::array<int64_t, kMaxRank> start{};
-  std::array<int64_t, kMaxRank> size{};
+  /// Set only for the shape's axes.
+  std::array<int64_t, kMaxRank> start, size;
   /// The number of its first item, in row-major order.
   int64_t first = 0;
   int64_t items = 1;
@@ -30,17 +30,19 @@ class Slabs {
 
   Slab operator[](int64_t index) const {
     Slab slab;
-    std::ranges::copy(shape_, slab.size.begin());
+    for (size_t axis = axis_ + 1; axis < shape_.size(); ++axis) {
+      slab.start[axis] = 0;
+      slab.items *= slab.size[axis] = shape_[axis];
+    }
     const int64_t part = index % parts_;
-    slab.start[axis_] = shape_[axis_] * part / parts_;
-    slab.size[axis_] = shape_[axis_] * (part + 1) / parts_ - slab.start[axis_];
     index /= parts_;
-    slab.first = (index * shape_[axis_] + slab.start[axis_]) * count_of(shape_.subspan(axis_ + 1));
+    slab.start[axis_] = shape_[axis_] * part / parts_;
+    slab.first = (index * shape_[axis_] + slab.start[axis_]) * slab.items;
+    slab.items *= slab.size[axis_] = shape_[axis_] * (part + 1) / parts_ - slab.start[axis_];
     for (size_t axis = axis_; axis-- > 0; index /= shape_[axis]) {
       slab.start[axis] = index % shape_[axis];
       slab.size[axis] = 1;
     }
-    slab.items = count_of(Extents(slab.size).first(shape_.size()));
     return slab;
   }
 

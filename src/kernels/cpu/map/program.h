@@ -10,6 +10,21 @@ namespace unbent::kernels {
 /// The quickest of those in steps.h, or null.
 StepLoop find_loop(Fn fn, DType from, DType to);
 
+/// One function of adjacent elements.
+class Conversion {
+ public:
+  Conversion(Fn fn, DType from, DType to)
+      : step_{.loop = find_loop(fn, from, to), .fn = fn, .from = from, .to = to} {}
+
+  void operator()(const void* from, void* to, int64_t count) const {
+    const Column column{from, Column::kVarying};
+    step_.loop(step_, &column, to, count);
+  }
+
+ private:
+  MapStep step_;
+};
+
 /// A formula as loops over blocks that fit in the L1 cache. Immutable.
 ///
 /// Columns are numbered: the inputs, the output, the temporaries, then the literals. All but the

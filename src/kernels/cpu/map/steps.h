@@ -33,6 +33,8 @@ struct Column {
 struct Quantisation {
   static bool can_add(float zero) { return std::abs(zero) <= UINT8_MAX && zero == std::round(zero); }
 
+  bool operator==(const Quantisation&) const = default;
+
   float divisor = 1;
   float added = 0;
   float lowest = 0;

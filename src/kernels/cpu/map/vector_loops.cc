@@ -120,6 +120,15 @@ void narrow(const MapStep& step, const Column* columns, void* out, int64_t count
   });
 }
 
+void widen_bfloats(const MapStep& step, const Column* columns, void* out, int64_t count) {
+  const Column a = columns[step.args[0]];
+  for_vectors(count, [=](int64_t i, auto part) HWY_ATTR {
+    const Ints bits =
+        hn::PromoteTo(IntTag(), load_narrow(hn::Rebind<uint16_t, FloatTag>(), part, a.at<uint16_t>(i)));
+    part.store(hn::BitCast(FloatTag(), hn::ShiftLeft<16>(bits)), static_cast<float*>(out) + i);
+  });
+}
+
 /// The bits of an int32. Highway's conversion saturates.
 Floats truncate(Floats x) {
   return hn::BitCast(FloatTag(), hn::ConvertTo(IntTag(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
@@ -230,6 +239,7 @@ StepLoop find_cast(DType from, DType to) {
   using SignedTag = hn::Rebind<int8_t, FloatTag>;
   if (to == DType::F32) {
     if (from == DType::F16) return &widen<HalfTag>;
+    if (from == DType::BF16) return &widen_bfloats;
     if (from == DType::U8 || from == DType::Bool) return &widen<FlagTag>;
     if (from == DType::I8) return &widen<SignedTag>;
   } else if (from == DType::F32) {

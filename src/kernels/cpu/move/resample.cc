@@ -11,21 +11,6 @@
 namespace unbent::kernels {
 namespace {
 
-/// One function of adjacent elements.
-class Conversion {
- public:
-  Conversion(Fn fn, DType from, DType to)
-      : step_{.loop = find_loop(fn, from, to), .fn = fn, .from = from, .to = to} {}
-
-  void operator()(const void* from, void* to, int64_t count) const {
-    const Column column{from, Column::kVarying};
-    step_.loop(step_, &column, to, count);
-  }
-
- private:
-  MapStep step_;
-};
-
 /// A power of two, and at least the most rows from the first to the last that one output reads.
 int64_t reach_of(const AxisTaps& down) {
   int64_t reach = 1;

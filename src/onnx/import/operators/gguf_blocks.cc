@@ -243,9 +243,11 @@ void gather_packed(Context& c) {
   const Expr indices = index_input(c, 1);
   const Values operands{table.reshape({table->dim(0), blocks * format.bytes}),
                         indices.reshape({product(indices->shape()), 1})};
-  const Expr rows = table.with(c.b.add(ops::LookUpBytes(format.stored), operands));
+  const DType result = c.dtype("output_dtype", DType::BF16);
+  const bool widens = size_of(format.stored) == 2 && result != format.stored;
+  const Expr rows = table.with(c.b.add(ops::LookUpBytes(format.stored, widens), operands));
   const Expr y = format.decode != nullptr ? format.decode(Blocks(rows, format.bytes)) : rows;
-  c.set_output(y.to(c.dtype("output_dtype", DType::BF16)).reshape(joined(indices->shape(), {width})));
+  c.set_output(y.to(result).reshape(joined(indices->shape(), {width})));
 }
 
 /// Each column is blocks of 32 weights: a float32 scale, perhaps a zero point, and codes as in q4_0. A byte

@@ -81,17 +81,20 @@ void softmax(Context& c) {
 }
 
 /// Pools an image whose channels come second, or else last.
-void pool_with(Context& c, FunctionRef<Expr(const Expr&)> pool) {
-  const Expr x = operand(c, 0);
+void pool_with(Context& c, const Expr& x, FunctionRef<Expr(const Expr&)> pool) {
   set_quantised(c, c.flag("channels_last") ? pool(x.move_axis(-1, 1)).move_axis(1, -1) : pool(x), 3);
 }
 
 void global_average_pool(Context& c) {
-  pool_with(c, [](const Expr& x) { return x.mean(axes_between(2, x->rank())); });
+  // The codes are summed as they are, which is exact.
+  pool_with(c, input(c, 0).to(DType::F32), [&](const Expr& codes) {
+    const Expr zero_code = c.has_input(2) ? scalar_input(c, 2).to(DType::F32) : zero(c.b, DType::F32);
+    return (codes.mean(axes_between(2, codes->rank())) - zero_code) * scalar_input(c, 1).to(DType::F32);
+  });
 }
 
 void average_pool(Context& c) {
-  pool_with(c, [&](const Expr& x) { return average_pooled(c, x); });
+  pool_with(c, operand(c, 0), [&](const Expr& x) { return average_pooled(c, x); });
 }
 
 constexpr Operator kTable[] = {
