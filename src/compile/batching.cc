@@ -16,6 +16,9 @@ using passes::batching::Verdict;
 using Axes = std::map<std::string, std::vector<int>>;
 using Dimension = ValueInfo::Dimension;
 
+/// Each takes a walk through the whole graph.
+constexpr size_t kMostLoneMasks = 16;
+
 bool is_open(const Dimension& size) { return !std::holds_alternative<int64_t>(size); }
 
 bool has_rows(const ValueInfo& input) {
@@ -116,7 +119,7 @@ class Subject {
       if (input->rank() != 2 || input->dim(1) != length_ || input->dtype() == DType::String ||
           std::ranges::any_of(input->users, looks_up))
         continue;
-      sets.push_back({input});
+      if (all.size() < kMostLoneMasks) sets.push_back({input});
       all.push_back(input);
     }
     if (all.size() > 1) sets.push_back(all);

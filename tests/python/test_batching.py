@@ -99,6 +99,10 @@ PAST_THE_LIMIT = texts([1, 2], [2] * 41)
 ATTENDS = """scores = Mul(down, across)  hidden = Where(sees, scores, low)  shares = Softmax(hidden)
     y = MatMul(shares, down)"""
 LAST = "whole = Cast<to = 7>(count)  at = Sub(whole, unit)"
+# Both have each position twice on one axis: `k` side by side, and `v` a length apart.
+TWO_ORDERS = """wide = Constant<value_ints = [0, 1, -1]>()  tall = Constant<value_ints = [0, -1, 1]>()
+    p = Unsqueeze(kept, two)  beside = Concat<axis = 2>(p, p)  k = Reshape(beside, wide)
+    r = Unsqueeze(kept, axis)  apart = Concat<axis = 1>(r, r)  v = Reshape(apart, tall)"""
 HARMLESS = {
     "a masked maximum": "y = ReduceMax(filled, axis)",
     "the position of a masked maximum": "y = ArgMax<axis = 1>(filled)",
@@ -172,6 +176,33 @@ HARMFUL = {
         "z = Div(kept, mask)  w = Mul(z, mask)  y = ReduceSum(w, axis)",
         SHORT,
     ),
+    "a position that a padded line picks": (
+        """on = Equal(positions, column)  eye = Cast<to = 1>(on)  at = ArgMax<axis = 1, keepdims = 0>(eye)
+        seen = Gather<axis = 1>(mask, at)  unseen = Sub(one, seen)  y = ReduceSum(unseen, axis)""",
+        SHORT,
+    ),
+    "a product of positions in different orders": (f"{TWO_ORDERS}  y = MatMul(k, v)", SHORT),
+    "keys and values in different orders": (
+        f"""{TWO_ORDERS}  q = ReduceSum(k, two)  scores = MatMul(q, k)  m = Unsqueeze(shown, two)  s = Unsqueeze(shown, axis)
+        pair = Concat<axis = 2>(m, m)  sees = Reshape(pair, wide)  hidden = Where(sees, scores, low)
+        twice = Concat<axis = 1>(s, s)  also = Reshape(twice, wide)  both = Where(also, hidden, low)
+        shares = Softmax(both)  y = MatMul(shares, v)""",
+        texts([1, 1, 2], [1] * 8),
+    ),
+    "a position that wraps in a narrow integer": (
+        """p = Cast<to = 3>(positions)  by = Constant<value = int8 {100}>()  w = Mul(p, by)  f = Cast<to = 1>(w)
+        wraps = Less(f, zero)  on = Or(wraps, shown)  z = Where(on, x, zero)  y = ReduceSum(z, axis)""",
+        SHORT,
+    ),
+    "padding that overflows a half float": (
+        """by = Constant<value = float {2e4}>()  big = Mul(x, by)  half = Cast<to = 10>(big)  f = Cast<to = 1>(half)
+        z = Mul(f, mask)  y = ReduceSum(z, axis)""",
+        SHORT,
+    ),
+    "an index that wraps to the end": ("at = Sub(positions, unit)  y = Gather<axis = 1>(x, at)", SHORT),
+    "a dilated window that looks ahead": ("y = Conv<pads = [3, 1], dilations = [2]>(across, taps)", SHORT),
+    "a transposed window": ("y = ConvTranspose<pads = [1, 1]>(across, taps)", SHORT),
+    "an upper triangle": ("s = Mul(down, across)  t = Trilu(s)  y = ReduceSum(t, two)", SHORT),
     "a norm along the length": ("y = LpNormalization(x)", SHORT),
     "the number of the row": (
         """batch = Shape<end = 1>(ids)  n = Squeeze(batch)  numbers = Range(nought, n, unit)
@@ -190,6 +221,58 @@ def test_what_hides_padding(case):
 def test_what_lets_padding_through(case):
     body, feeds = HARMFUL[case]
     expect_verdict(graph_of(body), feeds, leaks=True)
+
+
+ROWS = "batch = Shape<end = 1>(ids)  n = Squeeze(batch)  numbers = Range(nought, n, unit)"
+ROWS_LAST = "t = Transpose(x)  u = Unsqueeze(t, axis)"
+MIXING = {
+    "the first of all elements": "flat = Reshape(x, back)  first = Slice(flat, rows, axis)  y = Sub(x, first)",
+    "a flip": f"{ROWS}  last = Sub(n, unit)  at = Sub(last, numbers)  y = Gather(x, at)",
+    "a shift": "pads = Constant<value_ints = [1, 0, -1, 0]>()  y = Pad(x, pads)",
+    "a window": f"{ROWS_LAST}  w = Conv<pads = [1, 1]>(u, taps)  y = Transpose(w)",
+    "a pool": f"{ROWS_LAST}  w = MaxPool<kernel_shape = [3], pads = [1, 1]>(u)  y = Transpose(w)",
+    "a spectrum": "y = DFT(down, , nought)",
+    "a layer that takes them for time": """w = Constant<value = float[1, 1, 1] {0.5}>()
+        y = RNN<hidden_size = 1>(down, w, w)""",
+    "a broadcast against the length": "sums = ReduceSum<keepdims = 0>(x, axis)  y = Add(x, sums)",
+    "a scale by their number, before a scatter": f"""{ROWS}  by = Cast<to = 1>(n)  d = Div(x, by)
+        at = Mul(ids, nought)  y = ScatterElements<axis = 1>(d, at, d)""",
+    "a branch on their number": f"""{ROWS}  many = Greater(n, unit)
+        y = If(many) <then_branch = t () => (p) {{ p = Neg(x) }}, else_branch = e () => (q) {{ q = Abs(x) }}>""",
+    "a first axis that has their size by chance": "y = NonZero(x)",
+    "a count that equals theirs by chance": """is = Equal(ids, rare)  flat = Reshape(is, back)
+        y = Compress(ids, flat)""",
+}
+
+
+@pytest.mark.parametrize("case", MIXING)
+def test_rows_that_plainly_change_each_other(case):
+    session = make_session(graph_of(MIXING[case]))
+    assert session.inspect().batching["y"].startswith("never joined")
+    assert padding_shows(session, texts([1, 2], [3, 3]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{ROWS}  each = Unsqueeze(numbers, axis)  y = ScatterND(x, each, kept)",
+        """t = Transpose<perm = [1, 0, 2]>(down)  w = Constant<value = float[1, 1, 1] {0.5}>()
+        h = RNN<hidden_size = 1>(t, w, w)  y = Transpose<perm = [2, 0, 1, 3]>(h)""",
+    ],
+)
+def test_an_op_that_cannot_be_followed_is_trusted_to_keep_rows_apart(body):
+    session = make_session(graph_of(body))
+    assert "rows are taken to be independent" in session.inspect().batching["y"]
+    assert not padding_shows(session, texts([1, 2], [3, 3]))
+
+
+@pytest.mark.parametrize(("position", "masks"), [(15, "'m15'"), (16, "'m0' and 'm1' and ")])
+def test_only_so_many_inputs_are_tried_as_the_one_mask(position, masks):
+    names = [f"m{i}" for i in range(40)]
+    session = make_session(f"""g ({", ".join(f"float[b, n] {name}" for name in names)}) => (y) {{
+        x = Sum({", ".join(names)})  shown = Cast<to = 9>(m{position})  low = Constant<value_float = -1e30>()
+        filled = Where(shown, x, low)  y = Softmax(filled) }}""")
+    assert session.inspect().batching["y"].startswith(f"{ANY_LENGTHS}, with all ones in {masks}")
 
 
 def test_the_summary_names_the_mask_or_the_cause():

@@ -200,3 +200,16 @@ def test_a_source_and_a_target_of_different_lengths_are_joined_at_equal_sizes(tm
     feeds = [{"source": np.int64([[1, 2, last]]), "target": np.int64([[last, 1]])} for last in (3, 5)]
     with serving(tmp_path) as server:
         assert batch_sizes(server, feeds, make_session(graph)) == [2]
+
+
+def test_requests_that_override_a_weight_are_not_joined(tmp_path):
+    graph = "g (float[b, 2] x, float[n] lift) => (y) <float[1] lift = {1}> { y = Add(x, lift) }"
+    add_model(
+        tmp_path,
+        "m",
+        graph,
+        config='input { name: "lift" } dynamic_batching { max_queue_delay_microseconds: 300000 }',
+    )
+    feeds = [{"x": np.float32([[1, 2]]), "lift": np.float32([lift])} for lift in (10, 20)]
+    with serving(tmp_path) as server:
+        assert batch_sizes(server, feeds, make_session(graph)) == [1, 1]

@@ -47,7 +47,7 @@ Cell sum_of(const Line& line, const Span& span) {
   constexpr double kRounding = 1.1;
   const Range all = line.range();
   const bool is_same = line.real.is_same && pads_with(line, 0);
-  if (span.is_length && line.real.range.is(1) && is_same)
+  if (span.is_length && line.real.range.is(1) && pads_with(line, 0))
     return {Range::between(1, span.most), Index::of(Index::kOwnLength), true};
   const Range range{all.low < 0         ? all.low * span.most * kRounding
                     : span.may_be_empty ? 0
@@ -229,7 +229,7 @@ Tables follow_matmul(Walk& walk, const Node& node) {
   Dims shape = node.output()->shape();
   shape.push_back(node.inputs[0]->dim(-1));
   const std::optional<Tables> inputs = aligned(walk, node.inputs, to, shape);
-  if (!inputs) return {};
+  if (!inputs || !walk.fits(inputs->front().layout, shape)) return {};
   const Table terms(inputs->front().layout, [&](const Place& place) {
     const auto operand = [&](size_t i) {
       const Cell& cell = (*inputs)[i][place];
@@ -254,7 +254,7 @@ Tables follow_attention(Walk& walk, const Node& node) {
   for (int i = 0; i < 3; ++i) to[i][rank - 1] = -1;
   to[1][rank - 2] = to[2][rank - 2] = rank - 1;
   const std::optional<Tables> inputs = aligned(walk, node.inputs, to, shape);
-  if (!inputs) return {};
+  if (!inputs || !walk.fits(inputs->front().layout, shape)) return {};
   const Layout& layout = inputs->front().layout;
   if (op.causal_offset && (layout.uses(rank - 2) || layout.uses(rank - 1))) {
     if (*op.causal_offset != 0 || !walk.is_length(shape[rank - 2]) || !walk.is_length(shape[rank - 1]))

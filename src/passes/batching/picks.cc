@@ -132,7 +132,7 @@ Tables follow_slice(Walk& walk, const Node& node) {
 
   if (walk.is_length(size)) {
     if (!op.start.is_constant() || !op.count.is_constant() || !op.step.is_constant()) return {};
-    walk.require(less(max(op.start, op.start + (op.count - 1) * op.step), size));
+    walk.require(node, less(max(op.start, op.start + (op.count - 1) * op.step), size));
     Positions along{};
     along[table.layout.position_along(op.axis).value()] = true;
     return {

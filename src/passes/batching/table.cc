@@ -102,7 +102,10 @@ Line Table::line(const Positions& along, const Place& place) const {
   });
   // Every line has a real position, and that of a square crosses its diagonal.
   const Range& all = real.value().range;
-  const Range& crossed = layout.positions.size() == 2 ? (*this)[diagonal].range : all;
+  const bool is_square = layout.positions.size() == 2;
+  const Range& crossed = is_square ? (*this)[diagonal].range : all;
+  // A padded line has no like alone, and its peak may be a padded element.
+  real.value().is_same &= !is_square || is_real(diagonal);
   return {real.value(), padded, std::max(all.low, crossed.low), std::min(all.high, crossed.high)};
 }
 

@@ -6,9 +6,6 @@
 #include "base/cancellation.h"
 #include "base/elements.h"
 #include "ir/core_ops.h"
-#include "ops/matmul.h"
-#include "ops/norms.h"
-#include "ops/views.h"
 #include "passes/padding/magnitudes.h"
 #include "passes/passes.h"
 
@@ -33,28 +30,16 @@ Range range_of_constant(const Tensor& constant, bool bounds_weights) {
   return Range::between(std::ranges::min(elements), std::ranges::max(elements));
 }
 
-/// The axes of its first input along which an element of the node's result has several of them in it.
-std::vector<int> combined_axes(const Node& node) {
-  if (const auto* op = node.as<ops::Reduce>()) return op->axes;
-  if (const auto* op = node.as<ops::Norm>()) return op->axes;
-  if (const auto* op = node.as<ops::ArgReduce>()) return {op->axis};
-  if (const auto* op = node.as<ops::PrefixScan>()) return {op->axis};
-  if (const auto* op = node.as<ops::TopK>()) return {op->axis};
-  if (const auto* op = node.as<ops::Softmax>()) return {op->axis};
-  if (node.as<ops::MatMul>() != nullptr || node.as<ops::ByteMatMul>() != nullptr) return {-1};
-  return {};
-}
-
 }  // namespace
 
 Walk::Walk(const Graph& graph, Dim rows, std::optional<Dim> length)
     : graph_(graph), rows_(std::move(rows)), length_(std::move(length)) {
-  require(less_equal(rows_, kMostRows));
-  if (length_) require(less_equal(*length_, kLongest));
+  conditions_.push_back(less_equal(rows_, kMostRows));
+  if (length_) conditions_.push_back(less_equal(*length_, kLongest));
 }
 
-void Walk::require(const Dim& truth) {
-  if (truth != 1 && std::ranges::count(conditions_, truth) == 0) conditions_.push_back(truth);
+void Walk::require(const Node& node, const Dim& truth) {
+  if (truth != 1 && has_condition_.insert(&node).second) conditions_.push_back(truth);
 }
 
 bool Walk::is_of_inputs(int symbol) const {
@@ -65,6 +50,23 @@ bool Walk::is_of_inputs(int symbol) const {
 bool Walk::is_fixed(const Dim& size) const {
   // A node is not followed if it needs a symbol that data decide, unless that is the same alone.
   return !mentions(size, rows_) && !(length_ && mentions(size, *length_));
+}
+
+bool Walk::counts_rows(const Dim& size) const { return mentions(size, rows_); }
+
+bool Walk::lacks_rows(const Dim& size) const {
+  return !counts_rows(size) &&
+         std::ranges::all_of(size.symbols(), [&](int symbol) { return is_of_inputs(symbol); });
+}
+
+bool Walk::may_have_rows_first(const Value* result) const {
+  // A count of what data select, as of detections, equals the rows only by chance.
+  const auto is_from_region = [&](int symbol) {
+    const Value* binder = graph_.symbol_value(symbol);
+    return binder != nullptr && binder->producer != nullptr && !binder->producer->regions.empty();
+  };
+  return result->rank() > 0 &&
+         (counts_rows(result->dim(0)) || std::ranges::any_of(result->dim(0).symbols(), is_from_region));
 }
 
 Range Walk::range_of(const Dim& size) const {
@@ -125,13 +127,6 @@ bool Walk::fits(const Layout& layout, const Dims& shape) const {
   return true;
 }
 
-bool Walk::combines_rows(const Node& node) const {
-  if (const auto* slice = node.as<ops::Slice>()) return node.inputs[0]->dim(slice->axis) == rows_;
-  if (node.as<ops::Attention>() != nullptr) return mentions(node.inputs[1]->dim(-2), rows_);
-  return std::ranges::any_of(combined_axes(node),
-                             [&](int axis) { return mentions(node.inputs[0]->dim(axis), rows_); });
-}
-
 std::string Walk::about(const Node& node, std::string_view what) const {
   if (node.sources.empty()) return fmt::format("a {} {}", node.op->name(), what);
   return fmt::format("the {} of node '{}' {}", node.op->name(), graph_.source_name(node.sources[0]), what);
@@ -154,11 +149,23 @@ Walk::Finding Walk::worst_need(const Node& node) {
   return worst;
 }
 
+/// An op that cannot be followed is trusted to keep the rows apart, but not to undo a difference. Integers
+/// may differ, as they number the rows for gathers and scatters.
+Walk::Finding Walk::lost(const Node& node, std::string reason) {
+  for (const Value* value : needs_of(graph_, &node).values) {
+    const Finding& found = finding(value);
+    const bool is_integer = !is_float(value->dtype()) && value->dtype() != DType::Bool;
+    if (!length_ && !is_integer && found.standing == Standing::Followed && !found.reason.empty())
+      return {.standing = Standing::Mixed, .reason = found.reason};
+  }
+  return {.standing = Standing::Lost, .reason = std::move(reason)};
+}
+
 void Walk::note_effects(const Node& node, const Finding& worst) {
   const auto of_inputs = [&](int symbol) { return is_of_inputs(symbol); };
   if (const auto* check = node.as<Require>()) {
     const Dim& condition = check->check.condition;
-    if (std::ranges::all_of(condition.symbols(), of_inputs)) return require(condition);
+    if (std::ranges::all_of(condition.symbols(), of_inputs)) return require(node, condition);
     if (worst.reason.empty() && is_fixed(condition)) return;
   } else {
     bool has_effect = node.op->has_effect();
@@ -174,8 +181,9 @@ void Walk::visit(const Node& node) {
   Finding all = worst_need(node);
   note_effects(node, all);
   if (node.outputs.empty()) return;
-  if (all.standing != Standing::Mixed && combines_rows(node))
+  if (all.standing != Standing::Mixed && works_across_rows(*this, node))
     all = {.standing = Standing::Mixed, .reason = about(node, "works across the rows")};
+  if (all.standing == Standing::Lost) all = lost(node, all.reason);
   const Tables tables = all.standing == Standing::Followed ? follow(*this, node) : Tables();
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const Value* output = node.outputs[i];
@@ -185,9 +193,11 @@ void Walk::visit(const Node& node) {
         !tables.empty() && fits(tables[i].layout, output->shape()) &&
         (output->bindings.empty() || (tables[i].layout.is_plain() && tables[i].is_same()));
     if (!is_followed) {
-      const bool pairs_rows = std::ranges::count(output->shape(), rows_) > 1;
-      found = {.standing = pairs_rows ? Standing::Mixed : Standing::Lost,
-               .reason = about(node, pairs_rows ? "works across the rows" : "cannot be followed")};
+      const auto* gather = node.as<ops::Gather>();
+      const bool mixes = std::ranges::count(output->shape(), rows_) > 1 ||
+                         (gather != nullptr && node.inputs[0]->dim(gather->axis) == rows_);
+      found = mixes ? Finding{.standing = Standing::Mixed, .reason = about(node, "works across the rows")}
+                    : lost(node, about(node, "cannot be followed"));
       continue;
     }
     found.table = {tables[i].layout,
@@ -204,9 +214,11 @@ void Walk::visit(const Node& node) {
 Verdict Walk::judge(const Value* result) {
   using enum Verdict::Kind;
   const Finding& found = finding(result);
-  if (!found.reason.empty()) return {found.standing == Standing::Lost ? Unknown : MayDiffer, found.reason};
+  const bool is_lost = found.standing == Standing::Lost;
+  if (is_lost && may_have_rows_first(result)) return {Unknown, found.reason};
+  if (!is_lost && !found.reason.empty()) return {MayDiffer, found.reason};
   const Layout& layout = found.table.layout;
-  if (layout.rows != std::vector{Counter{0}} || result->dim(0) != rows_)
+  if (is_lost || layout.rows != std::vector{Counter{0}} || result->dim(0) != rows_)
     return {MayDiffer, "the output's first axis is not that of the rows"};
   Verdict verdict;
   for (const Counter& counter : layout.positions) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ops/movement.h"
 #include "passes/batching/batching.h"
@@ -25,9 +26,16 @@ class Walk {
   bool is_length(const Dim& size) const { return size == length_; }
   /// Whether it is the same alone.
   bool is_fixed(const Dim& size) const;
+  /// Whether it depends on the number of rows, and whether it surely does not: one that data decide may.
+  bool counts_rows(const Dim& size) const;
+  bool lacks_rows(const Dim& size) const;
+  /// Whether its counters account for all of the shape that is not fixed. They do not if two operands count
+  /// along one axis in different orders.
+  bool fits(const Layout& layout, const Dims& shape) const;
   /// Of a size in the batch.
   Range range_of(const Dim& size) const;
-  void require(const Dim& truth);
+  /// A node has one such condition at most, whatever the masks.
+  void require(const Node& node, const Dim& truth);
   /// A bound on an attention's scores that takes long to find.
   double close_score_bound(const Node& attention);
 
@@ -46,10 +54,10 @@ class Walk {
   Finding of_parameter(const Value* parameter, bool is_mask) const;
   const Finding& finding(const Value* value);
   bool is_of_inputs(int symbol) const;
-  bool fits(const Layout& layout, const Dims& shape) const;
-  bool combines_rows(const Node& node) const;
+  bool may_have_rows_first(const Value* result) const;
   std::string about(const Node& node, std::string_view what) const;
   Finding worst_need(const Node& node);
+  Finding lost(const Node& node, std::string reason);
   void note_effects(const Node& node, const Finding& worst);
   void visit(const Node& node);
   Verdict judge(const Value* result);
@@ -58,11 +66,15 @@ class Walk {
   Dim rows_;
   std::optional<Dim> length_;
   Dims conditions_;
+  std::set<const Node*> has_condition_;
   std::map<const Value*, Finding> findings_;
   std::map<const Node*, double> close_bounds_;
   /// Why a feed that is refused alone might not be in a batch, if it might.
   std::string doubted_check_;
 };
+
+// In across.cc.
+bool works_across_rows(const Walk& walk, const Node& node);
 
 // The rules, for a node whose needs are all followed and that does not combine rows. Each gives a table for
 // every output, or none if it cannot follow the node.
