@@ -1,17 +1,10 @@
+#include "base/blanks.h"
 #include "ir/builder.h"
 
 namespace unbent {
 
 std::string explain(const Check& check, FunctionRef<std::string(const Dim&)> text_of) {
-  std::string text;
-  std::string_view rest = check.message;
-  for (const Dim& size : check.sizes) {
-    const size_t place = rest.find("{}");
-    if (place == std::string_view::npos) break;
-    text.append(rest.substr(0, place)).append(text_of(size));
-    rest.remove_prefix(place + 2);
-  }
-  return text.append(rest);
+  return fill_blanks(check.message, check.sizes.size(), [&](size_t i) { return text_of(check.sizes[i]); });
 }
 
 const Fact& Inference::operator[](size_t input) const { return inputs_.at(input)->fact; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/blanks.h"
 #include "runtime/context.h"
 
 namespace unbent {
@@ -18,13 +19,9 @@ int64_t read_element(const View& view, int64_t index) {
 }
 
 [[noreturn]] void report(const Program::Failure& failure, const std::vector<int64_t>& scalars) {
-  std::string text = failure.message;
-  for (const Scalar size : failure.sizes) {
-    if (const size_t place = text.find("{}"); place != std::string::npos) {
-      text.replace(place, 2, std::to_string(scalars[static_cast<size_t>(size)]));
-    }
-  }
-  throw Error(text);
+  throw Error(fill_blanks(failure.message, failure.sizes.size(), [&](size_t i) {
+    return std::to_string(scalars[static_cast<size_t>(failure.sizes[i])]);
+  }));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/blanks.h"
 #include "ir/core_ops.h"
 #include "ops/map.h"
 #include "ops/views.h"
@@ -116,7 +117,7 @@ void Timeline::place(Node* node) {
     if (clock_.settled(check.condition) == 0 && clock_.at(check.condition, Clock::kLong) == 0) {
       refuse(*node, "it limits the length of the input");
     }
-    check.message = fmt::format("node '{}': {}", name_in_model(graph_, *node), check.message);
+    check.message = fmt::format("node '{}': {}", escape_blanks(name_in_model(graph_, *node)), check.message);
     checks_.push_back(std::move(check));
     return;
   }

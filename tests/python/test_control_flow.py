@@ -1,8 +1,10 @@
 """If, Loop, Scan, sequences and optionals against ONNX Runtime, and how models are cut into stages."""
 
+import re
+
 import numpy as np
 import pytest
-from support import make_session, onnxruntime_session, parse_model
+from support import engine_of, make_session, onnxruntime_session, parse_model
 
 import unbent
 
@@ -387,13 +389,13 @@ def test_skipped_work_takes_no_zeros_from_after_the_loop():
     assert "If{" in session.inspect().graph
 
 
-CHECKED = """g (float[n] x, int64 trips) => (float[n] y) <int64[1] none = {0}, int64 nought = {0}, int64 far = {99},
-    int64 limit = {2}, int64[1] axis = {0}, int64[1] one = {1}> {
+CHECKED = """g (float[n] x, int64 trips) => (float[n] y) <int64[2] start = {0, 129116957666932},
+    int64 nought = {0}, int64 far = {99}, int64 limit = {2}, int64[1] axis = {0}, int64[1] one = {1}> {
     token = Loop(trips, "", nought) <body = b (int64 i, bool go, int64 before) => (bool again, int64 after) {
         again = Identity(go)  fails = Greater(i, limit)
         after = If(fails) <else_branch = e () => (int64 same) { same = Identity(before) },
             then_branch = t () => (int64 checked) {
-                trip = Unsqueeze(i, axis)  shape = Shape(x)  numbers = Concat<axis = 0>(none, trip, one, shape)
+                trip = Unsqueeze(i, axis)  shape = Shape(x)  numbers = Concat<axis = 0>(start, trip, one, shape)
                 at = Where(fails, far, nought)
                 ["unbent.check 0: trip {} on [{...}], {}"] checked = Gather(numbers, at) }> }>
     lift = Cast<to = 1>(token)  y = Add(x, lift) }"""
@@ -405,3 +407,35 @@ def test_a_stated_check_keeps_its_branch_and_its_loop_alive(reference):
     assert session.run(None, {"x": x, "trips": np.array(3)})[0].tolist() == [1, 2]
     with pytest.raises(unbent.Error, match=r"trip 3 on \[2\], \?$"):
         session.run(None, {"x": x, "trips": np.array(9)})
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        (
+            "unbent.check 0: {{} {{{}} {{...} 100%s \\n\n été 数 [{...}]",
+            "{} {3} {...} 100%s \\n\n été 数 [2]",
+        ),
+        ("first/unbent.check 0: trip {}", "trip 3"),
+        ("renamed {}", "the input fails the model's own check at node 'renamed {}'"),
+    ],
+)
+@pytest.mark.parametrize("way", ["reference", "compiled", "engine"])
+def test_a_stated_check_keeps_its_text_and_outlives_its_name(name, message, way):
+    # Nothing but the check itself needs the token.
+    passing = "y = If(truth) <then_branch = p () => (u) { u = Identity(x) }, else_branch = q () => (v) { v = Identity(x) }>"
+    model = parse_model(
+        CHECKED.replace(
+            "lift = Cast<to = 1>(token)  y = Add(x, lift)", f"truth = Cast<to = 9>(token)  {passing}"
+        )
+    )
+    model.graph.node[0].attribute[0].g.node[-1].attribute[1].g.node[-1].name = name
+    source = engine_of(model.SerializeToString()) if way == "engine" else model.SerializeToString()
+    session = unbent.InferenceSession(source, unbent.SessionOptions(reference=way == "reference"))
+    with pytest.raises(unbent.Error, match=re.escape(message) + "$"):
+        session.run(None, {"x": np.float32([1, 2]), "trips": np.array(9)})
+
+
+def test_a_gather_that_has_only_the_name_of_a_check_is_a_gather():
+    session = make_session('g (float[n] x, int64 at) => (y) { ["unbent.check 0: no"] y = Gather(x, at) }')
+    assert session.run(None, {"x": np.float32([4, 5]), "at": np.array(1)})[0] == 5

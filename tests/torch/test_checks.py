@@ -144,6 +144,74 @@ def test_messages_that_torchscript_cannot_take():
     assert_refused(session, module, "ValueError: a negative among 3", -X)
 
 
+def with_braces(self, x):
+    assert x.size(0) < 5, "{} {...} {{ 100%d\n" + f"{{{x.size(0)}}} été 数"
+    return x * 2
+
+
+def with_escapes(self, x):
+    assert x.size(0) < 5, "{{a}} {} {{}} {}".format(x.size(0), x.dim())  # noqa: UP032
+    return x * 2
+
+
+def with_percent(self, x):
+    assert x.size(0) < 5, "100%% of {} %d" % x.size(0)  # noqa: UP031
+    return x * 2
+
+
+class Unused(nn.Module):
+    """TorchScript refuses `**unused`, so all is respelled."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x, **unused):
+        return self.inner(x)
+
+
+def with_braces_in_its_line(self, x):
+    assert x.size(0) < len("{} {{")
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    ("forward", "prepare", "message"),
+    [
+        (with_braces, torch.jit.script, "{} {...} {{ 100%d\n{7} été 数"),
+        (with_percent, torch.jit.script, "100% of {} 7"),
+        (with_braces_in_its_line, torch.jit.script, 'assert x.size(0) < len("{} {{")'),
+        (with_braces, Unused, "{} {...} {{ 100%d\n{7} été 数"),
+        (with_percent, Unused, "100% of {} 7"),
+        (with_escapes, Unused, "{a} 7 {} 1"),
+    ],
+)
+def test_a_message_keeps_its_text(tmp_path, forward, prepare, message):
+    module = prepare(module_of(forward))
+    session = unbent.from_torch(module, X, dynamic_shapes=OPEN, way="script")
+    assert_refused(session, module, f"AssertionError: {message}", torch.ones(7))
+    session.save(tmp_path / "m.unbent")
+    with pytest.raises(unbent.Error, match=re.escape(message) + "$"):
+        unbent.InferenceSession(tmp_path / "m.unbent").run(None, {"x": torch.ones(7).numpy()})
+
+
+@pytest.mark.parametrize(("forward", "refused"), [refusal[:2] for refusal in REFUSALS[:5]])
+def test_a_check_outlives_its_name(tmp_path, forward, refused):
+    def rename(graph):
+        for node in graph.node:
+            node.name = ""
+            for attribute in node.attribute:
+                rename(attribute.g)
+
+    unbent.from_torch(torch.jit.script(module_of(forward)), X, dynamic_shapes=OPEN).save(tmp_path / "m.onnx")
+    model = onnx.load(tmp_path / "m.onnx")
+    rename(model.graph)
+    session = unbent.InferenceSession(model.SerializeToString())
+    torch.testing.assert_close(torch.from_numpy(session.run(None, {"x": X.numpy()})[0]), forward(None, X))
+    with pytest.raises(unbent.Error, match="fails the model's own check"):
+        session.run(None, {"x": torch.tensor(refused).float().numpy()})
+
+
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8])
 def test_pytorch_crf_refuses_a_mask_that_starts_with_padding(dtype):
     crf, emissions, mask = torchcrf.CRF(5), torch.randn(7, 3, 5), torch.ones(7, 3, dtype=dtype)

@@ -16,7 +16,9 @@ from unbent._torch.script.operators import define
 
 UNKNOWN = "?"
 """In a message, for a value that is neither a constant, an int nor a list of ints."""
+PERCENT = re.compile(r"(%%|%[-+ #0-9.]*[a-zA-Z])")
 _OUT_OF_RANGE = 2**30
+_MARK = int.from_bytes(b"unbent", "big")
 _INT64 = 7
 _LAYERS = "/torch/nn/"
 _MARKED_LINE = re.compile(r"(.*)\n\s*~+ <--- HERE")
@@ -36,11 +38,15 @@ def _is_the_modules_own(node: Any) -> bool:
     return node.kind() == "prim::RaiseException" and _LAYERS not in node.sourceRange()
 
 
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{")
+
+
 def _text_of(value: Value, numbers: list[Value]) -> str:
     """Adds to `numbers` the values for which it has a place."""
     node, inputs = value.node(), list(value.node().inputs())
     if is_constant(value):
-        return str(value.toIValue()).replace("{}", "{ }").replace("{...}", "{ ... }")
+        return _escaped(str(value.toIValue()))
     if value.type().annotation_str in ("int", "List[int]"):
         numbers.append(value)
         return "{}" if value.type().kind() == "IntType" else "[{...}]"
@@ -51,11 +57,13 @@ def _text_of(value: Value, numbers: list[Value]) -> str:
     if node.kind() in ("aten::add", "aten::str"):
         return "".join(_text_of(each, numbers) for each in inputs)
     if node.kind() in ("aten::format", "aten::percentFormat") and is_constant(inputs[0]):
-        place = r"\{\}" if node.kind() == "aten::format" else r"%[-+ #0-9.]*[a-zA-Z]"
-        arguments = iter(inputs[1:])
-        return re.sub(
-            place, lambda _: _text_of(next(arguments), numbers), inputs[0].toIValue(), count=len(inputs) - 1
-        )
+        place = r"(\{\})" if node.kind() == "aten::format" else PERCENT
+        first, *rest = re.split(place, inputs[0].toIValue())
+        text, arguments = _escaped(first), inputs[1:]
+        for found, after in zip(rest[::2], rest[1::2], strict=True):
+            text += "%" if found == "%%" else _text_of(arguments.pop(0), numbers) if arguments else UNKNOWN
+            text += _escaped(after)
+        return text
     return UNKNOWN
 
 
@@ -64,7 +72,7 @@ def _message_of(node: Any, numbers: list[Value]) -> str:
     name = str(kind[0].toIValue() or "Exception" if kind else "Exception").rpartition(".")[2]
     text = (f"{name}: " if name != "Exception" else "") + _text_of(message, numbers)
     line = _MARKED_LINE.search(node.sourceRange())
-    return text + line[1].strip() if line and (not text or text.endswith("Error: ")) else text
+    return text + _escaped(line[1].strip()) if line and (not text or text.endswith("Error: ")) else text
 
 
 def _mark(graph: Any, node: Any) -> None:
@@ -123,7 +131,7 @@ def mark_checks(graph: Any, keeps: bool) -> None:
 
 def add_check(emit: Emitter, message: str, numbers: list[tuple[Value, bool]]) -> None:
     """One that fails if it is reached. Takes tensors, and whether each is a list."""
-    vector = emit.constant(torch.zeros(1, dtype=torch.int64))
+    vector = emit.constant(torch.tensor([0, _MARK]))
     for number, is_list in numbers:
         vector = emit.op("unbent::with_numbers", TENSOR, vector, number, is_list)
     emit.op("unbent::check", TENSOR, torch.tensor(0), torch.tensor(True), vector, message)

@@ -1,14 +1,13 @@
 """Respells the message of an `assert` or a `raise` as one call of `format`, which TorchScript takes."""
 
 import ast
-import re
+import itertools
 import string
 
-from unbent._torch.script.checks import UNKNOWN
+from unbent._torch.script.checks import PERCENT, UNKNOWN
 
 Parts = list[str | ast.expr]
 _WRAPPERS = {"tuple", "list", "str", "repr"}
-_PERCENT = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
 
 
 def _is_simple(node: ast.AST, variables: set[str]) -> bool:
@@ -38,10 +37,21 @@ def _of_format(text: str, call: ast.Call) -> Parts:
         str(each.arg): each.value for each in call.keywords
     }
     parts: Parts = []
-    for at, (literal, field, _, _) in enumerate(string.Formatter().parse(text)):
+    unnamed = itertools.count()
+    for literal, field, _, _ in string.Formatter().parse(text):
         parts.append(literal)
         if field is not None:
-            parts += _parts(values[key]) if (key := field or str(at)) in values else [UNKNOWN]
+            parts += _parts(values[key]) if (key := field or str(next(unnamed))) in values else [UNKNOWN]
+    return parts
+
+
+def _of_percent(text: str, right: ast.expr) -> Parts:
+    values = list(right.elts) if isinstance(right, ast.Tuple) else [right]
+    first, *rest = PERCENT.split(text)
+    parts: Parts = [first]
+    for found, after in zip(rest[::2], rest[1::2], strict=True):
+        parts += ["%"] if found == "%%" else _parts(values.pop(0)) if values else [UNKNOWN]
+        parts.append(after)
     return parts
 
 
@@ -58,29 +68,15 @@ def _parts(node: ast.expr) -> Parts:
         case ast.Call(func=ast.Attribute(value=ast.Constant(value=str(text)), attr="format")):
             return _of_format(text, node)
         case ast.BinOp(left=ast.Constant(value=str(text)), op=ast.Mod(), right=right):
-            values = right.elts if isinstance(right, ast.Tuple) else [right]
-            first, *rest = _PERCENT.split(text)
-            return [
-                first,
-                *(part for each, after in zip(values, rest, strict=False) for part in (*_parts(each), after)),
-            ]
+            return _of_percent(text, right)
         case ast.BinOp(left=left, op=ast.Add(), right=right) if any(map(_is_text, ast.walk(node))):
             return _parts(left) + _parts(right)
     return [node]
 
 
 def respelled(prefix: str, message: ast.expr, variables: set[str]) -> ast.expr:
-    text, values = prefix, []
-    for part in _parts(message):
-        if isinstance(part, str):
-            text += part.replace("{}", "{ }")
-        elif _is_simple(part, variables):
-            text += "{}"
-            values.append(part)
-        else:
-            text += UNKNOWN
-    return (
-        ast.Call(ast.Attribute(ast.Constant(text), "format", ast.Load()), values, [])
-        if values
-        else ast.Constant(text)
-    )
+    """Texts are arguments too, since TorchScript's `format` has no way to escape a brace."""
+    parts: Parts = [prefix, *_parts(message)]
+    shown = [part if isinstance(part, str) or _is_simple(part, variables) else UNKNOWN for part in parts]
+    values = [ast.Constant(part) if isinstance(part, str) else part for part in shown]
+    return ast.Call(ast.Attribute(ast.Constant("{}" * len(values)), "format", ast.Load()), values, [])

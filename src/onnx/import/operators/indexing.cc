@@ -9,7 +9,7 @@ namespace {
 using ops::Reduction;
 
 void gather(Context& c) {
-  if (is_check(c.node())) return import_check(c);
+  if (is_check(c)) return import_check(c);
   c.set_output(input(c, 0).gather(c.input(1), axis_of(c, c.input(0)->rank(), 0)));
 }
 
