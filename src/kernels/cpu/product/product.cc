@@ -96,8 +96,10 @@ class Sweep {
     if (rows.size() == 0) return;
     const TileForm& form = tile_.form_for(count);
     const bool deep = strip_.depth > kDeepestSum && tile_.has_plain_panels();
-    const bool in_registers =
-        epilogue_.is_simple() && count == form.columns && !deep && remainder_.data == nullptr;
+    const bool fits =
+        count == form.columns || (form.columns - count < form.lanes && epilogue_.residual.data == nullptr);
+    const bool in_registers = epilogue_.is_simple() && fits && !deep && remainder_.data == nullptr;
+    strip_.unwritten = in_registers ? form.columns - count : 0;
     Tile::Function* function = form.by_height[height];
     const Rows operand = epilogue_.residual.data != nullptr ? epilogue_.residual : epilogue_.gate;
     strip_.clamps = in_registers && epilogue_.clamps();

@@ -121,6 +121,8 @@ struct Strip {
   /// Of Left::StridedFloats: if set, what `to` holds is multiplied by these, and added.
   const float* kept = nullptr;
   OutputRows to;
+  /// So many columns, fewer than a vector has, are left out at the end of each row of `to`.
+  int64_t unwritten = 0;
 
   /// Rows to fetch while a tile is computed, if any: those of the real output, and of its gate or residual.
   RowsOf<const std::byte> written_next;
@@ -159,6 +161,8 @@ struct TileForm {
 
   int64_t rows;
   int64_t columns;
+  /// The columns in a vector.
+  int64_t lanes;
   std::array<Function*, kMostRows + 1> by_height;
 };
 

@@ -90,6 +90,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(Strip& strip, int64_t begin, int64_
         sum = hn::MulAdd(load_floats(to.row(r) + v * kFloatLanes), load_floats(kept + v * kFloatLanes), sum);
       });
     }
+    if (const int64_t last = kFloatLanes - strip.unwritten; !kInCache && last < kFloatLanes) {
+      for_each_sum(sums, [&](Floats& sum, int r, int v) HWY_ATTR {
+        store_first(sum, to.row(r) + v * kFloatLanes, v + 1 < kVectors ? kFloatLanes : last);
+      });
+      continue;
+    }
     for_each_sum(sums,
                  [&](Floats& sum, int r, int v) HWY_ATTR { store_floats(sum, to.row(r) + v * kFloatLanes); });
   }
@@ -100,6 +106,7 @@ template <class Kernel, Left kLeft, int kPanel, int kVectors, int... kLower>
 constexpr TileForm form_of(std::integer_sequence<int, kLower...> /*heights*/) {
   return {sizeof...(kLower),
           kVectors * kFloatLanes,
+          kFloatLanes,
           {nullptr, multiply_strip<Kernel, kLeft, kPanel, kLower + 1, kVectors>...}};
 }
 
