@@ -295,11 +295,15 @@ def test_a_product_that_is_added_rounds_twice(dtype, added):
         *(
             ((rows, depth), (depth, columns))
             for rows in (4, 130, 1025)
-            for depth, columns in [(32, 1), (2500, 3)]
+            for depth, columns in [(33, 1), (2500, 3)]
         ),
         ((3, 1, 70), (70, 37)),
         ((2, 3, 3), (2, 3, 5001)),
         ((130, 12), (12, 67)),
+        ((40, 3, 20), (20, 33)),
+        ((7, 8, 200), (7, 200, 17)),
+        ((1029, 7), (7, 1)),
+        ((333, 32), (32, 8)),
         ((2, 5, 700), (2, 700, 333)),
     ],
 )
@@ -309,9 +313,9 @@ def test_products_with_a_short_side(dtype, shapes):
 
 
 def test_equal_rows_get_equal_scores():
-    for rows in range(125, 135):
+    for rows in range(110, 135):
         model, feed = node_model(
-            "Gemm", [np.tile(floats(32), (rows, 1)), floats(32, 1), floats(1)], constant=(1, 2)
+            "Gemm", [np.tile(floats(40), (rows, 1)), floats(40, 1), floats(1)], constant=(1, 2)
         )
         assert len(np.unique(make_session(model).run(None, feed)[0])) == 1
 
@@ -337,7 +341,7 @@ def test_a_wide_depthwise_window(size):
 @pytest.mark.parametrize("seed", range(30))
 def test_filters_of_wide_planes(seed):
     random = np.random.default_rng(seed)
-    channels, size = int(random.choice([1, 3, 20])), [random.integers(2, 17), random.integers(1, 9)]
+    channels, size = int(random.choice([1, 3, 20])), [random.integers(1, 17), random.integers(1, 9)]
     x = floats(seed % 2 + 1, channels, size[0] + random.integers(0, 70), random.choice([70, 97, 450]))
     operands = x, floats(channels, 1, *size), floats(channels)
     if seed % 5 == 0:

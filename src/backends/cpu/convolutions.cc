@@ -60,7 +60,7 @@ bool suits_lines(const Node& node, const ops::FusedConv& op, int axis, int64_t w
   for (kernels::WindowAxis* each : {&windows.x, &windows.y, &windows.z}) {
     if (axis < 0) break;
     *each = {.size = window.size[axis], .stride = window.strides[axis], .dilation = window.dilations[axis]};
-    --axis;
+    each->output = node.output()->dim(1 + axis--).bounds().high;
   }
   windows.x.output = width;
   // Several slices, or padding in their place, are no flat image.

@@ -107,7 +107,7 @@ HWY_AFTER_NAMESPACE();
 namespace unbent::kernels {
 
 bool can_filter_planes(const Geometry& geometry) {
-  return geometry.z.input == 1 && geometry.z.is_pointwise() && geometry.y.size > 1 &&
+  return geometry.z.input == 1 && geometry.z.is_pointwise() && geometry.y.output >= 6 &&
          geometry.y.stride == 1 && geometry.y.dilation == 1 && geometry.x.stride == 1;
 }
 

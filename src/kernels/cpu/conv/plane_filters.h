@@ -9,7 +9,7 @@
 
 namespace unbent::kernels {
 
-/// Whether the images are flat, and the window has several rows and a stride of 1.
+/// Whether the images are flat and have several lines, and the window has a stride of 1.
 bool can_filter_planes(const Geometry& geometry);
 
 /// Weights are [channels, taps]. The epilogue has no gate or residual, and its rows are single elements.

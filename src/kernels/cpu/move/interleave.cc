@@ -88,6 +88,29 @@ void turn(const Planes& planes, const std::byte* from, int64_t count, std::byte*
   turner(from, to, planes.stride, count);
 }
 
+#if HWY_TARGET <= HWY_AVX3
+/// Reads each cache line once, so rows that compete for one set of the cache cost no more.
+HWY_INLINE void transpose_square(Rows from, OutputRows to) {
+  Floats v[4][4];
+  UNBENT_UNROLLED for (int quad = 0; quad < 4; ++quad) {
+    UNBENT_UNROLLED for (int i = 0; i < 4; ++i) v[quad][i] = load_floats(from.row(4 * quad + i));
+    transpose_blocks(v[quad]);
+  }
+  const auto even = [](Floats a, Floats b)
+                        HWY_ATTR { return Floats{_mm512_maskz_shuffle_f32x4(0xFFFF, a.raw, b.raw, 0x88)}; };
+  const auto odd = [](Floats a, Floats b)
+                       HWY_ATTR { return Floats{_mm512_maskz_shuffle_f32x4(0xFFFF, a.raw, b.raw, 0xDD)}; };
+  UNBENT_UNROLLED for (int i = 0; i < 4; ++i) {
+    const Floats evens[] = {even(v[0][i], v[1][i]), even(v[2][i], v[3][i])};
+    const Floats odds[] = {odd(v[0][i], v[1][i]), odd(v[2][i], v[3][i])};
+    store_floats(even(evens[0], evens[1]), to.row(i));
+    store_floats(even(odds[0], odds[1]), to.row(4 + i));
+    store_floats(odd(evens[0], evens[1]), to.row(8 + i));
+    store_floats(odd(odds[0], odds[1]), to.row(12 + i));
+  }
+}
+#endif
+
 }  // namespace
 
 void interleave(const Planes& planes, const std::byte* from, int64_t count, std::byte* pixels) {
@@ -121,6 +144,13 @@ HWY_FLATTEN bool transpose_words([[maybe_unused]] Rows from, [[maybe_unused]] in
   for (int64_t top = 0; top < rows; top += kTileRows) {
     for (int64_t left = 0; left < columns; left += kTileColumns) {
       for (int64_t row = top; row < std::min(rows, top + kTileRows); row += kFloatLanes) {
+#if HWY_TARGET <= HWY_AVX3
+        if (left + kTileColumns <= columns) {
+          const int64_t r = std::min(row, rows - kFloatLanes);
+          transpose_square(from.from(r, left), to.from(left, r));
+          continue;
+        }
+#endif
         for (int64_t column = left; column < std::min(columns, left + kTileColumns); column += 4)
           turn_block(row, column);
       }

@@ -176,6 +176,20 @@ int64_t columns_at_once(MatrixBatch a, int64_t rows, int64_t depth, int64_t colu
   return std::min(round_up(fitting, kWholePanels), columns);
 }
 
+/// Matrices that share their right operand are one taller matrix, if all their rows are evenly spaced.
+bool multiply_as_one(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, void* out,
+                     ThreadPool& pool) {
+  Nest<2> rows;
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis)
+    rows.push(shape[axis], {a.strides[axis], axis + 2 < shape.size() ? b.strides[axis] : 0});
+  if (rows.rank() != 1 || rows[0].strides[1] != 0 || rows[0].size == shape.last(2)[0]) return false;
+  const std::array strides{rows[0].strides[0], a.strides.back()};
+  a.strides = strides;
+  b.strides = b.strides.last(2);
+  multiply_batches(a, b, std::array{rows[0].size, shape.back()}, depth, out, pool);
+  return true;
+}
+
 /// A small result of a deep sum, such as a covariance: threads take pieces of the depth, each packed in
 /// cache.
 bool multiply_in_pieces(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth, void* out,
@@ -214,13 +228,15 @@ void multiply_batches(MatrixBatch a, MatrixBatch b, Extents shape, int64_t depth
     std::memset(out, 0, count_of(shape) * std::max(size_of(a.dtype), sizeof(int32_t)));
     return;
   }
+  if (multiply_as_one(a, b, shape, depth, out, pool)) return;
   if (multiply_by_tiny(a, b, shape, depth, out, pool)) return;
   if (a.dtype == DType::F32 && multiply_vectors(a, b, shape, depth, static_cast<float*>(out), pool)) return;
   if (multiply_in_pieces(a, b, shape, depth, out, pool)) return;
   const int64_t rows = shape[shape.size() - 2];
   const int64_t matrices = count_of(shape.first(shape.size() - 2));
   const int64_t columns = shape.back();
-  const bool is_shallow_float = a.dtype == DType::F32 && is_shallow(matrix_at(b, shape, 0), depth, columns);
+  const bool is_shallow_float =
+      a.dtype == DType::F32 && is_shallow(matrix_at(b, shape, 0), rows, depth, columns);
   const int64_t block = is_shallow_float ? columns : columns_at_once(a, rows, depth, columns);
   const int64_t blocks = ceil_div(columns, block);
   const int64_t packed_floats = depth * round_up(block, Float32Weights::panel_width());

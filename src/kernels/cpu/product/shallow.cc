@@ -6,12 +6,14 @@
 namespace unbent::kernels {
 namespace {
 
-constexpr int64_t kDeepest = 12;
+constexpr int64_t kDeepest = 256;
 
 }  // namespace
 
-bool is_shallow(StridedMatrix b, int64_t depth, int64_t columns) {
-  return depth <= kDeepest && b.column_stride == 1 && columns >= 4 * line_lanes();
+bool is_shallow(StridedMatrix b, int64_t rows, int64_t depth, int64_t columns) {
+  if (b.column_stride != 1 || columns < line_lanes()) return false;
+  return (depth <= 12 && columns >= 2 * line_lanes()) ||
+         (rows <= 8 && depth <= kDeepest && depth * columns <= 1 << 18);
 }
 
 void multiply_shallow(StridedMatrix a, StridedMatrix b, int64_t rows, int64_t depth, int64_t columns,
@@ -20,7 +22,7 @@ void multiply_shallow(StridedMatrix a, StridedMatrix b, int64_t rows, int64_t de
   constexpr int64_t kFloatsInCache = 6144;
   LineTerm terms[kDeepest];
   for (int64_t k = 0; k < depth; ++k) terms[k] = {k * b.row_stride, k * kRows};
-  const int64_t pieces = ceil_div(columns * depth, kFloatsInCache);
+  const int64_t pieces = std::max<int64_t>(std::min(columns * depth / kFloatsInCache, columns / 64), 1);
   const int64_t bytes = (std::min(rows, kRows) + depth) * columns / pieces * int64_t{sizeof(float)};
   pool.for_ranges(ceil_div(rows, kRows) * pieces, grain_for(bytes), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {

@@ -13,31 +13,35 @@ namespace unbent::kernels {
 namespace {
 
 constexpr int64_t kBlock = 512;
+constexpr int64_t kLongestShortRow = 32;
 /// `gemv` sums fewer in another order, and equal rows must give equal bits.
 constexpr int64_t kFewestLongRows = 4;
 
 /// With a row in each lane of a vector.
 void multiply_short_rows(const LeftOperand& a, const Float32Weights& weights, const Epilogue& epilogue,
                          ThreadPool& pool) {
-  constexpr int64_t kPlane = kBlock + 16;
   const int64_t depth = weights.depth();
+  const int64_t block = depth + weights.columns() <= 8 ? kBlock : kBlock / 4;
+  const int64_t plane = block + 16;
   const int64_t columns = weights.columns();
-  LineTerm terms[Planes::kMost];
-  for (int64_t k = 0; k < depth; ++k) terms[k] = {k * kPlane, k * Float32Weights::panel_width()};
-  const TileCopy split(sizeof(float), {1, a.bytes.stride / kWordBytes}, {kPlane, 1});
-  const TileCopy join(sizeof(float), {1, kPlane}, {columns, 1});
+  LineTerm terms[kLongestShortRow];
+  for (int64_t k = 0; k < depth; ++k) terms[k] = {k * plane, k * Float32Weights::panel_width()};
+  const TileCopy split(sizeof(float), {1, a.bytes.stride / kWordBytes}, {plane, 1});
+  const TileCopy join(sizeof(float), {1, plane}, {columns, 1});
   pool.for_ranges(
-      ceil_div(a.rows, kBlock), grain_for(kBlock * (depth + columns) * kWordBytes),
+      ceil_div(a.rows, block), grain_for(block * (depth + columns) * kWordBytes),
       [&](int64_t begin, int64_t end) {
-        alignas(kAlignment) float inputs[Planes::kMost * kPlane] = {};
-        alignas(kAlignment) float sums[Planes::kMost * kPlane];
-        alignas(kAlignment) float joined[Planes::kMost * kBlock];
+        const Scratch memory((depth + 2 * columns) * plane * sizeof(float));
+        auto* inputs = memory.as<float>();
+        float* sums = inputs + depth * plane;
+        float* joined = sums + columns * plane;
         const SourceRow source{inputs, weights.floats(0)};
-        for (int64_t first = begin * kBlock; first < end * kBlock; first += kBlock) {
-          const int64_t rows = std::min(kBlock, a.rows - first);
+        for (int64_t first = begin * block; first < end * block; first += block) {
+          const int64_t rows = std::min(block, a.rows - first);
+          if (rows < line_lanes()) std::fill_n(inputs, depth * plane, 0.0F);
           split(a.bytes.row(first), reinterpret_cast<std::byte*>(inputs), depth, rows);
-          sum_lines({{&source, 1}, std::span(terms).first(depth), {}, columns, epilogue.bias, {sums, kPlane}},
-                    round_up(rows, line_lanes()));
+          sum_lines({{&source, 1}, std::span(terms).first(depth), {}, columns, epilogue.bias, {sums, plane}},
+                    std::max(rows, line_lanes()));
           join(reinterpret_cast<const std::byte*>(sums), reinterpret_cast<std::byte*>(joined), rows, columns);
           finish_rows(epilogue.from(first, 0), {joined, columns}, rows, columns);
         }
@@ -82,11 +86,11 @@ void multiply_long_rows(const LeftOperand& a, const Float32Weights& weights, con
 }  // namespace
 
 bool multiply_thin(const LeftOperand& a, const PackedWeights& b, const Epilogue& epilogue, ThreadPool& pool) {
-  if (b.columns() > Planes::kMost || !a.lies_in_rows()) return false;
-  const bool is_short = b.depth() <= Planes::kMost && a.rows >= 64;
-  // Each column folds its lanes, which takes about as long as a tile does for four depths.
-  const bool is_long =
-      a.rows >= kFewestLongRows && b.depth() >= 8 * b.columns() && 2 * b.columns() <= line_lanes();
+  if (!a.lies_in_rows() || b.columns() > std::max(Planes::kMost, line_lanes() / 2)) return false;
+  const bool is_short =
+      a.rows >= 64 && b.depth() <= (2 * b.columns() <= line_lanes() ? kLongestShortRow : Planes::kMost);
+  const bool is_long = a.rows >= kFewestLongRows && b.depth() > kLongestShortRow &&
+                       b.columns() <= std::min(Planes::kMost, line_lanes() / 2);
   const auto* weights = dynamic_cast<const Float32Weights*>(&b);
   if (weights == nullptr || !(is_short || is_long)) return false;
   (is_short ? multiply_short_rows : multiply_long_rows)(a, *weights, epilogue, pool);

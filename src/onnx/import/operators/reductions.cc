@@ -114,7 +114,14 @@ void log_cum_sum_exp(Context& c) {
 void top_k(Context& c) {
   const int axis = axis_of(c, c.input(0)->rank(), -1);
   const Dim count = c.has_input(1) ? c.size(1) : c.integer("k");
-  c.set_outputs(c.b.add_all(std::make_shared<ops::TopK>(axis, count, c.flag("largest", true)), {c.input(0)}));
+  // Only wide integers have kernels.
+  const Expr x = input(c, 0);
+  const DType dtype = x->dtype();
+  const Expr wide = dtype == DType::U32                       ? x.to(DType::I64)
+                    : is_integer(dtype) && size_of(dtype) < 4 ? x.to(DType::I32)
+                                                              : x;
+  const Values found = c.b.add_all(std::make_shared<ops::TopK>(axis, count, c.flag("largest", true)), {wide});
+  c.set_outputs({x.with(found[0]).to(dtype), found[1]});
 }
 
 constexpr Operator kTable[] = {
