@@ -14,7 +14,15 @@ HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
 
 /// The compiler cannot join it with an addition, which would round once where the model rounds twice.
-HWY_INLINE Floats rounded_product(Floats a, Floats b) { return hn::MulAdd(a, b, splat(-0.0F)); }
+template <class V>
+HWY_INLINE V rounded_product(V a, V b) {
+#if HWY_TARGET == HWY_SCALAR
+  const volatile auto product = a.raw * b.raw;
+  return V(product);
+#else
+  return hn::MulAdd(a, b, hn::Set(hn::DFromV<V>(), -0.0F));
+#endif
+}
 
 HWY_INLINE Floats hard_sigmoid(Floats x, Floats alpha, Floats beta) {
   return at_most(at_least(hn::MulAdd(x, alpha, beta), splat(0)), splat(1));

@@ -4,8 +4,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/map/paired_loops.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/map/loops-inl.h"
-#include "kernels/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace unbent::kernels::HWY_NAMESPACE {
@@ -33,9 +33,7 @@ void clamp(const MapStep& step, const Column* columns, void* out, int64_t count)
 template <class Tag>
 HWY_INLINE void multiply_then_add(Tag tag, Column a, Column b, Column c, int64_t i, void* out) {
   using T = hn::TFromD<Tag>;
-  // Adding -0 rounds the product and changes nothing else.
-  const auto product =
-      hn::MulAdd(hn::LoadU(tag, a.at<T>(i)), hn::LoadU(tag, b.at<T>(i)), hn::Set(tag, T(-0.0)));
+  const auto product = rounded_product(hn::LoadU(tag, a.at<T>(i)), hn::LoadU(tag, b.at<T>(i)));
   hn::StoreU(product + hn::LoadU(tag, c.at<T>(i)), tag, static_cast<T*>(out) + i);
 }
 

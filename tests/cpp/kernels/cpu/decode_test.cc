@@ -20,7 +20,7 @@ void check(int count, int low_bits, int high_bits, bool has_levels, bool has_min
   const auto places = [&](int width) {
     std::vector<int> all(count);
     for (int& place : all)
-      place = static_cast<int>((kRowBytes - 1 - random() % 9) * 8 + random() % (9 - width));
+      place = static_cast<int>((kRowBytes - 1 - random() % 9) * 8 + random() % (9 - std::max(width, 1)));
     return all;
   };
   const std::vector<int> low = places(low_bits), high = places(high_bits);
