@@ -33,6 +33,20 @@ void load_words(DType dtype, const std::byte* elements, std::span<int64_t> words
 
 int64_t hash_of(std::string_view text) { return static_cast<int64_t>(std::hash<std::string_view>()(text)); }
 
+/// Its high bits are the best.
+uint64_t hash_of(uint64_t word) {
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  return (word ^ (word >> 32)) * kGoldenRatio;
+}
+
+/// Rows that are one number each, as most are.
+struct KeyWords {
+  uint64_t hash(int64_t row) const { return hash_of(words[row]); }
+  bool same(int64_t a, int64_t b) const { return words[a] == words[b]; }
+
+  const uint64_t* words;
+};
+
 /// The rows of a dense matrix, as words that are equal where the elements are, or for strings their hashes.
 class KeyRows {
  public:
@@ -47,14 +61,13 @@ class KeyRows {
     }
   }
 
-  /// Its high bits are the best.
+  std::optional<KeyWords> as_words() const {
+    return width_ == 1 && !is_text_ ? std::optional(KeyWords{words_.data<uint64_t>()}) : std::nullopt;
+  }
+
   uint64_t hash(int64_t row) const {
-    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
     uint64_t hash = 0;
-    for (int64_t i = row * width_; i < (row + 1) * width_; ++i) {
-      hash ^= word(i);
-      hash = (hash ^ (hash >> 32)) * kGoldenRatio;
-    }
+    for (int64_t i = row * width_; i < (row + 1) * width_; ++i) hash = hash_of(hash ^ word(i));
     return hash;
   }
 
@@ -94,7 +107,8 @@ class KeyRows {
 
 /// Numbers equal rows alike, in the order in which they come, and gives the first row of each number. The
 /// hash table is flat, since one of nodes takes seconds to free when a run is cancelled.
-Tensor number_rows(const KeyRows& keys, int64_t width, std::span<int64_t> numbers) {
+template <class Keys>
+Tensor number_rows(const Keys& keys, int64_t width, std::span<int64_t> numbers) {
   const int bits = std::bit_width(numbers.size() + numbers.size() / 2 + 1);
   // Each is 0, or a number plus 1.
   const Tensor table = Tensor::zeros(DType::U32, {int64_t{1} << bits});
@@ -104,6 +118,8 @@ Tensor number_rows(const KeyRows& keys, int64_t width, std::span<int64_t> number
   int64_t count = 0;
   WorkMeter meter;
   for (int64_t row = 0; row < std::ssize(numbers); ++row, meter.add(1 + width)) {
+    if (row + 8 < std::ssize(numbers) && width == 1)
+      __builtin_prefetch(slots + (keys.hash(row + 8) >> (64 - bits)));
     size_t slot = keys.hash(row) >> (64 - bits);
     while (slots[slot] != 0 && !keys.same(first[slots[slot] - 1], row))
       slot = (slot + 1) & ((size_t{1} << bits) - 1);
@@ -131,7 +147,8 @@ std::vector<Datum> UniqueRows::evaluate(const Evaluation& call) const {
   const Tensor inverse = call.allocate(1);
   const std::span numbers(inverse.data<int64_t>(), inverse.count());
   const KeyRows keys(x);
-  const Tensor firsts = number_rows(keys, x.shape()[1], numbers);
+  const std::optional<KeyWords> words = keys.as_words();
+  const Tensor firsts = words ? number_rows(*words, 1, numbers) : number_rows(keys, x.shape()[1], numbers);
   const std::span first(firsts.data<int64_t>(), firsts.count());
   if (sorted) {
     WorkMeter meter;
