@@ -94,8 +94,7 @@ def growth(step, count):
     return resident() - before
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.full)])
-def test_memory_levels_off_over_input_sizes(count):
+def assert_memory_levels_off(count):
     session = make_session(FIXTURES / "minilm/model.onnx", intra_op_num_threads=1)
     side = int(count**0.5) + 1
     sizes = 1 + np.random.default_rng(0).permutation(np.argwhere(np.ones((side, side))))
@@ -105,6 +104,11 @@ def test_memory_levels_off_over_input_sizes(count):
         session.run(None, {"ids": ones, "mask": ones})
 
     assert growth(step, count) < 16 * MIB
+
+
+@pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.full)])
+def test_memory_levels_off_over_input_sizes(count):
+    python(f"import test_server; test_server.assert_memory_levels_off({count})")
 
 
 def assert_sessions_leave_nothing_behind(count):
